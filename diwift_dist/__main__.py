@@ -1,0 +1,3 @@
+from diwift_dist.cli import main
+
+main()

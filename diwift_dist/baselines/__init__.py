@@ -1,0 +1,1 @@
+"""Other selectors behind one interface."""

@@ -1,0 +1,5 @@
+"""Compare with the baselines."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Scheduled retraining and rollback."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Train from a table."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The accuracy-stability front."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Send a run to a Ray cluster."""
+
+import typer
+
+app = typer.Typer()

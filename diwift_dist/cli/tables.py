@@ -1,0 +1,5 @@
+"""Inspect and score tables."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,57 @@
+"""Every setting of a run, validated in one place."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import PositiveInt, ValidationError
+
+from diwift_dist.config.data import DataSettings
+from diwift_dist.config.decision import DecisionSettings
+from diwift_dist.config.engine import EngineSettings
+from diwift_dist.config.method import (
+    InfluenceSettings,
+    NetworkSettings,
+    PretrainSettings,
+    RetrainSettings,
+    SelectionSettings,
+)
+from diwift_dist.config.paper import PaperSettings
+from diwift_dist.config.section import Section
+from diwift_dist.config.stability import StabilitySettings, TuningSettings
+from diwift_dist.errors import InputError
+
+
+class Settings(Section):
+    seed: int = 0
+    workers: PositiveInt = 1
+    """Logical shards in pretraining, and so Ray Train workers."""
+    device: Literal["cpu", "cuda", "auto"] = "cpu"
+    data: DataSettings = DataSettings()
+    network: NetworkSettings = NetworkSettings()
+    pretrain: PretrainSettings = PretrainSettings()
+    influence: InfluenceSettings = InfluenceSettings()
+    selection: SelectionSettings = SelectionSettings()
+    retrain: RetrainSettings = RetrainSettings()
+    paper: PaperSettings = PaperSettings()
+    decision: DecisionSettings = DecisionSettings()
+    stability: StabilitySettings = StabilitySettings()
+    tuning: TuningSettings = TuningSettings()
+    engine: EngineSettings = EngineSettings()
+
+    def updated(self, changes: Mapping[str, Any]) -> "Settings":
+        """A copy with changes, given by dotted key ("selection.price") or as one mapping for a section."""
+        tree = self.model_dump()
+        for key, value in changes.items():
+            section, dot, name = key.partition(".")
+            change = {name: value} if dot else value
+            if isinstance(tree.get(section), dict) and isinstance(change, Mapping):
+                tree[section].update(change)
+            else:
+                tree[key] = value
+        try:
+            return Settings.model_validate(tree)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(str(part) for part in first["loc"][:2])
+            cause = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+            raise InputError(f"Setting {where} = {first['input']!r}: {cause}") from None

@@ -1,0 +1,1 @@
+"""Curvature, solvers and the influence of training cells."""

@@ -1,0 +1,1 @@
+"""The predictor, the selectors and their gates."""

@@ -1,0 +1,1 @@
+"""The order of stages, written against the Executor protocol."""

@@ -1,0 +1,1 @@
+"""The run folder, stage keys and the model format."""

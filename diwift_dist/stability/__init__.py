@@ -1,0 +1,1 @@
+"""Measure and control how much a selection changes between retrains."""

@@ -1,0 +1,1 @@
+"""Pretrain, screen, select and retrain."""
