@@ -1,0 +1,110 @@
+"""Whole fits on stratified bootstraps of the training rows, and how far their selections agree."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from diwift_dist.config import Settings
+from diwift_dist.evaluation.metrics import classification_metrics
+from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.model import Model
+from diwift_dist.pipeline.fit import Prior, fit_model
+from diwift_dist.pipeline.stages import Artifact, Stages
+from diwift_dist.seeds import derive_seed
+from diwift_dist.stability import summary
+from diwift_dist.tables.batches import sample
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.rows import BootstrapSource, Rows, RowSource
+
+logger = logging.getLogger(__name__)
+
+# Caps that keep measuring from growing with the table.
+_PROBE_ROWS = 10_000
+_PROBE_CELLS = 1_000_000
+_SCORED_CELLS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """One job. Its index decides the rows and the training seed, so any caller finds the same stages."""
+
+    data: Dataset
+    settings: Settings
+    stages: Stages
+    index: int
+    prior: Prior | None = None
+    warm_start: Model | None = None
+
+
+@dataclass(frozen=True)
+class BootstrapRun:
+    model: Model
+    valid: dict[str, float | None]
+    out_of_bag: dict[str, float | None]
+
+
+def run_bootstrap(job: Bootstrap) -> BootstrapRun:
+    seed = derive_seed(job.settings.seed, "bootstrap", job.index)
+    bag = BootstrapSource(job.data.train, seed)
+    data = replace(job.data, train=bag, test=None, key=f"{job.data.key}/bootstrap-{seed}")
+    settings = job.settings.updated({"seed": seed})
+    fitted = fit_model(data, settings, SerialExecutor(), job.stages, prior=job.prior, warm_start=job.warm_start)
+
+    def score() -> Artifact:
+        limit = _SCORED_CELLS // len(data.encoder.names)
+        valid, out_of_bag = sample(data.valid, limit, job.settings.seed), _out_of_bag(bag, limit)
+        return Artifact(
+            facts={"valid": accuracy(fitted.model, valid), "out_of_bag": accuracy(fitted.model, out_of_bag)}
+        )
+
+    facts = job.stages.run("bootstrap", {"model": fitted.key}, score).facts
+    return BootstrapRun(fitted.model, facts["valid"], facts["out_of_bag"])
+
+
+def run_bootstraps(data: Dataset, settings: Settings, executor: Executor, stages: Stages) -> list[BootstrapRun]:
+    count = settings.stability.bootstraps
+    logger.info("Fitting %d bootstraps", count)
+    unseen = replace(data, test=None)
+    return executor.map(run_bootstrap, [Bootstrap(unseen, settings, stages, index) for index in range(count)])
+
+
+def probe_rows(source: RowSource, columns: int, seed: int) -> Rows:
+    """The held-out rows on which masks are compared."""
+    return sample(source, min(_PROBE_ROWS, _PROBE_CELLS // columns), seed)
+
+
+def describe_bootstraps(runs: Sequence[BootstrapRun], data: Dataset, seed: int) -> dict[str, Any]:
+    names = data.encoder.names
+    rows = probe_rows(data.valid, len(names), seed)
+    masks = np.stack([run.model.masks(rows.cells) for run in runs])
+    return {
+        **summary.agreement(masks, names, {name for run in runs for name in run.model.routing_columns}),
+        "out_of_bag": {
+            name: summary.mean_with_interval([run.out_of_bag[name] for run in runs]) for name in runs[0].out_of_bag
+        },
+        "columns": summary.column_frequencies(masks, names),
+        "least_stable_rows": summary.least_stable_rows(masks, names, rows.ids),
+    }
+
+
+def accuracy(model: Model, rows: Rows) -> dict[str, float | None]:
+    """None throughout where the rows do not hold two classes, as out-of-bag rows of a tiny table may not."""
+    if len(np.unique(rows.labels[rows.weights > 0])) < 2:
+        return dict.fromkeys(("auc", "accuracy", "log_loss"))
+    probabilities, _ = model.score(rows.cells)
+    metrics = classification_metrics(rows.labels, probabilities, rows.weights)
+    correct = np.average(model.decide(probabilities) == rows.labels, weights=rows.weights)
+    return {"auc": metrics["auc"], "accuracy": float(correct), "log_loss": metrics["log_loss"]}
+
+
+def _out_of_bag(bag: BootstrapSource, limit: int) -> Rows:
+    """Rows that were never drawn, with their own weights, from as many shards as it takes to find `limit`."""
+    parts: list[Rows] = []
+    for index in range(bag.shard_count):
+        parts.append(bag.source.shard(index).take(bag.shard(index).weights == 0))
+        if sum(map(len, parts)) >= limit:
+            break
+    return Rows.concatenate(parts)

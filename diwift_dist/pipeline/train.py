@@ -1,0 +1,99 @@
+"""A fit with everything that may come before it: tuning, bootstraps and a previous run."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
+from diwift_dist.executor import Executor
+from diwift_dist.model import Model
+from diwift_dist.pipeline.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
+from diwift_dist.pipeline.fit import Fitted, fit_model
+from diwift_dist.pipeline.previous import compare_models, load_previous
+from diwift_dist.pipeline.stages import Stages
+from diwift_dist.pipeline.tuning import Sweeper, search_space, tune
+from diwift_dist.stability.priors import SelectorPrior
+from diwift_dist.tables.dataset import Dataset
+
+logger = logging.getLogger(__name__)
+
+_NOTES = {
+    "bootstraps": "Agreement between bootstrap fits, which are trained without the stability penalty.",
+    "previous": "Agreement with the previous model, given that model as the prior and the warm start.",
+}
+
+
+@dataclass(frozen=True)
+class Trained:
+    fitted: Fitted
+    settings: Settings  # after tuning
+    facts: dict[str, Any]  # "stability" and "tuning", where they ran
+
+
+def check_training(settings: Settings) -> None:
+    """Refuse what `train` would, before an engine starts."""
+    if settings.tuning.trials:
+        search_space(settings)
+    load_previous(settings)
+
+
+def train(
+    data: Dataset,
+    settings: Settings,
+    executor: Executor,
+    stages: Stages,
+    *,
+    sweeper: Sweeper | None = None,
+    step: Callable[[str], AbstractContextManager[Any]] = nullcontext,
+) -> Trained:
+    """`step` is entered round "tuning" and "bootstraps", each of which is many fits."""
+    previous = usable_previous(data, settings)
+    facts: dict[str, Any] = {}
+    if settings.tuning.trials:
+        if sweeper is None:
+            raise InputError("Tuning runs on Ray Tune: use `diwift run --tune` with --engine ray")
+        with step("tuning"):
+            settings, facts["tuning"] = tune(data, settings, executor, stages, sweeper)
+    runs: list[BootstrapRun] = []
+    if settings.stability.bootstraps:
+        with step("bootstraps"):
+            runs = run_bootstraps(data, settings, executor, stages)
+    prior = make_prior(data, settings, runs, previous)
+    fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=previous)
+    if runs or previous:
+        facts["stability"] = _describe(data, settings, fitted.model, runs, previous)
+    return Trained(fitted, settings, facts)
+
+
+def usable_previous(data: Dataset, settings: Settings) -> Model | None:
+    previous = load_previous(settings)
+    if previous and not set(previous.encoder.names) & set(data.encoder.names):
+        raise InputError(f"The previous model in {settings.stability.previous} shares no column with this table")
+    return previous
+
+
+def make_prior(
+    data: Dataset, settings: Settings, runs: Sequence[BootstrapRun], previous: Model | None
+) -> SelectorPrior | None:
+    if not settings.stability.alpha or not (runs or previous):
+        return None
+    return SelectorPrior(data.encoder, tuple(run.model for run in runs), previous)
+
+
+def _describe(
+    data: Dataset, settings: Settings, model: Model, runs: Sequence[BootstrapRun], previous: Model | None
+) -> dict[str, Any]:
+    between = "bootstraps" if runs else "previous"
+    facts: dict[str, Any] = {"between": between, "alpha": settings.stability.alpha, "note": _NOTES[between]}
+    if runs:
+        facts |= describe_bootstraps(runs, data, settings.seed)
+    if previous:
+        changes = facts["previous"] = compare_models(previous, model, data.valid, settings.seed)
+        logger.info("The columns read changed for %(rows_changed)d of %(rows)d validation rows", changes)
+        if not runs:
+            facts |= {name: value for name, value in changes.items() if name.startswith(("per_row", "global"))}
+            facts |= {name: changes[name] for name in ("runs", "rows", "columns_per_row")}
+    return facts

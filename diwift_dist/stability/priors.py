@@ -1,0 +1,51 @@
+"""Priors: how often earlier selectors read each cell. Training makes such cells cheaper, and the others dearer."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from diwift_dist.model import Model
+    from diwift_dist.tables.encoder import Encoder
+    from diwift_dist.tables.rows import Cells, Masks
+
+NEUTRAL = 0.5
+# Above a half, so that where the bootstraps contradict it the previous model still tips the price.
+PREVIOUS_SHARE = 0.75
+
+
+def masks_of(model: "Model", encoder: "Encoder", cells: "Cells") -> "Masks":
+    """The masks, over its own columns, of a model that may have been trained with another encoder."""
+    return model.masks(encoder.translate(cells, model.encoder))
+
+
+@dataclass(frozen=True)
+class SelectorPrior:
+    """Selection frequencies among bootstrap selectors, a previous model, or both, for cells coded by `encoder`."""
+
+    encoder: "Encoder"
+    bootstraps: tuple["Model", ...] = ()
+    previous: "Model | None" = None
+
+    @property
+    def key(self) -> str:
+        bootstraps = ",".join(model.digest for model in self.bootstraps)
+        return f"{bootstraps};{self.previous.digest if self.previous else ''}"
+
+    def __call__(self, cells: "Cells") -> NDArray[np.float32]:
+        frequencies = np.full(cells.shape, 0 if self.bootstraps else NEUTRAL, np.float32)
+        for model in self.bootstraps:
+            frequencies += model.masks(cells)
+        frequencies /= max(len(self.bootstraps), 1)
+        if self.previous is None:
+            return frequencies
+        # A column that the previous model never had keeps the figure above.
+        positions = {name: index for index, name in enumerate(self.previous.encoder.names)}
+        known = np.array([name in positions for name in self.encoder.names])
+        order = [positions[name] for name in self.encoder.names if name in positions]
+        read = masks_of(self.previous, self.encoder, cells)[:, order]
+        share = PREVIOUS_SHARE if self.bootstraps else 1.0
+        frequencies[:, known] = share * read + (1 - share) * frequencies[:, known]
+        return frequencies
