@@ -1,0 +1,57 @@
+"""Products with the curvature of the weighted mean training loss."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from diwift_dist.networks.loss import loss_curvature, losses, residuals
+from diwift_dist.networks.predictor import Predictor, Trace
+
+
+def mean_loss_gradient(predictor: Predictor, view: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """The gradient, in the predictor's weights, of mean(weights * loss)."""
+    trace = predictor.trace(view)
+    cotangent = residuals(trace.outputs, labels) * (weights / len(labels))[:, None]
+    return predictor.weight_gradient(trace, predictor.pull_back(trace, cotangent))
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """Gauss-Newton, G = mean_i w_i J_i^T (d^2 loss / d outputs^2) J_i, or with `exact` the Hessian.
+
+    The Hessian of a trained network is usually indefinite, so it needs more damping than G does.
+    """
+
+    predictor: Predictor
+    trace: Trace
+    labels: Tensor
+    weights: Tensor
+    exact: bool = False
+
+    @classmethod
+    def of(
+        cls, predictor: Predictor, view: Tensor, labels: Tensor, weights: Tensor, exact: bool = False
+    ) -> "Curvature":
+        return cls(predictor, predictor.trace(view), labels, weights, exact)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def on_batch(self, size: int) -> "Curvature":
+        """An unbiased estimate from rows drawn at random."""
+        if size >= len(self):
+            return self
+        rows = torch.randint(len(self), (size,)).to(self.labels.device)
+        return replace(self, trace=self.trace.take(rows), labels=self.labels[rows], weights=self.weights[rows])
+
+    def __matmul__(self, vector: Tensor) -> Tensor:
+        if self.exact:
+            return torch.autograd.functional.vhp(self._mean_loss, self.predictor.weights, vector)[1]
+        change = self.predictor.push_forward(self.trace, vector)
+        cotangent = loss_curvature(self.trace.outputs, change) * (self.weights / len(self))[:, None]
+        return self.predictor.weight_gradient(self.trace, self.predictor.pull_back(self.trace, cotangent))
+
+    def _mean_loss(self, weights: Tensor) -> Tensor:
+        outputs = replace(self.predictor, weights=weights)(self.trace.inputs[0])
+        return (losses(outputs, self.labels) * self.weights).mean()

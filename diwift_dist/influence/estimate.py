@@ -1,0 +1,51 @@
+"""From training and validation rows to h, as the settings ask."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from diwift_dist.config.method import InfluenceSettings
+from diwift_dist.executor import Executor
+from diwift_dist.influence.curvature import Curvature, mean_loss_gradient
+from diwift_dist.influence.ekfac import Ekfac
+from diwift_dist.influence.solvers import Solution, System, lissa
+from diwift_dist.networks.features import Batch
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.networks.runtime import seeded
+from diwift_dist.seeds import derive_seed
+
+_REFRESHES_PER_PRECONDITIONER = 4
+_WARM_STEP_SHARE = 4
+
+
+@dataclass
+class InfluenceEstimator:
+    """Solves for h again and again as the network moves, each time from the last h and with fewer steps."""
+
+    settings: InfluenceSettings
+    executor: Executor
+    seed: int
+    last: Solution | None = None
+    _preconditioner: Ekfac | None = None
+    _solves: int = 0
+
+    def solve(self, predictor: Predictor, train: Batch, train_view: Tensor, valid: Batch, valid_view: Tensor) -> Tensor:
+        settings, last = self.settings, self.last
+        seed = derive_seed(self.seed, self._solves)
+        with seeded(seed):
+            curvature = Curvature.of(
+                predictor, train_view, train.labels, train.weights, settings.curvature == "hessian"
+            )
+            if settings.preconditioner == "ekfac" and self._solves % _REFRESHES_PER_PRECONDITIONER == 0:
+                self._preconditioner = Ekfac.of(curvature)
+            target = mean_loss_gradient(predictor, valid_view, valid.labels, valid.weights)
+        self.last = lissa(
+            System(curvature, target, last.damping if last else settings.damping, self._preconditioner),
+            self.executor,
+            chains=settings.chains,
+            steps=max(settings.steps // _WARM_STEP_SHARE, 2) if last else settings.steps,
+            seed=seed,
+            start=last.vector if last else None,
+        )
+        self._solves += 1
+        return self.last.vector

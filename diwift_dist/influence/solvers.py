@@ -1,0 +1,137 @@
+"""Solvers for h = (G + damping)^-1 mu."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from diwift_dist.errors import DivergenceError
+from diwift_dist.executor import Executor
+from diwift_dist.influence.curvature import Curvature
+from diwift_dist.influence.ekfac import Ekfac
+from diwift_dist.networks.runtime import seeded
+from diwift_dist.seeds import derive_seed
+
+log = logging.getLogger(__name__)
+
+BATCH = 256
+_POWER_STEPS = 5
+_SCALE_MARGIN = 1.2
+_DAMPING_RAISES = 4
+_DIVERGED_RESIDUAL = 2.0
+"""Doing nothing leaves a residual of one."""
+
+
+@dataclass(frozen=True)
+class System:
+    curvature: Curvature
+    target: Tensor
+    damping: float
+    preconditioner: Ekfac | None = None
+
+    def product(self, vector: Tensor, batch: int | None = None) -> Tensor:
+        curvature = self.curvature if batch is None else self.curvature.on_batch(batch)
+        return (curvature @ vector).add_(vector, alpha=self.damping)
+
+    def precondition(self, vector: Tensor) -> Tensor:
+        return vector if self.preconditioner is None else self.preconditioner.solve(vector, self.damping)
+
+    def residual(self, solution: Tensor) -> float:
+        """Relative to the target, in the preconditioner's norm, which stiff directions cannot dominate."""
+        error = self.target - self.product(solution)
+        size = float(self.target @ self.precondition(self.target))
+        return (abs(float(error @ self.precondition(error))) / size) ** 0.5 if size else 0.0
+
+
+@dataclass(frozen=True)
+class Solution:
+    vector: Tensor
+    residual: float
+    spread: float  # root mean square distance of a chain from their average, relative to the average's length
+    steps: int
+    chains: int
+    damping: float
+
+    def facts(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in ("residual", "spread", "steps", "chains", "damping")}
+
+
+@dataclass(frozen=True)
+class ChainPlan:
+    system: System
+    start: Tensor
+    scale: float
+    steps: int
+    batch: int
+
+
+def run_chain(plan: ChainPlan, seed: int) -> Tensor:
+    """One LiSSA chain, h <- h + P (mu - (G_batch + damping) h) / scale, averaged over its second half."""
+    system, warm_up = plan.system, plan.steps // 2
+    with seeded(seed):
+        current, total = plan.start.clone(), torch.zeros_like(plan.start)
+        for step in range(plan.steps):
+            current.add_(system.precondition(system.target - system.product(current, plan.batch)), alpha=1 / plan.scale)
+            if step >= warm_up:
+                total += current
+        return total / (plan.steps - warm_up)
+
+
+def _top_eigenvalue(system: System, batch: int) -> float:
+    """Of a few single batches, by power iteration: those are what a chain must not overshoot."""
+    tops = []
+    vector = torch.randn_like(system.target)
+    for _ in range(2):
+        fixed = replace(system, curvature=system.curvature.on_batch(batch))
+        for _ in range(_POWER_STEPS):
+            vector = fixed.precondition(fixed.product(vector / vector.norm()))
+        tops.append(float(vector.norm()))
+    return max(tops)
+
+
+def lissa(
+    system: System,
+    executor: Executor,
+    *,
+    chains: int,
+    steps: int,
+    seed: int,
+    start: Tensor | None = None,
+    batch: int = BATCH,
+) -> Solution:
+    """The average of independent chains. If they diverge, the damping is raised with a warning."""
+    seeds = [derive_seed(seed, "chain", index) for index in range(chains)]
+    for _ in range(_DAMPING_RAISES + 1):
+        with seeded(derive_seed(seed, "scale")):
+            scale = _SCALE_MARGIN * _top_eigenvalue(system, batch)
+            if start is None or not system.residual(start) < 1:  # a stale start is worse than none
+                start = torch.zeros_like(system.target)
+            results = torch.stack(executor.chains(run_chain, ChainPlan(system, start, scale, steps, batch), seeds))
+            average = results.mean(0)
+            residual = system.residual(average)
+        if residual < _DIVERGED_RESIDUAL:
+            spread = (results - average).norm() / chains**0.5 / average.norm().clamp(min=1e-30)
+            return Solution(average, residual, float(spread), steps, chains, system.damping)
+        log.warning("LiSSA diverged at damping %g; trying %g", system.damping, 10 * system.damping)
+        system, start = replace(system, damping=10 * system.damping), None
+    raise DivergenceError(f"LiSSA diverged even at damping {system.damping / 10:g}; lower the learning rate")
+
+
+def conjugate_gradients(system: System, tolerance: float = 1e-4, max_steps: int = 500) -> Solution:
+    """The reference solver: preconditioned CG on all of the curvature's rows."""
+    solution, error = torch.zeros_like(system.target), system.target.clone()
+    direction = system.precondition(error).clone()
+    size = first_size = error @ direction
+    steps = 0
+    while steps < max_steps and size > tolerance**2 * first_size:
+        product = system.product(direction)
+        bend = direction @ product
+        if not bend > 0:
+            raise DivergenceError(f"The curvature is not positive definite at damping {system.damping:g}")
+        solution, error = solution + size / bend * direction, error - size / bend * product
+        preconditioned = system.precondition(error)
+        size, previous = error @ preconditioned, size
+        direction = preconditioned + size / previous * direction
+        steps += 1
+    return Solution(solution, system.residual(solution), 0.0, steps, 1, system.damping)

@@ -1,0 +1,107 @@
+"""Choose each column's features from a sample of training rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from diwift_dist.networks.features import Features, Kind
+from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.rows import Rows
+
+Array = NDArray[np.float64]
+Feature = tuple[Kind, float, float]
+
+_KNOTS = 17
+_MAX_STEPS = 32
+_MAX_CANDIDATES = 256
+_STEP_EVIDENCE = 12.0
+"""The chi-square, beyond a cubic in the normal score, that earns a step its feature."""
+
+
+def design_features(columns: Sequence[Column], rows: Rows, unit_range: bool = False) -> Features:
+    """With `unit_range`, every feature lies in [0, 1] and none marks a cell as shown, as in the published method."""
+    knots, scores = np.zeros((2, len(columns), _KNOTS), np.float32)
+    table: list[tuple[int, Kind, float, float]] = []
+    for index, column in enumerate(columns):
+        present = ~np.isnan(rows.cells[:, index])
+        values = rows.cells[present, index].astype(np.float64)
+        chosen: list[Feature] = [] if present.all() else [(Kind.MISSING, 0.0, 0.0)]
+        if column.kind == "category":
+            chosen += [(Kind.LEVEL, code, 0.0) for code in np.unique(values)]
+        elif len(values) and unit_range:
+            chosen.append((Kind.RAMP, values.min(), 1 / (np.ptp(values) or 1.0)))
+        elif len(values):
+            weights = rows.weights[present].astype(np.float64)
+            knots[index], scores[index] = _normal_scores(values, weights)
+            smooth = np.interp(values, knots[index], scores[index])
+            chosen += [(Kind.SHOWN, 0.0, 0.0), (Kind.SMOOTH, 0.0, 0.0)]
+            chosen += _steps(values, smooth, rows.labels[present], weights)
+            chosen += [(Kind.WAVE, phase, math.tau / period) for period in column.periods for phase in (0, math.pi / 2)]
+        table += [(index, *feature) for feature in chosen]
+    owner, kind, a, b = zip(*table, strict=True)
+    parameters = [torch.tensor(np.array(values, np.float32)) for values in (a, b, np.zeros(len(table)), knots, scores)]
+    features = Features(torch.tensor(owner), torch.tensor(kind), *parameters)
+    if unit_range:
+        return features
+    batch = features.batch(rows.take(slice(4096)))
+    means = batch.weights @ batch.inputs / batch.weights.sum()
+    return replace(features, centre=means * (features.kind == Kind.RAMP))
+
+
+def _normal_scores(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Knots of the map from a value to the normal score of its rank, which no skew or unit can change."""
+    distinct, position = np.unique(values, return_inverse=True)
+    mass = np.bincount(position, weights) / weights.sum()
+    ranks = np.cumsum(mass) - mass / 2
+    exact = ndtri(ranks)
+    if len(distinct) > _KNOTS:
+        chosen = np.unique(np.searchsorted(ranks, ndtr(np.linspace(exact[0], exact[-1], _KNOTS)) - 1e-12))
+        chosen = chosen.clip(max=len(distinct) - 1)
+        distinct, exact = distinct[chosen], exact[chosen]
+    padding = (_KNOTS - len(distinct), 0)
+    return np.pad(distinct, padding, "edge"), np.pad(exact, padding, "edge")
+
+
+def _steps(values: Array, smooth: Array, labels: NDArray[np.int64], weights: Array) -> Iterator[Feature]:
+    """Thresholds at which the label's rate jumps in a way that a smooth curve misses."""
+    distinct, position, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if len(distinct) > _MAX_CANDIDATES:
+        bin_of = np.unique((np.cumsum(counts) - counts) * _MAX_CANDIDATES // len(values), return_inverse=True)[1]
+    else:
+        bin_of = np.arange(len(distinct))
+    bins = bin_of[position]
+    size = np.bincount(bins).astype(np.float64)
+    hits = np.stack([np.bincount(bins, labels == label) for label in np.unique(labels)], 1)
+    if len(size) < 3 or hits.shape[1] < 2:
+        return
+    starts = np.flatnonzero(np.diff(bin_of)) + 1
+    for cut in _jumps(np.bincount(bins, smooth) / size, hits, size):
+        low, high = distinct[starts[cut] - 1], distinct[starts[cut]]
+        yield Kind.RAMP, low, 1 / (high - low)
+
+
+def _jumps(position: Array, hits: Array, size: Array) -> list[int]:
+    """Forward selection among steps between bins, by weighted least squares on variance-stabilised rates."""
+    root = np.sqrt(size)[:, None]
+    target = 2 * np.arcsin(np.sqrt((hits + 0.375) / (size[:, None] + 0.75))) * root
+    target = target[:, 1:] if hits.shape[1] == 2 else target
+    candidates = np.tri(len(size), len(size) - 1, -1) * root
+    basis = np.linalg.qr(np.vander(position, min(4, len(size) - 1)) * root)[0]
+    target, candidates = target - basis @ (basis.T @ target), candidates - basis @ (basis.T @ candidates)
+    cuts: list[int] = []
+    while len(cuts) < _MAX_STEPS:
+        lengths = np.square(candidates).sum(0) + 1e-6
+        evidence = np.square(candidates.T @ target).sum(1) / lengths
+        best = int(evidence.argmax())
+        if evidence[best] < _STEP_EVIDENCE + 2 * (target.shape[1] - 1):
+            break
+        cuts.append(best)
+        direction = candidates[:, best, None] / np.sqrt(lengths[best])
+        target = target - direction @ (direction.T @ target)
+        candidates = candidates - direction @ (direction.T @ candidates)
+    return sorted(cuts)

@@ -1,0 +1,112 @@
+"""The predictor: a SiLU network whose weights are one flat vector.
+
+Shards average that vector, solvers iterate on vectors of its shape, and the products with its Jacobian are
+written out here once, because at these sizes autograd's bookkeeping costs as much as the arithmetic.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, silu
+
+Layer = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Each layer's input, and its sums before the activation."""
+
+    inputs: list[Tensor]
+    sums: list[Tensor]
+
+    @property
+    def outputs(self) -> Tensor:
+        return self.sums[-1]
+
+    def take(self, rows: Tensor) -> "Trace":
+        return Trace([x.index_select(0, rows) for x in self.inputs], [z.index_select(0, rows) for z in self.sums])
+
+
+def _through_silu(change: Tensor, sums: Tensor) -> Tensor:
+    if not sums.requires_grad:
+        return torch.ops.aten.silu_backward(change, sums)
+    gate = sums.sigmoid()  # the fused kernel above has no derivative of its own
+    return change * gate * (1 + sums * (1 - gate))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """`sizes` runs from inputs to outputs; with no hidden size this is logistic regression."""
+
+    sizes: tuple[int, ...]
+    weights: Tensor
+
+    @classmethod
+    def initial(cls, sizes: Sequence[int]) -> "Predictor":
+        parts = [(2 * torch.rand(outputs * (inputs + 1)) - 1) / inputs**0.5 for inputs, outputs in pairwise(sizes)]
+        return cls(tuple(sizes), torch.cat(parts))
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Predictor, (self.sizes, self.weights)  # the cached views would unpickle as copies
+
+    def copy(self, device: torch.device | None = None) -> "Predictor":
+        return replace(self, weights=self.weights.detach().to(device, copy=True))
+
+    def split(self, vector: Tensor) -> list[Layer]:
+        """Views of a vector shaped like the weights: each layer's matrix and bias."""
+        shapes = list(pairwise(self.sizes))
+        parts = vector.split([size for inputs, outputs in shapes for size in (outputs * inputs, outputs)])
+        return [(parts[2 * i].view(outputs, inputs), parts[2 * i + 1]) for i, (inputs, outputs) in enumerate(shapes)]
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return self.split(self.weights)
+
+    def __call__(self, view: Tensor) -> Tensor:
+        return self.trace(view).outputs
+
+    def trace(self, view: Tensor, first_sums: Tensor | None = None) -> Trace:
+        """`first_sums` spares the widest product when the caller can update it more cheaply."""
+        inputs, sums = [view], [linear(view, *self.layers[0]) if first_sums is None else first_sums]
+        for layer in self.layers[1:]:
+            inputs.append(silu(sums[-1]))
+            sums.append(linear(inputs[-1], *layer))
+        return Trace(inputs, sums)
+
+    def push_forward(self, trace: Trace, direction: Tensor, first_change: Tensor | None = None) -> Tensor:
+        """J direction: how each row's outputs move when the weights do."""
+        steps = self.split(direction)
+        change = linear(trace.inputs[0], *steps[0]) if first_change is None else first_change
+        for index in range(1, len(steps)):
+            carried = _through_silu(change, trace.sums[index - 1])
+            change = torch.addmm(linear(trace.inputs[index], *steps[index]), carried, self.layers[index][0].T)
+        return change
+
+    def pull_back(self, trace: Trace, cotangent: Tensor) -> list[Tensor]:
+        """The derivative of sum(cotangent * outputs) in each layer's sums."""
+        deltas = [cotangent]
+        for index in range(len(self.layers) - 1, 0, -1):
+            deltas.insert(0, _through_silu(deltas[0] @ self.layers[index][0], trace.sums[index - 1]))
+        return deltas
+
+    def weight_gradient(self, trace: Trace, deltas: list[Tensor]) -> Tensor:
+        """J^T cotangent, summed over rows, from `pull_back`'s result."""
+        gradient = torch.empty_like(self.weights)
+        for (matrix, bias), delta, inputs in zip(self.split(gradient), deltas, trace.inputs, strict=True):
+            torch.mm(delta.T, inputs, out=matrix)
+            torch.sum(delta, 0, out=bias)
+        return gradient
+
+    def input_gradient(self, deltas: list[Tensor]) -> Tensor:
+        return deltas[0] @ self.layers[0][0]
+
+    def to_tensors(self, prefix: str = "predictor") -> dict[str, Tensor]:
+        return {f"{prefix}.sizes": torch.tensor(self.sizes), f"{prefix}.weights": self.weights.cpu()}
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor], prefix: str = "predictor") -> "Predictor":
+        return cls(tuple(tensors[f"{prefix}.sizes"].tolist()), tensors[f"{prefix}.weights"])

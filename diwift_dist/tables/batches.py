@@ -1,0 +1,73 @@
+"""Seeded samples and batches from any row source.
+
+Rows are drawn in proportion to their weight, and rare classes more often than that. The weights that come back
+undo the tilt, so a weighted mean over the drawn rows estimates the weighted mean over the source.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.tables.rows import Rows, RowSource
+
+RARE_CLASS_SHARE = 0.1
+"""Rare classes are drawn until together they could fill this share of a batch."""
+_MAX_SAMPLED_SHARDS = 8
+
+
+def _boosts(source: RowSource) -> NDArray[np.float64]:
+    shares = np.maximum(source.class_counts, 1) / len(source)
+    return np.maximum(1.0, RARE_CLASS_SHARE / max(len(shares) - 1, 1) / shares)
+
+
+def _systematic(expected: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.intp]:
+    """Shuffled positions, each as often as expected, give or take one."""
+    order = rng.permutation(len(expected))
+    counts = np.diff(np.floor(np.cumsum(expected[order]) + rng.random()), prepend=0.0).astype(np.intp)
+    return rng.permutation(np.repeat(order, counts))
+
+
+def sample(source: RowSource, count: int, seed: int) -> Rows:
+    """About `count` distinct rows, or all that have any weight, with weights of mean one."""
+    rng = np.random.default_rng(seed)
+    boosts = _boosts(source)
+    needed = int(np.ceil(count * boosts.max() * source.shard_count / len(source)))
+    shards = rng.permutation(source.shard_count)[: min(needed, _MAX_SAMPLED_SHARDS)]
+    parts = []
+    for index in shards:
+        rows = source.shard(int(index))
+        chance = boosts[rows.labels] * (rows.weights > 0)
+        if np.count_nonzero(chance) > count / len(shards):
+            chance = chance * count / len(shards) / chance.sum()
+        chance = np.minimum(chance, 1.0)
+        drawn = _systematic(chance, rng)
+        parts.append(replace(rows.take(drawn), weights=(rows.weights[drawn] / chance[drawn]).astype(np.float32)))
+    rows = Rows.concatenate(parts)
+    return replace(rows, weights=rows.weights / rows.weights.mean())
+
+
+def batches(source: RowSource, size: int, seed: int, part: int = 0, parts: int = 1) -> Iterator[Rows]:
+    """Endless batches of exactly `size` rows, from this part's share of the source."""
+    rng = np.random.default_rng(seed)
+    boosts = _boosts(source)
+    whole_shards = source.shard_count >= parts
+    mine = np.arange(part, source.shard_count, parts) if whole_shards else np.arange(source.shard_count)
+    pending: list[Rows] = []
+    missing = size
+    while True:
+        for index in rng.permutation(mine):
+            rows = source.shard(int(index))
+            if not whole_shards and rows.weights[part::parts].any():
+                rows = rows.take(slice(part, None, parts))
+            chance = rows.weights * boosts[rows.labels]
+            drawn = _systematic(chance / chance.mean(), rng)
+            weights = (chance.mean() / rows.weights.mean() / boosts).astype(np.float32)
+            while len(drawn):
+                piece, drawn = rows.take(drawn[:missing]), drawn[missing:]
+                pending.append(replace(piece, weights=weights[piece.labels]))
+                missing -= len(piece)
+                if not missing:
+                    yield pending[0] if len(pending) == 1 else Rows.concatenate(pending)
+                    pending, missing = [], size
