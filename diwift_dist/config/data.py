@@ -1,11 +1,18 @@
 """Which table to read, and how."""
 
+from typing import Literal
+
+from pydantic import ConfigDict
+
 from diwift_dist.config.section import Section
 
 
 class DataSettings(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # YAML reads a column named 15 as a number
+
     tables: tuple[str, ...] = ()
     target: str | None = None
+    """Like every column here: a name, or else a number counted from 1, or "last"."""
     valid: str | None = None
     test: str | None = None
     split_column: str | None = None
@@ -16,5 +23,11 @@ class DataSettings(Section):
     segment_column: str | None = None
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     header: bool = True
     names: tuple[str, ...] = ()
+    """For files without a header: the columns' names, or the path of one file that lists them."""
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["day", "month"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None

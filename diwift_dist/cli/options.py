@@ -1,0 +1,42 @@
+"""Options that say how to read a table, shared by the commands. Use them as `drop: Drop = None`."""
+
+from typing import Annotated, Any
+
+import typer
+
+Tables = Annotated[
+    list[str],
+    typer.Argument(metavar="TABLE...", help="Parquet (file or folder), CSV, TSV, JSON Lines or xlsx; a path or URI."),
+]
+Target = Annotated[str | None, typer.Option(metavar="COL", help="The column of labels: a name, a number, or 'last'.")]
+Valid = Annotated[str | None, typer.Option(metavar="TABLE", help="Validation rows.")]
+Test = Annotated[str | None, typer.Option(metavar="TABLE", help="Test rows.")]
+SplitColumn = Annotated[str | None, typer.Option(metavar="COL", help="A column that says train, valid or test.")]
+TimeColumn = Annotated[str | None, typer.Option(metavar="COL", help="Split by time: the latest rows are the test.")]
+GroupColumn = Annotated[str | None, typer.Option(metavar="COL", help="Keep rows that share this value in one split.")]
+IdColumn = Annotated[
+    str | None, typer.Option(metavar="COL", help="Split by this id, so that no row changes split as the table grows.")
+]
+SegmentColumn = Annotated[str | None, typer.Option(metavar="COL", help="Report test metrics by this column's values.")]
+Drop = Annotated[list[str] | None, typer.Option(metavar="COL", help="Leave a column out. Repeatable.")]
+Categorical = Annotated[list[str] | None, typer.Option(metavar="COL", help="Read as categories. Repeatable.")]
+Numeric = Annotated[
+    list[str] | None, typer.Option(metavar="COL", help="Read as numbers, even if it looks like an id. Repeatable.")
+]
+NoHeader = Annotated[bool, typer.Option("--no-header", help="The first row is data; columns are c1, c2, ...")]
+Names = Annotated[
+    str | None, typer.Option(metavar="A,B,...", help="Column names for a file without a header, or a file of them.")
+]
+Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where the file leaves it open.")]
+DateOrder = Annotated[str | None, typer.Option(metavar="day|month", help="Which comes first in 01/02/2024.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="A text encoding other than UTF or Windows-1252.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook that has several.")]
+
+
+def data_changes(*, no_header: bool = False, names: str | None = None, **options: Any) -> dict[str, Any]:
+    """The options that were given, by their names in DataSettings, as dotted keys for `Settings.updated`."""
+    if no_header:
+        options["header"] = False
+    if names:
+        options["names"] = [name.strip() for name in names.split(",")]
+    return {f"data.{key}": value for key, value in options.items() if value not in (None, [], ())}

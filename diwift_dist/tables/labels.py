@@ -1,0 +1,92 @@
+"""Class labels: which spellings mean one class, and what type the classes have."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from diwift_dist.errors import InputError
+from diwift_dist.tables.limits import MAX_CLASSES
+from diwift_dist.tables.text import as_array, distinct, keys_of, quoted
+
+NO_LABEL = -1
+UNKNOWN_LABEL = -2
+
+
+def _label_keys(text: pa.Array) -> pa.Array:
+    """As for any category, and a closing full stop is ignored too."""
+    return keys_of(pc.replace_substring_regex(text, r"([^.])\.$", r"\1"))
+
+
+def count_spellings(array: pa.Array) -> Counter[str]:
+    text, index = distinct(array)
+    counts: Counter[str] = Counter()
+    for spelling, count in zip(text.to_pylist(), np.bincount(index, minlength=len(text)).tolist(), strict=True):
+        if spelling is not None:
+            counts[spelling] += count
+    return counts
+
+
+def group_spellings(counts: Mapping[str, int]) -> list[list[str]]:
+    """The spellings of each class, the commonest first."""
+    spellings = sorted(counts, key=lambda spelling: (-counts[spelling], spelling))
+    groups: dict[str, list[str]] = {}
+    for spelling, key in zip(spellings, _label_keys(pa.array(spellings, pa.string())).to_pylist(), strict=True):
+        groups.setdefault(key, []).append(spelling)
+    return list(groups.values())
+
+
+def merged_notices(groups: list[list[str]]) -> list[str]:
+    return [f"The labels {quoted(group)} are read as one class." for group in groups if len(group) > 1]
+
+
+def refuse_many_classes(groups: list[list[str]], what: str) -> None:
+    if len(groups) > MAX_CLASSES:
+        raise InputError(
+            f"{what} has more than {MAX_CLASSES} different values ({quoted((group[0] for group in groups[:3]), 3)}, "
+            "...), so it looks continuous or like an id. The target must be a class label"
+        )
+
+
+def check_classes(groups: list[list[str]], what: str) -> None:
+    refuse_many_classes(groups, what)
+    if not groups:
+        raise InputError(f"{what} is empty in every row")
+    if len(groups) == 1:
+        raise InputError(f"{what} holds only one class, {groups[0][0]!r}; a classifier needs at least two")
+
+
+def classes_from_text(groups: list[list[str]], keep_text: bool) -> NDArray:
+    """Whole numbers and truth values get their own type, unless the file itself says that they are text."""
+    names = [group[0] for group in groups]
+    if not keep_text:
+        keys = _label_keys(pa.array(names)).to_pylist()
+        if all(re.fullmatch(r"-?(0|[1-9]\d{0,17})([.,]00?)?\.?", name) for name in names):
+            return np.sort(np.array([int(key) for key in keys]))
+        if set(keys) == {"false", "true"}:
+            return np.array([False, True])
+    return np.array(sorted(names), object)
+
+
+def classes_from_values(labels: NDArray, groups: list[list[str]]) -> NDArray:
+    """For each class, one of the user's own values."""
+    text, index = distinct(as_array(labels))
+    first = np.unique(index, return_index=True)[1]
+    rows = dict(zip(text.to_pylist()[::-1], first[::-1], strict=True))
+    classes = labels[[rows[group[0]] for group in groups]]
+    try:
+        return np.sort(classes)
+    except TypeError:
+        raise InputError(f"The labels mix text and other types: {quoted(classes)}") from None
+
+
+def label_codes(array: pa.Array, classes: NDArray) -> NDArray[np.int64]:
+    """Each row's index in `classes`, NO_LABEL or UNKNOWN_LABEL."""
+    text, index = distinct(array)
+    known, order = distinct(as_array(classes))
+    codes = pc.index_in(_label_keys(text), _label_keys(known.take(order))).fill_null(UNKNOWN_LABEL)
+    return pc.if_else(text.is_valid(), codes, NO_LABEL).to_numpy().astype(np.int64)[index]

@@ -1,0 +1,22 @@
+"""How large a table may be, and how much of it one process holds."""
+
+MAX_COLUMNS = 50_000
+MAX_CLASSES = 100
+MAX_LEVELS = 255
+MAX_SEGMENTS = 50
+MAX_LINE_BYTES = 4 << 20
+
+BLOCK_ROWS = 65_536
+BLOCK_CELLS = 4_000_000
+SAMPLE_ROWS = 200_000
+SAMPLE_CELLS = 6_000_000
+
+
+def block_rows(columns: int) -> int:
+    """The rows in one shard, or in one piece of a table that is being read."""
+    return max(256, min(BLOCK_ROWS, BLOCK_CELLS // max(columns, 1)))
+
+
+def sample_rows(columns: int) -> int:
+    """The training rows that the encoder is fitted on."""
+    return max(256, min(SAMPLE_ROWS, SAMPLE_CELLS // max(columns, 1)))

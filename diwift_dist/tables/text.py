@@ -1,0 +1,136 @@
+"""Columns as Arrow arrays, and cells as text."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from diwift_dist.errors import InputError
+
+Table = pd.DataFrame | pa.Table
+
+# "none" and "unknown" are left out: in a column of categories they are ordinary answers.
+MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
+_SPACES = r"[\s\p{Z}\x{200b}\x{feff}]+"
+
+
+def clean_name(name: object) -> str:
+    return " ".join(str(name).replace("\ufeff", "").split())
+
+
+def names_of(table: Table) -> list[str]:
+    return [clean_name(name) for name in (table.column_names if isinstance(table, pa.Table) else table.columns)]
+
+
+def quoted(names: Iterable[object], limit: int = 8) -> str:
+    """A list for a message, cut short where it is long."""
+    texts = [str(name) for name in names]
+    shown = ", ".join(repr(text if len(text) <= 60 else text[:57] + "...") for text in texts[:limit])
+    return shown if len(texts) <= limit else f"{shown} and {len(texts) - limit:,} more"
+
+
+def locate(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int]:
+    """The position of each wanted name that is there. Case and spacing count only to break a tie."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        exact.setdefault(name, []).append(position)
+        loose.setdefault(_loose(name), []).append(position)
+    wanted = list(wanted)
+    rivals = Counter(_loose(name) for name in set(wanted))
+    found = {}
+    for name in wanted:
+        positions = exact.get(name) or (loose.get(_loose(name), []) if rivals[_loose(name)] == 1 else [])
+        if len(positions) > 1:
+            raise InputError(f"{len(positions)} columns are named {name!r}; rename or remove the extra ones")
+        if positions:
+            found[name] = positions[0]
+    return found
+
+
+def _loose(name: str) -> str:
+    return clean_name(name.replace("_", " ")).casefold()
+
+
+def column_at(table: Table, position: int) -> pa.Array:
+    return as_array(table.column(position) if isinstance(table, pa.Table) else table.iloc[:, position])
+
+
+def as_array(values: "pd.Series | NDArray | pa.Array | pa.ChunkedArray") -> pa.Array:
+    """Numbers, dates and truth values keep their type; a mixture becomes text."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        array = values
+    elif values.dtype.kind == "c":
+        raise InputError("Complex data not supported")
+    else:
+        try:
+            array = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):
+            array = None
+        # Arrow coerces a mixture of objects to the first one's type, so one cell would change the others.
+        if array is None or (values.dtype == object and not _is_plain(array.type)):
+            array = pa.array([spell(value) for value in values], pa.string())
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    return is_text(kind) or pa.types.is_integer(kind) or pa.types.is_float64(kind) or pa.types.is_boolean(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+
+
+def spell(value: object) -> str | None:
+    """One Python value as the text that `as_text` gives for a column of its type."""
+    if isinstance(value, str):
+        return value
+    if pd.isna(value) is True:
+        return None
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return str(int(value))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    if is_text(array.type) or pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
+        return array.cast(pa.string())
+    if pa.types.is_floating(array.type):  # a column of whole numbers turns into floats as soon as it has a gap
+        numbers = array.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        whole = (np.abs(numbers) < 2**63) & (numbers == np.trunc(numbers))
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+        return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(pa.string()))
+    return pa.array([spell(value) for value in array.to_pylist()], pa.string())
+
+
+def distinct(array: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
+    """The different values, as tidy text with null for missing, and each cell's index among them."""
+    encoded = as_text(array).dictionary_encode(null_encoding="encode")
+    text = pc.utf8_trim(pc.replace_substring_regex(encoded.dictionary, _SPACES, " "), " ")
+    return without(text, MISSING), encoded.indices.to_numpy()
+
+
+def without(text: pa.Array, spellings: Sequence[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(spellings)), None, text)
+
+
+def keys_of(text: pa.Array) -> pa.Array:
+    """What tidy spellings of one value share: "Yes" and "YES", or "7", "07" and "7.0"."""
+    folded = pc.utf8_lower(pc.utf8_normalize(text, "NFC"))
+    return pc.replace_substring_regex(folded, r"^(-?)0*(\d+?)(?:[.,]00?)?$", r"\1\2")
+
+
+def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return flags(pc.match_substring_regex(text, pattern))
+
+
+def flags(array: pa.Array) -> NDArray[np.bool_]:
+    return array.fill_null(False).to_numpy(zero_copy_only=False)
