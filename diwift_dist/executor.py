@@ -23,7 +23,7 @@ class ShardGroup(Protocol):
         """The logical shards that this process computes."""
 
     def gather(self, parts: Sequence["Tensor"]) -> list["Tensor"]:
-        """Take one flat vector for each local shard; return every shard's, in index order."""
+        """Take one flat vector of a common length for each local shard; return every shard's, in index order."""
 
     def restore(self) -> dict[str, "Tensor"] | None:
         """The last checkpoint, if the job was interrupted."""
@@ -42,11 +42,12 @@ class Executor(Protocol):
         """Independent jobs, results in order. A job that needs an executor itself uses the serial one."""
 
     def train(self, job: ShardedJob, shards: int) -> dict[str, "Tensor"]:
-        """Run a sharded training job and return its final state, which is the same in every process."""
+        """Run a sharded training job and return its final state, which is the same in every process.
 
-    def chains(
-        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
-    ) -> list[Result]:
+        A job with a `key` attribute, naming all that it depends on, may resume the checkpoints of an interrupted run.
+        """
+
+    def chains(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
         """Short, often repeated jobs on warm workers: one LiSSA chain for each item."""
 
 
@@ -75,7 +76,5 @@ class SerialExecutor:
     def train(self, job: ShardedJob, shards: int) -> dict[str, "Tensor"]:
         return job(SerialGroup(shards))
 
-    def chains(
-        self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
-    ) -> list[Result]:
+    def chains(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
         return [function(shared, item) for item in items]

@@ -1,0 +1,91 @@
+"""The Executor protocol on Ray: tasks, Ray Train and warm actors."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import ray
+
+from diwift_dist.config import Settings
+from diwift_dist.distributed.calls import Reply, call, result_of
+from diwift_dist.distributed.capacity import Capacity
+from diwift_dist.executor import Item, Result, ShardedJob, Shared
+from diwift_dist.storage import Location
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_task = ray.remote(call)
+
+
+class ChainActor:
+    """Keeps nothing between calls, so a restarted one is as good as the one that died."""
+
+    def chain(self, function: Callable[[Shared, Item], Result], shared: Shared, item: Item) -> Reply[Result]:
+        return call(function, shared, item)
+
+
+class RayExecutor:
+    """Made by `ray_engine`. Its methods are called one at a time."""
+
+    def __init__(self, settings: Settings, out: Location) -> None:
+        self.settings = settings
+        self.out = out
+        self.capacity = Capacity.of_cluster()
+        self._actors: list[Any] = []
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if not items:
+            return []
+        task = _task.options(num_cpus=1, num_gpus=self.claim_gpus(len(items)), max_retries=self.settings.engine.retries)
+        stored = ray.put(function)
+        return _collect([task.remote(stored, item) for item in items])
+
+    def train(self, job: ShardedJob, shards: int) -> dict[str, "Tensor"]:
+        from diwift_dist.distributed.train import run_sharded  # Ray Train and torch are slow to import
+
+        self.capacity.require(shards)
+        return run_sharded(job, shards, self.claim_gpus(shards), self.settings.engine, self.out / "checkpoints")
+
+    def chains(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
+        self._keep_actors(min(len(items), self.capacity.cpus))
+        stored, actors = ray.put(shared), self._actors
+        return _collect([actors[i % len(actors)].chain.remote(function, stored, item) for i, item in enumerate(items)])
+
+    def claim_gpus(self, workers: int) -> float:
+        """Each worker's share of a GPU. Idle chain actors give theirs up, or the workers could never start."""
+        share = self._gpu_share(workers)
+        if share:
+            self.close()
+        return share
+
+    def close(self) -> None:
+        """End the chain actors. Later calls start new ones."""
+        while self._actors:
+            ray.kill(self._actors.pop())
+
+    def _gpu_share(self, workers: int) -> float:
+        return self.capacity.gpu_share(self.settings.device, min(workers, self.capacity.cpus))
+
+    def _keep_actors(self, count: int) -> None:
+        if count <= len(self._actors):
+            return
+        actor = ray.remote(ChainActor).options(
+            num_cpus=0,  # they work only while nothing else does, and a held CPU would starve Train and Tune
+            num_gpus=self.claim_gpus(count),
+            max_restarts=-1,
+            max_task_retries=self.settings.engine.retries,
+            scheduling_strategy="SPREAD",
+        )
+        self._actors += [actor.remote() for _ in range(count - len(self._actors))]
+
+
+def _collect(references: list[ray.ObjectRef]) -> list[Any]:
+    """Results in order. The first failure, or an interruption, cancels the rest."""
+    results: list[Any] = []
+    try:
+        for reference in references:
+            results.append(result_of(reference, while_waiting=lambda: Capacity.of_cluster().require(1)).open())
+    finally:
+        for reference in references[len(results) :]:
+            ray.cancel(reference)
+    return results

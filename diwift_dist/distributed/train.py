@@ -1,0 +1,151 @@
+"""Sharded training with Ray Train: one worker for each logical shard."""
+
+import logging
+import tempfile
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.train
+import safetensors.torch
+import torch
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.callbacks import DatasetsCallback, WorkingDirectorySetupCallback
+from ray.train.v2._internal.callbacks.metrics import ControllerMetricsCallback, WorkerMetricsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from torch import Tensor, distributed
+
+from diwift_dist.config.engine import EngineSettings
+from diwift_dist.distributed.calls import Reply, call, result_of
+from diwift_dist.distributed.capacity import on_loopback
+from diwift_dist.distributed.controller import (
+    Controller,
+    LoopbackConfig,
+    RetryUnlessKnownCause,
+    ScalingWithoutRayData,
+    known_cause,
+)
+from diwift_dist.errors import EngineError, StorageError
+from diwift_dist.executor import ShardedJob
+from diwift_dist.storage import Location
+
+logger = logging.getLogger(__name__)
+
+_STATE_FILE = "state.safetensors"
+
+
+def _pack(state: dict[str, Tensor]) -> bytes:
+    # Copies, because safetensors refuses views of one buffer.
+    copies = {name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in state.items()}
+    return safetensors.torch.save(copies, metadata={"format_version": "1"})
+
+
+class TrainWorkerGroup:
+    """The ShardGroup of one Ray Train worker."""
+
+    def __init__(self) -> None:
+        self.shards = [ray.train.get_context().get_world_rank()]
+
+    def gather(self, parts: Sequence[Tensor]) -> list[Tensor]:
+        # An all-reduce would add in an order of its own, and so round differently from the serial executor.
+        (part,) = parts
+        mine = part.detach().cpu().contiguous()
+        everyone = [torch.empty_like(mine) for _ in range(distributed.get_world_size())]
+        distributed.all_gather(everyone, mine)
+        return [vector.to(part.device) for vector in everyone]
+
+    def restore(self) -> dict[str, Tensor] | None:
+        checkpoint = ray.train.get_checkpoint()
+        if checkpoint is None:
+            return None
+        try:
+            with checkpoint.as_directory() as folder:
+                state = safetensors.torch.load(Path(folder, _STATE_FILE).read_bytes())
+        except (FileNotFoundError, safetensors.SafetensorError):
+            logger.warning("The training checkpoint is damaged, so training starts again.")
+            return None
+        logger.info("Training resumes from its last checkpoint.")
+        return state
+
+    def checkpoint(self, state: dict[str, Tensor]) -> None:
+        if self.shards != [0]:
+            ray.train.report({})
+            return
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, _STATE_FILE).write_bytes(_pack(state))
+                ray.train.report({}, checkpoint=ray.train.Checkpoint.from_directory(folder))
+        except OSError as error:
+            raise StorageError(f"Cannot write a training checkpoint: {error}") from None
+
+
+class _Trainer(TorchTrainer):
+    """A TorchTrainer that starts only what our jobs use, and leaves signal handlers alone."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        unused = (
+            DatasetsCallback,  # each worker reads its own shards
+            PlacementGroupCleanerCallback,  # the group ends with the run at the latest
+            WorkingDirectorySetupCallback,
+            ControllerMetricsCallback,
+            WorkerMetricsCallback,
+        )
+        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unused)]
+
+    def _initialize_and_run_controller(self, **arguments: Any) -> ray.train.Result:
+        arguments["scaling_policy"] = ScalingWithoutRayData(self.scaling_config)
+        arguments["failure_policy"] = RetryUnlessKnownCause(self.run_config.failure_config)
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        controller: Any = ray.remote(Controller).options(num_cpus=0, label_selector=here).remote(**arguments)
+        try:
+            result_of(controller.run.remote())
+            return result_of(controller.get_result.remote())
+        except BaseException:
+            with suppress(ray.exceptions.RayError):  # hands back the workers' CPUs; the controller exits as it does so
+                ray.get(controller.abort.remote(), timeout=5)
+            raise
+        finally:
+            ray.kill(controller)
+
+
+def run_sharded(
+    job: ShardedJob, shards: int, gpu_share: float, engine: EngineSettings, storage: Location
+) -> dict[str, Tensor]:
+    """Run `job` to its end, through lost workers. Its checkpoints outlive the driver only if it has a `key`."""
+
+    def train_loop() -> Reply[bytes]:  # as bytes, since the reply passes through the controller
+        return call(lambda: _pack(job(TrainWorkerGroup())))
+
+    # Ray Train resumes whatever it finds under a run's name, so only the same job may ever have the same name.
+    folder = storage / f"train-{getattr(job, 'key', None) or uuid.uuid4().hex}-{shards}"
+    with tempfile.TemporaryDirectory() as rendezvous:
+        try:
+            result = _Trainer(
+                train_loop,
+                torch_config=LoopbackConfig(rendezvous) if on_loopback() else TorchConfig(backend="gloo"),
+                scaling_config=ray.train.ScalingConfig(
+                    num_workers=shards,
+                    use_gpu=gpu_share > 0,
+                    resources_per_worker={"CPU": 1, "GPU": gpu_share} if gpu_share else {"CPU": 1},
+                ),
+                run_config=ray.train.RunConfig(
+                    name=folder.name,
+                    storage_path=storage.path,
+                    storage_filesystem=storage.filesystem,
+                    checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+                    # Each attempt to place the workers lasts a minute.
+                    failure_config=ray.train.FailureConfig(
+                        max_failures=engine.retries, controller_failure_limit=engine.wait_minutes
+                    ),
+                ),
+            ).fit()
+        except ray.train.TrainingFailedError as error:
+            raise known_cause(error) or EngineError(f"Sharded training on {shards} workers failed. {error}") from None
+        except OSError as error:
+            raise StorageError(f"Cannot keep training checkpoints in {folder}: {error}") from None
+    with suppress(OSError):
+        folder.filesystem.delete_dir(folder.path)
+    return safetensors.torch.load(result.return_value.open())
