@@ -1,7 +1,7 @@
 """Whole fits on stratified bootstraps of the training rows, and how far their selections agree."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from diwift_dist.seeds import derive_seed
 from diwift_dist.stability import summary
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import BootstrapSource, Rows, RowSource
+from diwift_dist.tables.rows import BootstrapSource, Rows, RowSource, scan
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def run_bootstrap(job: Bootstrap) -> BootstrapRun:
 
     def score() -> Artifact:
         limit = _SCORED_CELLS // len(data.encoder.names)
-        valid, out_of_bag = sample(data.valid, limit, job.settings.seed), _out_of_bag(bag, limit)
+        valid, out_of_bag = sample(data.valid, limit, job.settings.seed), _at_least(limit, _out_of_bag(bag))
         return Artifact(
             facts={"valid": accuracy(fitted.model, valid), "out_of_bag": accuracy(fitted.model, out_of_bag)}
         )
@@ -72,8 +72,10 @@ def run_bootstraps(data: Dataset, settings: Settings, executor: Executor, stages
 
 
 def probe_rows(source: RowSource, columns: int, seed: int) -> Rows:
-    """The held-out rows on which masks are compared."""
-    return sample(source, min(_PROBE_ROWS, _PROBE_CELLS // columns), seed)
+    """The held-out rows on which masks are compared. Unlike in `sample`, every row is as likely as any other."""
+    count = min(_PROBE_ROWS, _PROBE_CELLS // columns)
+    rows = _at_least(count, scan(source))
+    return rows.take(np.random.default_rng(derive_seed(seed, "probe")).permutation(len(rows))[:count])
 
 
 def describe_bootstraps(runs: Sequence[BootstrapRun], data: Dataset, seed: int) -> dict[str, Any]:
@@ -100,11 +102,16 @@ def accuracy(model: Model, rows: Rows) -> dict[str, float | None]:
     return {"auc": metrics["auc"], "accuracy": float(correct), "log_loss": metrics["log_loss"]}
 
 
-def _out_of_bag(bag: BootstrapSource, limit: int) -> Rows:
-    """Rows that were never drawn, with their own weights, from as many shards as it takes to find `limit`."""
+def _out_of_bag(bag: BootstrapSource) -> Iterator[Rows]:
+    """The rows that were never drawn, with their own weights."""
+    return (rows.take(drawn.weights == 0) for rows, drawn in zip(scan(bag.source), scan(bag), strict=True))
+
+
+def _at_least(count: int, shards: Iterator[Rows]) -> Rows:
+    """As many shards as it takes to reach `count` rows."""
     parts: list[Rows] = []
-    for index in range(bag.shard_count):
-        parts.append(bag.source.shard(index).take(bag.shard(index).weights == 0))
-        if sum(map(len, parts)) >= limit:
+    for rows in shards:
+        parts.append(rows)
+        if sum(map(len, parts)) >= count:
             break
     return Rows.concatenate(parts)

@@ -1,9 +1,9 @@
 """A fit with everything that may come before it: tuning, bootstraps and a previous run."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from diwift_dist.config import Settings
@@ -14,6 +14,7 @@ from diwift_dist.pipeline.bootstraps import BootstrapRun, describe_bootstraps, r
 from diwift_dist.pipeline.fit import Fitted, fit_model
 from diwift_dist.pipeline.previous import compare_models, load_previous
 from diwift_dist.pipeline.stages import Stages
+from diwift_dist.pipeline.tracking import StepRunner, run_directly
 from diwift_dist.pipeline.tuning import Sweeper, search_space, tune
 from diwift_dist.stability.priors import SelectorPrior
 from diwift_dist.tables.dataset import Dataset
@@ -47,20 +48,18 @@ def train(
     stages: Stages,
     *,
     sweeper: Sweeper | None = None,
-    step: Callable[[str], AbstractContextManager[Any]] = nullcontext,
+    step: StepRunner = run_directly,
 ) -> Trained:
-    """`step` is entered round "tuning" and "bootstraps", each of which is many fits."""
+    """`step` runs "tuning" and "bootstraps", each of which is many fits."""
     previous = usable_previous(data, settings)
     facts: dict[str, Any] = {}
     if settings.tuning.trials:
         if sweeper is None:
             raise InputError("Tuning runs on Ray Tune: use `diwift run --tune` with --engine ray")
-        with step("tuning"):
-            settings, facts["tuning"] = tune(data, settings, executor, stages, sweeper)
+        settings, facts["tuning"] = step("tuning", partial(tune, data, settings, executor, stages, sweeper))
     runs: list[BootstrapRun] = []
     if settings.stability.bootstraps:
-        with step("bootstraps"):
-            runs = run_bootstraps(data, settings, executor, stages)
+        runs = step("bootstraps", partial(run_bootstraps, data, settings, executor, stages))
     prior = make_prior(data, settings, runs, previous)
     fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=previous)
     if runs or previous:

@@ -91,10 +91,9 @@ def compare(first: Stability, second: Stability) -> Comparison:
     difference, variance = second.value - first.value, first.variance + second.variance
     if math.isnan(variance):
         raise UndefinedStability("The test needs both variances; a per-row variance takes three runs or more")
-    if variance > 0:
-        z = difference / math.sqrt(variance)
-    else:
-        z = math.copysign(math.inf, difference) if difference else 0.0
+    if not difference:
+        return Comparison(0.0, 0.0, 1.0)
+    z = difference / math.sqrt(variance) if variance else math.copysign(math.inf, difference)
     return Comparison(difference, z, math.erfc(abs(z) / math.sqrt(2)))
 
 

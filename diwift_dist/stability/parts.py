@@ -1,0 +1,37 @@
+"""Disjoint parts of a table's rows, for measuring stability with no row in common."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.seeds import derive_seed
+from diwift_dist.tables.rows import Rows, RowSource, scan
+
+
+@dataclass(frozen=True)
+class PartSource:
+    """One of `parts` stratified shares of another source."""
+
+    source: RowSource
+    part: int
+    parts: int
+    seed: int
+
+    @property
+    def shard_count(self) -> int:
+        return self.source.shard_count
+
+    @cached_property
+    def class_counts(self) -> NDArray[np.int64]:
+        classes = len(self.source.class_counts)
+        return np.sum([np.bincount(rows.labels, minlength=classes) for rows in scan(self)], axis=0)
+
+    def __len__(self) -> int:
+        return int(self.class_counts.sum())
+
+    def shard(self, index: int) -> Rows:
+        rows = self.source.shard(index)
+        shuffle = np.random.default_rng(derive_seed(self.seed, "parts", index)).random(len(rows))
+        return rows.take(np.sort(np.lexsort((shuffle, rows.labels))[self.part :: self.parts]))
