@@ -1,0 +1,91 @@
+"""The decision threshold, from costs or from an alert budget."""
+
+import logging
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.config.decision import DecisionSettings
+from diwift_dist.errors import InputError
+from diwift_dist.evaluation.metrics import Floats, Ranking, mean
+from diwift_dist.evaluation.scoring import score_split
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.tables.rows import RowSource
+
+if TYPE_CHECKING:
+    from diwift_dist.model import Model
+
+logger = logging.getLogger(__name__)
+
+
+def check_decision(classes: NDArray, settings: DecisionSettings) -> None:
+    """Refuse, before any training, settings that these classes cannot meet."""
+    if len(classes) != 2 and (settings.sets_threshold or settings.positive is not None):
+        raise InputError(f"Costs, an alert budget and a positive class need two classes; the label has {len(classes)}.")
+    positive_index(classes, settings)
+
+
+def positive_index(classes: NDArray, settings: DecisionSettings) -> int:
+    if settings.positive is None:
+        return 1
+    names = [str(label) for label in classes.tolist()]
+    for spelling in (str, _plain):
+        known = [spelling(name) for name in names]
+        if spelling(settings.positive) in known:
+            return known.index(spelling(settings.positive))
+    raise InputError(f"The positive class {settings.positive!r} is not one of the label's classes, {names}.")
+
+
+def _plain(label: str) -> str:
+    return label.strip().casefold().removesuffix(".0")
+
+
+def with_threshold(model: "Model", valid: RowSource, settings: DecisionSettings) -> "Model":
+    """The model with the threshold that the settings ask for, or unchanged if they ask for none."""
+    classes = model.encoder.classes
+    check_decision(classes, settings)
+    if not settings.sets_threshold:
+        return model
+    positive = positive_index(classes, settings)
+    if settings.positive is None and valid.class_counts[1] > 1.5 * valid.class_counts[0]:
+        logger.warning(
+            "Alerts are raised for %r, the commoner class. To raise them for %r, set decision.positive.",
+            *classes.tolist()[::-1],
+        )
+    split = score_split([model], valid, SerialExecutor())
+    # A saved threshold is always on the second class. Negating, unlike 1 - p, keeps every score distinct.
+    sign = 1 if positive else -1
+    is_positive, scores = split.kept.labels == positive, sign * split.scores[0].probabilities[:, 1]
+    ranking = Ranking(is_positive, scores, split.weights)
+    thresholds = _thresholds(sign * ranking.scores, positive)
+    if settings.alert_budget is not None:
+        alerts = ranking.true_positives + ranking.false_positives
+        levels = np.searchsorted(alerts, settings.alert_budget * alerts[-1] * (1 + 1e-12), side="right")
+        if levels == 0:
+            logger.warning("No threshold raises any alert within the budget: too many rows share the highest score.")
+        return replace(model, threshold=float(thresholds[levels]))
+
+    false_alert, miss = settings.false_positive_cost or 1.0, settings.false_negative_cost or 1.0
+    costs = np.append(0, false_alert * ranking.false_positives - miss * ranking.true_positives)
+    observed = float(thresholds[costs.argmin()])
+    calibrated = (false_alert if positive else miss) / (false_alert + miss)
+
+    def row_costs(threshold: float) -> Floats:
+        alerted = (sign * scores >= threshold) == positive
+        return false_alert * (alerted & ~is_positive) + miss * (~alerted & is_positive)
+
+    # For calibrated probabilities the costs alone fix the best threshold. The cheapest one on the validation rows
+    # has been fitted to their noise, so it must win clearly.
+    saving = mean(row_costs(calibrated) - row_costs(observed), split.weights)
+    return replace(model, threshold=observed if saving.value > 3 * saving.standard_error else calibrated)
+
+
+def _thresholds(levels: Floats, positive: int) -> Floats:
+    """Threshold k alerts on the first k levels, which are probabilities of the second class in order of alarm."""
+    ascending = np.sort(levels)
+    below, above = ascending[:-1], ascending[1:]
+    between = np.maximum((below + above) / 2, np.nextafter(below, 2))
+    thresholds = np.concatenate([ascending[:1], between, np.nextafter(ascending[-1:], 2)])
+    return thresholds[::-1] if positive else thresholds
