@@ -1,10 +1,12 @@
 """The `diwift` command. Command modules import heavy libraries only inside their functions."""
 
+import signal
 import sys
 
 import typer
 
 from diwift_dist.cli import compare, production, run, stability, submit, tables
+from diwift_dist.cli.console import printable, show_messages
 from diwift_dist.errors import DiwiftError
 
 app = typer.Typer(
@@ -19,8 +21,10 @@ for module in (run, tables, compare, stability, submit, production):
 
 
 def main() -> None:
+    show_messages()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         app(prog_name="diwift")
     except DiwiftError as error:
-        print(f"diwift: {error}", file=sys.stderr)
+        print(printable(f"diwift: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)

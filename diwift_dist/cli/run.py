@@ -1,5 +1,184 @@
 """Train from a table."""
 
+import tempfile
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
+from typer.core import TyperCommand
+
+from diwift_dist.cli import options as data
+from diwift_dist.cli import settings as given
+from diwift_dist.cli.console import console_log, printable
+
+if TYPE_CHECKING:
+    from diwift_dist.config import Settings
+    from diwift_dist.storage import Location
 
 app = typer.Typer()
+
+Tables = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="TABLE...", help="Parquet (file or folder), CSV, TSV, JSON Lines or xlsx; a path or URI."),
+]
+Tune = Annotated[int | None, typer.Option(metavar="[TRIALS]", help="Tune the settings with Ray Tune. [default: 20]")]
+
+
+class _RunCommand(TyperCommand):
+    """Typer has no option whose value may be left out, so a bare --tune is given its default here."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for index, argument in enumerate(args):
+            if argument == "--tune" and not "".join(args[index + 1 : index + 2]).lstrip("-").isdigit():
+                from diwift_dist.config.tuning import DEFAULT_TRIALS
+
+                args[index] = f"--tune={DEFAULT_TRIALS}"
+        return super().parse_args(ctx, args)
+
+
+@app.command(cls=_RunCommand)
+def run(
+    out: given.Out,
+    tables: Tables = None,
+    target: data.Target = None,
+    valid: data.Valid = None,
+    test: data.Test = None,
+    split_column: data.SplitColumn = None,
+    time_column: data.TimeColumn = None,
+    group_column: data.GroupColumn = None,
+    id_column: data.IdColumn = None,
+    segment_column: data.SegmentColumn = None,
+    drop: data.Drop = None,
+    categorical: data.Categorical = None,
+    numeric: data.Numeric = None,
+    no_header: data.NoHeader = False,
+    names: data.Names = None,
+    decimal: data.Decimal = None,
+    date_order: data.DateOrder = None,
+    encoding: data.Encoding = None,
+    sheet: data.Sheet = None,
+    always: given.Always = None,
+    price: given.Price = None,
+    max_columns: given.MaxColumns = None,
+    objective: given.Objective = None,
+    positive: given.Positive = None,
+    false_positive_cost: given.FalsePositiveCost = None,
+    false_negative_cost: given.FalseNegativeCost = None,
+    alert_budget: given.AlertBudget = None,
+    false_positive_rate: given.FalsePositiveRate = None,
+    tune: Tune = None,
+    bootstraps: given.Bootstraps = None,
+    alpha: given.Alpha = None,
+    previous: given.Previous = None,
+    seed: given.Seed = None,
+    engine: given.Engine = None,
+    address: given.Address = None,
+    workers: given.Workers = None,
+    device: given.Device = None,
+    config: given.Config = None,
+    assignments: given.Set = None,
+) -> None:
+    """Train a selector and classifier, and write a run folder. The same command again resumes."""
+    from diwift_dist.storage import Location
+
+    flags = data.data_changes(
+        tables=tables,
+        target=target,
+        valid=valid,
+        test=test,
+        split_column=split_column,
+        time_column=time_column,
+        group_column=group_column,
+        id_column=id_column,
+        segment_column=segment_column,
+        drop=drop,
+        categorical=categorical,
+        numeric=numeric,
+        no_header=no_header,
+        names=names,
+        decimal=decimal,
+        date_order=date_order,
+        encoding=encoding,
+        sheet=sheet,
+    ) | {
+        "selection.always": always,
+        "selection.price": price,
+        "selection.max_columns": max_columns,
+        "selection.objective": objective,
+        "decision.positive": positive,
+        "decision.false_positive_cost": false_positive_cost,
+        "decision.false_negative_cost": false_negative_cost,
+        "decision.alert_budget": alert_budget,
+        "decision.false_positive_rate": false_positive_rate,
+        "tuning.trials": tune,
+        "stability.bootstraps": bootstraps,
+        "stability.alpha": alpha,
+        "stability.previous": previous,
+        "seed": seed,
+        "engine.kind": engine,
+        "engine.address": address,
+        "workers": workers,
+        "device": device,
+    }
+    folder = Location.of(out)
+    _show(execute(given.build_settings(flags, config, assignments), folder), folder)
+
+
+@app.command()
+def demo(
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Keep the run here. [default: a new folder]")] = None,
+    rows: Annotated[int, typer.Option(metavar="N", min=500, help="Rows to generate.")] = 30_000,
+    seed: given.Seed = None,
+    engine: given.Engine = None,
+    workers: given.Workers = None,
+    assignments: given.Set = None,
+) -> None:
+    """Run the whole flow on a generated table, and score it against the known truth."""
+    from diwift_dist.pipeline.demo import score_demo, write_demo_table
+    from diwift_dist.storage import Location
+
+    settings = given.build_settings({"seed": seed, "engine.kind": engine, "workers": workers}, None, assignments)
+    folder = Location.of(out or tempfile.mkdtemp(prefix="diwift-demo-"))
+    known, settings = write_demo_table(settings, rows, folder)
+    _show(execute(settings, folder), folder)
+    score = score_demo(known, folder)
+    print(
+        f"\nOn syn3, whose true columns are known for every row:\n  AUC {score.auc:.4f} (ceiling {score.ceiling:.4f})"
+    )
+    print(f"  TPR {score.tpr:.1f}% of the true columns were read\n  FDR {score.fdr:.1f}% of those read were not true")
+
+
+@app.command()
+def influence(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder, with its stages.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="CSV or Parquet: a row for each training row.")],
+) -> None:
+    """Write each training cell's influence. Positive means that the cell raises the validation loss."""
+    from diwift_dist.pipeline.influence_table import write_influence
+    from diwift_dist.storage import Location
+
+    rows = write_influence(Location.of(folder), Location.of(out))
+    print(printable(f"Wrote the influence of {rows:,} training rows to {out}"))
+
+
+def execute(settings: "Settings", out: "Location") -> dict[str, Any]:
+    """Refuse bad input and a busy folder first, and only then load an engine."""
+    from diwift_dist.pipeline.checks import check_run
+    from diwift_dist.runs.folder import RunFolder
+
+    check_run(settings, out)
+    with RunFolder.open(out) as folder, console_log(out):
+        if settings.engine.kind == "local":
+            from diwift_dist.executor import SerialExecutor
+            from diwift_dist.pipeline.run import run_stages
+
+            return run_stages(settings, folder, SerialExecutor())
+        from diwift_dist.workflow.flow import run_flow
+
+        return run_flow(settings, folder)
+
+
+def _show(metrics: dict[str, Any], out: "Location") -> None:
+    from diwift_dist.report.summary import headline
+    from diwift_dist.runs.folder import METRICS, MODEL, REPORT
+
+    print(printable(f"{headline(metrics)}\nModel:   {out / MODEL}\nMetrics: {out / METRICS}\nReport:  {out / REPORT}"))

@@ -1,0 +1,46 @@
+"""What can be refused in a moment, before torch, Ray or Prefect is loaded."""
+
+from difflib import get_close_matches
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
+from diwift_dist.runs.folder import check_writable, holds_model
+from diwift_dist.runs.pointer import follow_pointer
+from diwift_dist.storage import Location, storage_errors
+from diwift_dist.tables.ingest import check_input
+
+
+def check_run(settings: Settings, out: Location) -> None:
+    data = settings.data
+    if settings.tuning.trials and settings.engine.kind == "local":
+        raise InputError("--tune runs on Ray Tune, so it cannot be used with --engine local")
+    if settings.engine.address and settings.engine.kind == "local":
+        raise InputError("--address names a Ray cluster, so it cannot be used with --engine local")
+    check_writable(out)
+    for table in map(Location.of, filter(None, (*data.tables, data.valid, data.test))):
+        if f"{out.path}/".startswith(f"{table.path}/"):
+            raise InputError(f"--out {out} is inside the table {table}, so a later run would read this one's files")
+    if settings.stability.previous is not None:
+        previous = Location.of(settings.stability.previous)
+        with storage_errors(f"read {previous}"):
+            if not holds_model(follow_pointer(previous)):
+                raise InputError(f"--previous {previous} holds no finished model")
+    _check_always(settings, check_input(data))
+    if settings.tuning.trials or settings.stability.previous:
+        from diwift_dist.pipeline.train import check_training  # last, because it loads torch
+
+        check_training(settings)
+
+
+def _check_always(settings: Settings, header: list[str]) -> None:
+    data, always, most = settings.data, settings.selection.always, settings.selection.max_columns
+    for column in always:
+        if column not in header:
+            hint = "".join(f"; did you mean {name!r}?" for name in get_close_matches(column, header, n=1))
+            raise InputError(f"--always {column!r}: {data.tables[0]} has no such column{hint}")
+        if column in (data.target, data.split_column, data.group_column, data.id_column, *data.drop):
+            raise InputError(
+                f"--always {column!r}: that column is dropped, or is the target or a key, so it is never read"
+            )
+    if most is not None and len(set(always)) > most:
+        raise InputError(f"--always names {len(set(always))} columns, which is more than --max-columns {most:g}")

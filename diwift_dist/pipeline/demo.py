@@ -1,0 +1,46 @@
+"""The demo's table, and a finished run's score against its known truth."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
+from diwift_dist.runs.folder import check_writable
+from diwift_dist.storage import Location
+from diwift_dist.synthetic import Synthetic, generate, recovery
+
+
+@dataclass(frozen=True)
+class DemoScore:
+    auc: float
+    ceiling: float  # the AUC of the true probabilities, on the same rows
+    tpr: float
+    fdr: float
+
+
+def write_demo_table(settings: Settings, rows: int, out: Location) -> tuple[Synthetic, Settings]:
+    """The table lives in the run folder, so that it is there to try `diwift predict` on."""
+    check_writable(out)
+    known = generate("syn3", settings.seed, rows)
+    file, content = out / f"syn3-{rows}-{settings.seed}.parquet", known.table.to_parquet(index=False)
+    if not file.exists():
+        file.write_bytes(content)
+    elif file.read_bytes() != content:
+        raise InputError(f"{file} is not the demo's table; choose another --out")
+    return known, settings.updated({"data": {"tables": [str(file)], "target": "label", "split_column": "split"}})
+
+
+def score_demo(known: Synthetic, out: Location) -> DemoScore:
+    from diwift_dist.evaluation.metrics import classification_metrics  # here, so that a bad --out is refused at once
+    from diwift_dist.runs.model_format import load_model
+
+    model, test = load_model(out), known.table[known.table["split"] == "test"]
+    probabilities, masks = model.score(model.encoder.encode(test).cells)
+    auc, ceiling = (
+        classification_metrics(test["label"].to_numpy(), scores)["auc"]
+        for scores in (probabilities, known.probabilities[test.index])
+    )
+    assert auc is not None
+    assert ceiling is not None
+    return DemoScore(auc, ceiling, *recovery(pd.DataFrame(masks, test.index, model.encoder.names), known))

@@ -1,0 +1,99 @@
+"""Progress and timing of a run's outermost stages."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
+
+from diwift_dist.pipeline.stages import Artifact, stage_key
+from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.storage import Location
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+class StepRunner(Protocol):
+    """Runs one named step in the calling thread. An orchestrator makes a task of it."""
+
+    def __call__(self, name: str, work: Callable[[], Result]) -> Result: ...
+
+
+def run_directly(name: str, work: Callable[[], Result]) -> Result:
+    return work()
+
+
+class TrackedStages:
+    """Stages that report each outermost stage once. Those inside another are part of its time."""
+
+    def __init__(self, store: FolderStages, run_step: StepRunner = run_directly) -> None:
+        self.store, self._run_step = store, run_step
+        self.seconds: dict[str, float] = {}
+        self._seen: set[str] = set()
+        self._inside_a_stage = False
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """A worker gets the plain store."""
+        return FolderStages, (self.store.folder, self.store.generation)
+
+    def run(self, name: str, inputs: Mapping[str, Any], compute: Callable[[], Artifact]) -> Artifact:
+        return self._track(self.store.run, name, inputs, compute)
+
+    def files(self, name: str, inputs: Mapping[str, Any], produce: Callable[[Location], None]) -> Artifact:
+        return self._track(self.store.files, name, inputs, produce)
+
+    def place(self, name: str, key: str) -> Location:
+        return self.store.place(name, key)
+
+    def step(self, name: str, work: Callable[[], Result]) -> Result:
+        """Many stages under one name, such as all the bootstraps. Its seconds are those spent in this run."""
+
+        def timed() -> Result:
+            start = _announce(name)
+            result = work()
+            self.seconds[name] = time.perf_counter() - start
+            _conclude(name, start)
+            return result
+
+        return self._outermost(name, timed)
+
+    def _track(
+        self, keep: Callable[..., Artifact], name: str, inputs: Mapping[str, Any], compute: Callable[..., Result]
+    ) -> Artifact:
+        key = stage_key(name, inputs)
+        if self._inside_a_stage or key in self._seen:
+            return keep(name, inputs, compute)
+        start = None
+
+        def announced(*arguments: Location) -> Result:
+            nonlocal start
+            start = _announce(name)
+            return compute(*arguments)
+
+        def kept() -> Artifact:
+            artifact = keep(name, inputs, announced)
+            _conclude(name, start)
+            return artifact
+
+        artifact = self._outermost(name, kept)
+        self._seen.add(key)
+        self.seconds[name] = self.seconds.get(name, 0.0) + artifact.seconds
+        return artifact
+
+    def _outermost(self, name: str, work: Callable[[], Result]) -> Result:
+        self._inside_a_stage = True
+        try:
+            return self._run_step(name, work)
+        finally:
+            self._inside_a_stage = False
+
+
+def _announce(name: str) -> float:
+    log.info("%s: started", name, extra={"stage_started": name})
+    return time.perf_counter()
+
+
+def _conclude(name: str, start: float | None) -> None:
+    outcome = "reused" if start is None else f"done in {time.perf_counter() - start:.1f} s"
+    log.info("%s: %s", name, outcome, extra={"stage_ended": name})

@@ -1,0 +1,1 @@
+"""Scheduled retraining, promotion, rollback and batch scoring. Prefect only calls these."""

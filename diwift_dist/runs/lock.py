@@ -1,0 +1,49 @@
+"""One writer for each folder. A holder that has died blocks nobody."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from diwift_dist.errors import StorageError
+from diwift_dist.storage import Location
+
+log = logging.getLogger(__name__)
+
+LOCK_FILE = ".diwift.lock"
+
+
+class FolderBusyError(StorageError):
+    """A live run holds the folder."""
+
+    def __init__(self, folder: object, holder: str = "") -> None:
+        super().__init__(folder, holder)
+
+    def __str__(self) -> str:
+        folder, holder = self.args
+        return f"Another run{holder and f' ({holder})'} is writing to {folder}; wait for it, or choose another folder"
+
+
+@contextmanager
+def hold(folder: Location) -> Iterator[Callable[[], None]]:
+    """Hold a folder. Yields a check to call before a write that matters, which raises if the hold was lost."""
+    if folder.is_local:
+        folder.make_folder()
+        lock = FileLock((folder / LOCK_FILE).path, blocking=False)  # the kernel drops it when its process dies
+        try:
+            lock.acquire()
+        except Timeout:
+            raise FolderBusyError(folder) from None
+        try:
+            yield lambda: None
+        finally:
+            lock.release()
+    elif folder.uri.startswith("s3://"):
+        from diwift_dist.runs.lease import Lease  # it needs the s3 extra
+
+        with Lease(folder, LOCK_FILE) as lease:
+            yield lease.renew
+    else:
+        log.warning("%s cannot be locked, so make sure that no other run writes to it", folder)
+        yield lambda: None

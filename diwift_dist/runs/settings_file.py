@@ -1,0 +1,45 @@
+"""Settings from a YAML file, or from an earlier run's config.json."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
+from diwift_dist.storage import Location
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 reads `no` and `on` as booleans and 2024-01-01 as a date, but here they are names of columns."""
+
+    def construct_flag(self, node: yaml.ScalarNode) -> bool | str:
+        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_flag)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def load_settings(file: str | None, changes: Mapping[str, Any]) -> Settings:
+    """The defaults, then the file, then changes by dotted key."""
+    return Settings().updated(_read(Location.of(file)) if file else {}).updated(changes)
+
+
+def _read(file: Location) -> dict[str, Any]:
+    try:
+        tree = parse_yaml(file.read_bytes(), str(file)) or {}
+    except OSError:
+        raise InputError(f"Cannot read the config file {file}") from None
+    if not isinstance(tree, dict):
+        raise InputError(f"{file} must map sections to settings, such as `selection: {{max_columns: 6}}`")
+    if tree.get("format") == "diwift-run":
+        tree = tree.get("settings", {})
+    return {str(key): value for key, value in tree.items() if value is not None}

@@ -1,0 +1,148 @@
+"""Stage outputs kept in a folder, so that a run can resume.
+
+Object stores have no rename, so a stage is done when its manifest, written last, exists and its files match it.
+"""
+
+import hashlib
+import json
+import logging
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from diwift_dist.errors import StorageError
+from diwift_dist.pipeline.stages import Artifact, stage_key
+from diwift_dist.storage import Location
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_LAST_USE = "used.json"
+_STAGE_FOLDER = re.compile(r"[\w-]+-[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class FolderStages:
+    """Several processes may compute one key at once: each file is written whole, and named by its content."""
+
+    folder: Location
+    generation: int = 0
+    """Stamped on every stage that is used, so that `prune` can tell which no longer are."""
+
+    def place(self, name: str, key: str) -> Location:
+        return self.folder / (re.sub(r"[^\w-]", "_", name) + f"-{key}")
+
+    def run(self, name: str, inputs: Mapping[str, Any], compute: Callable[[], Artifact]) -> Artifact:
+        def write(place: Location) -> dict[str, Any]:
+            artifact = compute()
+            return {"files": _write_tensors(artifact, place), "facts": artifact.facts}
+
+        return self._finish(name, stage_key(name, inputs), write)
+
+    def files(self, name: str, inputs: Mapping[str, Any], produce: Callable[[Location], None]) -> Artifact:
+        """A stage that fills its own folder, `place(name, artifact.key)`. It must have one writer at a time."""
+
+        def write(place: Location) -> dict[str, Any]:
+            place.remove()
+            place.make_folder()
+            produce(place)
+            sizes = place.file_sizes()
+            return {"files": {file: [size, (place / file).checksum()] for file, size in sizes.items()}, "facts": {}}
+
+        return self._finish(name, stage_key(name, inputs), write)
+
+    def load(self, name: str, key: str) -> Artifact | None:
+        """The kept output, or None if it is absent, damaged or from another version of the code."""
+        place = self.place(name, key)
+        if not (place / _MANIFEST).exists():
+            return None
+        try:
+            sealed = (place / _MANIFEST).read_json()
+            manifest = sealed["stage"]
+            if sealed["checksum"] != _json_checksum(manifest):
+                raise ValueError(f"{_MANIFEST} was altered")
+            if manifest["made_by"] != _code_version():
+                return None
+            _verify(place, manifest["files"])
+        except (ValueError, KeyError, TypeError) as error:
+            log.warning("The kept %s stage is damaged (%s), so it cannot be reused", name, error)
+            return None
+        return _artifact(place, key, manifest)
+
+    def prune(self, before: int) -> None:
+        """Delete the stages last used before a generation. Anything that is not a stage stays."""
+        for place in self.folder.children():
+            if _STAGE_FOLDER.fullmatch(place.name) and _last_use(place) < before:
+                (place / _MANIFEST).remove()  # first, so that a half-deleted stage never counts as done
+                place.remove()
+
+    def _finish(self, name: str, key: str, write: Callable[[Location], dict[str, Any]]) -> Artifact:
+        place = self.place(name, key)
+        artifact = self.load(name, key)
+        if artifact is None:
+            start = time.perf_counter()
+            written = write(place) | {"seconds": time.perf_counter() - start, "made_by": _code_version()}
+            manifest = json.loads(json.dumps(written))  # a fresh output must look exactly like a resumed one
+            sealed = {"format_version": FORMAT_VERSION, "checksum": _json_checksum(manifest), "stage": manifest}
+            (place / _MANIFEST).write_bytes(json.dumps(sealed).encode())
+            artifact = _artifact(place, key, manifest)
+        if _last_use(place) != self.generation:
+            (place / _LAST_USE).write_json(self.generation)
+        return artifact
+
+    def require(self, name: str, key: str) -> Artifact:
+        artifact = self.load(name, key)
+        if artifact is None:
+            raise StorageError(f"{self.place(name, key)} is missing or damaged; repeat the run to rebuild it")
+        return artifact
+
+
+@cache
+def _code_version() -> list[str]:
+    return [str(FORMAT_VERSION), version("diwift-dist")]
+
+
+def _json_checksum(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _verify(place: Location, files: Mapping[str, list]) -> None:
+    sizes = place.file_sizes()
+    for file, (size, checksum) in files.items():
+        if sizes.get(file) != size or (place / file).checksum() != checksum:
+            raise ValueError(f"{file} is missing, truncated or altered")
+
+
+def _last_use(place: Location) -> int:
+    try:
+        return int((place / _LAST_USE).read_json())
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        return -1
+
+
+def _write_tensors(artifact: Artifact, place: Location) -> dict[str, list]:
+    if not artifact.tensors:
+        return {}
+    from safetensors.torch import save  # here, because locking a folder must not wait for torch
+
+    # Cloned because safetensors refuses views of one buffer.
+    data = save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in artifact.tensors.items()})
+    checksum = hashlib.sha256(data).hexdigest()
+    file = f"tensors-{checksum[:16]}.safetensors"
+    (place / file).write_bytes(data)
+    return {file: [len(data), checksum]}
+
+
+def _artifact(place: Location, key: str, manifest: Mapping[str, Any]) -> Artifact:
+    tensors = {}
+    for file in manifest["files"]:
+        if file.startswith("tensors-"):
+            from safetensors.torch import load
+
+            tensors = dict(sorted(load((place / file).read_bytes()).items()))
+    return Artifact(tensors, manifest["facts"], key, manifest["seconds"])
