@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import PositiveInt, ValidationError
+from pydantic import PositiveFloat, PositiveInt, ValidationError
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.config.decision import DecisionSettings
@@ -17,7 +17,8 @@ from diwift_dist.config.method import (
 )
 from diwift_dist.config.paper import PaperSettings
 from diwift_dist.config.section import Section
-from diwift_dist.config.stability import StabilitySettings, TuningSettings
+from diwift_dist.config.stability import StabilitySettings
+from diwift_dist.config.tuning import TuningSettings
 from diwift_dist.errors import InputError
 
 
@@ -25,6 +26,8 @@ class Settings(Section):
     seed: int = 0
     workers: PositiveInt = 1
     """Logical shards in pretraining, and so Ray Train workers."""
+    effort: PositiveFloat = 1.0
+    """A factor on the number of steps in every training stage."""
     device: Literal["cpu", "cuda", "auto"] = "cpu"
     data: DataSettings = DataSettings()
     network: NetworkSettings = NetworkSettings()

@@ -14,6 +14,8 @@ from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.seeds import derive_seed
 
+CURVATURE_ROWS = 2048
+"""A cap, so that a refresh does not grow with the table."""
 _REFRESHES_PER_PRECONDITIONER = 4
 _WARM_STEP_SHARE = 4
 
@@ -29,7 +31,7 @@ class InfluenceEstimator:
     _preconditioner: Ekfac | None = None
     _solves: int = 0
 
-    def solve(self, predictor: Predictor, train: Batch, train_view: Tensor, valid: Batch, valid_view: Tensor) -> Tensor:
+    def solve(self, predictor: Predictor, train: Batch, train_view: Tensor, valid: Batch, valid_view: Tensor) -> Solution:
         settings, last = self.settings, self.last
         seed = derive_seed(self.seed, self._solves)
         with seeded(seed):
@@ -48,4 +50,4 @@ class InfluenceEstimator:
             start=last.vector if last else None,
         )
         self._solves += 1
-        return self.last.vector
+        return self.last

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from diwift_dist.networks.bodies import BODIES
+from diwift_dist.networks.bodies import BODIES, AttentionBody
 from diwift_dist.networks.features import Features
 
 
@@ -98,6 +98,10 @@ class RoutedSelector(nn.Module):
         names = [f"chain.{index}" for index in range(description["steps"])]
         body = description["body"]
         steps = [RoutingStep(features, state[f"{name}.sees"], state[f"{name}.opens"], body) for name in names]
+        for step, name in zip(steps, names, strict=True):
+            if body == "attention":
+                tokens = state[f"{name}.body.hidden.1.weight"].shape[1] // state[f"{name}.body.embedding"].shape[1]
+                step.body = AttentionBody(step.features, tokens)
         selector = cls(state["first"], state["fixed"], steps, body)
         selector.load_state_dict(state)
         return selector

@@ -1,0 +1,65 @@
+"""A temperature and an intercept, fitted on validation rows."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from diwift_dist.networks.features import Batch
+from diwift_dist.networks.loss import loss_curvature, losses, residuals
+from diwift_dist.networks.predictor import Predictor
+
+_NEWTON_STEPS = 12
+_LONGEST_STEP = 1.0
+_SCALE_PRECISION = 50.0
+_INTERCEPT_PRECISION = 10.0
+"""Priors that leave the predictor almost as it is when the validation rows are few."""
+
+
+def _fit(outputs: Tensor, rows: Batch, rescale: bool) -> tuple[Tensor, Tensor]:
+    """Newton's method for the scale and the intercept. Scaling is about the mean, so the two barely interact."""
+    weights = rows.weights[:, None]
+    centre = (weights * outputs).sum(0) / weights.sum()
+    centred = outputs - centre
+    scale, shift = outputs.new_ones(()), torch.zeros_like(centre)
+    basis = torch.eye(len(centre), device=outputs.device)
+    directions = [*(row.expand_as(outputs) for row in basis), *([centred] if rescale else [])]
+    precision = outputs.new_tensor([_INTERCEPT_PRECISION] * len(centre) + [_SCALE_PRECISION] * rescale)
+
+    def project(values: Tensor) -> Tensor:
+        values = weights * values
+        return torch.cat([values.sum(0), (values * centred).sum()[None]])[: len(directions)]
+
+    for _ in range(_NEWTON_STEPS):
+        current = scale * centred + centre + shift
+        moved = torch.cat([shift, (scale - 1)[None]])[: len(directions)]
+        gradient = project(residuals(current, rows.labels)) + precision * moved
+        curvature = torch.stack([project(loss_curvature(current, direction)) for direction in directions])
+        step = torch.linalg.solve(curvature + precision.diag(), gradient)
+        step = step / (step.abs().max() / _LONGEST_STEP).clamp(min=1)
+        shift = shift - step[: len(centre)]
+        scale = (scale - step[-1]).clamp(min=0.05) if rescale else scale
+        if step.abs().max() < 1e-3:
+            break
+    return scale, shift + (1 - scale) * centre
+
+
+def recentred_losses(outputs: Tensor, rows: Batch) -> Tensor:
+    """Losses with the intercept refitted, so that a changed class balance counts against no column or model."""
+    return losses(outputs + _fit(outputs, rows, rescale=False)[1], rows.labels)
+
+
+def calibrated(predictor: Predictor, view: Tensor, rows: Batch, rescale: bool = True) -> Predictor:
+    """The same predictor, with the calibration folded into its last layer."""
+    scale, intercept = _fit(predictor(view), rows, rescale)
+    result = replace(predictor, weights=predictor.weights.clone())
+    matrix, bias = result.layers[-1]
+    matrix.mul_(scale)
+    bias.mul_(scale).add_(intercept)
+    return result
+
+
+def paired_gain(worse: Tensor, better: Tensor, rows: Batch) -> tuple[float, float]:
+    """The mean by which one set of losses exceeds another on the same rows, and its standard error."""
+    gain = rows.mean(worse - better)
+    return gain, float(((worse - better - gain) * rows.weights).norm() / rows.weights.sum())

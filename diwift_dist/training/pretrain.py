@@ -1,0 +1,137 @@
+"""Pretraining under random masks, which makes the predictor valid for any subset of columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from diwift_dist.executor import Executor, ShardGroup
+from diwift_dist.influence.curvature import mean_loss_gradient
+from diwift_dist.networks.features import Batch, Features
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.networks.runtime import one_thread, resolve_device
+from diwift_dist.training.optimiser import decayed
+from diwift_dist.training.problem import PredictorOptimiser, Problem, require_finite, X
+from dataclasses import replace
+
+_USUAL_STEPS = 800
+_CHECKPOINTS = 4
+_LONG_JOB_STEPS = 2_000
+_SYNC_EVERY_IN_LONG_JOBS = 32
+
+
+def random_masks(rows: int, shown: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    """Each row keeps its own share, from 40% up, of the cells that are `shown`."""
+    draws = torch.rand(rows, shown.shape[-1] + 1, generator=generator).to(shown.device)
+    return shown & (draws[:, 1:] < 0.4 + 0.6 * draws[:, :1])
+
+
+def masked_gradient(predictor: Predictor, features: Features, batch: Batch, masks: Tensor) -> Tensor:
+    return mean_loss_gradient(predictor, features.view(batch.inputs, masks), batch.labels, batch.weights)
+
+
+def pretraining_steps(problem: Problem) -> int:
+    """Automatic counts cover every training row at least once, between the shards."""
+    settings = problem.settings
+    steps = problem.steps(settings.pretrain.steps, X("PS",_USUAL_STEPS))
+    one_pass = settings.effort * len(problem.train) / (settings.network.batch_size * settings.workers)
+    return max(steps, round(one_pass)) if settings.pretrain.steps == "auto" else steps
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    """A sharded job. Shards average their gradients each step, or their weights every `sync_every` steps."""
+
+    problem: Problem
+    start: Predictor
+    columns: Tensor
+    steps: int
+    seed: int
+    shards: int = 1
+    sync_every: int = 1
+    masked: bool = True
+
+    def __call__(self, group: ShardGroup) -> dict[str, Tensor]:
+        device = resolve_device(self.problem.settings.device)
+        job = replace(
+            self,
+            problem=replace(self.problem, features=self.problem.features.to(device)),
+            start=self.start.copy(device),
+            columns=self.columns.to(device),
+        )
+        state = group.restore() or {"step": torch.tensor(0), "state": job._flatten(job._replica(None)[1]).cpu()}
+        stretch = self.sync_every * -(-max(self.steps // _CHECKPOINTS, min(self.steps, 200)) // self.sync_every)
+        with one_thread():
+            for first in range(int(state["step"]), self.steps, stretch):
+                last = min(first + stretch, self.steps)
+                state = {"step": torch.tensor(last), "state": job._run(group, state["state"], range(first, last)).cpu()}
+                if last < self.steps:
+                    group.checkpoint(state)
+        return state
+
+    def _replica(self, state: Tensor | None, step: int = 0) -> tuple[Predictor, PredictorOptimiser]:
+        predictor = self.start.copy()
+        optimiser = self.problem.optimiser(predictor)
+        optimiser.counts[0].fill_(step)
+        if state is not None:
+            self._load(optimiser, state)
+        return predictor, optimiser
+
+    @staticmethod
+    def _flatten(optimiser: PredictorOptimiser) -> Tensor:
+        return torch.cat(optimiser.parameters + optimiser.means + optimiser.squares)
+
+    @staticmethod
+    def _load(optimiser: PredictorOptimiser, state: Tensor) -> None:
+        for mine, saved in zip(optimiser.parameters + optimiser.means + optimiser.squares, state.chunk(3), strict=True):
+            mine.copy_(saved)
+
+    def masked_batches(self, shard: int, first_step: int) -> Iterator[tuple[Batch, Tensor]]:
+        seed = self.problem.seed("pretrain", self.seed, shard, first_step)
+        generator = torch.Generator().manual_seed(seed)
+
+        def masks(cells: Tensor) -> Tensor:
+            shown = self.columns.expand(len(cells), -1)
+            return random_masks(len(cells), shown, generator) if self.masked else shown
+
+        return self.problem.batches(seed, masks, shard, self.shards)
+
+    def _run(self, group: ShardGroup, state: Tensor, steps: range) -> Tensor:
+        """The steps between two checkpoints, which depend on nothing but the state and their own seeds."""
+
+        def average(parts: list[Tensor]) -> Tensor:
+            return parts[0] if self.shards == 1 else torch.stack(group.gather(parts)).mean(0)
+
+        replicas = [self._replica(state, steps.start) for _ in group.shards]
+        streams = [self.masked_batches(shard, steps.start) for shard in group.shards]
+        for step in steps:
+            rate = decayed(self.problem.settings.network.learning_rate, step / self.steps)
+            gradients = [
+                masked_gradient(predictor, self.problem.features, *next(stream))
+                for (predictor, _), stream in zip(replicas, streams, strict=True)
+            ]
+            if self.sync_every == 1:
+                shared = average(gradients)
+                gradients = [shared.clone() for _ in replicas]
+            for (_, optimiser), gradient in zip(replicas, gradients, strict=True):
+                optimiser.descend(gradient, rate)
+            if self.sync_every > 1 and ((step + 1) % self.sync_every == 0 or step + 1 == steps.stop):
+                shared = average([self._flatten(optimiser) for _, optimiser in replicas])
+                for _, optimiser in replicas:
+                    self._load(optimiser, shared)
+        return self._flatten(replicas[0][1])
+
+    def run_on(self, executor: Executor) -> Predictor:
+        weights = executor.train(self, self.shards)["state"].chunk(3)[0]
+        return require_finite(Predictor(self.start.sizes, weights).copy(self.start.weights.device), "pretrain")
+
+
+def pretrain(problem: Problem, start: Predictor, executor: Executor, masked: bool = True) -> Predictor:
+    settings, steps = problem.settings, pretraining_steps(problem)
+    sync_every = settings.pretrain.sync_every
+    if sync_every == "auto":
+        sync_every = _SYNC_EVERY_IN_LONG_JOBS if steps > _LONG_JOB_STEPS and settings.workers > 1 else 1
+    return Pretraining(problem, start, problem.every_column, steps, 0, settings.workers, sync_every, masked).run_on(
+        executor
+    )

@@ -1,0 +1,133 @@
+"""What every training stage works on: rows as tensors, and the sizes that follow from the table."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import torch
+from scipy.stats import entropy
+from torch import Tensor
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import DivergenceError
+from diwift_dist.networks.features import Batch, Features
+from diwift_dist.networks.loss import output_count
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.seeds import derive_seed
+from diwift_dist.tables.batches import batches, sample
+from diwift_dist.tables.rows import RowSource
+from diwift_dist.training.optimiser import Adam
+
+_SAMPLE_ROWS = 10_000
+_SAMPLE_VALUES = 20_000_000
+_BLOCK_VALUES = 1_000_000
+_USUAL_BATCH = 256
+_ROWS_FOR_FULL_STEPS = 15_000
+_LARGEST_GROWTH = 4.0
+import os
+def X(name, default): return type(default)(os.environ.get(name, default))
+
+
+@dataclass(frozen=True)
+class Problem:
+    features: Features
+    train: RowSource
+    valid: RowSource
+    settings: Settings
+
+    @property
+    def entropy(self) -> float:
+        """Of the training labels. Prices and penalties are shares of it, so they suit rare labels too."""
+        return float(entropy(self.train.class_counts))
+
+    @property
+    def evidence(self) -> float:
+        """The size of a balanced table that says as much about its labels."""
+        return len(self.train) * self.entropy / math.log(2)
+
+    @property
+    def l2(self) -> float:
+        chosen = self.settings.network.l2
+        return self.entropy * (max(X("L2C",4.0) / self.evidence * max(1, X("L2S",3000.) / self.evidence) ** 0.5, 1e-6) if chosen == "auto" else chosen)
+
+    @property
+    def every_column(self) -> Tensor:
+        return torch.ones(self.features.column_count, dtype=torch.bool, device=self.features.device)
+
+    @property
+    def class_logits(self) -> Tensor:
+        """The outputs of a predictor that reads nothing."""
+        rates = torch.tensor(self.train.class_counts + 0.5, dtype=torch.float32, device=self.features.device).log()
+        return rates[1:] - rates[0] if len(rates) == 2 else rates - rates.mean()
+
+    def steps(self, chosen: int | Literal["auto"], usual: int) -> int:
+        """`usual` suits a middling table; the automatic count follows the square root of the table's size."""
+        if chosen == "auto":
+            growth = math.sqrt(self.evidence / _ROWS_FOR_FULL_STEPS)
+            growth = min(max(growth, 0.3), 1.0) * min(max(growth / 1.5, 1.0), _LARGEST_GROWTH)
+            chosen = round(usual * growth * math.sqrt(_USUAL_BATCH / self.settings.network.batch_size))
+        return max(1, round(chosen * self.settings.effort))
+
+    def seed(self, *path: str | int) -> int:
+        return derive_seed(self.settings.seed, *path)
+
+    def new_predictor(self) -> Predictor:
+        hidden = self.settings.network.hidden
+        predictor = Predictor.initial((self.features.width, hidden, hidden, output_count(len(self.train.class_counts))))
+        predictor.layers[-1][1].copy_(self.class_logits)
+        return predictor.copy(self.features.device)
+
+    def optimiser(self, predictor: Predictor) -> "PredictorOptimiser":
+        return PredictorOptimiser(predictor, self.l2)
+
+    def _sample(self, source: RowSource, name: str) -> Batch:
+        count = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // max(self.features.width, 1), 256))
+        return self.features.batch(sample(source, count, self.seed(name)))
+
+    @cached_property
+    def train_sample(self) -> Batch:
+        """A bounded sample in random order, so that any prefix is a sample too."""
+        return self._sample(self.train, "train sample")
+
+    @cached_property
+    def valid_sample(self) -> Batch:
+        return self._sample(self.valid, "valid sample")
+
+    def batches(
+        self, seed: int, per_cell: Callable[[Tensor], Tensor] | None = None, part: int = 0, parts: int = 1
+    ) -> Iterator[tuple[Batch, Tensor]]:
+        """Endless training batches, each with `per_cell` of its cells. The work is done many batches at a time."""
+        size = self.settings.network.batch_size
+        block_size = size * min(max(_BLOCK_VALUES // (size * max(self.features.width, 1)), 1), 16)
+        for rows in batches(self.train, block_size, seed, part, parts):
+            block = self.features.batch(rows)
+            extra = block.cells if per_cell is None else per_cell(block.cells)
+            for start in range(0, block_size, size):
+                yield block.take(slice(start, start + size)), extra[start : start + size]
+
+    def restricted(self, predictor: Predictor, columns: Tensor) -> tuple["Problem", Predictor]:
+        """The same problem and predictor without the features of the other columns, which stay hidden for good."""
+        features, members = self.features.kept(columns)
+        matrix = predictor.layers[0][0]
+        weights = torch.cat([matrix[:, members].flatten(), predictor.weights[matrix.numel() :]])
+        return replace(self, features=features), Predictor((features.width, *predictor.sizes[1:]), weights)
+
+
+class PredictorOptimiser(Adam):
+    """Weight decay spares the output bias, so that strong decay does not distort the class balance."""
+
+    def __init__(self, predictor: Predictor, l2: float) -> None:
+        super().__init__([predictor.weights])
+        self.decay = torch.full_like(predictor.weights, l2)
+        self.decay[-predictor.sizes[-1] :] = 0
+
+    def descend(self, gradient: Tensor, rate: float) -> None:
+        self.step([gradient.addcmul_(self.decay, self.parameters[0])], rate)
+
+
+def require_finite(predictor: Predictor, stage: str) -> Predictor:
+    if not predictor.weights.isfinite().all():
+        raise DivergenceError(f"Training diverged in the {stage} stage; lower network.learning_rate")
+    return predictor

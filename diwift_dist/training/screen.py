@@ -1,0 +1,87 @@
+"""The shift screen: withhold columns that help on training rows and hurt on validation rows."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.influence.cells import removal_influence, without_each
+from diwift_dist.influence.estimate import CURVATURE_ROWS, InfluenceEstimator
+from diwift_dist.influence.solvers import Solution
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.training.calibration import calibrated, paired_gain, recentred_losses
+from diwift_dist.training.pretrain import Pretraining, pretraining_steps
+from diwift_dist.training.problem import Problem
+
+_REFIT_SHARE = 0.3
+_STANDARD_ERRORS = 3.0
+_SMALLEST_GAIN = 0.02
+"""As a share of the label entropy."""
+
+
+@dataclass(frozen=True)
+class Withheld:
+    column: int
+    gain: float
+    standard_error: float
+
+
+@dataclass(frozen=True)
+class Screened:
+    predictor: Predictor
+    allowed: Tensor
+    withheld: list[Withheld]
+    solution: Solution
+
+
+def solve_influence(problem: Problem, predictor: Predictor, shown: Tensor, executor: Executor) -> Solution:
+    train, valid = problem.train_sample.take(slice(2 * CURVATURE_ROWS)), problem.valid_sample
+    views = [problem.features.view(rows.inputs, shown) for rows in (train, valid)]
+    estimator = InfluenceEstimator(problem.settings.influence, executor, problem.seed("influence"))
+    return estimator.solve(predictor, train, views[0], valid, views[1])
+
+
+def _estimated_gains(problem: Problem, predictor: Predictor, allowed: Tensor, h: Tensor) -> Tensor:
+    """What hiding each column would save on validation rows: directly, and through the trained weights."""
+    features = problem.features
+    train, valid = (rows.take(slice(CURVATURE_ROWS)) for rows in (problem.train_sample, problem.valid_sample))
+    view = features.view(valid.inputs, allowed)
+    shown = valid.mean(recentred_losses(predictor(view), valid))
+    hidden = [
+        valid.mean(recentred_losses(predictor.trace(view, sums).outputs, valid))
+        for sums in without_each(features, view, predictor.layers[0], range(features.column_count))
+    ]
+    influence = removal_influence(predictor, features, h, features.view(train.inputs, allowed), train.labels)
+    return shown - h.new_tensor(hidden) + train.weights @ influence / train.weights.sum()
+
+
+def screen(problem: Problem, predictor: Predictor, protected: Tensor, executor: Executor) -> Screened:
+    """Estimate each column's removal, confirm the best by a refit against an equally long control, and repeat."""
+    allowed, valid = problem.every_column, problem.valid_sample
+    steps = max(1, round(_REFIT_SHARE * min(pretraining_steps(problem), 2000)))
+    smallest_gain = _SMALLEST_GAIN * problem.entropy
+    withheld: list[Withheld] = []
+
+    def refit(columns: Tensor) -> tuple[Predictor, Tensor]:
+        result = Pretraining(problem, predictor, columns, steps, seed=1 + len(withheld)).run_on(SerialExecutor())
+        return result, recentred_losses(result(problem.features.view(valid.inputs, columns)), valid)
+
+    while True:
+        centred = calibrated(predictor, problem.features.view(valid.inputs, allowed), valid, rescale=False)
+        solution = solve_influence(problem, centred, allowed, executor)
+        if not problem.settings.influence.screen or allowed.sum() < 2:
+            break
+        gains = _estimated_gains(problem, centred, allowed, solution.vector).where(allowed & ~protected, -torch.inf)
+        if gains.max() < smallest_gain / 2:
+            break
+        column = int(gains.argmax())
+        fewer = allowed.clone()
+        fewer[column] = False
+        (_, control_losses), (refitted, refitted_losses) = refit(allowed), refit(fewer)
+        gain, error = paired_gain(control_losses, refitted_losses, valid)
+        if gain < max(_STANDARD_ERRORS * error, smallest_gain):
+            break
+        predictor, allowed = refitted, fewer
+        withheld.append(Withheld(column, gain, error))
+    return Screened(predictor, allowed, withheld, solution)
