@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from diwift_dist.tables.text import distinct, flags, is_text, matches, without
+from diwift_dist.tables.text import MISSING, distinct, flags, is_text, matches, without
 
 Values = NDArray[np.float64]
 Parsed = tuple[Values, NDArray[np.bool_]]  # NaN where missing or unreadable; which cells are unreadable
@@ -91,11 +92,11 @@ def plain_numbers(array: pa.Array) -> Values | None:
     """The quick way, for text that holds only numbers as programs write them."""
     if not is_text(array.type):
         return None
-    try:
-        _floats(array[:8])  # a failing cast is slow over a whole column
-        return _floats(array)
-    except pa.ArrowInvalid:
-        return None
+    for tidy in (lambda text: text, lambda text: without(pc.utf8_trim(text, " "), MISSING)):
+        with suppress(pa.ArrowInvalid):
+            _floats(tidy(array[:32]))  # a failing cast is slow over a whole column
+            return _floats(tidy(array))
+    return None
 
 
 def _floats(array: pa.Array) -> Values:
@@ -155,6 +156,9 @@ def evidence(array: pa.Array) -> set[str]:
     """What a column's own cells prove: "." or "," as the decimal mark, and "day" or "month" first."""
     if not is_text(array.type):
         return set()
+    if plain_numbers(array) is not None:
+        with_point = array.filter(pc.match_substring(array, "."))
+        return {"."} if any(not re.match(_TWO_READINGS, cell.as_py().strip()) for cell in with_point) else set()
     spelled, _ = distinct(array)
     text = _bare(spelled)
     two_readings = matches(text, _TWO_READINGS)

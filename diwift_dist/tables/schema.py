@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.limits import MAX_COLUMNS, MAX_LEVELS
-from diwift_dist.tables.notation import Notation, Values, is_date, is_number, parse_dates, parse_numbers
+from diwift_dist.tables.notation import Notation, Values, is_date, is_number, parse_dates, parse_numbers, plain_numbers
 from diwift_dist.tables.text import distinct, is_text, keys_of, quoted
 
 EMPTY = "it is empty"
@@ -113,6 +113,8 @@ def kind_of(array: pa.Array) -> Literal["number", "category", "date"]:
         return "date"
     if not is_text(array.type):
         return "category"
+    if (plain := plain_numbers(array)) is not None and not np.isnan(plain).all():
+        return "number"
     for kind, parse in (("number", parse_numbers), ("date", parse_dates)):
         values, bad = parse(array, _ANY_READING)
         readable = values[~np.isnan(values)]

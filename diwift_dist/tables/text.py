@@ -39,12 +39,12 @@ def locate(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int]:
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         exact.setdefault(name, []).append(position)
-        loose.setdefault(_loose(name), []).append(position)
+        loose.setdefault(loose_name(name), []).append(position)
     wanted = list(wanted)
-    rivals = Counter(_loose(name) for name in set(wanted))
+    rivals = Counter(loose_name(name) for name in set(wanted))
     found = {}
     for name in wanted:
-        positions = exact.get(name) or (loose.get(_loose(name), []) if rivals[_loose(name)] == 1 else [])
+        positions = exact.get(name) or (loose.get(loose_name(name), []) if rivals[loose_name(name)] == 1 else [])
         if len(positions) > 1:
             raise InputError(f"{len(positions)} columns are named {name!r}; rename or remove the extra ones")
         if positions:
@@ -52,7 +52,7 @@ def locate(wanted: Iterable[str], names: Sequence[str]) -> dict[str, int]:
     return found
 
 
-def _loose(name: str) -> str:
+def loose_name(name: str) -> str:
     return clean_name(name.replace("_", " ")).casefold()
 
 
@@ -77,6 +77,12 @@ def as_array(values: "pd.Series | NDArray | pa.Array | pa.ChunkedArray") -> pa.A
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def stack(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
+    """One column from several files, which may have given it different types."""
+    arrays = [as_array(part) for part in parts]
+    return pa.concat_arrays(arrays if len({array.type for array in arrays}) == 1 else list(map(as_text, arrays)))
 
 
 def _is_plain(kind: pa.DataType) -> bool:

@@ -1,0 +1,44 @@
+"""From users' files to a dataset in shuffled Parquet shards."""
+
+from typing import Any
+
+from diwift_dist.config.data import DataSettings
+from diwift_dist.errors import InputError
+from diwift_dist.executor import Executor
+from diwift_dist.storage import Location
+from diwift_dist.tables.files import fingerprint_table
+from diwift_dist.tables.manifest import open_dataset
+from diwift_dist.tables.plan import Plan, make_plan
+from diwift_dist.tables.preview import preview
+from diwift_dist.tables.reader import names_file
+from diwift_dist.tables.sharding import write_dataset
+
+__all__ = ["check_input", "fingerprint", "ingest", "open_dataset"]
+
+
+def fingerprint(data: DataSettings) -> dict[str, Any]:
+    """The content of every input file, by the part that it plays."""
+    others = {"valid": data.valid, "test": data.test, "names": names_file(data)}
+    return {
+        "tables": [fingerprint_table(path) for path in data.tables],
+        **{part: fingerprint_table(path) for part, path in others.items() if path},
+    }
+
+
+def check_input(data: DataSettings, seed: int = 0) -> list[str]:
+    """Raise what `ingest` would, as far as that can be told quickly. Returns the columns that a model may read."""
+    found = preview(_plan(data), seed)
+    # A column that is constant in a large table's first rows may vary later.
+    return found.encoder.names if found.counts else found.plan.features
+
+
+def ingest(data: DataSettings, seed: int, folder: Location, executor: Executor) -> None:
+    """Write the shards and, last, the manifest. The result does not depend on the executor."""
+    write_dataset(_plan(data), seed, folder, executor)
+
+
+def _plan(data: DataSettings) -> Plan:
+    plan = make_plan(data)
+    if data.target is None:
+        raise InputError("Name the column of labels with --target")
+    return plan

@@ -1,0 +1,46 @@
+"""The file that lists a dataset's shards. It is written last, so its presence means that they are whole."""
+
+import hashlib
+import json
+from typing import Any
+
+from diwift_dist.errors import StorageError
+from diwift_dist.storage import Location
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.shards import ParquetSource, Shard
+from diwift_dist.tables.splits import SPLITS, TEST, TRAIN, VALID
+
+FORMAT_VERSION = 1
+MANIFEST = "dataset.json"
+
+
+def open_dataset(folder: Location) -> Dataset:
+    try:
+        manifest = (folder / MANIFEST).read_json()
+    except (OSError, ValueError) as error:
+        raise StorageError(f"{folder / MANIFEST} cannot be read: {error}") from None
+    if manifest["format_version"] != FORMAT_VERSION:
+        raise StorageError(f"{folder} was written by another version of diwift-dist")
+    return dataset_of(folder, manifest)
+
+
+def dataset_of(folder: Location, manifest: dict[str, Any]) -> Dataset:
+    sources = []
+    for split in SPLITS:
+        shards = (
+            Shard(**{**shard, "class_counts": tuple(shard["class_counts"])}) for shard in manifest["shards"][split]
+        )
+        sources.append(ParquetSource(folder, tuple(shards)))
+        sources[-1].verify()
+    key = hashlib.sha256(json.dumps([manifest["encoder"], manifest["shards"]], sort_keys=True).encode()).hexdigest()
+    return Dataset(
+        Encoder.from_json(manifest["encoder"]),
+        sources[TRAIN],
+        sources[VALID],
+        sources[TEST],
+        key[:32],
+        tuple(manifest["notices"]),
+        tuple(manifest["segment_names"]),
+        manifest["facts"],
+    )

@@ -1,0 +1,99 @@
+"""How a table will be read, found out in seconds."""
+
+import logging
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from diwift_dist.errors import InputError
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.storage import Location
+from diwift_dist.tables import labels as labelling
+from diwift_dist.tables.conventions import gather_evidence, training_notations
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.files import size_of
+from diwift_dist.tables.manifest import open_dataset
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.plan import Plan
+from diwift_dist.tables.rows import Cells
+from diwift_dist.tables.schema import Hints
+from diwift_dist.tables.sharding import fit_encoder, write_dataset
+from diwift_dist.tables.splits import SPLITS, TRAIN, UNUSED
+from diwift_dist.tables.splitter import given_splits
+from diwift_dist.tables.text import as_array
+
+_SMALL_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Preview:
+    plan: Plan
+    encoder: Encoder
+    cells: Cells  # of some training rows
+    notices: list[str]
+    counts: dict[str, list[int]]  # each split's rows by class, if the whole table was read
+
+
+def preview(plan: Plan, seed: int = 0) -> Preview:
+    """A small table is ingested in earnest, into a temporary folder. A large one is judged by its first block."""
+    with _quiet():
+        if plan.data.target is None or sum(size_of(source.file.location) for source in plan.inputs) > _SMALL_BYTES:
+            return _from_first_block(plan)
+        with tempfile.TemporaryDirectory(prefix="diwift-") as folder:
+            write_dataset(plan, seed, Location.of(folder), SerialExecutor())
+            dataset = open_dataset(Location.of(folder))
+            sources = zip(SPLITS, (dataset.train, dataset.valid, dataset.test), strict=True)
+            counts = {split: source.class_counts.tolist() for split, source in sources if source is not None}
+            return Preview(plan, dataset.encoder, dataset.train.shard(0).cells, list(dataset.notices), counts)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The real read says the same things again."""
+    logger = logging.getLogger(__package__)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _from_first_block(plan: Plan) -> Preview:
+    data = plan.data
+    source, block = next(plan.blocks(), (0, None))
+    if block is None:
+        raise InputError(f"{data.tables[0]} has no rows")
+    used = np.ones(len(block.lines), bool)
+    if data.target is not None:
+        _check_labels(plan)
+        used = given_splits(block, plan.inputs[source].split, data) != UNUSED
+    rows = np.flatnonzero(used) if used.any() else np.arange(len(used))
+    table, notices = block.table.take(rows), list(plan.first.notices)
+    found = gather_evidence(table, set(plan.features))
+    # Later rows may yet settle a spelling with two readings, so none is refused here.
+    notations = {
+        name: Notation(notation.point or "decimal", notation.comma or "decimal", notation.first or "day")
+        for name, notation in training_notations(found, plan.first.delimiter, data).items()
+    }
+    encoder = fit_encoder(plan, [table], rows, Hints(notations=notations), notices)
+    encoded = encoder.encode(block.table)
+    encoded.refuse_bad(used[:, None], block.place)
+    return Preview(plan, encoder, encoded.cells[rows], notices, {})
+
+
+def _check_labels(plan: Plan) -> None:
+    """Reads on only until it has met two classes."""
+    target = str(plan.data.target)
+    spellings: Counter[str] = Counter()
+    groups: list[list[str]] = []
+    sources = (source for source in plan.inputs if source.split == TRAIN)
+    for block in (block for source in sources for block in source.file.blocks({target: source.columns[target]})):
+        spellings += labelling.count_spellings(as_array(block.table[target]))
+        if len(groups := labelling.group_spellings(spellings)) > 1:
+            break
+    labelling.check_classes(groups, plan.about_target)

@@ -1,0 +1,200 @@
+"""Any supported file, as named columns in blocks of rows."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from diwift_dist.config.data import DataSettings
+from diwift_dist.errors import InputError
+from diwift_dist.storage import Location
+from diwift_dist.tables import delimited, json_lines, workbook
+from diwift_dist.tables.files import encoding_of, list_files, open_bytes, open_text, reading
+from diwift_dist.tables.grid import Layout, Piece, Record, find_layout, known_among, without_filler
+from diwift_dist.tables.limits import block_rows
+from diwift_dist.tables.schema import refuse_many_columns
+from diwift_dist.tables.text import clean_name, loose_name, quoted
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of one file."""
+
+    table: pa.Table
+    lines: NDArray[np.int64]
+    origin: str  # such as "sales.csv, line"
+
+    def place(self, row: int) -> str:
+        return f"{self.origin} {self.lines[row]:,}"
+
+
+@dataclass(frozen=True)
+class TableFile:
+    location: Location
+    names: list[str]
+    pieces: Callable[[Sequence[int]], Iterable[Piece]]  # of the columns at the given positions
+    unit: str = "line"
+    delimiter: str | None = None
+    typed: bool = False  # whether the file tells text from numbers
+    headerless: bool = False
+    partition: Mapping[str, str | None] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+
+    def blocks(self, columns: Mapping[str, int]) -> Iterator[Block]:
+        """The columns at the given positions, under the given names. Blocks are cut alike in every format."""
+        stored = len(self.names) - len(self.partition)
+        positions = sorted({position for position in columns.values() if position < stored}) or [0]
+        order = {position: at for at, position in enumerate(positions)}
+        with reading(self.location):
+            for table, lines in _recut(self.pieces(positions), block_rows(len(columns))):
+                arrays = [
+                    table.column(order[position])
+                    if position < stored
+                    else pa.repeat(pa.scalar(self.partition[self.names[position]], pa.string()), len(lines))
+                    for position in columns.values()
+                ]
+                named = pa.table(arrays, list(columns)) if columns else table.select([])
+                yield Block(named, lines, f"{self.location}, {self.unit}")
+
+
+def _recut(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
+    held: Piece | None = None
+    for table, lines in pieces:
+        held = (table, lines) if held is None else (pa.concat_tables([held[0], table]), np.r_[held[1], lines])
+        while len(held[1]) >= size:
+            yield held[0][:size], held[1][:size]
+            held = held[0][size:], held[1][size:]
+    if held is not None and len(held[1]):
+        yield held
+
+
+def open_table(
+    path: str | Location, data: DataSettings, expected: Collection[str] = (), usual_names: Sequence[Sequence[str]] = ()
+) -> list[TableFile]:
+    """A file, or each file of a folder. Only their beginnings are read.
+
+    `expected` names help to find the header. A file in which none of them is found has no header, if it is as wide as
+    one of the `usual_names`.
+    """
+    known = {loose_name(name) for name in expected}
+    files = []
+    for location, partition in list_files(path):
+        with reading(location):
+            file = _open_file(location, data, known, usual_names)
+        refuse_many_columns(len(file.names), str(location))
+        names = [clean_name(name) or f"Unnamed: {at}" for at, name in enumerate(file.names)]
+        partition = {key: value for key, value in partition.items() if key not in names}
+        files.append(replace(file, names=[*names, *partition], partition=partition))
+    return files
+
+
+def _open_file(
+    location: Location, data: DataSettings, known: set[str], usual_names: Sequence[Sequence[str]]
+) -> TableFile:
+    with open_bytes(location) as stream:
+        start = stream.read(8)
+    if start.startswith(b"PAR1") or (start and location.name.endswith(".parquet")):
+        with location.filesystem.open_input_file(location.path) as source:
+            names = [name for name in pq.read_schema(source).names if not name.startswith("__index_level_")]
+        return TableFile(location, names, partial(_parquet_pieces, location, names), "row", typed=True)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{location} is an old or password-protected Excel file; save it as a plain xlsx or CSV")
+    if start.startswith(b"PK\x03\x04"):
+        sheet, head = workbook.read_head(location, data.sheet, known)
+        read = partial(workbook.read_pieces, location, sheet)
+        return replace(_open_grid(location, head, read, data, known, usual_names), unit="row")
+    encoding = data.encoding or encoding_of(location)
+    with open_text(location, encoding) as text:
+        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(4096))
+    if is_json:
+        names = json_lines.read_names(location, encoding)
+        file = TableFile(location, names, partial(_json_pieces, location, encoding, names))
+    else:
+        delimiter, head = delimited.read_head(location, encoding, known)
+        read = partial(delimited.read_pieces, location, encoding, delimiter)
+        file = replace(_open_grid(location, head, read, data, known, usual_names), delimiter=delimiter)
+    if encoding == "cp1252" and not data.encoding:
+        return replace(file, notices=(*file.notices, f"{location.name} is not UTF-8, so it is read as Windows-1252."))
+    return file
+
+
+def _parquet_pieces(location: Location, names: list[str], positions: Sequence[int]) -> Iterator[Piece]:
+    wanted, row = [names[position] for position in positions], 1
+    with location.filesystem.open_input_file(location.path) as source:
+        # Without a buffer size, a whole row group is loaded, and that may be the whole table.
+        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
+        for batch in file.iter_batches(block_rows(len(wanted)), columns=wanted, use_threads=False):
+            table = pa.table(batch).select(wanted).replace_schema_metadata()
+            for at, column in enumerate(table.schema):
+                if pa.types.is_dictionary(column.type):
+                    table = table.set_column(at, column.name, table.column(at).cast(column.type.value_type))
+            yield table, np.arange(row, row + len(batch))
+            row += len(batch)
+
+
+def _json_pieces(location: Location, encoding: str, names: list[str], positions: Sequence[int]) -> Iterator[Piece]:
+    return ((table.select(positions), lines) for table, lines in json_lines.read_pieces(location, encoding, names))
+
+
+def _open_grid(
+    location: Location,
+    head: list[Record],
+    read: Callable[[Layout], Iterator[Piece]],
+    data: DataSettings,
+    known: set[str],
+    usual_names: Sequence[Sequence[str]],
+) -> TableFile:
+    layout = find_layout(head, False, known)
+    usual = next((list(names) for names in usual_names if len(names) == layout.width), None)
+    if data.names:
+        names = _given_names(data, layout.width, location)
+    elif usual and not (data.header and any(known_among(cells, known) for _, cells in head[:30])):
+        names = usual
+    elif not data.header:
+        names = [f"c{at + 1}" for at in range(layout.width)]
+    else:
+        layout = find_layout(head, True, known)
+        names = layout.header or []
+        if layout.header_looks_like_data:
+            raise InputError(
+                f"{location} seems to have no header: its first row is {quoted(names, 4)}. Add --no-header, and the "
+                f"columns are c1 to c{len(names)} (--target last picks the last), or list their names with --names"
+            )
+    if layout.header is None:
+        layout = replace(layout, width=len(names))
+
+    def pieces(positions: Sequence[int]) -> Iterator[Piece]:
+        return ((table.select(positions), lines) for table, lines in without_filler(read(layout), names, str(location)))
+
+    notices = (f"{location.name}: skipped {quoted(layout.titles, 3)} above the table.",) if layout.titles else ()
+    return TableFile(location, names, pieces, headerless=layout.header is None, notices=notices)
+
+
+def _given_names(data: DataSettings, width: int, location: Location) -> list[str]:
+    names = list(data.names)
+    if (listing := names_file(data)) is not None:
+        with reading(listing), open_text(listing, encoding_of(listing)) as text:
+            lines = [line.strip() for line in text if line.strip() and not line.startswith(("|", "#"))]
+        if described := [line.partition(":")[0] for line in lines if ":" in line]:  # C4.5's format, as UCI publishes
+            names = described
+            if len(names) == width - 1:  # that format does not name the class
+                names.append(
+                    data.target if data.target and data.target not in [*names, "last", str(width)] else "class"
+                )
+        else:
+            names = [name for line in lines for name in re.split("[,;\t]", line)]
+    if len(names) != width:
+        raise InputError(f"--names gives {len(names):,} names, but {location} has {width:,} columns")
+    return names
+
+
+def names_file(data: DataSettings) -> Location | None:
+    return Location.of(data.names[0]) if len(data.names) == 1 and Location.of(data.names[0]).exists() else None

@@ -1,0 +1,91 @@
+"""Encoded rows in Parquet shards."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from diwift_dist.errors import StorageError
+from diwift_dist.storage import Location
+from diwift_dist.tables.rows import Rows
+
+_CACHED_SHARDS = 6  # at most 16 MB each
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    class_counts: tuple[int, ...]
+    size: int
+    checksum: int
+
+
+@dataclass(frozen=True)
+class ParquetSource:
+    folder: Location
+    shards: tuple[Shard, ...]
+
+    @property
+    def shard_count(self) -> int:
+        return len(self.shards)
+
+    @cached_property
+    def class_counts(self) -> NDArray[np.int64]:
+        return np.sum([shard.class_counts for shard in self.shards], axis=0)
+
+    def __len__(self) -> int:
+        return int(self.class_counts.sum())
+
+    def shard(self, index: int) -> Rows:
+        return _read(self.folder, self.shards[index])
+
+    def verify(self) -> None:
+        """Quick: only the sizes. Reading a shard checks its content."""
+        found = self.folder.filesystem.get_file_info([(self.folder / shard.name).path for shard in self.shards])
+        for shard, info in zip(self.shards, found, strict=True):
+            if info.size != shard.size:
+                raise StorageError(f"The shard {self.folder / shard.name} is missing or truncated")
+
+
+@lru_cache(_CACHED_SHARDS)
+def _read(folder: Location, shard: Shard) -> Rows:
+    try:
+        content = (folder / shard.name).read_bytes()
+    except OSError as error:
+        raise StorageError(f"The shard {folder / shard.name} cannot be read: {error}") from None
+    if zlib.crc32(content) != shard.checksum:
+        raise StorageError(f"The shard {folder / shard.name} is damaged; delete its folder and run again")
+    return rows_from_batch(
+        pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).combine_chunks().to_batches()[0]
+    )
+
+
+def write_shard(rows: Rows, folder: Location, name: str, classes: int) -> Shard:
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        pa.table(batch_from_rows(rows)), sink, compression="lz4", use_dictionary=False, write_statistics=False
+    )
+    content = sink.getvalue().to_pybytes()
+    (folder / name).write_bytes(content)
+    return Shard(name, tuple(np.bincount(rows.labels, minlength=classes).tolist()), len(content), zlib.crc32(content))
+
+
+def batch_from_rows(rows: Rows) -> pa.RecordBatch:
+    """A row's cells are one value of fixed width, which is as quick to read for 10,000 columns as for ten."""
+    cells = np.ascontiguousarray(rows.cells, "<f4")
+    packed = pa.Array.from_buffers(pa.binary(4 * cells.shape[1]), len(rows), [None, pa.py_buffer(cells.reshape(-1))])
+    columns = {"cells": packed, "label": rows.labels, "weight": rows.weights, "id": rows.ids}
+    return pa.record_batch(columns if rows.segments is None else {**columns, "segment": rows.segments})
+
+
+def rows_from_batch(batch: pa.RecordBatch) -> Rows:
+    packed = batch["cells"]
+    width = packed.type.byte_width // 4
+    cells = np.frombuffer(packed.buffers()[1] or b"", "<f4", len(batch) * width, 4 * packed.offset * width)
+    # Copies, because torch warns about arrays that cannot be written to.
+    labels, weights, ids, *segments = (column.to_numpy().copy() for column in batch.columns[1:])
+    return Rows(cells.reshape(-1, width).copy(), labels, weights, ids, segments[0] if segments else None)
