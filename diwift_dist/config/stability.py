@@ -3,7 +3,6 @@
 from pydantic import Field, NonNegativeInt, field_validator
 
 from diwift_dist.config.section import Section
-from diwift_dist.config.tuning import TuningSettings as TuningSettings
 
 MAX_ALPHA = 20.0
 

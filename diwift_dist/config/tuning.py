@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, Tag, model_validator
 
 from diwift_dist.config.section import Section
 
@@ -26,7 +26,9 @@ class Range(Section):
 
 
 Choices = Annotated[tuple[bool | int | float | str, ...], Field(min_length=1)]
-Space = dict[str, Range | Choices]
+# Told apart by shape, so that an error speaks of the kind that was meant.
+_KIND = Discriminator(lambda values: "range" if isinstance(values, dict | Range) else "choices")
+Space = dict[str, Annotated[Annotated[Range, Tag("range")] | Annotated[Choices, Tag("choices")], _KIND]]
 
 
 class TuningSettings(Section):

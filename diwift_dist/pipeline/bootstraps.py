@@ -72,8 +72,12 @@ def run_bootstraps(data: Dataset, settings: Settings, executor: Executor, stages
 
 
 def probe_rows(source: RowSource, columns: int, seed: int) -> Rows:
-    """The held-out rows on which masks are compared. Unlike in `sample`, every row is as likely as any other."""
-    count = min(_PROBE_ROWS, _PROBE_CELLS // columns)
+    """The held-out rows on which masks are compared."""
+    return uniform_rows(source, min(_PROBE_ROWS, _PROBE_CELLS // columns), seed)
+
+
+def uniform_rows(source: RowSource, count: int, seed: int) -> Rows:
+    """Up to `count` rows. Unlike `sample`, it does not favour rare classes."""
     rows = _at_least(count, scan(source))
     return rows.take(np.random.default_rng(derive_seed(seed, "probe")).permutation(len(rows))[:count])
 

@@ -10,6 +10,7 @@ from diwift_dist.config import Settings
 from diwift_dist.model import Model
 from diwift_dist.pipeline.bootstraps import probe_rows
 from diwift_dist.runs.model_format import load_model
+from diwift_dist.runs.pointer import follow_pointer
 from diwift_dist.stability import summary
 from diwift_dist.stability.measure import column_sets
 from diwift_dist.stability.priors import masks_of
@@ -19,7 +20,7 @@ from diwift_dist.tables.rows import RowSource
 
 def load_previous(settings: Settings) -> Model | None:
     folder = settings.stability.previous
-    return None if folder is None else load_model(Location.of(folder))
+    return None if folder is None else load_model(follow_pointer(Location.of(folder)))
 
 
 def compare_models(previous: Model, model: Model, rows: RowSource, seed: int) -> dict[str, Any]:

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 _NOTES = {
     "bootstraps": "Agreement between bootstrap fits, which are trained without the stability penalty.",
-    "previous": "Agreement with the previous model, given that model as the prior and the warm start.",
+    "previous": "Agreement with the previous model, given that model: it is not that of two independent fits.",
 }
 
 

@@ -104,6 +104,11 @@ def measure_trial(data: Dataset, settings: Settings, stages: Stages, changes: Ch
     return {"score": score, "log_loss": log_loss, "columns_per_row": columns}
 
 
+def final_score(score: float, phi: float | None, stability_weight: float) -> float:
+    """Phi is undefined only when the runs agree on everything."""
+    return score if phi is None else score + stability_weight * (1 - phi)
+
+
 def tune(
     data: Dataset, settings: Settings, executor: Executor, stages: Stages, sweeper: Sweeper
 ) -> tuple[Settings, dict[str, Any]]:
@@ -163,7 +168,7 @@ def _sweep(data: Dataset, settings: Settings, stages: Stages, sweeper: Sweeper) 
 
 
 def _final(data: Dataset, settings: Settings, executor: Executor, stages: Stages, trials: list[Trial]) -> list[Trial]:
-    """Give each trial a whole fit and its bootstraps: final score = score + stability_weight * (1 - Phi)."""
+    """Give each trial a whole fit and its bootstraps, and so a final score."""
     tuning, last = settings.tuning, settings.tuning.rungs - 1
     jobs: list[Callable[[], Any]] = []
     for trial in trials:
@@ -179,11 +184,10 @@ def _final(data: Dataset, settings: Settings, executor: Executor, stages: Stages
             continue
         stability = describe_bootstraps(runs, data, settings.seed)
         phi = stability["per_row"]
-        instability = 0.0 if phi is None else 1 - phi  # undefined only when the runs agree on everything
         figures |= {
             "per_row": phi,
             "per_row_interval": stability["per_row_interval"],
-            "final_score": figures["score"] + tuning.stability_weight * instability,
+            "final_score": final_score(figures["score"], phi, tuning.stability_weight),
         }
         finished.append(Trial(trial.changes, last, figures))
     return finished

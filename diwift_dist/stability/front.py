@@ -24,8 +24,8 @@ def make_front(method: str, bootstraps: int, accuracy_name: str, note: str, poin
     }
 
 
-def front_table(front: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """A header and rows of text."""
+def front_table(front: dict[str, Any]) -> str:
+    """Plain text, with 95% intervals in brackets."""
     points = front["points"]
     columns = {
         "point": [point["label"] for point in points],
@@ -37,7 +37,11 @@ def front_table(front: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     }
     if all(point["disjoint"] is None for point in points):
         del columns["Phi, disjoint halves"]
-    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+    padded = [[cell.ljust(max(map(len, [name, *cells]))) for cell in (name, *cells)] for name, cells in columns.items()]
+    lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    if any(point["given_prior"] for point in points):
+        lines.append("* given the prior")
+    return "\n".join(lines)
 
 
 def mean_of(estimate: dict[str, Any] | None) -> float | None:

@@ -1,0 +1,104 @@
+"""Sweep alpha and the price, and measure accuracy, stability and size at each point."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from diwift_dist.config import Settings
+from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.model import Model
+from diwift_dist.pipeline.bootstraps import Bootstrap, BootstrapRun, probe_rows, run_bootstrap, run_bootstraps
+from diwift_dist.pipeline.stages import Stages
+from diwift_dist.pipeline.train import make_prior, train, usable_previous
+from diwift_dist.stability.front import Point, make_front
+from diwift_dist.stability.front_plot import front_png
+from diwift_dist.stability.measure import per_row_stability
+from diwift_dist.stability.parts import PartSource
+from diwift_dist.stability.summary import mean_with_interval, phi_facts
+from diwift_dist.storage import Location
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.rows import Cells
+
+logger = logging.getLogger(__name__)
+
+FRONT, PLOT = "front.json", "front.png"
+_FEWEST_OF_A_CLASS_TO_HALVE = 4
+_NOTE = (
+    "Phi is per row, between bootstrap fits. Where it is given the prior, the fits share one prior, which makes them "
+    "agree more than independent retrains would. Disjoint halves are two whole pipelines with no training row in common."
+)
+
+
+def routed_front(
+    data: Dataset,
+    settings: Settings,
+    executor: Executor,
+    stages: Stages,
+    alphas: Sequence[float],
+    prices: Sequence[float | str] = (),
+    halves: bool = True,
+) -> dict[str, Any]:
+    """A point for each price and alpha; without prices, the settings' own price or column budget stands."""
+    data, settings = replace(data, test=None), settings.updated({"tuning.trials": 0})
+    previous, count = usable_previous(data, settings), settings.stability.bootstraps
+    cells = probe_rows(data.valid, len(data.encoder.names), settings.seed).cells
+    halves = halves and data.train.class_counts.min() >= _FEWEST_OF_A_CLASS_TO_HALVE
+    points = []
+    for level in [{"selection.price": price} for price in prices] or [{}]:
+        priced = settings.updated(level)
+        free = run_bootstraps(data, priced, executor, stages)
+        on_halves = _fit_halves(data, priced, executor, stages, alphas) if halves else [()] * len(alphas)
+        for alpha, pair in zip(alphas, on_halves, strict=True):
+            changes = {**level, "stability.alpha": alpha}
+            point = settings.updated(changes)
+            label = f"{_budget(point)}, alpha {alpha:g}"
+            logger.info("Measuring %s", label)
+            runs, prior = free, make_prior(data, point, free, previous)
+            if prior or previous:  # fresh draws, or each fit would find its own selection in the prior
+                jobs = [Bootstrap(data, point, stages, count + index, prior, previous) for index in range(count)]
+                runs = executor.map(run_bootstrap, jobs)
+            named = {"label": label, "group": _budget(point), "changes": changes, "given_prior": runs is not free}
+            points.append(named | _measure(runs, pair, cells))
+    return make_front("routed", count, "validation AUC", _NOTE, points)
+
+
+def save_front(front: dict[str, Any], data: Dataset, out: Location) -> None:
+    """A later run into the same folder, on the same rows, shows it in its report."""
+    (out / PLOT).write_bytes(front_png(front))
+    (out / FRONT).write_json(front | {"data_key": data.key})
+
+
+def _fit_halves(
+    data: Dataset, settings: Settings, executor: Executor, stages: Stages, alphas: Sequence[float]
+) -> list[tuple[Model, ...]]:
+    """For each alpha, the final models of two whole pipelines, each with bootstraps and a seed of its own."""
+    logger.info("Fitting two disjoint halves at %s", _budget(settings))
+    return list(zip(*executor.map(partial(_fit_half, data, settings, stages, alphas), [0, 1]), strict=True))
+
+
+def _fit_half(data: Dataset, settings: Settings, stages: Stages, alphas: Sequence[float], part: int) -> list[Model]:
+    rows = PartSource(data.train, part, 2, settings.seed)
+    half = replace(data, train=rows, key=f"{data.key}/half-{part}-{settings.seed}")
+    each = [settings.updated({"stability.alpha": alpha, "seed": settings.seed + part}) for alpha in alphas]
+    return [train(half, one, SerialExecutor(), stages).fitted.model for one in each]
+
+
+def _measure(runs: Sequence[BootstrapRun], pair: Sequence[Model], cells: Cells) -> Point:
+    masks = np.stack([run.model.masks(cells) for run in runs])
+    phi = phi_facts("phi", per_row_stability, masks)
+    disjoint = phi_facts("phi", per_row_stability, np.stack([model.masks(cells) for model in pair])) if pair else {}
+    return {
+        "accuracy": mean_with_interval([run.valid["auc"] for run in runs]),
+        "stability": {"mean": phi["phi"], "interval": phi["phi_interval"]},
+        "columns": mean_with_interval(masks.sum(2).mean(1).tolist()),
+        "disjoint": disjoint.get("phi"),
+    }
+
+
+def _budget(settings: Settings) -> str:
+    selection = settings.selection
+    return f"price {selection.price}" if selection.max_columns is None else f"at most {selection.max_columns:g} columns"

@@ -1,0 +1,100 @@
+import json
+
+import pytest
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.pipeline.fit import fit_model
+from diwift_dist.pipeline.stages import MemoryStages
+from diwift_dist.pipeline.train import train
+from diwift_dist.runs.model_format import save_model
+from diwift_dist.storage import Location
+from diwift_dist.tables.frames import dataset_from_table
+from tests.stability.tables import TINY, twins, twins_dataset
+
+
+@pytest.fixture(scope="module")
+def settings(quick_settings):
+    return quick_settings.updated({"selection.steps": 150, "selection.price": 0.02, "influence.screen": False})
+
+
+@pytest.fixture(scope="module")
+def earlier(settings, tmp_path_factory):
+    """Folders of two models for the same rule: one reads `a`, and the other its twin."""
+    folders = {}
+    for name, other in (("a", "twin"), ("twin", "a")):
+        frame = twins()
+        model = fit_model(dataset_from_table(frame.assign(**{other: frame[other].to_numpy()[::-1]})), settings).model
+        assert model.needed_columns == [name]
+        folders[name] = str(tmp_path_factory.mktemp(name))
+        save_model(model, Location.of(folders[name]))
+    return folders
+
+
+def trained(data, settings, stages=None, **stability):
+    return train(data, settings.updated({"stability": stability}), SerialExecutor(), stages or MemoryStages())
+
+
+def test_with_nothing_asked_for_it_is_a_plain_fit(quick_settings):
+    data, settings = twins_dataset(), quick_settings.updated(TINY)
+    result = trained(data, settings)
+    assert result.facts == {}
+    assert result.fitted.model.digest == fit_model(data, settings).model.digest
+
+
+def test_bootstraps_set_prices_unless_alpha_is_zero(quick_settings):
+    data, settings, stages = twins_dataset(), quick_settings.updated(TINY), MemoryStages()
+    plain = trained(data, settings, stages).fitted.key
+    measured, steadied = (trained(data, settings, stages, bootstraps=2, alpha=alpha) for alpha in (0, 1))
+    assert measured.fitted.key == plain != steadied.fitted.key
+    assert steadied.facts["stability"]["between"] == "bootstraps"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", ["a", "twin"])
+def test_of_two_equal_columns_the_previous_models_is_kept(settings, earlier, kept):
+    result = trained(twins_dataset(seed=1), settings.updated({"selection.max_columns": 1}), previous=earlier[kept])
+    assert result.fitted.model.needed_columns == [kept]
+    assert result.facts["stability"]["per_row"] == 1
+    assert result.facts["stability"]["previous"]["rows_changed"] == 0
+
+
+@pytest.mark.slow
+def test_the_default_alpha_follows_a_changed_rule(settings, earlier):
+    changes = trained(twins_dataset(seed=1, signal="b"), settings, previous=earlier["a"]).facts["stability"]["previous"]
+    assert (changes["columns_came"], changes["columns_went"]) == (["b"], ["a"])
+    assert changes["rows_changed"] == changes["rows"]
+    assert changes["per_row"] < 0
+
+
+@pytest.mark.slow
+def test_columns_and_categories_may_come_and_go(settings, earlier):
+    frame = twins(seed=1).rename(columns={"a": "renamed"}).drop(columns="twin").replace({"colour": {"red": "blue"}})
+    result = trained(dataset_from_table(frame[frame.columns[::-1]]), settings, previous=earlier["a"], bootstraps=2)
+    changes = json.loads(json.dumps(result.facts, allow_nan=False))["stability"]["previous"]
+    assert (changes["columns_came"], changes["columns_went"]) == (["renamed"], ["a"])
+
+
+@pytest.mark.slow
+def test_stages_follow_the_previous_models_content_not_its_path(quick_settings, tmp_path):
+    data, settings, stages = twins_dataset(), quick_settings.updated(TINY), MemoryStages()
+    first, second = (fit_model(data, settings.updated({"seed": seed})).model for seed in (1, 2))
+
+    def key_with(model, name):
+        save_model(model, Location.of(tmp_path / name))
+        return trained(data, settings, stages, previous=str(tmp_path / name)).fitted.key
+
+    assert key_with(first, "here") == key_with(first, "there") != key_with(second, "here")
+
+
+def test_a_model_of_another_table_is_refused(settings, earlier):
+    frame = twins()[["a", "label", "split"]].rename(columns={"a": "other"})
+    with pytest.raises(InputError, match="shares no column"):
+        trained(dataset_from_table(frame), settings, previous=earlier["a"])
+
+
+@pytest.mark.parametrize("change", [{"stability.bootstraps": 1}, {"stability.alpha": -1}, {"stability.alpha": 1000}])
+def test_unusable_settings_are_refused_by_name(change):
+    with pytest.raises(InputError, match=next(iter(change))):
+        Settings().updated(change)

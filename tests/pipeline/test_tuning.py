@@ -1,0 +1,148 @@
+"""The choice among trials. Ray Tune's part is tested with the distributed package."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import DiwiftError, InputError
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.pipeline.fit import fit_model
+from diwift_dist.pipeline.stages import MemoryStages
+from diwift_dist.pipeline.train import train
+from diwift_dist.pipeline.tuning import Trial, final_score, measure_trial, search_space, tune
+from tests.stability.tables import TINY, Unreadable, twins_dataset
+
+
+def every_point(sweep):
+    """The simplest sweeper: a grid, of which no trial gets past the first rung."""
+    trials = []
+    for values in product(*sweep.space.values()):
+        changes = dict(zip(sweep.space, values, strict=True))
+        try:
+            trials.append(Trial(changes, 0, sweep.measure(changes, 0)))
+        except DiwiftError as error:
+            trials.append(Trial(changes, error=str(error)))
+    return trials
+
+
+class CountingStages(MemoryStages):
+    def __init__(self):
+        super().__init__()
+        self.computed = Counter()
+
+    def run(self, name, inputs, compute):
+        return super().run(name, inputs, lambda: self.computed.update([name]) or compute())
+
+
+@pytest.fixture(scope="module")
+def data():
+    return replace(twins_dataset(rows=600), test=Unreadable())
+
+
+@pytest.fixture(scope="module")
+def settings(quick_settings):
+    return quick_settings.updated(TINY | {"tuning": {"trials": 9, "search": "grid", "finalists": 1}})
+
+
+@pytest.fixture(scope="module")
+def swept(data, settings):
+    """The run's own learning rate is too low to learn, one trial's is right, and one trial cannot work."""
+    space = {"network.learning_rate": [0.01, 1e-5, 1e30]}
+    settings, stages = settings.updated({"network.learning_rate": 1e-6, "tuning.space": space}), CountingStages()
+    return settings, stages, *tune(data, settings, SerialExecutor(), stages, every_point)
+
+
+@pytest.mark.slow
+def test_the_best_finalist_wins_and_every_trial_is_reported(swept):
+    _, _, tuned, facts = swept
+    facts = json.loads(json.dumps(facts, allow_nan=False))
+    assert tuned.network.learning_rate == 0.01
+    assert tuned.effort == 1
+    assert (facts["best"], facts["failed"]) == (1, 1)
+    assert [trial["status"] for trial in facts["trials"]] == ["finalist", "finalist", "stopped", "failed"]
+    assert facts["trials"][0]["changes"] == {}
+    assert facts["trials"][3]["error"]
+
+
+@pytest.mark.slow
+def test_the_score_is_loss_columns_and_instability(data, swept):
+    _, stages, tuned, facts = swept
+    fit, trial = fit_model(data, tuned, stages=stages).facts, facts["trials"][1]
+    score = fit["valid"]["log_loss"] / fit["label_entropy"] + 0.005 * fit["valid"]["columns_per_row"]
+    assert trial["final_score"] == pytest.approx(final_score(score, trial["per_row"], 0.05))
+    assert (final_score(0.5, 0.6, 0.05), final_score(0.5, None, 0.05)) == pytest.approx((0.52, 0.5))
+    assert stages.computed["bootstrap"] == 2 * 5
+
+
+@pytest.mark.slow
+def test_a_repeat_and_the_winners_bootstraps_compute_nothing_again(data, swept):
+    settings, stages, tuned, _ = swept
+    before = stages.computed.copy()
+    again = settings.updated({"stability": {"bootstraps": 5, "alpha": 0}})
+    result = train(data, again, SerialExecutor(), stages, sweeper=every_point)
+    assert result.settings.network == tuned.network
+    assert set(result.facts) == {"tuning", "stability"}
+    assert stages.computed == before
+
+
+@pytest.mark.slow
+def test_the_runs_own_settings_stand_when_every_other_trial_fails(data, settings):
+    settings = settings.updated({"tuning.space": {"network.learning_rate": [1e30]}})
+    tuned, facts = tune(data, settings, SerialExecutor(), MemoryStages(), every_point)
+    assert (tuned, facts["best"], facts["failed"]) == (settings, 0, 1)
+
+
+def test_the_run_fails_if_all_trials_do(data, settings):
+    settings = settings.updated({"selection.always": ["absent"], "tuning.space": {"selection.price": [0.01]}})
+    with pytest.raises(DiwiftError, match=r"2 of 2 failed.*absent"):
+        tune(data, settings, SerialExecutor(), MemoryStages(), every_point)
+
+
+def test_trials_share_pretraining_and_early_rungs_are_shorter(data, settings):
+    stages = CountingStages()
+    for price in (0.01, 0.02):
+        measure_trial(data, settings, stages, {"selection.price": price}, 0)
+    assert (stages.computed["pretrain"], stages.computed["select"]) == (1, 2)
+    fit_model(data, settings.updated({"effort": 1 / 3, "selection.price": 0.01}), stages=stages)
+    assert (stages.computed["pretrain"], stages.computed["select"]) == (1, 2)
+
+
+def test_tuning_without_a_sweeper_is_refused(data, settings):
+    with pytest.raises(InputError, match="Ray Tune"):
+        train(data, settings, SerialExecutor(), MemoryStages())
+
+
+@pytest.mark.parametrize("objective", ["routed", "paper", "none"])
+def test_the_built_in_space_is_a_valid_one(objective):
+    settings = Settings().updated({"selection.objective": objective})
+    space = search_space(settings)
+    assert search_space(settings.updated({"tuning.space": space})) == space
+
+
+def test_what_the_user_has_set_is_not_tuned():
+    left = search_space(Settings().updated({"network.hidden": 64, "selection.max_columns": 5}))
+    assert set(search_space(Settings())) - set(left) == {"network.hidden", "selection.price"}
+
+
+@pytest.mark.parametrize(
+    ("tuning", "cause"),
+    [
+        ({"space": {"network.hiden": [5]}}, "no such setting"),
+        ({"space": {"seed": [1, 2]}}, "can be tuned"),
+        ({"space": {"network.hidden": [50, -1]}}, "network.hidden"),
+        ({"space": {"network.hidden": {"low": 10, "high": 100}}}, "integer"),
+        ({"space": {"network.l2": {"low": 0, "high": 1}}}, "above zero"),
+        ({"space": {"network.l2": {"low": 1, "high": 0.1}}}, "below high"),
+        ({"space": {"network.l2": []}}, "at least 1"),
+        ({"search": "grid"}, "list of choices"),
+        ({"search": "grid", "trials": 2, "space": {"network.hidden": [5, 6]}}, "--tune 3"),
+        ({"bootstraps": 4}, "tuning.bootstraps"),
+    ],
+)
+def test_a_bad_space_is_refused_with_its_cause(tuning, cause):
+    with pytest.raises(InputError, match=cause):
+        search_space(Settings().updated({"tuning": tuning}))
