@@ -127,7 +127,7 @@ def _divert_output(file: TextIO) -> Iterator[TextIO]:
     os.dup2(file.fileno(), 2)
     try:
         if sys.stderr is sys.__stderr__:
-            yield open(stderr, "w", encoding=sys.stderr.encoding, errors="backslashreplace", closefd=False)
+            yield os.fdopen(stderr, "w", encoding=sys.stderr.encoding, errors="backslashreplace", closefd=False)
         else:
             yield sys.stderr
     finally:

@@ -25,22 +25,21 @@ def check_run(settings: Settings, out: Location) -> None:
         with storage_errors(f"read {previous}"):
             if not holds_model(follow_pointer(previous)):
                 raise InputError(f"--previous {previous} holds no finished model")
-    _check_always(settings, check_input(data))
+    _check_always(settings, check_input(data, settings.seed))
     if settings.tuning.trials or settings.stability.previous:
         from diwift_dist.pipeline.train import check_training  # last, because it loads torch
 
         check_training(settings)
 
 
-def _check_always(settings: Settings, header: list[str]) -> None:
-    data, always, most = settings.data, settings.selection.always, settings.selection.max_columns
+def _check_always(settings: Settings, readable: list[str]) -> None:
+    always, most = settings.selection.always, settings.selection.max_columns
     for column in always:
-        if column not in header:
-            hint = "".join(f"; did you mean {name!r}?" for name in get_close_matches(column, header, n=1))
-            raise InputError(f"--always {column!r}: {data.tables[0]} has no such column{hint}")
-        if column in (data.target, data.split_column, data.group_column, data.id_column, *data.drop):
+        if column not in readable:
+            hint = "".join(f"; did you mean {name!r}?" for name in get_close_matches(column, readable, n=1))
             raise InputError(
-                f"--always {column!r}: that column is dropped, or is the target or a key, so it is never read"
+                f"--always {column!r}: {settings.data.tables[0]} has no such column that a model can read "
+                f"(`diwift inspect` lists them){hint}"
             )
     if most is not None and len(set(always)) > most:
         raise InputError(f"--always names {len(set(always))} columns, which is more than --max-columns {most:g}")

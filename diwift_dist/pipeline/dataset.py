@@ -13,7 +13,7 @@ from diwift_dist.tables.ingest import fingerprint, ingest, open_dataset
 
 
 def ingested(settings: Settings, stages: FolderStages | TrackedStages, executor: Executor) -> Dataset:
-    """The encoded shards of the settings' tables. Its facts gain "inputs" (fingerprints) and "ingest_key"."""
+    """The encoded shards of the settings' tables. Its facts gain "fingerprints" and "ingest_key"."""
     inputs = fingerprint(settings.data)
 
     def produce(folder: Location) -> None:
@@ -23,4 +23,4 @@ def ingested(settings: Settings, stages: FolderStages | TrackedStages, executor:
 
     key = stages.files("ingest", {"data": settings.data, "seed": settings.seed, "inputs": inputs}, produce).key
     data = open_dataset(stages.place("ingest", key))
-    return replace(data, facts=data.facts | {"inputs": inputs, "ingest_key": key})
+    return replace(data, facts=data.facts | {"fingerprints": inputs, "ingest_key": key})

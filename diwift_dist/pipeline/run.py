@@ -59,7 +59,7 @@ def run_stages(
 
     trained = train(data, settings, executor, stages, sweeper=sweeper, step=stages.step)
     tuned = trained.settings
-    reference = stages.step("reference", lambda: fit_reference(data, tuned, executor, stages))
+    reference = fit_reference(data, tuned, executor, stages)
     fitted = replace(trained.fitted, model=with_threshold(trained.fitted.model, data.valid, tuned.decision))
 
     def measure() -> Artifact:
@@ -88,7 +88,7 @@ def _config(settings: Settings, tuned: Settings, data: Dataset, evaluation_key: 
     return {
         "settings": settings.model_dump(mode="json"),
         **({"tuned_settings": tuned.model_dump(mode="json")} if settings.tuning.trials else {}),
-        "inputs": data.facts["inputs"],
+        "inputs": data.facts["fingerprints"],
         "split": {name: data.facts[name] for name in ("seen_until", "test_from") if name in data.facts},
         "stages": {"ingest": data.facts["ingest_key"], "evaluate": evaluation_key},
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},

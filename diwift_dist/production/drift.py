@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import NonNegativeFloat
 from scipy.stats import chi2
 
+from diwift_dist.config.section import Section
 from diwift_dist.model import Model
+from diwift_dist.pipeline.scoring import Summary, histogram
 from diwift_dist.tables.rows import Cells
 
 PROFILE = "profile.json"
@@ -15,14 +18,21 @@ _BINS = 10
 _FALSE_ALARM_RATE = 0.01  # for a whole batch, however many columns it has
 
 
-@dataclass
+class DriftLimits(Section):
+    max_psi: NonNegativeFloat = 0.2
+    """A column's values have drifted above this population stability index."""
+    max_read_change: NonNegativeFloat = 0.1
+    """A column's use has drifted when the share of rows that read it moves by more than this."""
+
+
+@dataclass(frozen=True)
 class Profile:
     """Counts for each column that the model needs. A column's last bin holds its missing cells."""
 
     edges: dict[str, list[float]]
     counts: dict[str, NDArray[np.int64]]
     reads: dict[str, int]
-    rows: int = 0
+    rows: int
 
     @classmethod
     def of(cls, model: Model, cells: Cells) -> "Profile":
@@ -35,23 +45,9 @@ class Profile:
                 else:
                     cuts = np.quantile(known, np.arange(1, _BINS) / _BINS, method="lower") if len(known) else []
                     edges[column.name] = np.unique(cuts).tolist()
-        profile = cls.empty(edges)
-        profile.add(model, cells)
-        return profile
-
-    @classmethod
-    def empty(cls, edges: dict[str, list[float]]) -> "Profile":
-        counts = {name: np.zeros(len(cuts) + 2, np.int64) for name, cuts in edges.items()}
-        return cls(edges, counts, dict.fromkeys(edges, 0))
-
-    def add(self, model: Model, cells: Cells) -> None:
-        self.rows += len(cells)
-        for name, values, read in zip(model.encoder.names, cells.T, model.masks(cells).T, strict=True):
-            if name in self.edges:
-                size = len(self.counts[name])
-                bins = np.where(np.isnan(values), size - 1, np.searchsorted(self.edges[name], values))
-                self.counts[name] += np.bincount(bins, minlength=size)
-                self.reads[name] += int(read.sum())
+        named = dict(zip(model.encoder.names, zip(cells.T, model.masks(cells).T, strict=True), strict=True))
+        counts = {name: histogram(named[name][0], cuts) for name, cuts in edges.items()}
+        return cls(edges, counts, {name: int(named[name][1].sum()) for name in edges}, len(cells))
 
     def to_json(self) -> dict[str, Any]:
         counts = {name: values.tolist() for name, values in self.counts.items()}
@@ -63,12 +59,12 @@ class Profile:
         return cls(saved["edges"], counts, saved["reads"], saved["rows"])
 
 
-def drift(baseline: Profile, batch: Profile, max_psi: float, max_read_change: float) -> list[dict[str, Any]]:
+def drift(baseline: Profile, batch: Summary, limits: DriftLimits) -> list[dict[str, Any]]:
     """A record for each column, the most changed first. A flag needs a change both large and beyond chance."""
     level = _FALSE_ALARM_RATE / (2 * max(len(baseline.edges), 1))
     records = []
     for name in baseline.edges if batch.rows else ():
-        counts = baseline.counts[name], batch.counts[name]
+        counts = baseline.counts[name], batch.histograms[name]
         reads = [np.array([side.reads[name], side.rows - side.reads[name]]) for side in (baseline, batch)]
         before, now = baseline.reads[name] / baseline.rows, batch.reads[name] / batch.rows
         psi = population_stability_index(*counts)
@@ -80,8 +76,8 @@ def drift(baseline: Profile, batch: Profile, max_psi: float, max_read_change: fl
                 "missing_now": int(counts[1][-1]) / batch.rows,
                 "read_before": before,
                 "read_now": now,
-                "input_drift": psi > max_psi and _chance(*counts) < level,
-                "read_drift": abs(now - before) > max_read_change and _chance(*reads) < level,
+                "input_drift": psi > limits.max_psi and _chance(*counts) < level,
+                "read_drift": abs(now - before) > limits.max_read_change and _chance(*reads) < level,
             }
         )
     return sorted(records, key=lambda record: (not (record["input_drift"] or record["read_drift"]), -record["psi"]))

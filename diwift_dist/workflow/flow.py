@@ -52,9 +52,11 @@ def train_in_tasks(settings: Settings, folder: RunFolder, executor: Executor) ->
 
     sweeper = None
     if settings.tuning.trials:
-        from diwift_dist.distributed.tuning import RaySweeper
+        from diwift_dist.distributed.executor import RayExecutor
+        from diwift_dist.distributed.tune import RaySweeper
 
-        sweeper = RaySweeper(settings, folder.location)
+        assert isinstance(executor, RayExecutor)  # check_run refuses tuning on the local engine
+        sweeper = RaySweeper(executor)
     metrics = run_stages(settings, folder, executor, sweeper=sweeper, run_step=as_task)
     post_metrics(metrics, folder.location)
     return metrics

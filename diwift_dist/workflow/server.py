@@ -33,9 +33,11 @@ def configured_url() -> str | None:
 
 
 def check_reachable() -> None:
-    with get_client(httpx_settings={"timeout": _ANSWER_SECONDS}, sync_client=True) as client:
-        with temporary_settings({"PREFECT_CLIENT_MAX_RETRIES": 0}):
-            error = client.api_healthcheck()
+    with (
+        temporary_settings({"PREFECT_CLIENT_MAX_RETRIES": 0}),
+        get_client(httpx_settings={"timeout": _ANSWER_SECONDS}, sync_client=True) as client,
+    ):
+        error = client.api_healthcheck()
     if error is not None:
         raise EngineError(f"The Prefect server at {configured_url()} does not answer ({error}); see PREFECT_API_URL")
 

@@ -1,0 +1,68 @@
+"""A finished run's cell influence, as a table in the order of the input's rows."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
+from diwift_dist.pipeline.fit import Pretrained
+from diwift_dist.pipeline.influence import CellInfluence, cell_influence
+from diwift_dist.runs.folder import STAGES, read_config
+from diwift_dist.runs.pointer import follow_pointer
+from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.storage import Location, storage_errors
+from diwift_dist.tables.ingest import open_dataset
+from diwift_dist.tables.writer import check_output, table_writer
+
+_BLOCK_CELLS = 4_000_000
+
+
+def write_influence(run: Location, out: Location) -> int:
+    """A row for each training row: its position in the input, from 0, then each column's influence."""
+    check_output(out)
+    run = follow_pointer(run)
+    config, stages = read_config(run), FolderStages(run / STAGES)
+    settings, keys = Settings().updated(config.get("tuned_settings", config["settings"])), config["stages"]
+    if out in [
+        Location.of(table) for table in (*settings.data.tables, settings.data.valid, settings.data.test) if table
+    ]:
+        raise InputError(f"--out {out} is one of the run's input tables")
+    stages.require("ingest", keys["ingest"])
+    pretrained = Pretrained.from_tensors(stages.require("evaluate", keys["evaluate"]).tensors)
+    data = open_dataset(stages.place("ingest", keys["ingest"]))
+    names, position = data.encoder.names, "row"
+    while position in names:
+        position += "_"
+    with storage_errors(f"write {out}"), table_writer(out) as writer:
+        for ids, values in in_row_order(cell_influence(pretrained, data, settings), _BLOCK_CELLS // len(names)):
+            block = pd.DataFrame(values, columns=names)
+            block.insert(0, position, ids)
+            writer.write(block)
+    return len(data.train)
+
+
+def in_row_order(shards: Iterable[CellInfluence], block_rows: int) -> Iterator[CellInfluence]:
+    """Shards are shuffled, so each is sorted into a scratch file, and those are merged a block of ids at a time."""
+    with tempfile.TemporaryDirectory(prefix="diwift-influence-") as scratch:
+        files, end = [], 0
+        for number, (ids, values) in enumerate(shards):
+            order = np.argsort(ids)
+            files.append((Path(scratch, f"ids-{number}.npy"), Path(scratch, f"values-{number}.npy")))
+            np.save(files[-1][0], ids[order])
+            np.save(files[-1][1], values[order])
+            end = max(end, int(ids.max(initial=-1)) + 1)
+        for start in range(0, end, block_rows):
+            parts = [_slice(*pair, start, start + block_rows) for pair in files]
+            ids, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+            order = np.argsort(ids)
+            yield ids[order], values[order]
+
+
+def _slice(ids_file: Path, values_file: Path, start: int, stop: int) -> CellInfluence:
+    ids, values = np.load(ids_file, mmap_mode="r"), np.load(values_file, mmap_mode="r")
+    span = slice(*np.searchsorted(ids, [start, stop]))
+    return np.array(ids[span]), np.array(values[span])

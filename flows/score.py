@@ -1,0 +1,34 @@
+"""Batch scoring on a schedule. Copy this folder and prefect.yaml into your own project, and edit them."""
+
+from typing import Annotated, Literal
+
+from prefect import flow
+from prefect.states import State
+from pydantic import Field
+
+from diwift_dist.workflow.schedules import DriftLimits, load_settings, scheduled_score
+
+
+@flow(name="diwift-score")
+def score(
+    table: str,
+    home: str,
+    keep: list[str] | None = None,
+    engine: Literal["ray", "local"] = "local",
+    config: str | None = None,
+    max_psi: Annotated[float, Field(ge=0)] = 0.2,
+    max_read_change: Annotated[float, Field(ge=0, le=1)] = 0.1,
+) -> State:
+    """Score a table with the current model, and report drift.
+
+    Args:
+        table: The rows to score, a path or URI.
+        home: The folder that retraining writes to. Scores go to its scores/ folder.
+        keep: Columns to pass through to the predictions, such as ids.
+        engine: The flow's own process, or Ray for a large table.
+        config: A YAML file whose `data` section says how to read the table.
+        max_psi: A column's values have drifted above this population stability index.
+        max_read_change: A column's use has drifted when the share of rows that read it moves by more than this.
+    """
+    settings = load_settings(config, {"data.tables": [table], "engine.kind": engine})
+    return scheduled_score(settings, home, keep or [], DriftLimits(max_psi=max_psi, max_read_change=max_read_change))

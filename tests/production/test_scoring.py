@@ -1,0 +1,56 @@
+from collections import Counter
+from contextlib import nullcontext
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.pipeline.scoring import Summary
+from diwift_dist.production.drift import DriftLimits, Profile, drift, population_stability_index
+from diwift_dist.production.scoring import score_batch
+from diwift_dist.storage import Location
+from tests.flow_support import customers
+
+
+def score(home, folder, table):
+    table.to_csv(folder / "batch.csv", index=False)
+    settings = Settings().updated({"data.tables": [str(folder / "batch.csv")]})
+    return score_batch(settings, home, ["id"], DriftLimits(), lambda *_: nullcontext(SerialExecutor()))
+
+
+@pytest.mark.slow
+def test_a_batch_is_scored_once_and_only_changed_columns_drift(home, tmp_path):
+    table = customers(400, seed=1)
+    batch = score(home, tmp_path, table)
+    assert (batch.rows, batch.drifted, batch.unchanged) == (400, [], False)
+    assert pd.read_parquet(batch.predictions.path)["id"].tolist() == table["id"].tolist()
+    again = score(home, tmp_path, table)
+    assert (again.unchanged, again.predictions) == (True, batch.predictions)
+
+    moved = score(home, tmp_path, table.assign(x9=table["x9"] + 2, x7=table["x7"].mask(table.index % 2 == 0)))
+    columns = {record["column"]: record for record in moved.columns}
+    assert {name for name, record in columns.items() if record["input_drift"]} == {"x7", "x9"}
+    assert (columns["x7"]["missing_before"], columns["x7"]["missing_now"]) == (0, 0.5)
+    assert score(home, tmp_path, table.head(8)).drifted == []  # a large index, but by chance
+    assert score(home, tmp_path, table.head(0)).rows == 0
+
+
+def test_a_column_read_more_often_drifts_though_its_values_do_not():
+    counts = {"age": np.array([500, 500, 0])}
+    baseline = Profile({"age": [0.0]}, counts, {"age": 300}, 1000)
+    for reads, drifted in ((350, False), (500, True)):
+        (record,) = drift(baseline, Summary(1000, Counter(age=reads), histograms=counts), DriftLimits())
+        assert (record["input_drift"], record["read_drift"]) == (False, drifted)
+
+
+def test_the_index_matches_its_formula():
+    index = population_stability_index(np.array([500_000, 500_000, 0]), np.array([250_000, 750_000, 0]))
+    assert index == pytest.approx(np.log(3) / 4, rel=1e-4)
+
+
+def test_scoring_before_any_model_is_current_says_so(tmp_path):
+    with pytest.raises(InputError, match="no current model"):
+        score(Location.of(tmp_path), tmp_path, customers(10))

@@ -1,0 +1,115 @@
+import logging
+import os
+import signal
+
+import pytest
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.states import Cancelling
+
+from diwift_dist.cli.run import execute
+from diwift_dist.errors import EngineError, InputError
+from diwift_dist.storage import Location
+from tests.flow_support import QUICK_FLAGS, customers, diwift, eventually, model_bytes, read_json
+
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
+
+
+@pytest.fixture
+def table(tmp_path):
+    frame = customers().drop(columns=["id", "day"]).rename(columns={"x7": "[x7](http://a.example)|<b>"})
+    frame.to_parquet(tmp_path / "table.parquet")
+    return tmp_path / "table.parquet"
+
+
+@pytest.fixture
+def settings(quick_settings, table):
+    return quick_settings.updated({"data.tables": [str(table)], "data.target": "label"})
+
+
+@pytest.fixture
+def when_pretraining():
+    """Registers something to do, inside the task, as the pretraining stage starts."""
+    logger, actions = logging.getLogger("diwift_dist.pipeline.tracking"), []
+
+    def act(record):
+        if getattr(record, "stage_started", None) == "pretrain":
+            actions.pop()()
+        return True
+
+    logger.addFilter(act)
+    yield actions.append
+    logger.removeFilter(act)
+
+
+def last_run(client):
+    return client.read_flow_runs(sort=FlowRunSort.START_TIME_DESC, limit=1)[0]
+
+
+def task_states(client, run):
+    tasks = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [run.id]}))
+    return {task.name.rpartition("-")[0]: task.state.name for task in tasks if task.state}
+
+
+def test_every_stage_runs_together_as_tasks_of_one_flow(prefect_client, ray_executor, table, tmp_path):
+    out = tmp_path / "run"
+    arguments = ["run", table, "--target", "label", "--workers", 2, "--bootstraps", 2, *QUICK_FLAGS]
+    diwift(*arguments, "--tune", 3, "--set=tuning.finalists=1", "--set=tuning.search=random", "--out", out)
+
+    metrics = read_json(out / "metrics.json")
+    assert metrics["test"]["auc"] > 0.7
+    assert (len(metrics["tuning"]["trials"]), metrics["tuning"]["failed"]) == (3, 0)
+    assert metrics["stability"]["runs"] == 2
+    run = last_run(prefect_client)
+    assert run.state.is_completed()
+    stages = {"ingest", "tuning", "bootstraps", "pretrain", "influence", "select", "retrain", "evaluate", "publish"}
+    eventually(
+        lambda: {name for name, state in task_states(prefect_client, run).items() if state == "Completed"} >= stages
+    )
+    (artifact,) = prefect_client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [run.id]}))
+    assert f"{metrics['test']['auc']:.4f}" in artifact.data
+    assert "x7" in artifact.data
+    assert not any(markup in artifact.data for markup in ("<b>", "](", "http://"))
+
+    # Given the settings that tuning chose, one process computes the very same model.
+    chosen = [f"--set={key}={value}" for key, value in metrics["tuning"]["changes"].items()]
+    diwift(*arguments, *chosen, "--engine", "local", "--out", tmp_path / "local")
+    assert model_bytes(tmp_path / "local") == model_bytes(out)
+
+
+@pytest.mark.parametrize("way", ["Ctrl-C", "SIGTERM", "in Prefect"])
+def test_an_interrupted_run_ends_as_cancelled(prefect_client, ray_executor, settings, tmp_path, when_pretraining, way):
+    def interrupt():
+        if way == "in Prefect":
+            prefect_client.set_flow_run_state(last_run(prefect_client).id, Cancelling())
+        else:
+            os.kill(os.getpid(), signal.SIGINT if way == "Ctrl-C" else signal.SIGTERM)
+        eventually(lambda: False, seconds=60)
+
+    when_pretraining(interrupt)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+    with pytest.raises(KeyboardInterrupt):
+        execute(settings, Location.of(tmp_path / "run"))
+    signal.signal(signal.SIGINT, before)
+    run = last_run(prefect_client)
+    assert run.state.is_cancelled()
+    eventually(lambda: task_states(prefect_client, run) == {"ingest": "Completed", "pretrain": "Cancelled"})
+    assert not (tmp_path / "run/model").exists()
+
+
+def test_an_error_inside_a_task_keeps_its_message_and_fails_the_run(prefect_client, ray_executor, settings, tmp_path):
+    with pytest.raises(InputError, match="maybe"):
+        execute(settings.updated({"decision.positive": "maybe"}), Location.of(tmp_path / "run"))
+    assert last_run(prefect_client).state.is_failed()
+
+
+def test_a_server_that_does_not_answer_is_named(settings, tmp_path):
+    import socket
+
+    from prefect.settings import temporary_settings
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/api"
+        with temporary_settings({"PREFECT_API_URL": url}), pytest.raises(EngineError, match=url):
+            execute(settings, Location.of(tmp_path / "run"))
