@@ -1,5 +1,110 @@
 """Inspect and score tables."""
 
+import tempfile
+from typing import Annotated
+
 import typer
 
+from diwift_dist.cli import options as data
+from diwift_dist.cli import settings as given
+from diwift_dist.cli.console import printable
+
 app = typer.Typer()
+
+
+@app.command()
+def predict(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder or a saved model.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="It needs only the columns that the model can read.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The file to write: .csv, .tsv, .csv.gz or .parquet.")],
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Copy a column, such as an id. Repeatable.")
+    ] = None,
+    reasons: Annotated[bool, typer.Option(help="Rank each row's cells by their contribution; much slower.")] = True,
+    no_header: data.NoHeader = False,
+    names: data.Names = None,
+    decimal: data.Decimal = None,
+    date_order: data.DateOrder = None,
+    encoding: data.Encoding = None,
+    sheet: data.Sheet = None,
+    engine: Annotated[str, typer.Option(metavar="local|ray", help="Score in this process, or on Ray.")] = "local",
+    address: given.Address = None,
+) -> None:
+    """Write a prediction, its probabilities, the columns read and the reasons for each row of a table."""
+    from diwift_dist.storage import Location
+    from diwift_dist.tables.files import list_files
+    from diwift_dist.tables.writer import check_output
+
+    flags = data.data_changes(
+        no_header=no_header, names=names, decimal=decimal, date_order=date_order, encoding=encoding, sheet=sheet
+    )
+    settings = given.build_settings(flags | {"engine.kind": "ray" if address else engine, "engine.address": address})
+    target = Location.of(out)
+    check_output(target)
+    list_files(table)  # before the seconds that torch takes to load
+
+    from diwift_dist.pipeline.scoring import Scoring
+    from diwift_dist.runs.model_format import load_model
+    from diwift_dist.runs.pointer import follow_pointer
+
+    model = load_model(follow_pointer(Location.of(folder)))
+    scoring = Scoring(model, table, target, keep=keep or (), reasons=reasons, data=settings.data)
+    if settings.engine.kind == "local":
+        summary = scoring.run()
+    else:
+        from diwift_dist.distributed.engine import ray_engine
+
+        # Blocks travel through Ray itself, so the workers need no folder in common.
+        with tempfile.TemporaryDirectory() as logs, ray_engine(settings, Location.of(logs)) as executor:
+            summary = scoring.run(executor)
+    read = f", reading {summary.reads.total() / summary.rows:.1f} columns a row" if summary.rows else ""
+    print(printable(f"Wrote {summary.rows:,} predictions to {out}{read}"))
+
+
+@app.command()
+def inspect(
+    tables: data.Tables,
+    target: data.Target = None,
+    valid: data.Valid = None,
+    test: data.Test = None,
+    split_column: data.SplitColumn = None,
+    time_column: data.TimeColumn = None,
+    group_column: data.GroupColumn = None,
+    id_column: data.IdColumn = None,
+    drop: data.Drop = None,
+    categorical: data.Categorical = None,
+    numeric: data.Numeric = None,
+    no_header: data.NoHeader = False,
+    names: data.Names = None,
+    decimal: data.Decimal = None,
+    date_order: data.DateOrder = None,
+    encoding: data.Encoding = None,
+    sheet: data.Sheet = None,
+    seed: given.Seed = None,
+) -> None:
+    """Show how each column of a table will be read, without training."""
+    from diwift_dist.tables.description import describe
+    from diwift_dist.tables.plan import make_plan
+    from diwift_dist.tables.preview import preview
+
+    flags = data.data_changes(
+        tables=tables,
+        target=target,
+        valid=valid,
+        test=test,
+        split_column=split_column,
+        time_column=time_column,
+        group_column=group_column,
+        id_column=id_column,
+        drop=drop,
+        categorical=categorical,
+        numeric=numeric,
+        no_header=no_header,
+        names=names,
+        decimal=decimal,
+        date_order=date_order,
+        encoding=encoding,
+        sheet=sheet,
+    )
+    settings = given.build_settings(flags | {"seed": seed})
+    print(printable(describe(preview(make_plan(settings.data), settings.seed))))

@@ -114,7 +114,9 @@ class Encoder:
         self, frame: Table, needed: Collection[str] | None = None, notations: Mapping[str, Notation] | None = None
     ) -> Encoded:
         """Columns are found by name. One that is not `needed` may be absent, and is then missing in every row."""
-        positions = self.locate(names_of(frame), needed)
+        names = names_of(frame)
+        positions = locate(self.names, names)
+        refuse_absent(self.names if needed is None else needed, positions, names)
         cells = np.full((len(self.columns), len(frame)), np.nan, np.float32)
         bad = np.zeros(cells.shape, bool)
         for index, column in enumerate(self.columns):
@@ -124,17 +126,6 @@ class Encoder:
         cells = np.ascontiguousarray(cells.T)
         unseen = (cells == 0) & np.array([column.kind == "category" for column in self.columns])
         return Encoded(cells, bad.T, unseen, self.columns, frame)
-
-    def locate(self, names: list[str], needed: Collection[str] | None = None) -> dict[str, int]:
-        """Where this encoder's columns are among `names`; an error if a needed one is not there."""
-        positions = locate(self.names, names)
-        absent = [name for name in (self.names if needed is None else needed) if name not in positions]
-        if absent:
-            raise InputError(
-                f"The model needs the column{'s' * (len(absent) > 1)} {quoted(absent)}, "
-                f"but the table has only {quoted(names)}"
-            )
-        return positions
 
     def encode_labels(self, labels: ArrayLike) -> NDArray[np.int64]:
         values = np.asarray(labels).ravel()
@@ -201,3 +192,9 @@ class Encoder:
         )
         classes = np.array(saved["classes"], saved["class_type"])
         return cls(columns, classes, dict(saved["set_aside"]), tuple(saved["header"]), saved["target"])
+
+
+def refuse_absent(needed: Collection[str], found: Collection[str], names: list[str]) -> None:
+    if absent := [name for name in needed if name not in found]:
+        plural = "s" * (len(absent) > 1)
+        raise InputError(f"The model needs the column{plural} {quoted(absent)}, but the table has {quoted(names, 20)}")

@@ -69,7 +69,7 @@ def find_layout(head: Sequence[Record], has_header: bool, known: Collection[str]
         header.insert(0, "")  # R writes row names without a heading
     header = header[: max(_extent(header), extent)]
     first_line = head[start + 1][0] if body else head[start][0] + 1
-    return Layout(header, len(header), first_line, _titles(head[:start]), _looks_like_data(header, body))
+    return Layout(header, len(header), first_line, _titles(head[:start]), _looks_like_data(header, body, any(hits)))
 
 
 def _titles(records: Sequence[Record]) -> list[str]:
@@ -84,7 +84,7 @@ def _is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.strip()) is not None
 
 
-def _looks_like_data(header: list[str], body: list[list[str]]) -> bool:
+def _looks_like_data(header: list[str], body: list[list[str]], has_known_name: bool) -> bool:
     """It has numbers above all the columns of numbers, or else its words come again below."""
     rows = [cells for cells in body[:50] if len(cells) >= len(header) and cells[0].strip() != header[0]]
     above_numbers, repeated = [], []
@@ -99,8 +99,12 @@ def _looks_like_data(header: list[str], body: list[list[str]]) -> bool:
         return False
     if sum(repeated) > len(repeated) / 2:
         return True
-    counts_up = all(name.isdigit() for name in above_numbers) and all(
-        int(right) == int(left) + 1 for left, right in pairwise(above_numbers)
+    if has_known_name or not above_numbers:
+        return False
+    counts_up = (
+        len(above_numbers) > 1
+        and all(name.isdigit() for name in above_numbers)
+        and all(int(right) == int(left) + 1 for left, right in pairwise(above_numbers))
     )
     return not counts_up  # 0, 1, 2 and 2021, 2022 are names
 

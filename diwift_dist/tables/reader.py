@@ -48,21 +48,20 @@ class TableFile:
     partition: Mapping[str, str | None] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
 
-    def blocks(self, columns: Mapping[str, int]) -> Iterator[Block]:
+    def blocks(self, columns: Mapping[str, int], rows: int | None = None) -> Iterator[Block]:
         """The columns at the given positions, under the given names. Blocks are cut alike in every format."""
         stored = len(self.names) - len(self.partition)
         positions = sorted({position for position in columns.values() if position < stored}) or [0]
         order = {position: at for at, position in enumerate(positions)}
         with reading(self.location):
-            for table, lines in _recut(self.pieces(positions), block_rows(len(columns))):
+            for table, lines in _recut(self.pieces(positions), rows or block_rows(len(columns))):
                 arrays = [
                     table.column(order[position])
                     if position < stored
                     else pa.repeat(pa.scalar(self.partition[self.names[position]], pa.string()), len(lines))
                     for position in columns.values()
                 ]
-                named = pa.table(arrays, list(columns)) if columns else table.select([])
-                yield Block(named, lines, f"{self.location}, {self.unit}")
+                yield Block(pa.table(arrays, list(columns)), lines, f"{self.location}, {self.unit}")
 
 
 def _recut(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
@@ -156,7 +155,7 @@ def _open_grid(
     usual = next((list(names) for names in usual_names if len(names) == layout.width), None)
     if data.names:
         names = _given_names(data, layout.width, location)
-    elif usual and not (data.header and any(known_among(cells, known) for _, cells in head[:30])):
+    elif usual and not (data.header and any(known_among(cells, known) > 1 for _, cells in head[:30])):
         names = usual
     elif not data.header:
         names = [f"c{at + 1}" for at in range(layout.width)]

@@ -43,7 +43,7 @@ def write_dataset(plan: Plan, seed: int, folder: Location, executor: Executor) -
         _write(plan, seed, folder, scratch, executor)
     finally:
         with suppress(OSError):
-            scratch.filesystem.delete_dir(scratch.path)
+            scratch.remove()
 
 
 def _write(plan: Plan, seed: int, folder: Location, scratch: Location, executor: Executor) -> None:
@@ -189,7 +189,7 @@ def _facts(
         "target": plan.data.target,
         "split": splitter.method,
         "rows": dict(zip(SPLITS, counts.sum(axis=1).tolist(), strict=True)),
-        "inputs": [
+        "files": [
             {"path": str(source.file.location), "first_row": int(first), "rows": int(count)}
             for source, first, count in zip(plan.inputs, np.cumsum(rows) - rows, rows, strict=True)
         ],

@@ -1,0 +1,190 @@
+"""Score a table of any size: a row of output for each row of input, in order."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from diwift_dist.config.data import DataSettings
+from diwift_dist.errors import InputError
+from diwift_dist.evaluation.readable import cell_texts
+from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.model import Model
+from diwift_dist.storage import Location
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.incoming import IncomingBlock, IncomingTable
+from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.text import as_array, as_text, quoted
+from diwift_dist.tables.writer import check_output, table_writer
+
+logger = logging.getLogger(__name__)
+
+Edges = Mapping[str, Sequence[float]]
+
+_SEPARATOR = "; "
+_BLOCKS_AT_ONCE = 16
+_ROWS_BETWEEN_MESSAGES = 1_000_000
+
+
+@dataclass
+class Summary:
+    rows: int = 0
+    reads: Counter[str] = field(default_factory=Counter)  # the rows in which each column was read
+    unseen: Counter[str] = field(default_factory=Counter)  # of those, the ones with a rare or new category
+    histograms: dict[str, NDArray[np.int64]] = field(default_factory=dict)
+
+    def add(self, other: "Summary") -> None:
+        self.rows += other.rows
+        self.reads += other.reads
+        self.unseen += other.unseen
+        for name, counts in other.histograms.items():
+            self.histograms[name] = self.histograms.get(name, 0) + counts
+
+
+def histogram(cells: NDArray, edges: Sequence[float]) -> NDArray[np.int64]:
+    """Cells up to each edge, then those above the last, then the missing ones."""
+    bins = np.where(np.isnan(cells), len(edges) + 1, np.searchsorted(edges, cells))
+    return np.bincount(bins, minlength=len(edges) + 2)
+
+
+class Scoring:
+    """Making one checks the table's header and the output's name, so bad input is refused before an engine starts."""
+
+    def __init__(
+        self,
+        model: Model,
+        table: str | Location,
+        out: Location,
+        *,
+        keep: Sequence[str] = (),
+        reasons: bool = True,
+        data: DataSettings | None = None,
+        edges: Edges | None = None,
+    ) -> None:
+        check_output(out)
+        self._out = out
+        self._table = IncomingTable(table, model.encoder, model.needed_columns, keep, data or DataSettings())
+        _refuse_overwriting(Location.of(table), [file.location for file in self._table.files], out)
+        typed = all(file.typed for file in self._table.files)
+        self._score = _BlockScorer(model, self._table.keep, typed, reasons, edges or {})
+        self._nothing = self._score.outputs(np.zeros((0, len(model.encoder.columns)), np.float32))[0]
+        if taken := [name for name in self._table.keep if name in self._nothing]:
+            raise InputError(f"--keep {quoted(taken)}: the output has a column of that name; rename it in the table")
+
+    def run(self, executor: Executor | None = None) -> Summary:
+        executor = executor or SerialExecutor()
+        at_once = 1 if isinstance(executor, SerialExecutor) else _BLOCKS_AT_ONCE
+        summary, blocks = Summary(), iter(self._table)
+        with table_writer(self._out) as writer:
+            while wave := list(islice(blocks, at_once)):
+                before = summary.rows
+                for table, part in executor.map(self._score, wave):
+                    writer.write(table)
+                    summary.add(part)
+                if summary.rows // _ROWS_BETWEEN_MESSAGES > before // _ROWS_BETWEEN_MESSAGES:
+                    logger.info("Scored %s rows", f"{summary.rows:,}")
+            if not summary.rows:
+                writer.write(pa.table(dict.fromkeys(self._table.keep, pa.array([], pa.string())) | self._nothing))
+        if summary.unseen:
+            counts = ", ".join(f"{count:,} in {name!r}" for name, count in summary.unseen.most_common(8))
+            total = f"{summary.unseen.total():,}"
+            logger.warning("Cells read whose category training saw rarely or never: %s (%s)", total, counts)
+        return summary
+
+
+def score_table(
+    model: Model,
+    table: str | Location,
+    out: Location,
+    *,
+    keep: Sequence[str] = (),
+    reasons: bool = True,
+    data: DataSettings | None = None,
+    edges: Edges | None = None,
+    executor: Executor | None = None,
+) -> Summary:
+    """`data` says how the table is saved. The summary has a histogram of cells for each column in `edges`."""
+    return Scoring(model, table, out, keep=keep, reasons=reasons, data=data, edges=edges).run(executor)
+
+
+def _refuse_overwriting(table: Location, files: list[Location], out: Location) -> None:
+    def real(location: Location) -> str:
+        return str(Path(location.path).resolve()) if location.is_local else location.uri.partition("?")[0].rstrip("/")
+
+    same_file = out.is_local and out.exists() and any(f.is_local and Path(f.path).samefile(out.path) for f in files)
+    if same_file or f"{real(out)}/".startswith(f"{real(table)}/"):
+        raise InputError(f"The output {out} would overwrite or join the table {table}; choose another place")
+
+
+@dataclass(frozen=True)
+class _BlockScorer:
+    model: Model
+    keep: list[str]
+    keep_types: bool
+    reasons: bool
+    edges: Edges
+
+    def __call__(self, incoming: IncomingBlock) -> tuple[pa.Table, Summary]:
+        names = self.model.encoder.names
+        encoded = incoming.encode(self.model.encoder)
+        outputs, masks = self.outputs(encoded.cells)
+        # The published selector looks at every cell, whatever it then selects.
+        encoded.refuse_bad(masks | (self.model.objective == "paper"), incoming.block.place)
+        kept = {name: as_array(incoming.block.table[name]) for name in self.keep}
+        if not self.keep_types:
+            kept = {name: pc.utf8_trim(as_text(array), " ") for name, array in kept.items()}
+        reads, unseen = (
+            +Counter(dict(zip(names, marked.sum(axis=0).tolist(), strict=True)))
+            for marked in (masks, masks & encoded.unseen)
+        )
+        histograms = {
+            name: histogram(encoded.cells[:, at], self.edges[name])
+            for at, name in enumerate(names)
+            if name in self.edges
+        }
+        return pa.table(kept | outputs), Summary(len(masks), reads, unseen, histograms)
+
+    def outputs(self, cells: Cells) -> tuple[dict[str, pa.Array], Masks]:
+        model, encoder = self.model, self.model.encoder
+        explanation = model.explain(cells) if self.reasons and len(cells) else None
+        probabilities, masks = (explanation.probabilities, explanation.masks) if explanation else model.score(cells)
+        decisions = model.decide(probabilities)
+        outputs = {"prediction": as_array(encoder.classes).take(decisions)}
+        outputs |= {
+            f"p_{label}": pa.array(column) for label, column in zip(encoder.classes, probabilities.T, strict=True)
+        }
+        outputs["columns_used"] = _joined(pa.array(encoder.names).take(masks.nonzero()[1]), masks)
+        if self.reasons:
+            shares = explanation.shares if explanation else np.zeros(masks.shape)
+            # With two classes the shares are for the second, so a negative one supports the first.
+            support = np.where(decisions == 0, -1, 1) if len(encoder.classes) == 2 else np.ones(len(cells))
+            outputs["reasons"] = _reasons(encoder, cells, masks, shares, support)
+        return outputs, masks
+
+
+def _reasons(encoder: Encoder, cells: Cells, masks: Masks, shares: NDArray, support: NDArray) -> pa.Array:
+    """Such as "age = 39 (+0.412); job = admin (-0.051)", the strongest support for the prediction first."""
+    columns, rows = masks.T.nonzero()
+    statements = [pa.array([], pa.string())]
+    for at in np.unique(columns):
+        column = encoder.columns[at]
+        values, index = np.unique(cells[masks[:, at], at], return_inverse=True)
+        statements.append(pa.array([f"{column.name} = {text}" for text in cell_texts(column, values)]).take(index))
+    read = shares[rows, columns]
+    rounded, index = np.unique(read.round(3), return_inverse=True)
+    amounts = pa.array([f"({share:+z.3f})" for share in rounded], pa.string()).take(index)
+    items = pc.binary_join_element_wise(pa.concat_arrays(statements), amounts, " ")
+    return _joined(items.take(np.lexsort((-read * support[rows], rows))), masks)
+
+
+def _joined(items: pa.Array, masks: Masks) -> pa.Array:
+    """One text for each row, from an item for each of its read cells."""
+    offsets = np.r_[0, masks.sum(axis=1).cumsum()].astype(np.int32)
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, items), _SEPARATOR)

@@ -1,0 +1,61 @@
+"""A preview of a table, as text for `diwift inspect`."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.preview import Preview
+from diwift_dist.tables.text import quoted
+
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+
+
+def describe(found: Preview) -> str:
+    plan, encoder = found.plan, found.encoder
+    columns = {column.name: _row(column, found.cells[:, at]) for at, column in enumerate(encoder.columns)}
+    rows = [("column", "read as", "missing", "values")]
+    for name in plan.first.names:
+        if name == plan.data.target:
+            rows.append((name, "target", "", quoted(encoder.classes)))
+        else:
+            rows.append(columns.get(name) or (name, "set aside", "", encoder.set_aside[name]))
+    widths = [min(40, max(len(row[at]) for row in rows)) for at in range(3)]
+    table = [
+        f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {missing:>{widths[2]}}  {values}"
+        for name, kind, missing, values in rows
+    ]
+    return "\n\n".join("\n".join(lines) for lines in ([_opening(found)], table, _splits(found), found.notices) if lines)
+
+
+def _opening(found: Preview) -> str:
+    file = found.plan.first
+    separated = f" separated by {_DELIMITERS[file.delimiter]}" if file.delimiter else ""
+    judged = f"{len(found.cells):,} training rows" if found.counts else f"the first {len(found.cells):,} rows"
+    return f"{found.plan.data.tables[0]}: {len(file.names):,} columns{separated}. The figures are from {judged}."
+
+
+def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
+    known = cells[~np.isnan(cells)]
+    if column.kind == "category":
+        pooled = f"; {(known == 0).sum() / len(cells):.1%} pooled as rare" if (known == 0).any() else ""
+        values = quoted(column.levels, 4) + pooled
+    elif len(known):
+        ends = np.asarray(column.decode(np.quantile(known, [0, 0.5, 1], method="lower")))
+        low, middle, high = (
+            f"{end:.7g}" if column.kind == "number" else str(end)[:16].removesuffix("T00:00") for end in ends
+        )
+        values = f"{low} to {high}, median {middle}"
+    else:
+        values = ""
+    return column.name, column.kind, f"{1 - len(known) / len(cells):.1%}" if len(known) < len(cells) else "", values
+
+
+def _splits(found: Preview) -> list[str]:
+    if found.plan.data.target is None:
+        return ["Add --target COL to see the classes, the splits and any sign of a leak."]
+    return [
+        f"{split}: {sum(counts):,} rows ("
+        + ", ".join(f"{count:,} of {str(label)!r}" for label, count in zip(found.encoder.classes, counts, strict=True))
+        + ")"
+        for split, counts in found.counts.items()
+    ]
