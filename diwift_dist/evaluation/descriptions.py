@@ -1,4 +1,7 @@
-"""A few readable rules that say which rows belong to a group, read off a shallow decision tree."""
+"""A few readable rules that say which rows belong to a group, each read off a shallow decision tree.
+
+Every tree is grown on the rows that the earlier rules left unmarked.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +15,10 @@ from diwift_dist.evaluation.readable import cell_texts
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells
 
-LEAVES = 8
 DEPTH = 3
 RULES = 3
 SMALLEST_RULE = 0.05  # of the group
-TREE_CELLS = 100_000
+TREE_CELLS = 50_000
 
 
 @dataclass(frozen=True)
@@ -43,38 +45,42 @@ def describe_group(
     """
     if members.all():
         return {"rules": [[]], "precision": 1.0, "coverage": 1.0}
-    if not columns:
-        return {"rules": [], "precision": None, "coverage": 0.0}
-    features = np.column_stack([_feature(encoder, column, cells[:, column], members) for column in columns])
-    fitted_on = slice(max(2000, TREE_CELLS // len(columns)))
-    tree = DecisionTreeClassifier(max_depth=DEPTH, max_leaf_nodes=LEAVES, min_impurity_decrease=1e-4, random_state=0)
-    tree.fit(features[fitted_on], members[fitted_on])
-
-    def marked(rule: Rule) -> NDArray[np.bool_]:
-        return np.all([limits.holds(features[:, place]) for place, limits in rule.items()], axis=0)
-
-    found = [rule for rule in _rules(tree, 0, {}) if rule]
-    found.sort(key=lambda rule: -int(members[marked(rule)].sum()))
-    rules = [rule for rule in found[:RULES] if members[marked(rule)].sum() >= SMALLEST_RULE * members.sum()]
-    if not rules:
-        return {"rules": [], "precision": None, "coverage": 0.0}
-    inside = np.any([marked(rule) for rule in rules], axis=0)
-    return {
-        "rules": [
+    rules: list[list[dict[str, Any]]] = []
+    marked = np.zeros(len(members), bool)
+    while columns and len(rules) < RULES and (members & ~marked).any():
+        features = np.column_stack([_feature(encoder, at, cells[:, at], members, ~marked) for at in columns])
+        rule = _best_rule(features[~marked], members[~marked])
+        if not rule or (members & ~marked & _holds(rule, features)).sum() < SMALLEST_RULE * members.sum():
+            break
+        marked |= _holds(rule, features)
+        rules.append(
             [_condition(encoder, columns[at], cells[:, columns[at]], features[:, at], rule[at]) for at in rule]
-            for rule in rules
-        ],
-        "precision": float(members[inside].mean()),
-        "coverage": float(inside[members].mean()),
+        )
+    return {
+        "rules": rules,
+        "precision": float(members[marked].mean()) if rules else None,
+        "coverage": float(marked[members].mean()),
     }
 
 
-def _feature(encoder: Encoder, column: int, cells: Cells, members: NDArray[np.bool_]) -> Cells:
-    """A category becomes its share of members, so that one split can take any useful set of levels."""
+def _holds(rule: Rule, features: Cells) -> NDArray[np.bool_]:
+    return np.all([limits.holds(features[:, place]) for place, limits in rule.items()], axis=0)
+
+
+def _best_rule(features: Cells, members: NDArray[np.bool_]) -> Rule | None:
+    """The one that marks the most members, less the other rows that it marks."""
+    fitted_on = slice(max(2000, TREE_CELLS // features.shape[1]))
+    tree = DecisionTreeClassifier(max_depth=DEPTH, min_impurity_decrease=1e-4, random_state=0)
+    rules = filter(None, _rules(tree.fit(features[fitted_on], members[fitted_on]), 0, {}))
+    return max(rules, key=lambda rule: (2 * members[_holds(rule, features)] - 1).sum(), default=None)
+
+
+def _feature(encoder: Encoder, column: int, cells: Cells, members: NDArray[np.bool_], left: NDArray[np.bool_]) -> Cells:
+    """A category becomes its share of members among the rows left, so one split can take many levels."""
     if encoder.columns[column].kind != "category":
         return cells
     codes = np.nan_to_num(cells + 1).astype(int)
-    return (np.bincount(codes, members) / np.maximum(np.bincount(codes), 1)).astype(np.float32)[codes]
+    return (np.bincount(codes, members & left) / np.maximum(np.bincount(codes, left), 1)).astype(np.float32)[codes]
 
 
 def _rules(model: DecisionTreeClassifier, node: int, rule: Rule) -> Iterator[Rule]:

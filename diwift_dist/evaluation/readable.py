@@ -1,7 +1,6 @@
 """Encoded cells as the text that a person would recognise."""
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from diwift_dist.tables.encoder import Column
@@ -10,12 +9,12 @@ MISSING = "(missing)"
 
 
 def cell_texts(column: Column, cells: ArrayLike) -> list[str]:
-    return [_text(value) for value in np.asarray(column.decode(np.asarray(cells, np.float32)), object)]
-
-
-def _text(value: object) -> str:
-    if pd.isna(value):
-        return MISSING
-    if isinstance(value, float):
-        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:z.6g}"
-    return str(value)
+    cells = np.asarray(cells, np.float32)
+    values = np.asarray(column.decode(cells))
+    if column.kind == "number":
+        texts = [f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:z.6g}" for value in values.tolist()]
+    elif column.kind == "date":
+        texts = [text.removesuffix("T00:00").replace("T", " ") for text in np.datetime_as_string(values, "m").tolist()]
+    else:
+        texts = values.tolist()
+    return [MISSING if gap else text for text, gap in zip(texts, np.isnan(cells).tolist(), strict=True)]

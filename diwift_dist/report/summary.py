@@ -43,9 +43,9 @@ def verdict(metrics: Mapping[str, Any]) -> str:
         return "No selection was asked for."
     low, high = gap["interval"]
     if low > 0:
-        meaning = "is more than chance: selecting columns gains accuracy here"
+        meaning = "is a gain beyond chance"
     elif high < 0:
-        meaning = "is more than chance: selecting columns costs some accuracy here"
+        meaning = "is a loss beyond chance"
     else:
         meaning = f"could be chance on {counted(metrics['rows'][metrics['evaluated_on']], 'row')}"
     digits = 4 if max(-low, high) < 0.01 else 3
