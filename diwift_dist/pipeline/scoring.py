@@ -70,7 +70,7 @@ class Scoring:
     ) -> None:
         check_output(out)
         self._out = out
-        self._table = IncomingTable(table, model.encoder, model.needed_columns, keep, data or DataSettings())
+        self._table = IncomingTable(table, model, keep, data or DataSettings())
         _refuse_overwriting(Location.of(table), [file.location for file in self._table.files], out)
         typed = all(file.typed for file in self._table.files)
         self._score = _BlockScorer(model, self._table.keep, typed, reasons, edges or {})
@@ -133,7 +133,7 @@ class _BlockScorer:
 
     def __call__(self, incoming: IncomingBlock) -> tuple[pa.Table, Summary]:
         names = self.model.encoder.names
-        encoded = incoming.encode(self.model.encoder)
+        encoded, _ = incoming.encode(self.model)
         outputs, masks = self.outputs(encoded.cells)
         # The published selector looks at every cell, whatever it then selects.
         encoded.refuse_bad(masks | (self.model.objective == "paper"), incoming.block.place)

@@ -16,6 +16,7 @@ _FEWEST_ROWS = 30
 _BINS = 64
 _GIVEAWAY_ACCURACY = 0.97
 _NOTABLE_REPEATS = 0.01
+_COLUMNS_SWAPPED = 5
 
 Hashes = NDArray[np.uint64]
 
@@ -81,18 +82,22 @@ def _unseen(columns: tuple[Column, ...], valid: Rows) -> list[str]:
 
 
 def _repeats(train: RowSource, test: Cells, executor: Executor) -> list[str]:
-    """Chance is how often a test row still matches once its most varied column is swapped with another row's.
+    """Chance is how often a test row still matches once one of its most varied columns is swapped with another row's.
 
     That keeps the ties between the other columns, which make repeats common in a table of categories.
     """
     if len(test) < _FEWEST_ROWS:
         return []
-    varied = int((np.diff(np.sort(test, axis=0), axis=0) > 0).sum(axis=0).argmax())
-    swapped = test.copy()
-    swapped[:, varied] = np.random.default_rng(0).permutation(test[:, varied])
-    hashes = np.stack([_hashes(test), _hashes(swapped)])
-    found = executor.map(partial(_found_in_shard, train, hashes), range(train.shard_count))
-    repeats, chance = np.any(found, axis=0).sum(axis=1)
+    variety = (np.diff(np.sort(test, axis=0), axis=0) > 0).sum(axis=0)
+    variants, rng = [_hashes(test)], np.random.default_rng(0)
+    for column in np.argsort(-variety, kind="stable")[:_COLUMNS_SWAPPED]:
+        if 2 * variety[column] >= variety.max():
+            swapped = test.copy()
+            swapped[:, column] = rng.permutation(test[:, column])
+            variants.append(_hashes(swapped))
+    found = executor.map(partial(_found_in_shard, train, np.stack(variants)), range(train.shard_count))
+    repeats, *chances = np.any(found, axis=0).sum(axis=1)
+    chance = max(chances)
     if repeats < max(2 * chance + 5, _NOTABLE_REPEATS * len(test)):
         return []
     return [
@@ -103,7 +108,8 @@ def _repeats(train: RowSource, test: Cells, executor: Executor) -> list[str]:
 
 
 def _found_in_shard(source: RowSource, hashes: Hashes, index: int) -> NDArray[np.bool_]:
-    return np.isin(hashes, _hashes(source.shard(index).cells))
+    known = np.sort(_hashes(source.shard(index).cells))
+    return known[np.searchsorted(known[:-1], hashes)] == hashes
 
 
 def _hashes(cells: Cells) -> Hashes:

@@ -1,6 +1,6 @@
 """Which notation a file's columns are in, from the settings, the delimiter and the cells' own evidence."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import astuple, replace
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from diwift_dist.tables.text import as_array, is_text
 
 Evidence = dict[str, set[str]]
 
-_UNKNOWN = Notation(None, None, None)
+UNSETTLED = Notation(None, None, None)
 
 
 def gather_evidence(table: pa.Table, names: Collection[str]) -> Evidence:
@@ -34,28 +34,27 @@ def training_notations(found: Evidence, delimiter: str | None, data: DataSetting
 
 
 def scoring_notations(
-    found: Evidence, delimiter: str | None, data: DataSettings, columns: Mapping[str, Column]
+    read: Evidence, anywhere: Evidence, delimiter: str | None, data: DataSettings, columns: Iterable[Column]
 ) -> dict[str, Notation]:
-    """Here the evidence may come from cells that the model does not read. So it may settle a spelling that has no
-    usual reading, and may have one refused, but never replaces one reading with the other."""
+    """Only cells that the model reads may settle a spelling. Where they do not, the usual reading holds, unless a cell
+    anywhere speaks against it: then the spelling is refused. So an unread cell never changes a value."""
+    columns, signs = list(columns), set[str]().union(*anywhere.values())
+    settled = _shown({column.name: read.get(column.name, set()) for column in columns}, UNSETTLED)
     notations = {}
-    for name, shown in _shown(found, _UNKNOWN).items():
-        trained, usual = columns[name].notation, _customary(delimiter)
-        if trained.comma == "decimal":
-            usual = trained if delimiter == ";" else replace(usual, comma=None)
-        usual = replace(usual, first=trained.first)
-        mixed = noted(found[name], Notation("decimal", "decimal", "day"))  # None where the column contradicts itself
-        readings = [
-            None if sound is None or (expected and seen and expected != seen) else expected or seen
-            for expected, seen, sound in zip(astuple(usual), astuple(shown), astuple(mixed), strict=True)
-        ]
-        notations[name] = _as_told(Notation(*readings), data)
+    for column in columns:
+        usual = _customary(delimiter)
+        if column.notation.comma == "decimal":
+            usual = column.notation if delimiter == ";" else replace(usual, comma=None)
+        usual = replace(usual, first=column.notation.first)
+        readings = zip(astuple(settled[column.name]), astuple(usual), astuple(noted(signs, usual)), strict=True)
+        notation = Notation(*(sure or (expected if expected == seen else None) for sure, expected, seen in readings))
+        notations[column.name] = _as_told(notation, data)
     return notations
 
 
 def _customary(delimiter: str | None) -> Notation:
     """Semicolons are the delimiter where commas are decimal marks, but not only there."""
-    return _UNKNOWN if delimiter == ";" else Notation("decimal", "thousands" if delimiter == "," else None)
+    return UNSETTLED if delimiter == ";" else Notation("decimal", "thousands" if delimiter == "," else None)
 
 
 def _shown(found: Evidence, otherwise: Notation) -> dict[str, Notation]:

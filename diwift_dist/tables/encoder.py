@@ -55,8 +55,10 @@ class Column:
         return cells, bad | infinite
 
     def codes(self, text: pa.Array) -> pa.Array:
-        known = keys_of(pa.array(self.levels, pa.string()))
-        return pc.add(pc.index_in(keys_of(text), known), 1).fill_null(0).cast(pa.float32())
+        known, keys = keys_of(pa.array(self.levels, pa.string())), keys_of(text)
+        if set(known.to_pylist()) <= {"true", "false"}:  # databases export these as 1 and 0
+            keys = pc.replace_substring_regex(pc.replace_substring_regex(keys, "^1$", "true"), "^0$", "false")
+        return pc.add(pc.index_in(keys, known), 1).fill_null(0).cast(pa.float32())
 
     def standardised(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         with np.errstate(over="ignore"):

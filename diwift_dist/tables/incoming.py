@@ -1,8 +1,11 @@
 """A table of new rows, read under a model's schema."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
@@ -10,9 +13,9 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.conventions import Evidence, gather_evidence, merge_evidence, scoring_notations
 from diwift_dist.tables.encoder import Encoded, Encoder, refuse_absent
 from diwift_dist.tables.limits import block_rows
-from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.plan import find_column
 from diwift_dist.tables.reader import Block, TableFile, open_table
+from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.text import locate, quoted
 
 logger = logging.getLogger(__name__)
@@ -20,30 +23,61 @@ logger = logging.getLogger(__name__)
 _BLOCKS_A_SHARD = 4  # several are in flight at once
 
 
+class Selecting(Protocol):
+    """What reading a table needs to know of a model."""
+
+    @property
+    def encoder(self) -> Encoder: ...
+
+    @property
+    def needed_columns(self) -> list[str]: ...
+
+    @property
+    def routing_columns(self) -> list[str]: ...
+
+    def masks(self, cells: Cells) -> Masks: ...
+
+
 @dataclass(frozen=True)
 class IncomingBlock:
     block: Block
-    needed: list[str]
     data: DataSettings
     delimiter: str | None
-    earlier: Evidence  # from the file's first block
+    earlier: tuple[Evidence, Evidence]  # from the file's first block: of the cells that were read, and of all
 
-    def notations(self, encoder: Encoder) -> dict[str, Notation]:
-        columns = {column.name: column for column in encoder.columns if column.kind != "category"}
-        found = merge_evidence([self.earlier, gather_evidence(self.block.table, columns.keys() & self.needed)])
-        return scoring_notations(found, self.delimiter, self.data, columns)
+    def encode(self, model: Selecting) -> tuple[Encoded, tuple[Evidence, Evidence]]:
+        """The cells, and the evidence that they were parsed by."""
+        encoder, needed, table = model.encoder, model.needed_columns, self.block.table
+        parsed = {
+            at: column
+            for at, column in enumerate(encoder.columns)
+            if column.kind != "category" and column.name in needed
+        }
+        names = {column.name for column in parsed.values()}
+        anywhere = merge_evidence([self.earlier[1], gather_evidence(table, names)])
 
-    def encode(self, encoder: Encoder) -> Encoded:
-        return encoder.encode(self.block.table, self.needed, self.notations(encoder))
+        def encoded_given(read: Evidence) -> Encoded:
+            notations = scoring_notations(read, anywhere, self.delimiter, self.data, parsed.values())
+            return encoder.encode(table, needed, notations)
+
+        encoded = encoded_given({})
+        if not encoded.bad.any():
+            return encoded, ({}, anywhere)
+        masks = model.masks(encoded.cells)
+        unrouted = (encoded.bad & masks)[:, np.isin(encoder.names, model.routing_columns)].any(axis=1)
+        own = (
+            gather_evidence(table.select([column.name]).filter(masks[:, at] & ~unrouted), names)
+            for at, column in parsed.items()
+        )
+        read = merge_evidence([self.earlier[0], *own])
+        return encoded_given(read), (read, anywhere)
 
 
 class IncomingTable:
     """Only the needed columns and those to keep are read. Opening it checks that they are all there."""
 
-    def __init__(
-        self, path: str | Location, encoder: Encoder, needed: Collection[str], keep: Sequence[str], data: DataSettings
-    ) -> None:
-        self.encoder, self.needed, self.data = encoder, list(needed), data
+    def __init__(self, path: str | Location, model: Selecting, keep: Sequence[str], data: DataSettings) -> None:
+        self.model, self.needed, self.data, encoder = model, model.needed_columns, data, model.encoder
         # A model trained on a file without a header takes another such file, with or without the labels.
         usual = [encoder.header, [name for name in encoder.header if name != encoder.target]]
         expected = [*encoder.names, *encoder.set_aside, *keep, encoder.target or ""]
@@ -65,17 +99,16 @@ class IncomingTable:
         return columns or {"": 0}  # even a model that reads nothing gives a line for each row
 
     def __iter__(self) -> Iterator[IncomingBlock]:
-        parsed = {column.name for column in self.encoder.columns if column.kind != "category"}.intersection(self.needed)
-        rows = block_rows(_BLOCKS_A_SHARD * len(self.encoder.columns))
+        rows = block_rows(_BLOCKS_A_SHARD * len(self.model.encoder.columns))
         for file, columns in zip(self.files, self._columns, strict=True):
             for notice in file.notices:
                 logger.info("%s", notice)
             earlier = None
             for block in file.blocks(columns, rows):
-                if earlier is None:
-                    earlier = gather_evidence(block.table, parsed)
-                    _announce(file, earlier)
-                yield IncomingBlock(block, self.needed, self.data, file.delimiter, earlier)
+                if earlier is None:  # a short last block may hold no evidence of its own
+                    _, earlier = IncomingBlock(block, self.data, file.delimiter, ({}, {})).encode(self.model)
+                    _announce(file, earlier[0])
+                yield IncomingBlock(block, self.data, file.delimiter, earlier)
 
 
 def _announce(file: TableFile, found: Evidence) -> None:

@@ -19,7 +19,7 @@ Parsed = tuple[Values, NDArray[np.bool_]]  # NaN where missing or unreadable; wh
 Mark = Literal["decimal", "thousands"] | None
 
 _NO_VALUE = ("-", "--", "\u2013", "\u2014", ".", "none", "nil", "missing", "unknown", "n.a.", "#div/0!", "#value!")
-_PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan(\(\w*\))?)$"
 _TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _WITH_POINT = r"^[+-]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?$"  # groups of two are Indian
 _WITH_COMMA = r"(?i)^[+-]?(\d*,\d+(e[+-]?\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d+)?)$"
@@ -33,6 +33,8 @@ _TIDYING = (
     (r"^\((.*)\)$", r"-\1"),
     (r"^([^-]*\d)-$", r"-\1"),
     (r"^'", ""),
+    ("(?i)^true$", "1"),
+    ("(?i)^false$", "0"),
 )
 _SPACED = "^[+-]?[1-9]\\d{0,2}([ '\u2019]\\d{3})+([.,]\\d+)?$"
 
@@ -162,11 +164,13 @@ def evidence(array: pa.Array) -> set[str]:
     spelled, _ = distinct(array)
     text = _bare(spelled)
     two_readings = matches(text, _TWO_READINGS)
+    plain, with_point, with_comma = (matches(text, pattern) for pattern in (_PLAIN, _WITH_POINT, _WITH_COMMA))
     found = set()
-    if ((matches(text, _PLAIN) & matches(text, r"\.\d") | matches(text, _WITH_POINT)) & ~two_readings).any():
-        found.add(".")
-    if (matches(text, _WITH_COMMA) & ~two_readings).any():
-        found.add(",")
+    if 2 * (plain | with_point | with_comma).sum() >= len(text) - text.null_count:  # not a column of words
+        if (((plain & matches(text, r"\.\d")) | with_point) & ~two_readings).any():
+            found.add(".")
+        if (with_comma & ~two_readings).any():
+            found.add(",")
     dates = spelled.filter(matches(spelled, _YEAR_LAST))
     if matches(dates, r"^(1[3-9]|2\d|3[01])\D").any():
         found.add("day")

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from diwift_dist.errors import InputError
@@ -115,6 +116,8 @@ def kind_of(array: pa.Array) -> Literal["number", "category", "date"]:
         return "category"
     if (plain := plain_numbers(array)) is not None and not np.isnan(plain).all():
         return "number"
+    if pc.all(pc.is_in(pc.utf8_lower(distinct(array)[0].drop_null()), pa.array(["true", "false"]))).as_py():
+        return "category"
     for kind, parse in (("number", parse_numbers), ("date", parse_dates)):
         values, bad = parse(array, _ANY_READING)
         readable = values[~np.isnan(values)]
@@ -126,7 +129,7 @@ def kind_of(array: pa.Array) -> Literal["number", "category", "date"]:
 
 def _is_identifier(name: str, values: Values, positions: NDArray[np.int64]) -> bool:
     """Whole numbers that never repeat are not enough: amounts and sampling weights can look like that."""
-    if len(values) < _ROWS_TO_JUDGE_IDS or not (values == np.trunc(values)).all():
+    if len(values) < _ROWS_TO_JUDGE_IDS or not (np.isfinite(values) & (values == np.trunc(values))).all():
         return False
     if _ID_NAME.search(name):
         return len(np.unique(values)) >= 0.95 * len(values)

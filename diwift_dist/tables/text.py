@@ -15,6 +15,7 @@ Table = pd.DataFrame | pa.Table
 
 # "none" and "unknown" are left out: in a column of categories they are ordinary answers.
 MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
+_ONE_TYPE = ("string", "integer", "floating", "mixed-integer-float", "boolean")
 _SPACES = r"[\s\p{Z}\x{200b}\x{feff}]+"
 
 
@@ -66,14 +67,14 @@ def as_array(values: "pd.Series | NDArray | pa.Array | pa.ChunkedArray") -> pa.A
         array = values
     elif values.dtype.kind == "c":
         raise InputError("Complex data not supported")
+    elif values.dtype == object and pd.api.types.infer_dtype(values) not in _ONE_TYPE:
+        # Arrow would coerce a mixture to its first cell's type, so one cell would change the others.
+        array = _spelled(values)
     else:
         try:
             array = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):
-            array = None
-        # Arrow coerces a mixture of objects to the first one's type, so one cell would change the others.
-        if array is None or (values.dtype == object and not _is_plain(array.type)):
-            array = pa.array([spell(value) for value in values], pa.string())
+            array = _spelled(values)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
@@ -85,8 +86,8 @@ def stack(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
     return pa.concat_arrays(arrays if len({array.type for array in arrays}) == 1 else list(map(as_text, arrays)))
 
 
-def _is_plain(kind: pa.DataType) -> bool:
-    return is_text(kind) or pa.types.is_integer(kind) or pa.types.is_float64(kind) or pa.types.is_boolean(kind)
+def _spelled(values: Iterable[object]) -> pa.Array:
+    return pa.array([spell(value) for value in values], pa.string())
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -114,7 +115,7 @@ def as_text(array: pa.Array) -> pa.Array:
         whole = (np.abs(numbers) < 2**63) & (numbers == np.trunc(numbers))
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(pa.string()))
-    return pa.array([spell(value) for value in array.to_pylist()], pa.string())
+    return _spelled(array.to_pylist())
 
 
 def distinct(array: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
