@@ -5,21 +5,18 @@ import os
 import signal
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
-import psutil
 import ray
 
 from diwift_dist.config import Settings
 from diwift_dist.distributed.capacity import require_shared_storage
-from diwift_dist.distributed.chatter import chatter_to
+from diwift_dist.distributed.chatter import chatter_to, cluster_notices_logged
 from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.distributed.offline import environment, private_ray_environment, switches_reread
 from diwift_dist.errors import EngineError, InputError
 from diwift_dist.storage import Location
-
-logger = logging.getLogger(__name__)
 
 _OBJECT_STORE_BYTES = 512 * 2**20  # tables travel as files, so only networks and results pass through it
 _LEAN = {
@@ -33,14 +30,16 @@ _LEAN = {
 
 
 @contextmanager
-def ray_engine(settings: Settings, out: Location) -> Iterator[RayExecutor]:
+def ray_engine(settings: Settings, out: Location, *, shares_files: bool = True) -> Iterator[RayExecutor]:
     """An executor on a cluster that can hold the run. Enter it on the main thread: Ray ends with its starter's thread.
 
-    A connection that this process already has is used, and left open.
+    A connection that this process already has is used, and left open. Work that hands over no files under `out`
+    may say `shares_files=False`, and then needs no shared storage.
     """
     address = settings.engine.address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         stack.enter_context(chatter_to(out / "logs" / "ray.log", "ray"))
+        stack.enter_context(cluster_notices_logged())
         if not ray.is_initialized():
             stack.enter_context(_embedded(settings.engine.cpus) if address == "local" else _attached(address))
         executor = RayExecutor(settings, out)
@@ -48,7 +47,8 @@ def ray_engine(settings: Settings, out: Location) -> Iterator[RayExecutor]:
         capacity = executor.capacity
         capacity.require(settings.workers)
         capacity.gpu_share(settings.device, settings.workers)
-        require_shared_storage(out, [], more_nodes_to_come=capacity.can_grow and not settings.engine.shared_folder)
+        if shares_files:
+            require_shared_storage(out, [], more_nodes_to_come=capacity.can_grow and not settings.engine.shared_folder)
         yield executor
 
 
@@ -60,23 +60,10 @@ def _embedded(cpus: int | None) -> Iterator[None]:
             try:
                 with environment(private | _LEAN):
                     _connect("local", num_cpus=cpus, include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES)
-                logger.debug("Embedded Ray keeps its logs under %s while it runs", private["RAY_TMPDIR"])
+                logging.getLogger("ray").info("While it runs, Ray keeps its own logs under %s", private["RAY_TMPDIR"])
                 yield
             finally:
-                _shut_down(private["RAY_TMPDIR"])
-
-
-def _shut_down(ray_folder: str) -> None:
-    """Ray signals only its daemons, and their workers notice in their own time. We promise to leave nothing."""
-    processes = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if any(ray_folder in argument for argument in child.cmdline()):
-                processes += [child, *child.children(recursive=True)]
-    ray.shutdown()
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
+                ray.shutdown()
 
 
 @contextmanager

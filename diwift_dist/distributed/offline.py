@@ -7,6 +7,7 @@ This module imports neither library, because some switches are read on import.
 import os
 import secrets
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -53,10 +54,9 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 def private_ray_environment() -> Iterator[dict[str, str]]:
     """The variables with which to start a Ray that listens on loopback, wants a fresh token and contacts nothing.
 
-    Ray's own files go to a private folder, named by HOME, which is removed at the end.
+    Ray's own files go to a private HOME. It is removed at the end, along with every process that was started with it.
     """
-    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="dw", dir=parent, ignore_cleanup_errors=True) as folder:
+    with _reaped_folder() as folder:
         home = Path(folder)
         # Without this file the head asks the metadata addresses, whatever the usage settings say.
         (home / _CLUSTER_FILE).write_text("{}")
@@ -67,6 +67,7 @@ def private_ray_environment() -> Iterator[dict[str, str]]:
         yield {
             **_NO_REPORTS,
             "HOME": folder,
+            "SPT_NOENV": "1",  # or Ray's process titles overwrite the HOME by which the reaper knows them
             "RAY_TMPDIR": folder,
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -75,6 +76,18 @@ def private_ray_environment() -> Iterator[dict[str, str]]:
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, each worker would install the packages anew
             "GLOO_SOCKET_IFNAME": loopback_interface(),
         }
+
+
+@contextmanager
+def _reaped_folder() -> Iterator[str]:
+    folder = tempfile.mkdtemp(prefix="dw", dir=None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp")
+    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), folder]
+    # In a session of its own, out of reach of Ctrl-C.
+    reaper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+    try:
+        yield folder
+    finally:
+        reaper.communicate(b".")
 
 
 @contextmanager

@@ -1,21 +1,20 @@
 """Sharded training with Ray Train: one worker for each logical shard."""
 
 import logging
+import posixpath
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 import ray.train
 import safetensors.torch
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer
-from ray.train.v2._internal.callbacks import DatasetsCallback, WorkingDirectorySetupCallback
-from ray.train.v2._internal.callbacks.metrics import ControllerMetricsCallback, WorkerMetricsCallback
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.callbacks import AcceleratorSetupCallback, BackendSetupCallback
 from torch import Tensor, distributed
 
 from diwift_dist.config.engine import EngineSettings
@@ -28,9 +27,9 @@ from diwift_dist.distributed.controller import (
     ScalingWithoutRayData,
     known_cause,
 )
-from diwift_dist.errors import EngineError, StorageError
+from diwift_dist.errors import EngineError
 from diwift_dist.executor import ShardedJob
-from diwift_dist.storage import Location
+from diwift_dist.storage import Location, storage_errors
 
 logger = logging.getLogger(__name__)
 
@@ -74,26 +73,20 @@ class TrainWorkerGroup:
         if self.shards != [0]:
             ray.train.report({})
             return
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                Path(folder, _STATE_FILE).write_bytes(_pack(state))
-                ray.train.report({}, checkpoint=ray.train.Checkpoint.from_directory(folder))
-        except OSError as error:
-            raise StorageError(f"Cannot write a training checkpoint: {error}") from None
+        with storage_errors("write a training checkpoint"), tempfile.TemporaryDirectory() as folder:
+            Path(folder, _STATE_FILE).write_bytes(_pack(state))
+            ray.train.report({}, checkpoint=ray.train.Checkpoint.from_directory(folder))
 
 
 class _Trainer(TorchTrainer):
     """A TorchTrainer that starts only what our jobs use, and leaves signal handlers alone."""
 
     def _create_default_callbacks(self) -> list[Any]:
-        unused = (
-            DatasetsCallback,  # each worker reads its own shards
-            PlacementGroupCleanerCallback,  # the group ends with the run at the latest
-            WorkingDirectorySetupCallback,
-            ControllerMetricsCallback,
-            WorkerMetricsCallback,
-        )
-        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unused)]
+        # The others serve Ray Data and the dashboard, or free the placement group, which ends with the run anyway.
+        return [
+            AcceleratorSetupCallback(self.backend_config, self.scaling_config),
+            BackendSetupCallback(self.backend_config),
+        ]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> ray.train.Result:
         arguments["scaling_policy"] = ScalingWithoutRayData(self.scaling_config)
@@ -121,31 +114,42 @@ def run_sharded(
 
     # Ray Train resumes whatever it finds under a run's name, so only the same job may ever have the same name.
     folder = storage / f"train-{getattr(job, 'key', None) or uuid.uuid4().hex}-{shards}"
-    with tempfile.TemporaryDirectory() as rendezvous:
+    with storage_errors(f"keep training checkpoints in {folder}"):
+        resuming = folder.exists()
         try:
-            result = _Trainer(
-                train_loop,
-                torch_config=LoopbackConfig(rendezvous) if on_loopback() else TorchConfig(backend="gloo"),
-                scaling_config=ray.train.ScalingConfig(
-                    num_workers=shards,
-                    use_gpu=gpu_share > 0,
-                    resources_per_worker={"CPU": 1, "GPU": gpu_share} if gpu_share else {"CPU": 1},
-                ),
-                run_config=ray.train.RunConfig(
-                    name=folder.name,
-                    storage_path=storage.path,
-                    storage_filesystem=storage.filesystem,
-                    checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
-                    # Each attempt to place the workers lasts a minute.
-                    failure_config=ray.train.FailureConfig(
-                        max_failures=engine.retries, controller_failure_limit=engine.wait_minutes
-                    ),
-                ),
-            ).fit()
+            reply = _fit(train_loop, shards, gpu_share, engine, folder)
+        except EngineError as error:
+            if not (resuming and getattr(error.__cause__, "actor_init_failed", False)):
+                raise
+            logger.warning("The list of training checkpoints is damaged, so training starts again.")
+            folder.remove()
+            reply = _fit(train_loop, shards, gpu_share, engine, folder)
+        folder.remove()
+    return safetensors.torch.load(reply.open())
+
+
+def _fit(
+    train_loop: Callable[[], Reply[bytes]], shards: int, gpu_share: float, engine: EngineSettings, folder: Location
+) -> Reply[bytes]:
+    scaling = ray.train.ScalingConfig(
+        num_workers=shards,
+        use_gpu=gpu_share > 0,
+        resources_per_worker={"CPU": 1, "GPU": gpu_share} if gpu_share else {"CPU": 1},
+    )
+    run = ray.train.RunConfig(
+        name=folder.name,
+        storage_path=posixpath.dirname(folder.path),
+        storage_filesystem=folder.filesystem,
+        checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+        # Each attempt to place the workers lasts a minute.
+        failure_config=ray.train.FailureConfig(
+            max_failures=engine.retries, controller_failure_limit=engine.wait_minutes - 1
+        ),
+    )
+    with tempfile.TemporaryDirectory() as rendezvous:
+        backend: Any = LoopbackConfig(rendezvous) if on_loopback() else TorchConfig(backend="gloo")
+        try:
+            result = _Trainer(train_loop, torch_config=backend, scaling_config=scaling, run_config=run).fit()
         except ray.train.TrainingFailedError as error:
             raise known_cause(error) or EngineError(f"Sharded training on {shards} workers failed. {error}") from None
-        except OSError as error:
-            raise StorageError(f"Cannot keep training checkpoints in {folder}: {error}") from None
-    with suppress(OSError):
-        folder.filesystem.delete_dir(folder.path)
-    return safetensors.torch.load(result.return_value.open())
+    return cast(Reply[bytes], result.return_value)

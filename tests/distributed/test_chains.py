@@ -1,0 +1,33 @@
+"""LiSSA on real Ray actors."""
+
+import pytest
+import torch
+
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.influence.solvers import lissa
+from tests.influence.dense import relative_error, small_problem
+
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
+
+
+@pytest.fixture(scope="module")
+def small():
+    return small_problem()
+
+
+def test_the_average_of_chains_nears_the_dense_solve_as_chains_are_added(ray_executor, small):
+    system, expected = small.system(), small.dense_solution()
+
+    def mean_error(chains):
+        solutions = [lissa(system, ray_executor, chains=chains, steps=100, seed=seed) for seed in range(2)]
+        return sum(relative_error(solution.vector, expected) for solution in solutions) / 2
+
+    one, three, nine = mean_error(1), mean_error(3), mean_error(9)
+    assert one > three > nine
+    assert nine < 0.05
+
+
+def test_chains_on_actors_equal_the_serial_ones_bit_for_bit(ray_executor, small):
+    on_ray, serial = (lissa(small.system(), on, chains=3, steps=10, seed=0) for on in (ray_executor, SerialExecutor()))
+    assert torch.equal(on_ray.vector, serial.vector)
+    assert on_ray.spread == serial.spread > 0

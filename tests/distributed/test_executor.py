@@ -1,0 +1,98 @@
+import logging
+import os
+import signal
+from functools import partial
+
+import pytest
+import ray
+
+from diwift_dist.distributed.capacity import Capacity
+from diwift_dist.distributed.executor import RayExecutor
+from diwift_dist.errors import EngineError, InputError
+from tests.distributed.support import die_once, wait_until
+
+pytestmark = pytest.mark.engine
+
+
+def square_and_pid(number):
+    return number**2, os.getpid()
+
+
+def refuse(*arguments):
+    raise InputError("column 'age' is empty")
+
+
+def warn(number):
+    logging.getLogger("diwift_dist.somewhere").warning("job %d is worried", number)
+
+
+def survive(marker, number):
+    if number == 1:
+        die_once(marker)
+    return -number
+
+
+def die(_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def add_and_pid(shared, number):
+    return shared + number, os.getpid()
+
+
+def test_map_runs_elsewhere_and_keeps_the_order(ray_executor):
+    squares, pids = zip(*ray_executor.map(square_and_pid, range(7)), strict=True)
+    assert squares == (0, 1, 4, 9, 16, 25, 36)
+    assert os.getpid() not in pids
+
+
+def test_no_items_give_no_results(ray_executor):
+    assert ray_executor.map(square_and_pid, []) == []
+    assert ray_executor.chains(add_and_pid, 0, []) == []
+
+
+def test_our_errors_arrive_as_themselves(ray_executor):
+    for run in (partial(ray_executor.map, refuse), partial(ray_executor.chains, refuse, None)):
+        with pytest.raises(InputError) as raised:
+            run([1, 2, 3])
+        assert type(raised.value) is InputError
+        assert str(raised.value) == "column 'age' is empty"
+
+
+def test_workers_log_lines_reach_the_driver(ray_executor, caplog):
+    ray_executor.map(warn, [1, 2])
+    assert [record.getMessage() for record in caplog.records] == ["job 1 is worried", "job 2 is worried"]
+
+
+@pytest.mark.slow
+def test_a_killed_task_runs_again(ray_executor, tmp_path):
+    assert ray_executor.map(partial(survive, tmp_path / "died"), [0, 1, 2]) == [0, -1, -2]
+    assert (tmp_path / "died").exists()
+
+
+@pytest.mark.slow
+def test_a_task_that_always_dies_ends_the_run(ray_executor):
+    impatient = RayExecutor(ray_executor.settings.updated({"engine.retries": 0}), ray_executor.out)
+    with pytest.raises(EngineError, match="lost a worker"):
+        impatient.map(die, [0])
+
+
+def test_chains_stay_on_the_same_actors_and_hold_no_cpu(ray_executor):
+    first, second = (ray_executor.chains(add_and_pid, shared, [1, 2, 3]) for shared in (10, 20))
+    assert [value for value, _ in first + second] == [11, 12, 13, 21, 22, 23]
+    assert len({pid for _, pid in first + second}) == 2
+    wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=30)
+
+
+@pytest.mark.slow
+def test_a_killed_chain_actor_is_replaced(ray_executor, tmp_path):
+    assert ray_executor.chains(survive, tmp_path / "died", [0, 1, 2, 3]) == [0, -1, -2, -3]
+    assert (tmp_path / "died").exists()
+
+
+@pytest.mark.parametrize(
+    ("device", "gpus", "workers", "share"),
+    [("cpu", 2, 2, 0), ("auto", 0, 2, 0), ("auto", 4, 2, 1), ("cuda", 1, 3, 0.33), ("cuda", 2, 3, 0.5)],
+)
+def test_workers_share_the_gpus_that_there_are(device, gpus, workers, share):
+    assert Capacity(cpus=8, gpus=gpus, can_grow=False).gpu_share(device, workers) == share
