@@ -15,7 +15,7 @@ from diwift_dist.pipeline.run import run_pipeline
 from diwift_dist.storage import Location
 
 WIDTH = 1080
-SETS_SHOWN = 3
+SETS_SHOWN = 2
 
 
 def run_adult(out: Path) -> None:

@@ -10,14 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.evaluation.decisions import check_decision, with_threshold
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
-from diwift_dist.pipeline.fit import fit_model
+from diwift_dist.pipeline.fit import Fitting, Pretrained
 from diwift_dist.pipeline.influence import cell_influence
 from diwift_dist.pipeline.stages import MemoryStages
 from diwift_dist.pipeline.train import train
@@ -133,10 +133,8 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
 
     def transform(self, X: Any) -> Any:
         """X's fitted columns with every unselected cell missing: a DataFrame for a DataFrame, or else an array."""
-        selected, frame = self.select(X), self._frame(X)
-        places = locate(self._names, list(frame.columns))
-        values = frame.iloc[:, list(places.values())].set_axis(list(places), axis=1).reindex(columns=self._names)
-        hidden = values.where(selected.to_numpy()).set_axis(selected.columns, axis=1)
+        selected = self.select(X)
+        hidden = self._fitted_columns(X).where(selected.to_numpy()).set_axis(selected.columns, axis=1)
         return hidden if hasattr(X, "columns") else hidden.infer_objects().to_numpy()
 
     def influence(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> pd.DataFrame:
@@ -145,9 +143,11 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
         It is measured on a network pretrained on these very rows, as `fit` would. Rows that take no part in
         training (held out, or without a label) get NaN.
         """
-        frame, settings = self._frame(X), self._resolved_settings()
-        data = _dataset(settings, frame if hasattr(X, "columns") else X, y, X_val, y_val)
-        pretrained = fit_model(data, settings).pretrained
+        frame, settings = self._fitted_columns(X), self._resolved_settings()
+        held_out = None if X_val is None else self._fitted_columns(X_val)
+        data = _dataset(settings, frame if self._named else frame.to_numpy(), y, held_out, y_val)
+        stage = Fitting(data, settings, SerialExecutor(), MemoryStages()).pretrain()
+        pretrained = Pretrained.from_tensors(stage.tensors)
         values, trained_on = np.zeros((len(frame), len(data.encoder.names))), np.zeros(len(frame), bool)
         for ids, influence in cell_influence(pretrained, data, settings, SerialExecutor()):
             values[ids], trained_on[ids] = influence, True
@@ -177,10 +177,8 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
         return tags
 
     def _resolved_settings(self) -> Settings:
-        others = dict(self.settings or {})
-        for name, key in _PARAMETER_KEYS.items():
-            if key in others:
-                raise InputError(f"Give {key!r} as the parameter {name}, not in settings")
+        others = self.settings or {}
+        _refuse_misplaced(others)
         values = self.get_params() | {
             "random_state": _seed(self.random_state),
             "always": _names(self.always),
@@ -192,9 +190,10 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
         """`names` are all the input's columns, even those that the model set aside."""
         self.model_, self.classes_, self.n_features_in_ = model, model.encoder.classes, len(names)
         self._names, self._named = names, named
-        vars(self).pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
 
     def _frame(self, X: Any) -> pd.DataFrame:
         """Columns go by name if both this input and the training input have names, or else by position."""
@@ -208,6 +207,12 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
                 f"{self.n_features_in_} features as input."
             )
         return frame.set_axis(self._names, axis=1)
+
+    def _fitted_columns(self, X: Any) -> pd.DataFrame:
+        """In the fitted order; one that X lacks is missing in every row."""
+        frame = self._frame(X)
+        places = locate(self._names, list(frame.columns))
+        return frame.iloc[:, list(places.values())].set_axis(list(places), axis=1).reindex(columns=self._names)
 
     def _encode(self, X: Any) -> Encoded:
         frame = self._frame(X)
@@ -232,7 +237,11 @@ def load(path: str | os.PathLike[str]) -> DIWIFTClassifier:
     """The classifier in a folder written by `DIWIFTClassifier.save` or by `diwift run`."""
     folder = Location.of(path)
     model = load_model(folder)
-    saved = {"parameters": {"objective": model.objective}, "columns": model.encoder.names, "named": True}
+    saved: dict[str, Any] = {
+        "parameters": {"objective": model.objective},
+        "columns": model.encoder.names,
+        "named": True,
+    }
     if (folder / _FILE).exists():
         try:
             found = (folder / _FILE).read_json()
@@ -249,9 +258,22 @@ def load(path: str | os.PathLike[str]) -> DIWIFTClassifier:
 
 
 def _dataset(settings: Settings, X: Any, y: Any, X_val: Any, y_val: Any, sample_weight: Any = None) -> Dataset:
+    if np.asarray(y).shape[1:] == (1,):
+        y = column_or_1d(y, warn=True)
     return dataset_from_frames(
         X, y, X_val, y_val, sample_weight=sample_weight, categorical=settings.data.categorical, seed=settings.seed
     )
+
+
+def _refuse_misplaced(settings: dict[str, Any]) -> None:
+    """A setting that `fit` would overwrite or ignore is an error."""
+    nested = [f"{key}.{name}" for key, value in settings.items() if isinstance(value, dict) for name in value]
+    parameters = {key: name for name, key in _PARAMETER_KEYS.items()}
+    for key in (*settings, *nested):
+        if key in parameters:
+            raise InputError(f"Give {key!r} as the parameter {parameters[key]}, not in settings")
+        if key.startswith(("data.", "engine.")):
+            raise InputError(f"The setting {key!r} is for `diwift run`; `fit` takes its rows as given, in this process")
 
 
 def _seed(random_state: int | np.random.RandomState | None) -> int:

@@ -7,7 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import beta
 
-from diwift_dist.evaluation.metrics import Estimate, Floats, Ranking, macro_average, mean, rankings, row_losses
+from diwift_dist.evaluation.metrics import (
+    Estimate,
+    Floats,
+    Ranking,
+    confusion,
+    macro_average,
+    mean,
+    rankings,
+    row_losses,
+)
 from diwift_dist.evaluation.scoring import ScoredSplit, Scores
 
 HEADLINE = ("auc", "average_precision", "log_loss", "columns_per_row")
@@ -37,7 +46,7 @@ class Figures:
         self.curves = {label: _curves(ranked[label]) for label in commonest}
 
     def values(self) -> dict[str, float | None]:
-        return {name: estimate and estimate.value for name, estimate in self.estimates.items()}
+        return {name: estimate.value if estimate else None for name, estimate in self.estimates.items()}
 
     def intervals(self) -> dict[str, list[float] | None]:
         def interval(name: str, estimate: Estimate) -> list[float] | None:
@@ -45,7 +54,7 @@ class Figures:
                 return estimate.share_interval()
             return [max(end, 0.0) for end in estimate.interval()]
 
-        return {name: estimate and interval(name, estimate) for name, estimate in self.estimates.items()}
+        return {name: interval(name, estimate) if estimate else None for name, estimate in self.estimates.items()}
 
     def less(self, other: "Figures") -> dict[str, dict[str, Any] | None]:
         """Paired on the same rows, so the interval is narrower than either figure's own."""
@@ -76,16 +85,16 @@ def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole > 0 else None
 
 
-def decision_rates(confusion: Floats, positive: int) -> dict[str, float | None]:
+def decision_rates(counts: Floats, positive: int) -> dict[str, float | None]:
     """From weighted counts of label by decision."""
-    rates = {"accuracy": _ratio(np.trace(confusion), confusion.sum())}
-    if len(confusion) == 2:
-        found, false_alerts = confusion[positive, positive], confusion[1 - positive, positive]
+    rates = {"accuracy": _ratio(np.trace(counts), counts.sum())}
+    if len(counts) == 2:
+        found, false_alerts = counts[positive, positive], counts[1 - positive, positive]
         rates |= {
-            "alert_rate": _ratio(found + false_alerts, confusion.sum()),
+            "alert_rate": _ratio(found + false_alerts, counts.sum()),
             "precision": _ratio(found, found + false_alerts),
-            "recall": _ratio(found, confusion[positive].sum()),
-            "false_positive_rate": _ratio(false_alerts, confusion[1 - positive].sum()),
+            "recall": _ratio(found, counts[positive].sum()),
+            "false_positive_rate": _ratio(false_alerts, counts[1 - positive].sum()),
         }
     return rates
 
@@ -127,7 +136,6 @@ def by_segment(split: ScoredSplit, names: Sequence[str], positive: int) -> list[
         ranked = rankings(labels, probabilities, weights, positive).values()
         auc = macro_average([ranking.auc() for ranking in ranked])
         precision = macro_average([ranking.average_precision() for ranking in ranked])
-        confusion = np.bincount(labels * classes + scores.decisions[members], weights, classes**2)
         segments.append(
             {
                 "segment": names[code],
@@ -137,7 +145,7 @@ def by_segment(split: ScoredSplit, names: Sequence[str], positive: int) -> list[
                 "average_precision": precision and precision.value,
                 "log_loss": mean(row_losses(labels, probabilities), weights).value,
                 "columns_per_row": mean(scores.column_counts[members], weights).value,
-                **decision_rates(confusion.reshape(classes, classes), positive),
+                **decision_rates(confusion(labels, scores.decisions[members], weights, classes), positive),
             }
         )
     return segments

@@ -117,6 +117,11 @@ def row_losses(labels: NDArray, probabilities: Floats) -> Floats:
     return -np.log(np.maximum(probabilities[np.arange(len(labels)), labels], SMALLEST_PROBABILITY))
 
 
+def confusion(labels: NDArray, decisions: NDArray, weights: Floats, classes: int) -> Floats:
+    """Weighted counts of label by decision."""
+    return np.bincount(labels * classes + decisions, weights, classes**2).astype(np.float64).reshape(classes, classes)
+
+
 def classification_metrics(
     labels: ArrayLike, probabilities: ArrayLike, weights: ArrayLike | None = None
 ) -> dict[str, Any]:

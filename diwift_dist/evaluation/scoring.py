@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.evaluation.metrics import Floats, row_losses
+from diwift_dist.evaluation.metrics import Floats, confusion, row_losses
 from diwift_dist.executor import Executor
 from diwift_dist.tables.rows import Rows, RowSource
 
@@ -104,5 +104,5 @@ def _score(model: "Model", rows: Rows, kept: NDArray[np.int64]) -> Scores:
         masks[kept].sum(axis=1, dtype=np.int32),
         float(weights @ row_losses(rows.labels, probabilities)),
         np.einsum("i,ij->j", weights, masks),
-        np.bincount(rows.labels * classes + decisions, weights, classes**2).reshape(classes, classes),
+        confusion(rows.labels, decisions, weights, classes),
     )

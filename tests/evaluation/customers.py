@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from tests.support import QUICK
-
-# Long enough for the selector to learn the switch.
-ROUTING = QUICK | {"pretrain.steps": 200, "selection.steps": 250, "influence.screen": False}
+# The usual steps: quick settings are too few to learn the switch.
+ROUTING = {"influence.screen": False}
 
 
 def customers(rows, seed=0):

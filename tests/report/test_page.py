@@ -152,7 +152,7 @@ def test_the_page_fits_the_window_even_with_a_very_long_name(show, full, width):
 @pytest.mark.parametrize("objective", ["paper", "none"])
 def test_the_guarantee_is_claimed_only_for_the_routed_objective(show, full, objective):
     page = show(full | {"objective": objective})
-    assert page.locator("#guarantee").count() == 0
+    assert page.locator("#guarantee, #routing").count() == 0
     assert ("can still change" in page.inner_text("header")) == (objective == "paper")
 
 

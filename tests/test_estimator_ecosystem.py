@@ -1,0 +1,69 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from diwift_dist import DIWIFTClassifier
+from tests.evaluation.customers import customers
+from tests.support import QUICK
+
+pytestmark = pytest.mark.slow
+
+# The checks fit about a hundred times.
+BRIEF = {
+    "network.hidden": 16,
+    "network.learning_rate": 0.03,
+    "pretrain.steps": 20,
+    "selection.steps": 4,
+    "selection.influence_weight": 0,
+    "retrain.steps": 10,
+    "influence.steps": 2,
+    "influence.chains": 1,
+    "influence.screen": False,
+}
+EXCEPTIONS = {
+    "check_sample_weight_equivalence_on_dense_data": (
+        "Repeating a row changes the validation split and the random batches, so it equals a weight only on average."
+    ),
+}
+
+
+@parametrize_with_checks([DIWIFTClassifier(price=0.001, settings=BRIEF)], expected_failed_checks=lambda _: EXCEPTIONS)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def quick():
+    return DIWIFTClassifier(price=0.01, settings=QUICK | {"influence.screen": False})
+
+
+def test_a_grid_search_prefers_the_price_that_reads_something():
+    search = GridSearchCV(quick(), {"price": np.array([50, 0.01])}, scoring="roc_auc", cv=2, refit=False)
+    assert search.fit(*customers(600)).best_params_ == {"price": 0.01}
+
+
+def test_cross_validation_of_a_pipeline_with_sample_weights():
+    cells = np.random.default_rng(0).normal(size=(300, 3))
+    weights = {"diwiftclassifier__sample_weight": np.linspace(1, 2, 300)}
+    scores = cross_val_score(make_pipeline(StandardScaler(), quick()), cells, cells[:, 1] > 0, cv=2, params=weights)
+    assert scores.min() > 0.9
+
+
+def test_as_a_transformer_it_feeds_another_model_named_columns():
+    cells = np.random.default_rng(0).normal(size=(300, 3))
+    pipeline = make_pipeline(quick(), DecisionTreeClassifier(max_depth=2)).set_output(transform="pandas")
+    pipeline = clone(pipeline).fit(cells, cells[:, 1] > 0)
+    assert pipeline.score(cells, cells[:, 1] > 0) > 0.95
+    assert list(pipeline[-1].feature_names_in_) == ["x0", "x1", "x2"]
+
+
+def test_column_labels_that_are_not_text_come_back_as_they_were():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=[10, 20, 30])
+    model = quick().fit(table, table[20] > 0)
+    assert model.select(table[[30, 20, 10]])[20].all()
+    assert model.transform(table)[20].equals(table[20])
