@@ -55,7 +55,10 @@ def predict(
         from diwift_dist.distributed.engine import ray_engine
 
         # Blocks travel through Ray itself, so the workers need no folder in common.
-        with tempfile.TemporaryDirectory() as logs, ray_engine(settings, Location.of(logs)) as executor:
+        with (
+            tempfile.TemporaryDirectory() as logs,
+            ray_engine(settings, Location.of(logs), shares_files=False) as executor,
+        ):
             summary = scoring.run(executor)
     read = f", reading {summary.reads.total() / summary.rows:.1f} columns a row" if summary.rows else ""
     print(printable(f"Wrote {summary.rows:,} predictions to {out}{read}"))

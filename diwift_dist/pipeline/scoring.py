@@ -30,6 +30,7 @@ Edges = Mapping[str, Sequence[float]]
 
 _SEPARATOR = "; "
 _BLOCKS_AT_ONCE = 16
+_TELLING_ROWS = 10
 _ROWS_BETWEEN_MESSAGES = 1_000_000
 
 
@@ -38,12 +39,14 @@ class Summary:
     rows: int = 0
     reads: Counter[str] = field(default_factory=Counter)  # the rows in which each column was read
     unseen: Counter[str] = field(default_factory=Counter)  # of those, the ones with a rare or new category
+    missing: Counter[str] = field(default_factory=Counter)  # and the ones with no value
     histograms: dict[str, NDArray[np.int64]] = field(default_factory=dict)
 
     def add(self, other: "Summary") -> None:
         self.rows += other.rows
         self.reads += other.reads
         self.unseen += other.unseen
+        self.missing += other.missing
         for name, counts in other.histograms.items():
             self.histograms[name] = self.histograms.get(name, 0) + counts
 
@@ -92,6 +95,8 @@ class Scoring:
                     logger.info("Scored %s rows", f"{summary.rows:,}")
             if not summary.rows:
                 writer.write(pa.table(dict.fromkeys(self._table.keep, pa.array([], pa.string())) | self._nothing))
+        if empty := [name for name, rows in summary.missing.items() if rows == summary.reads[name] >= _TELLING_ROWS]:
+            logger.warning("Every cell that was read of %s is empty; is the export complete?", quoted(empty))
         if summary.unseen:
             counts = ", ".join(f"{count:,} in {name!r}" for name, count in summary.unseen.most_common(8))
             total = f"{summary.unseen.total():,}"
@@ -140,16 +145,16 @@ class _BlockScorer:
         kept = {name: as_array(incoming.block.table[name]) for name in self.keep}
         if not self.keep_types:
             kept = {name: pc.utf8_trim(as_text(array), " ") for name, array in kept.items()}
-        reads, unseen = (
+        reads, unseen, missing = (
             +Counter(dict(zip(names, marked.sum(axis=0).tolist(), strict=True)))
-            for marked in (masks, masks & encoded.unseen)
+            for marked in (masks, masks & encoded.unseen, masks & np.isnan(encoded.cells))
         )
         histograms = {
             name: histogram(encoded.cells[:, at], self.edges[name])
             for at, name in enumerate(names)
             if name in self.edges
         }
-        return pa.table(kept | outputs), Summary(len(masks), reads, unseen, histograms)
+        return pa.table(kept | outputs), Summary(len(masks), reads, unseen, missing, histograms)
 
     def outputs(self, cells: Cells) -> tuple[dict[str, pa.Array], Masks]:
         model, encoder = self.model, self.model.encoder

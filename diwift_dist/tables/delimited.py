@@ -135,8 +135,8 @@ def _check_lines(lines: list[str], first_line: int, location: Location) -> None:
     for number, line in enumerate(lines, first_line):
         if "\0" in line:
             raise InputError(
-                f"{location}, line {number:,}: this is not text. Use Parquet, CSV, TSV, JSON Lines or xlsx; "
-                "for UTF-16 without a byte-order mark, add --encoding utf-16-le"
+                f"{location}, line {number:,}: a NUL character is not text. Remove it, or use Parquet, CSV, TSV, JSON "
+                "Lines or xlsx; for UTF-16 without a byte-order mark, add --encoding utf-16-le"
             )
         if len(line) > MAX_LINE_CHARACTERS:
             raise InputError(f"{location}, line {number:,} is over the limit of {MAX_LINE_CHARACTERS:,} characters")

@@ -71,7 +71,7 @@ def dataset_from_frames(
     codes = np.where(weights > 0, labelling.label_codes(as_array(labels), classes), labelling.NO_LABEL)
     used = np.flatnonzero(codes >= 0)
     if unlabelled := int((weights > 0).sum()) - len(used):
-        notices.append(f"Left out {unlabelled:,} rows that have no label.")
+        notices.append(f"Left out {unlabelled:,} row{'s' * (unlabelled > 1)} with no label.")
     splits = np.full(len(frame), UNUSED)
     turns = fifths([VALID] if X_val is None else [])
     splits[used] = deal(codes[used], turns, np.zeros(len(classes), np.int64), derive_seed(seed, "split"))
@@ -192,12 +192,13 @@ def _dataset(encoder: Encoder, parts: dict[int, Rows], notices: list[str]) -> Da
     for split, rows in parts.items():
         counts[split] = np.bincount(rows.labels, minlength=len(encoder.classes))
     notices = notices + check_counts(counts, encoder.classes, "y", sorted(parts))
-    data = Dataset(encoder, **{"test": None, **_sources(parts, encoder)}, key=_key(encoder, parts))
+    data = Dataset(encoder, key=_key(encoder, parts), **_sources(parts, encoder))
     return replace(data, notices=(*notices, *audit(data)))
 
 
 def _sources(parts: dict[int, Rows], encoder: Encoder) -> dict[str, Any]:
-    return {SPLITS[split]: MemorySource(rows, len(encoder.classes)) for split, rows in parts.items()}
+    classes = len(encoder.classes)
+    return {name: MemorySource(parts[split], classes) if split in parts else None for split, name in enumerate(SPLITS)}
 
 
 def _key(encoder: Encoder, parts: dict[int, Rows]) -> str:
@@ -205,5 +206,5 @@ def _key(encoder: Encoder, parts: dict[int, Rows]) -> str:
     for split, rows in sorted(parts.items()):
         digest.update(f"{split}:{len(rows)}".encode())
         for array in (rows.cells, rows.labels, rows.weights, rows.ids):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]

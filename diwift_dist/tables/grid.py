@@ -22,6 +22,7 @@ Piece = tuple[pa.Table, NDArray[np.int64]]  # some rows, and the line of each
 
 HEAD_RECORDS = 100
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
+_PADDING = " \t\xa0\ufeff-"  # with the dash, a rule under the header counts as an empty row
 _TOTAL = r"(?i)^\s*(grand )?totals?:?\s*$"
 
 
@@ -154,11 +155,13 @@ class Rectangle:
 def without_filler(pieces: Iterable[Piece], header: Sequence[str], name: str) -> Iterator[Piece]:
     """Leaves out empty rows, repeats of the header and a closing row of totals."""
     skipped: Counter[str] = Counter()
+    fillers = {"repeated header": header}
+    if len(header) > 1:  # with one column, an empty cell is a missing value
+        fillers["empty row"] = [""] * len(header)
     held = None
     for table, lines in pieces:
-        for what, row in (("empty row", [""] * len(header)), ("repeated header", header)):
-            # With one column, an empty cell is a missing value.
-            if (len(header) > 1 or row[0]) and (same := _rows_equal(table, row)).any():
+        for what, row in fillers.items():
+            if (same := _rows_equal(table, row)).any():
                 skipped[what] += int(same.sum())
                 table, lines = table.filter(~same), lines[~same]
         if len(lines):
@@ -178,7 +181,7 @@ def without_filler(pieces: Iterable[Piece], header: Sequence[str], name: str) ->
 def _rows_equal(table: pa.Table, row: Sequence[str]) -> NDArray[np.bool_]:
     same = np.ones(len(table), bool)
     for at, cell in enumerate(row):
-        same &= flags(pc.equal(pc.utf8_trim(table.column(at), " \t\xa0\ufeff"), cell))
+        same &= flags(pc.equal(pc.utf8_trim(table.column(at), _PADDING), cell.strip(_PADDING)))
         if not same.any():
             break
     return same

@@ -26,7 +26,7 @@ from diwift_dist.tables.splits import SPLITS, TRAIN, UNUSED
 from diwift_dist.tables.splitter import given_splits
 from diwift_dist.tables.text import as_array
 
-_SMALL_BYTES = 16 << 20
+_SMALL_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)

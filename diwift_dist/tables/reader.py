@@ -112,7 +112,7 @@ def _open_file(
         return replace(_open_grid(location, head, read, data, known, usual_names), unit="row")
     encoding = data.encoding or encoding_of(location)
     with open_text(location, encoding) as text:
-        is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text.read(4096))
+        is_json = re.match(r'\s*((//|#|```).*\s+)*(\[\s*)?\{\s*["}]', text.read(4096))
     if is_json:
         names = json_lines.read_names(location, encoding)
         file = TableFile(location, names, partial(_json_pieces, location, encoding, names))

@@ -167,16 +167,21 @@ def _category(name: str, array: pa.Array, hints: Hints, notices: list[str]) -> C
     fewest = 1 if len(array) < _ROWS_TO_JUDGE_IDS else int(np.clip(len(array) // 1000, 2, 10))
     levels = values[values["rows"] >= fewest].head(MAX_LEVELS)
     hardly_repeats = len(values) > filled / 2 and levels["rows"].sum() < 0.2 * filled
+    intruder = None if name in hints.categorical else _text_among_numbers(array)
     if hardly_repeats and filled >= _ROWS_TO_JUDGE_IDS and name not in hints.categorical:
-        return FREE_TEXT
+        return f"it mixes numbers with text such as {intruder}" if intruder else FREE_TEXT
     if len(values) > MAX_LEVELS:
         notices.append(f"{name!r} has {len(values):,} values or more; all but the commonest {len(levels)} are pooled.")
     if (merged := levels.index[levels["spellings"] > 1]).size:
         example = spellings.loc[spellings["key"] == merged[0], "text"]
         notices.append(f"In {name!r}, spellings such as {quoted(example, 3)} are read as one value.")
-    if name not in hints.categorical and is_text(array.type):
-        numbers, bad = parse_numbers(array, _ANY_READING)
-        if 0 < bad.sum() <= np.isfinite(numbers).sum():
-            example = quoted([array[int(bad.argmax())].as_py()])
-            notices.append(f"{name!r} is read as categories, not numbers, because it holds {example}.")
+    if intruder:
+        notices.append(f"{name!r} is read as categories, not numbers, because it holds {intruder}.")
     return Column(name, "category", tuple(levels["text"]))
+
+
+def _text_among_numbers(array: pa.Array) -> str | None:
+    if not is_text(array.type):
+        return None
+    numbers, bad = parse_numbers(array, _ANY_READING)
+    return quoted([array[int(bad.argmax())].as_py()]) if 0 < bad.sum() <= np.isfinite(numbers).sum() else None

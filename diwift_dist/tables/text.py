@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 
 from diwift_dist.errors import InputError
 
-Table = pd.DataFrame | pa.Table
+Table: TypeAlias = pd.DataFrame | pa.Table
 
 # "none" and "unknown" are left out: in a column of categories they are ordinary answers.
 MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
+_PUNCTUATION = (("[\u2018\u2019]", "'"), ("[\u201c\u201d]", '"'), ("[\u2010-\u2014\u2212]", "-"))
 _ONE_TYPE = ("string", "integer", "floating", "mixed-integer-float", "boolean")
 _SPACES = r"[\s\p{Z}\x{200b}\x{feff}]+"
 
@@ -131,7 +133,11 @@ def without(text: pa.Array, spellings: Sequence[str]) -> pa.Array:
 
 def keys_of(text: pa.Array) -> pa.Array:
     """What tidy spellings of one value share: "Yes" and "YES", or "7", "07" and "7.0"."""
-    folded = pc.utf8_lower(pc.utf8_normalize(text, "NFC"))
+    folded = pc.utf8_lower(text)
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        folded = pc.utf8_lower(pc.utf8_normalize(text, "NFC"))
+        for typographic, typed in _PUNCTUATION:
+            folded = pc.replace_substring_regex(folded, typographic, typed)
     return pc.replace_substring_regex(folded, r"^(-?)0*(\d+?)(?:[.,]00?)?$", r"\1\2")
 
 

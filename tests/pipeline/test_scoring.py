@@ -125,6 +125,11 @@ def test_new_categories_are_scored_and_counted(score):
     assert score.summary.unseen == {"kind": 3}
 
 
+def test_a_column_that_arrives_empty_is_counted(score):
+    score(TABLE.assign(kind=np.nan))
+    assert score.summary.missing == {"kind": 40}
+
+
 def test_no_rows_give_a_header(score):
     out = score(TABLE[:0], keep=["ref"], reasons=False)
     assert (list(out), len(out)) == (["ref", "prediction", "p_bad", "p_good", "columns_used"], 0)

@@ -65,6 +65,11 @@ def test_a_few_numbers_and_a_word_are_categories_but_a_typo_is_refused():
         schema(age=[*map(str, np.arange(399) % 50), "4o"])
 
 
+def test_numbers_with_many_words_among_them_are_set_aside_for_that_reason():
+    data = schema(dose=[f"{row / 7}" if row % 8 else "<0.1" for row in range(400)])
+    assert data.encoder.set_aside == {"dose": "it mixes numbers with text such as '<0.1'"}
+
+
 def test_infinity_is_refused_by_column():
     with pytest.raises(InputError, match=r"column 'ratio'.*infinite"):
         schema(ratio=np.r_[np.ones(399), np.inf])

@@ -40,6 +40,8 @@ TEXTS = {
     "padded title": "Customers,,,,,\nExported,2024,,,,\n,,,,,\n" + CLEAN,
     "sep line": "sep=;\n" + TABLE.to_csv(index=False, sep=";"),
     "empty rows": "".join([*LINES[:9], "\n", ",,,,,\n", "  \n", *LINES[9:], "\n\n"]),
+    "rule under the header": "".join([LINES[0], "---,-,-,,--,\n", *LINES[1:]]),
+    "curly apostrophe": CLEAN[::-1].replace("'", "\u2019", 1)[::-1],
     "repeated header": "".join([*LINES[:30], LINES[0], *LINES[30:]]),
     "footer": CLEAN + "\n(60 rows affected)\n",
     "totals": CLEAN + "Total,5,6,,,60\n",
@@ -55,6 +57,7 @@ TEXTS = {
     "json lines without empty keys": "\n".join(json.dumps(row.dropna().to_dict()) for _, row in TABLE.iterrows()),
 }
 FILES = {name: text.encode() for name, text in TEXTS.items()}
+FILES["cp1252 after a long ASCII start"] = (b" " * 999 + b"\n") * 1100 + CLEAN.encode("cp1252")
 FILES |= {encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")}
 FILES["gzip"] = gzip.compress(CLEAN.encode())
 
@@ -172,6 +175,7 @@ def test_two_readings_are_refused_until_an_option_settles_them(tmp_path):
         ("x,label\n" + "".join(f"{row},{row}.5\n" for row in range(200)), "more than 100 different values"),
         ("a," * 2_100_000, "over the limit"),
         (b"\x89PNG\r\n\x1a\n\0\0\0", "not text|not in one text encoding"),
+        ("// exported\n" + TEXTS["json lines"], "line 1: .* one object a line"),
         (b"PAR1 and then nothing", "cannot be read"),
         (b"PK\x03\x04 and then nothing", "not a readable xlsx"),
         (gzip.compress(CLEAN.encode())[:-40], "cannot be read"),
