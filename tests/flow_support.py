@@ -1,7 +1,6 @@
 """Small tables and commands for the tests of runs, schedules and flows."""
 
 import json
-import time
 
 from typer.testing import CliRunner
 
@@ -45,12 +44,3 @@ def model_bytes(run):
 
 def read_json(file):
     return json.loads(file.read_text())
-
-
-def eventually(probe, seconds=300):
-    """The probe's first true result. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
-    while not (result := probe()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.3)
-    return result

@@ -88,14 +88,16 @@ def as_task(name: str, work: Callable[[], Result]) -> Result:
 def logs_to_prefect() -> Iterator[None]:
     """Show the package's progress and notices in the flow run's log too."""
     package, handler = logging.getLogger("diwift_dist"), _Forwarder(get_run_logger())
-    level = package.level
+    level, propagate = package.level, package.propagate
     package.setLevel(logging.INFO)
+    package.propagate = False  # the run's logger prints them already
     package.addHandler(handler)
     try:
         yield
     finally:
         package.removeHandler(handler)
         package.setLevel(level)
+        package.propagate = propagate
 
 
 class _Forwarder(logging.Handler):

@@ -1,5 +1,6 @@
 """The private Prefect server's process. It serves an inherited socket, and ends with its parent however that ends."""
 
+import gc
 import os
 import shutil
 import socket
@@ -15,6 +16,9 @@ def _end_with_parent() -> None:
 
 def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.set_threshold(
+        100_000
+    )  # starting makes millions of lasting objects, which the collector would scan again and again
 
     import uvicorn
     from prefect.server.api.server import create_app

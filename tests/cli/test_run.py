@@ -97,7 +97,7 @@ def test_set_overrides_flags_which_override_the_file_and_names_stay_text(tmp_pat
 @pytest.mark.slow
 def test_the_demo_scores_itself_and_its_influence_is_listed_by_source_row(tmp_path):
     out = tmp_path / "demo"
-    results, progress = diwift("demo", "--rows", 600, "--engine", "local", "--out", out, *QUICK_FLAGS)
+    results, progress = diwift("demo", "--rows", 2000, "--engine", "local", "--out", out, *QUICK_FLAGS)
     assert f"AUC {read_json(out / 'metrics.json')['test']['auc']:.4f} (ceiling 0." in results
     assert all(word in results for word in ("TPR", "FDR", "report.html"))
     assert "select: done" in progress
@@ -106,7 +106,7 @@ def test_the_demo_scores_itself_and_its_influence_is_listed_by_source_row(tmp_pa
     diwift("influence", out, "--out", tmp_path / "influence.csv")
     influence = pd.read_csv(tmp_path / "influence.csv")
     assert list(influence) == ["row", *(f"x{number}" for number in range(1, 12))]
-    assert influence["row"].tolist() == list(range(360))
+    assert influence["row"].tolist() == list(range(1200))
     assert np.isfinite(influence).all(axis=None)
     assert influence["x9"].std() > 0
 

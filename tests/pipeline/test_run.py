@@ -10,7 +10,8 @@ import pytest
 
 from diwift_dist.errors import InputError, StorageError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.run import run_pipeline
+from diwift_dist.pipeline.run import run_stages
+from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.model_format import load_model
 from diwift_dist.runs.settings_file import load_settings
 from diwift_dist.storage import Location
@@ -98,8 +99,8 @@ def test_a_write_that_fails_is_one_message_and_keeps_the_finished_result(origina
     settings = load_settings(str(out / "config.json"), change)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4000 if stage == "ingest" else largest_stage + 2000, before[1]))
     try:
-        with pytest.raises(StorageError, match=f"{stage}.*File too large"):
-            run_pipeline(settings, Location.of(out), SerialExecutor())
+        with pytest.raises(StorageError, match=f"{stage}.*File too large"), RunFolder.open(Location.of(out)) as folder:
+            run_stages(settings, folder, SerialExecutor())
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert model_bytes(out) == model_bytes(original / "run")

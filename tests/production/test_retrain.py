@@ -53,7 +53,8 @@ def test_a_worse_model_is_kept_out_with_its_reasons_until_promoted_by_hand(home,
     verdict = retrain(grown.updated({"selection.max_columns": 1}), home, Gates(min_stability=0.9), train_locally)
     assert (verdict.outcome, current_run(home)) == ("rejected", old)
     reasons = read_json(tmp_path / "home/runs" / verdict.run / "verdict.json")["reasons"]
-    assert ["below the current model" in reasons[0], "stability" in reasons[1]] == [True, True]
+    assert "below the current model" in reasons[-2]
+    assert "stability" in reasons[-1]
     diwift("rollback", home, "--to", verdict.run)
     assert Pointer.read(home) == Pointer(verdict.run, [old.name], verdict.run)
 

@@ -1,16 +1,19 @@
 import logging
 import os
 import signal
+import socket
 
 import pytest
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
+from prefect.settings import temporary_settings
 from prefect.states import Cancelling
 
+from benchmarks.servers import eventually
 from diwift_dist.cli.run import execute
 from diwift_dist.errors import EngineError, InputError
 from diwift_dist.storage import Location
-from tests.flow_support import QUICK_FLAGS, customers, diwift, eventually, model_bytes, read_json
+from tests.flow_support import QUICK_FLAGS, customers, diwift, model_bytes, read_json
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
@@ -104,10 +107,6 @@ def test_an_error_inside_a_task_keeps_its_message_and_fails_the_run(prefect_clie
 
 
 def test_a_server_that_does_not_answer_is_named(settings, tmp_path):
-    import socket
-
-    from prefect.settings import temporary_settings
-
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/api"

@@ -9,10 +9,11 @@ import yaml
 from prefect.client.schemas.filters import ArtifactFilter, DeploymentFilter
 from prefect.flows import load_flow_from_entrypoint
 
+from benchmarks.servers import eventually
 from diwift_dist.runs.lock import hold
 from diwift_dist.storage import Location
 from diwift_dist.workflow.serve import read_deployments
-from tests.flow_support import customers, eventually, read_json
+from tests.flow_support import customers, read_json
 from tests.support import QUICK
 
 ROOT = Path(__file__).parents[2]
@@ -48,7 +49,7 @@ def test_the_shipped_deployments_have_schedules_and_valid_parameters(project):
 def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, prefect_client, prefect_environment):
     tree = yaml.safe_load((project / "prefect.yaml").read_text())
     nightly = tree["deployments"][0]
-    nightly["schedules"] = [{"cron": "*/5 * * * * *"}]  # six fields: every five seconds
+    nightly["schedules"] = [{"cron": "* * * * * */5"}]  # a sixth field is the seconds
     nightly["parameters"]["config"] = "quick.yaml"
     (project / "prefect.yaml").write_text(yaml.safe_dump(tree | {"deployments": [nightly]}))
 

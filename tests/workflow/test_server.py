@@ -6,7 +6,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.flow_support import eventually
+from benchmarks.servers import eventually
 
 DRIVER = """
 from diwift_dist.workflow.server import configured_url, prefect_server
