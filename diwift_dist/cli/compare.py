@@ -1,5 +1,90 @@
 """Compare with the baselines."""
 
+import logging
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from diwift_dist.baselines import NAMES, TRIALS
+from diwift_dist.cli import options
+from diwift_dist.cli import settings as flags
+from diwift_dist.cli.console import console_log, printable
+from diwift_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from diwift_dist.config import Settings
+    from diwift_dist.storage import Location
+
 app = typer.Typer()
+logger = logging.getLogger(__name__)
+
+
+@app.command()
+def compare(
+    tables: options.Tables,
+    out: flags.Out,
+    target: options.Target = None,
+    methods: Annotated[
+        list[str] | None, typer.Option("--method", metavar="NAME", help=f"Only these: {', '.join(NAMES)}. Repeatable.")
+    ] = None,
+    trials: Annotated[
+        int, typer.Option(metavar="N", min=1, max=3, help="Settings that each baseline tries on validation rows.")
+    ] = TRIALS,
+    max_columns: flags.MaxColumns = None,
+    price: flags.Price = None,
+    valid: options.Valid = None,
+    test: options.Test = None,
+    split_column: options.SplitColumn = None,
+    time_column: options.TimeColumn = None,
+    group_column: options.GroupColumn = None,
+    id_column: options.IdColumn = None,
+    drop: options.Drop = None,
+    categorical: options.Categorical = None,
+    numeric: options.Numeric = None,
+    no_header: options.NoHeader = False,
+    names: options.Names = None,
+    decimal: options.Decimal = None,
+    date_order: options.DateOrder = None,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    seed: flags.Seed = None,
+    config: flags.Config = None,
+    assignments: flags.Set = None,
+) -> None:
+    """Set this method beside every baseline, on your table."""
+    from diwift_dist.pipeline.checks import check_run
+    from diwift_dist.storage import Location
+
+    for name in methods or ():
+        if name not in NAMES:
+            raise InputError(f"--method {name!r}: choose from {', '.join(NAMES)}")
+    data = options.data_changes(
+        tables=tables, target=target, valid=valid, test=test, split_column=split_column, time_column=time_column,
+        group_column=group_column, id_column=id_column, drop=drop, categorical=categorical, numeric=numeric,
+        no_header=no_header, names=names, decimal=decimal, date_order=date_order, encoding=encoding, sheet=sheet,
+    )  # fmt: skip
+    given = {"seed": seed, "selection.price": price, "selection.max_columns": max_columns}
+    # An earlier run's config.json may ask for more than the one plain fit that is compared.
+    plain = {"tuning.trials": 0, "stability.bootstraps": 0, "stability.previous": None}
+    settings = flags.build_settings(data | given, config, assignments).updated(plain)
+    folder = Location.of(out)
+    check_run(settings, folder)
+    _compare(settings, folder, methods or list(NAMES), trials)
+
+
+def _compare(settings: "Settings", out: "Location", methods: list[str], trials: int) -> None:
+    from diwift_dist.executor import SerialExecutor
+    from diwift_dist.pipeline.dataset import ingested
+    from diwift_dist.runs.folder import RunFolder
+
+    with RunFolder.open(out) as folder, console_log(out):
+        data = ingested(settings, folder.stages, SerialExecutor())
+        for notice in data.notices:
+            logger.info("%s", notice)
+        from diwift_dist.baselines import comparison, summary  # after ingest, so that a bad table is refused sooner
+        from diwift_dist.baselines.task import Task
+
+        results = comparison.compare(Task(data, settings, stages=folder.stages), methods, trials)
+        summary.save(results, out)
+    print(summary.as_text(results))
+    print(printable(f"\nTable: {out / summary.TABLE}\nPlot: {out / summary.PLOT}"))

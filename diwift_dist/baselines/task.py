@@ -1,0 +1,106 @@
+"""What every baseline is given, and what it gives back."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.config import Settings
+from diwift_dist.evaluation.faithfulness import Scorer
+from diwift_dist.pipeline.stages import MemoryStages, Stages
+from diwift_dist.seeds import derive_seed
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.rows import Cells, Masks, Rows, RowSource, scan
+
+Trial = dict[str, Any]
+Part = TypeVar("Part")
+
+_STEPS = 2000
+_WIDEST_SEARCH = 48
+_ROWS_PER_CLASS = (10_000, 100_000)
+_LARGEST_IMBALANCE = 30
+
+
+def in_memory(source: RowSource) -> Rows:
+    return Rows.concatenate(list(scan(source)))
+
+
+@dataclass(frozen=True)
+class Task:
+    """One table, as every method meets it. No method looks at `data.test`."""
+
+    data: Dataset
+    settings: Settings
+    stages: Stages = field(default_factory=MemoryStages)
+    parts: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @property
+    def steps(self) -> int:
+        """The most optimiser steps, or boosting rounds, in one stage of a baseline's trial."""
+        return math.ceil(_STEPS * self.settings.effort)
+
+    @property
+    def width(self) -> int:
+        return len(self.data.encoder.columns)
+
+    @property
+    def class_count(self) -> int:
+        return len(self.data.encoder.classes)
+
+    @cached_property
+    def kept_shares(self) -> NDArray[np.float64]:
+        """The share of each class that `train` and `valid` hold.
+
+        Thinning a very common class lets a few thousand batches meet enough of a rare one.
+        """
+        counts = np.maximum(self.data.train.class_counts, 1)
+        return np.minimum(1, np.clip(_LARGEST_IMBALANCE * counts.min(), *_ROWS_PER_CLASS) / counts)
+
+    @cached_property
+    def train(self) -> Rows:
+        return self._thinned(self.data.train, "train")
+
+    @cached_property
+    def valid(self) -> Rows:
+        return self._thinned(self.data.valid, "valid")
+
+    def _thinned(self, source: RowSource, name: str) -> Rows:
+        rng = np.random.default_rng(derive_seed(self.seed, "thin", name))
+        kept = [rows.take(rng.random(len(rows)) < self.kept_shares[rows.labels]) for rows in scan(source)]
+        return Rows.concatenate(kept)
+
+    def unthinned(self, scorer: Scorer) -> Scorer:
+        """A scorer fitted to `train`, with the table's own class balance put back."""
+        return _Reweighted(scorer, 1 / self.kept_shares)
+
+    def shared(self, name: str, compute: Callable[[], Part]) -> Part:
+        """Work that several trials or methods have in common is done once."""
+        if name not in self.parts:
+            self.parts[name] = compute()
+        return self.parts[name]
+
+    def column_counts(self) -> list[int]:
+        """`selection.max_columns`, or else half, three quarters and a quarter of the columns."""
+        if (bound := self.settings.selection.max_columns) is not None:
+            return [int(np.clip(bound, 1, self.width))]
+        counts = [math.ceil(share * min(self.width, _WIDEST_SEARCH)) for share in (0.5, 0.75, 0.25)]
+        return list(dict.fromkeys(counts))
+
+
+@dataclass(frozen=True)
+class _Reweighted:
+    scorer: Scorer
+    class_weights: NDArray[np.float64]
+
+    def score(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
+        probabilities, masks = self.scorer.score(cells)
+        weighted = probabilities * self.class_weights
+        return weighted / weighted.sum(1, keepdims=True), masks
