@@ -1,7 +1,7 @@
 """Whole fits on stratified bootstraps of the training rows, and how far their selections agree."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,20 +11,16 @@ from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
-from diwift_dist.pipeline.fit import Prior, fit_model
 from diwift_dist.pipeline.stages import Artifact, Stages
+from diwift_dist.pipeline.steady import fit_steadily
 from diwift_dist.seeds import derive_seed
 from diwift_dist.stability import summary
-from diwift_dist.tables.batches import sample
+from diwift_dist.stability.priors import SelectorPrior
+from diwift_dist.stability.samples import out_of_bag_rows, probe_rows, scored_rows
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import BootstrapSource, Rows, RowSource, scan
+from diwift_dist.tables.rows import BootstrapSource, Rows
 
 logger = logging.getLogger(__name__)
-
-# Caps that keep measuring from growing with the table.
-_PROBE_ROWS = 10_000
-_PROBE_CELLS = 1_000_000
-_SCORED_CELLS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Bootstrap:
     settings: Settings
     stages: Stages
     index: int
-    prior: Prior | None = None
+    prior: SelectorPrior | None = None
     warm_start: Model | None = None
 
 
@@ -51,11 +47,11 @@ def run_bootstrap(job: Bootstrap) -> BootstrapRun:
     bag = BootstrapSource(job.data.train, seed)
     data = replace(job.data, train=bag, test=None, key=f"{job.data.key}/bootstrap-{seed}")
     settings = job.settings.updated({"seed": seed})
-    fitted = fit_model(data, settings, SerialExecutor(), job.stages, prior=job.prior, warm_start=job.warm_start)
+    fitted, _ = fit_steadily(data, settings, SerialExecutor(), job.stages, job.prior, job.warm_start)
 
     def score() -> Artifact:
-        limit = _SCORED_CELLS // len(data.encoder.names)
-        valid, out_of_bag = sample(data.valid, limit, job.settings.seed), _at_least(limit, _out_of_bag(bag))
+        columns = len(data.encoder.names)
+        valid, out_of_bag = scored_rows(data.valid, columns, job.settings.seed), out_of_bag_rows(bag, columns)
         return Artifact(
             facts={"valid": accuracy(fitted.model, valid), "out_of_bag": accuracy(fitted.model, out_of_bag)}
         )
@@ -69,17 +65,6 @@ def run_bootstraps(data: Dataset, settings: Settings, executor: Executor, stages
     logger.info("Fitting %d bootstraps", count)
     unseen = replace(data, test=None)
     return executor.map(run_bootstrap, [Bootstrap(unseen, settings, stages, index) for index in range(count)])
-
-
-def probe_rows(source: RowSource, columns: int, seed: int) -> Rows:
-    """The held-out rows on which masks are compared."""
-    return uniform_rows(source, min(_PROBE_ROWS, _PROBE_CELLS // columns), seed)
-
-
-def uniform_rows(source: RowSource, count: int, seed: int) -> Rows:
-    """Up to `count` rows. Unlike `sample`, it does not favour rare classes."""
-    rows = _at_least(count, scan(source))
-    return rows.take(np.random.default_rng(derive_seed(seed, "probe")).permutation(len(rows))[:count])
 
 
 def describe_bootstraps(runs: Sequence[BootstrapRun], data: Dataset, seed: int) -> dict[str, Any]:
@@ -104,18 +89,3 @@ def accuracy(model: Model, rows: Rows) -> dict[str, float | None]:
     metrics = classification_metrics(rows.labels, probabilities, rows.weights)
     correct = np.average(model.decide(probabilities) == rows.labels, weights=rows.weights)
     return {"auc": metrics["auc"], "accuracy": float(correct), "log_loss": metrics["log_loss"]}
-
-
-def _out_of_bag(bag: BootstrapSource) -> Iterator[Rows]:
-    """The rows that were never drawn, with their own weights."""
-    return (rows.take(drawn.weights == 0) for rows, drawn in zip(scan(bag.source), scan(bag), strict=True))
-
-
-def _at_least(count: int, shards: Iterator[Rows]) -> Rows:
-    """As many shards as it takes to reach `count` rows."""
-    parts: list[Rows] = []
-    for rows in shards:
-        parts.append(rows)
-        if sum(map(len, parts)) >= count:
-            break
-    return Rows.concatenate(parts)

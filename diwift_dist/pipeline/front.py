@@ -11,13 +11,14 @@ import numpy as np
 from diwift_dist.config import Settings
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
-from diwift_dist.pipeline.bootstraps import Bootstrap, BootstrapRun, probe_rows, run_bootstrap, run_bootstraps
+from diwift_dist.pipeline.bootstraps import Bootstrap, BootstrapRun, run_bootstrap, run_bootstraps
 from diwift_dist.pipeline.stages import Stages
 from diwift_dist.pipeline.train import make_prior, train, usable_previous
 from diwift_dist.stability.front import Point, make_front
 from diwift_dist.stability.front_plot import front_png
 from diwift_dist.stability.measure import per_row_stability
 from diwift_dist.stability.parts import PartSource
+from diwift_dist.stability.samples import probe_rows
 from diwift_dist.stability.summary import mean_with_interval, phi_facts
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
@@ -29,7 +30,7 @@ FRONT, PLOT = "front.json", "front.png"
 _FEWEST_OF_A_CLASS_TO_HALVE = 4
 _NOTE = (
     "Phi is per row, between bootstrap fits. Where it is given the prior, the fits share one prior, which makes them "
-    "agree more than independent retrains would. Disjoint halves are two whole pipelines with no training row in common."
+    "agree more than independent retrains would. Disjoint halves are two whole pipelines that share no training row."
 )
 
 

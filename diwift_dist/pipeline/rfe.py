@@ -8,8 +8,8 @@ import numpy as np
 
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
-from diwift_dist.pipeline.bootstraps import uniform_rows
 from diwift_dist.stability.rfe_front import classifier_on, gamma_selector
+from diwift_dist.stability.samples import uniform_rows
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Rows
 

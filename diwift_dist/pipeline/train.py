@@ -11,9 +11,10 @@ from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
-from diwift_dist.pipeline.fit import Fitted, fit_model
+from diwift_dist.pipeline.fit import Fitted
 from diwift_dist.pipeline.previous import compare_models, load_previous
 from diwift_dist.pipeline.stages import Stages
+from diwift_dist.pipeline.steady import fit_steadily
 from diwift_dist.pipeline.tracking import StepRunner, run_directly
 from diwift_dist.pipeline.tuning import Sweeper, search_space, tune
 from diwift_dist.stability.priors import SelectorPrior
@@ -61,9 +62,9 @@ def train(
     if settings.stability.bootstraps:
         runs = step("bootstraps", partial(run_bootstraps, data, settings, executor, stages))
     prior = make_prior(data, settings, runs, previous)
-    fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=previous)
+    fitted, penalty = fit_steadily(data, settings, executor, stages, prior, previous)
     if runs or previous:
-        facts["stability"] = _describe(data, settings, fitted.model, runs, previous)
+        facts["stability"] = _describe(data, settings, fitted.model, runs, previous) | {"penalty": penalty}
     return Trained(fitted, settings, facts)
 
 
@@ -77,7 +78,7 @@ def usable_previous(data: Dataset, settings: Settings) -> Model | None:
 def make_prior(
     data: Dataset, settings: Settings, runs: Sequence[BootstrapRun], previous: Model | None
 ) -> SelectorPrior | None:
-    if not settings.stability.alpha or not (runs or previous):
+    if not settings.stability.alpha or not (runs or previous) or settings.selection.objective != "routed":
         return None
     return SelectorPrior(data.encoder, tuple(run.model for run in runs), previous)
 

@@ -13,6 +13,7 @@ from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.pipeline.bootstraps import Bootstrap, describe_bootstraps, run_bootstrap
 from diwift_dist.pipeline.fit import fit_model
 from diwift_dist.pipeline.stages import Artifact, Stages, stage_key
+from diwift_dist.pipeline.steady import REFERENCE_PRICE
 from diwift_dist.tables.dataset import Dataset
 
 logger = logging.getLogger(__name__)
@@ -20,7 +21,6 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 Changes = Mapping[str, Any]
 
-REFERENCE_PRICE = 0.005  # of a column in every trial's score, whatever price the trial trained with
 _TUNABLE = ("network", "pretrain", "influence", "selection", "retrain", "paper")
 _NETWORK_SPACE: Space = {
     "network.l2": Range(low=1e-6, high=1),

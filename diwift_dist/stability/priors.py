@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 NEUTRAL = 0.5
 # Above a half, so that where the bootstraps contradict it the previous model still tips the price.
 PREVIOUS_SHARE = 0.75
+PULL = 0.08  # the weight of the gates' cross-entropy with the prior at alpha 1, as a share of the label entropy
 
 
 def masks_of(model: "Model", encoder: "Encoder", cells: "Cells") -> "Masks":
@@ -28,11 +29,12 @@ class SelectorPrior:
     encoder: "Encoder"
     bootstraps: tuple["Model", ...] = ()
     previous: "Model | None" = None
+    pull: float = PULL
 
     @property
     def key(self) -> str:
         bootstraps = ",".join(model.digest for model in self.bootstraps)
-        return f"{bootstraps};{self.previous.digest if self.previous else ''}"
+        return f"{bootstraps};{self.previous.digest if self.previous else ''};{self.pull}"
 
     def __call__(self, cells: "Cells") -> NDArray[np.float32]:
         frequencies = np.full(cells.shape, 0 if self.bootstraps else NEUTRAL, np.float32)
