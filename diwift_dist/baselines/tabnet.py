@@ -47,8 +47,9 @@ def trials(task: Task) -> list[Trial]:
 
 
 def fit(task: Task, width: int, sparsity: float) -> Scorer:
-    from pytorch_tabnet.metrics import Metric
-    from pytorch_tabnet.tab_model import TabNetClassifier
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it imports a retired part of scipy
+        from pytorch_tabnet.metrics import Metric
+        from pytorch_tabnet.tab_model import TabNetClassifier
 
     class LogLoss(Metric):
         """The package's own fails when a class has no validation row."""

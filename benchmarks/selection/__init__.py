@@ -1,0 +1,1 @@
+"""The selector beside the published method and every baseline: `python -m benchmarks.selection --help`."""

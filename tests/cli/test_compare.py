@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from diwift_dist.baselines.methods import METHODS
+from diwift_dist.errors import InputError
+from tests.baselines.tables import mixed
+from tests.flow_support import diwift
+
+QUICK = ["--set=effort=0.03", "--set=paper.lissa_steps=4", "--set=paper.epochs=2", "--set=influence.steps=4"]
+
+
+@pytest.fixture
+def command(tmp_path):
+    mixed(500).rename(columns={"signal": "=$\\frac{x}$"}).to_csv(tmp_path / "table.csv", index=False)
+    table = [tmp_path / "table.csv", "--target", "label", "--split-column", "split"]
+    return ["compare", *table, "--out", tmp_path / "out", "--trials", 1, *QUICK]
+
+
+@pytest.mark.slow
+def test_every_method_is_compared_and_a_second_run_fits_nothing(command, tmp_path):
+    printed, progress = diwift(*command)
+    table = pd.read_csv(tmp_path / "out" / "compare.csv", index_col="method")
+    assert list(table.index) == list(METHODS)
+    assert table["auc"].median() > 0.8
+    assert table.loc[["routed", "lasso", "lightgbm-fixed"], "flip_rate"].tolist() == [0, 0, 0]
+    assert table["columns_per_row"]["lightgbm-fixed"] < table["columns_per_row"]["routed"] + 1
+    assert all(method.title in printed and f"Fitting {method.title}" in progress for method in METHODS.values())
+    assert (tmp_path / "out" / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+    again, progress = diwift(*command)
+    assert again == printed
+    assert "Fitting" not in progress
+
+
+def test_a_changed_bound_is_not_answered_from_the_kept_result(command, tmp_path):
+    for columns in (1, 2):
+        diwift(*command, "--method", "lightgbm-fixed", "--max-columns", columns)
+        assert pd.read_csv(tmp_path / "out" / "compare.csv")["columns_per_row"].tolist() == [columns]
+
+
+def test_a_method_without_its_package_is_skipped_with_a_notice(command, monkeypatch):
+    monkeypatch.setitem(METHODS, "tabnet", replace(METHODS["tabnet"], module="a_package_that_is_not_installed"))
+    printed, notices = diwift(*command, "--method", "tabnet", "--method", "lasso")
+    assert "Skipped TabNet" in notices
+    assert "diwift-dist[baselines]" in notices
+    assert "Lasso" in printed
+    assert "TabNet" not in printed
+
+
+def test_an_unknown_method_is_refused_before_anything_is_written(command, tmp_path):
+    with pytest.raises(InputError, match="'xgboost': choose from routed"):
+        diwift(*command, "--method", "xgboost")
+    assert not (tmp_path / "out").exists()
