@@ -28,15 +28,14 @@ _NETWORK_SPACE: Space = {
     "network.hidden": (50, 100, 150, 200),
     "network.batch_size": (64, 128, 256, 512, 1024, 2048),
 }
-_DAMPING = Range(low=1e-3, high=1e-1)
 _OBJECTIVE_SPACES: dict[str, Space] = {
     "routed": {
         "selection.temperature": Range(low=0.1, high=1),
         "selection.price": Range(low=1e-3, high=2e-2),
         "selection.influence_weight": Range(low=0, high=2, log=False),
-        "influence.damping": _DAMPING,
+        "influence.damping": Range(low=1e-3, high=1e-1),
     },
-    "paper": {"selection.temperature": Range(low=1e-3, high=1), "influence.damping": _DAMPING},
+    "paper": {"paper.min_temperature": Range(low=1e-3, high=1), "paper.damping": Range(low=0.1, high=10)},
     "none": {},
 }
 
