@@ -37,7 +37,7 @@ def _opening(found: Preview) -> str:
 def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
     known = cells[~np.isnan(cells)]
     if column.kind == "category":
-        pooled = f"; {(known == 0).sum() / len(cells):.1%} pooled as rare" if (known == 0).any() else ""
+        pooled = f"; {(known == 0).sum():,} rare cells pooled" if (known == 0).any() else ""
         values = quoted(column.levels, 4) + pooled
     elif len(known):
         ends = np.asarray(column.decode(np.quantile(known, [0, 0.5, 1], method="lower")))

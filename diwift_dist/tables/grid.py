@@ -87,6 +87,8 @@ def _is_number(cell: str) -> bool:
 
 def _looks_like_data(header: list[str], body: list[list[str]], has_known_name: bool) -> bool:
     """It has numbers above all the columns of numbers, or else its words come again below."""
+    if len(header) > 2 and header == [str(at) for at in range(len(header))]:  # as pandas names an array's columns
+        return False
     rows = [cells for cells in body[:50] if len(cells) >= len(header) and cells[0].strip() != header[0]]
     above_numbers, repeated = [], []
     for at, name in enumerate(header[:200]):
@@ -122,6 +124,7 @@ class Rectangle:
     def __init__(self, name: str, width: int) -> None:
         self.name, self.width = name, width
         self.footer: list[Record] = []
+        self.comments = 0
 
     def fit(self, records: Iterable[Record]) -> list[Record]:
         kept = []
@@ -129,8 +132,10 @@ class Rectangle:
             if len(cells) == self.width or (len(cells) > self.width and 0 < _extent(cells) <= self.width):
                 self.refuse_interruption()
                 kept.append((line, cells[: self.width]))
-            elif not filled(cells) or cells[0].startswith("#"):
+            elif not filled(cells):
                 continue
+            elif cells[0].startswith("# "):  # without the space it may be a faulty row, such as one for order #12
+                self.comments += 1
             elif len(cells) == 1 and not _is_number(cells[0]):
                 self.footer.append((line, cells))
             else:
@@ -142,6 +147,8 @@ class Rectangle:
             raise self._ragged(*self.footer[0])
 
     def finish(self) -> None:
+        if self.comments:
+            logger.info("%s: skipped %s lines of comment.", self.name, f"{self.comments:,}")
         if self.footer:
             logger.info("%s: skipped %s below the table.", self.name, quoted(_titles(self.footer), 3))
 

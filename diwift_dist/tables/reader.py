@@ -16,7 +16,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
 from diwift_dist.tables import delimited, json_lines, workbook
 from diwift_dist.tables.files import encoding_of, list_files, open_bytes, open_text, reading
-from diwift_dist.tables.grid import Layout, Piece, Record, find_layout, known_among, without_filler
+from diwift_dist.tables.grid import Layout, Piece, Record, find_layout, known_among, usual_width, without_filler
 from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.schema import refuse_many_columns
 from diwift_dist.tables.text import clean_name, loose_name, quoted
@@ -153,10 +153,14 @@ def _open_grid(
 ) -> TableFile:
     layout = find_layout(head, False, known)
     usual = next((list(names) for names in usual_names if len(names) == layout.width), None)
+    notices = []
     if data.names:
-        names = _given_names(data, layout.width, location)
+        names = _given_names(data, layout.width)
+        if not layout.width <= len(names) <= max(layout.width, usual_width(head)):  # the last columns may start empty
+            raise InputError(f"--names gives {len(names):,} names, but {location} has {layout.width:,} columns")
     elif usual and not (data.header and any(known_among(cells, known) > 1 for _, cells in head[:30])):
         names = usual
+        notices.append(f"{location.name} has no header, so its columns are taken to be in the training file's order.")
     elif not data.header:
         names = [f"c{at + 1}" for at in range(layout.width)]
     else:
@@ -173,11 +177,12 @@ def _open_grid(
     def pieces(positions: Sequence[int]) -> Iterator[Piece]:
         return ((table.select(positions), lines) for table, lines in without_filler(read(layout), names, str(location)))
 
-    notices = (f"{location.name}: skipped {quoted(layout.titles, 3)} above the table.",) if layout.titles else ()
-    return TableFile(location, names, pieces, headerless=layout.header is None, notices=notices)
+    if layout.titles:
+        notices.append(f"{location.name}: skipped {quoted(layout.titles, 3)} above the table.")
+    return TableFile(location, names, pieces, headerless=layout.header is None, notices=tuple(notices))
 
 
-def _given_names(data: DataSettings, width: int, location: Location) -> list[str]:
+def _given_names(data: DataSettings, width: int) -> list[str]:
     names = list(data.names)
     if (listing := names_file(data)) is not None:
         with reading(listing), open_text(listing, encoding_of(listing)) as text:
@@ -190,8 +195,6 @@ def _given_names(data: DataSettings, width: int, location: Location) -> list[str
                 )
         else:
             names = [name for line in lines for name in re.split("[,;\t]", line)]
-    if len(names) != width:
-        raise InputError(f"--names gives {len(names):,} names, but {location} has {width:,} columns")
     return names
 
 

@@ -70,7 +70,9 @@ def check_counts(
     for split in needed:
         present = counts[split] > 0
         if not present.any():
-            raise InputError(f"{what}: the {SPLITS[split]} split has no rows with a label")
+            raise InputError(
+                f"{what}: the {SPLITS[split]} split has no rows with a label; it needs more rows or groups"
+            )
         if present.all():
             continue
         totals = counts.sum(axis=0)[~present]

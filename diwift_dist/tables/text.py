@@ -69,13 +69,15 @@ def as_array(values: "pd.Series | NDArray | pa.Array | pa.ChunkedArray") -> pa.A
         array = values
     elif values.dtype.kind == "c":
         raise InputError("Complex data not supported")
+    elif isinstance(values, pd.Series) and isinstance(values.dtype, pd.PeriodDtype):
+        array = pa.array(values.dt.to_timestamp())
     elif values.dtype == object and pd.api.types.infer_dtype(values) not in _ONE_TYPE:
         # Arrow would coerce a mixture to its first cell's type, so one cell would change the others.
         array = _spelled(values)
     else:
         try:
             array = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
+        except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
             array = _spelled(values)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -99,7 +101,7 @@ def is_text(kind: pa.DataType) -> bool:
 def spell(value: object) -> str | None:
     """One Python value as the text that `as_text` gives for a column of its type."""
     if isinstance(value, str):
-        return value
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()  # lone surrogates
     if pd.isna(value) is True:
         return None
     if isinstance(value, bool | np.bool_):

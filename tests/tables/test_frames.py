@@ -70,6 +70,18 @@ def test_numbers_with_many_words_among_them_are_set_aside_for_that_reason():
     assert data.encoder.set_aside == {"dose": "it mixes numbers with text such as '<0.1'"}
 
 
+def test_less_common_types():
+    data = schema(
+        month=pd.period_range("2020-01", periods=400, freq="M"),
+        zoned=pd.date_range("2020", periods=400, freq="7h", tz="Europe/Paris"),
+        wait=pd.to_timedelta(Y, "h"),
+        count=pd.array([None, *Y[1:]], "Int64"),
+        flag=pd.array([None, *Y[1:]], "boolean"),
+        broken=pd.Series(["a\udc80", "b"] * 200, dtype=object),
+    )
+    assert [column.kind for column in data.encoder.columns[1:]] == ["date"] * 2 + ["number"] * 2 + ["category"] * 2
+
+
 def test_infinity_is_refused_by_column():
     with pytest.raises(InputError, match=r"column 'ratio'.*infinite"):
         schema(ratio=np.r_[np.ones(399), np.inf])

@@ -43,6 +43,7 @@ TEXTS = {
     "rule under the header": "".join([LINES[0], "---,-,-,,--,\n", *LINES[1:]]),
     "curly apostrophe": CLEAN[::-1].replace("'", "\u2019", 1)[::-1],
     "repeated header": "".join([*LINES[:30], LINES[0], *LINES[30:]]),
+    "comment": "".join([*LINES[:30], "# checked, up to here\n", *LINES[30:]]),
     "footer": CLEAN + "\n(60 rows affected)\n",
     "totals": CLEAN + "Total,5,6,,,60\n",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
@@ -147,6 +148,7 @@ def test_a_pair_in_the_style_of_the_uci_repository(clean, tmp_path):
 def test_numbers_can_be_column_names(tmp_path):
     frame = TABLE[["age", "visits", "label"]].set_axis(["2019", "2024", "label"], axis=1)
     assert from_frame(frame, tmp_path).encoder.names == ["2019", "2024"]
+    assert from_frame(frame.set_axis(range(3), axis=1), tmp_path, target="2").encoder.names == ["0", "1"]
 
 
 def test_two_readings_are_refused_until_an_option_settles_them(tmp_path):
@@ -166,6 +168,7 @@ def test_two_readings_are_refused_until_an_option_settles_them(tmp_path):
         ("\n \n", "is empty"),
         (LINES[0], "has no rows"),
         (CLEAN + "1,2,3,a,b,c,d\n", "line 62: 7 cells where 6"),
+        (CLEAN + "#12,2,3\n", "line 62: 3 cells where 6"),
         (CLEAN + "1,2,3", "line 62: 3 cells where 6"),
         ("".join([*LINES[:9], "a note\n", *LINES[9:]]), "line 10: 1 cell"),
         (CLEAN + '1,2,3,a,2021-01-01,"no\n' + "1,2,3,a,2021-01-01,no\n", "line 62: a quotation mark"),
