@@ -126,8 +126,9 @@ def _divert_output(file: TextIO) -> Iterator[TextIO]:
     os.dup2(file.fileno(), 1)
     os.dup2(file.fileno(), 2)
     try:
+        encoding = sys.stderr.encoding
         if sys.stderr is sys.__stderr__:
-            yield os.fdopen(stderr, "w", encoding=sys.stderr.encoding, errors="backslashreplace", closefd=False)
+            yield os.fdopen(stderr, "w", encoding=encoding, errors="backslashreplace", closefd=False)
         else:
             yield sys.stderr
     finally:

@@ -26,6 +26,7 @@ from diwift_dist.tables.rows import MemorySource, Rows
 
 log = logging.getLogger(__name__)
 
+_KEY_LENGTH = 8  # a run's name ends in a key for what was asked, then one for the data
 _JUDGED_CELLS = 20_000_000  # keeps judging from growing with the table
 
 Trainer = Callable[[Settings, RunFolder], object]
@@ -45,12 +46,13 @@ def retrain(settings: Settings, home: Location, gates: Gates, train: Trainer) ->
     settings = settings.updated({"stability.previous": None})
     check_run(settings, home / RUNS / "new")
     asked = {"settings": settings.model_dump(mode="json", exclude={"engine"}), "gates": gates}
-    key = stage_key("retrain", asked | {"inputs": fingerprint(settings.data)})[:12]
+    data_key = stage_key("inputs", fingerprint(settings.data))[:_KEY_LENGTH]
+    key = stage_key("retrain", asked)[:_KEY_LENGTH] + data_key
 
     with storage_errors(f"retrain into {home}"), hold(home / RUNS) as confirm_hold:
         pointer = Pointer.read(home)
-        if pointer.judged and pointer.judged.endswith(key):
-            return Verdict("unchanged", pointer.judged, ["The data, settings and gates are those of the last run."])
+        if same := [name for name in pointer.judged if name.endswith(key)]:
+            return Verdict("unchanged", same[0], [f"The data, settings and gates have not changed since {same[0]}."])
         current = home / RUNS / pointer.run if pointer.run else None
         if current:
             require_lasting_split(settings.data, read_config(current))
@@ -106,7 +108,8 @@ def _decide(home: Location, name: str, rival: str | None, failures: list[str], f
             verdict = replace(verdict, outcome="promoted", reasons=["Every gate passed."])
             pointer = with_current(pointer, name)
         (home / RUNS / name / VERDICT).write_json({"format_version": 1, "compared_with": rival, **asdict(verdict)})
-        return replace(pointer, judged=name, unfinished=None)
+        on_this_data = [other for other in pointer.judged if other[-_KEY_LENGTH:] == name[-_KEY_LENGTH:]]
+        return replace(pointer, judged=[*on_this_data, name], unfinished=None)
 
     update_pointer(home, change)
     return verdict

@@ -17,8 +17,8 @@ class Pointer:
     run: str | None = None
     earlier: list[str] = field(default_factory=list)
     """The runs that were current before, oldest first."""
-    judged: str | None = None
-    """The last run that met the gates, whether or not it passed them."""
+    judged: list[str] = field(default_factory=list)
+    """The runs on the latest data that have met the gates, whether or not they passed."""
     unfinished: str | None = None
 
     @classmethod

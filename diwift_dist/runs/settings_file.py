@@ -13,12 +13,13 @@ from diwift_dist.storage import Location
 class _Loader(yaml.SafeLoader):
     """YAML 1.1 reads `no` and `on` as booleans and 2024-01-01 as a date, but here they are names of columns."""
 
-    def construct_flag(self, node: yaml.ScalarNode) -> bool | str:
-        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+def _flag_or_text(loader: _Loader, node: yaml.Node) -> Any:
+    return {"true": True, "false": False}.get(node.value.lower(), node.value)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_flag)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:bool", _flag_or_text)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _flag_or_text)
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:

@@ -34,7 +34,7 @@ def configured_url() -> str | None:
 
 def check_reachable() -> None:
     with (
-        temporary_settings({"PREFECT_CLIENT_MAX_RETRIES": 0}),
+        temporary_settings({"client.max_retries": 0}),
         get_client(httpx_settings={"timeout": _ANSWER_SECONDS}, sync_client=True) as client,
     ):
         error = client.api_healthcheck()
@@ -51,14 +51,10 @@ def prefect_server() -> Iterator[Callable[[], None]]:
         return
     password = f"diwift:{secrets.token_hex(16)}"  # other users of this machine can reach loopback too
     with tempfile.TemporaryDirectory(prefix="diwift-prefect-") as home, _serving(home, password) as (process, url):
-        client_settings = {
-            "PREFECT_HOME": Path(home),
-            "PREFECT_API_URL": url,
-            "PREFECT_API_AUTH_STRING": password,
-            "PREFECT_LOGGING_TO_API_ENABLED": False,
-        }
         _bypass_proxies()
-        with temporary_settings(client_settings):
+        with temporary_settings(
+            {"home": Path(home), "api.url": url, "api.auth_string": password, "logging.to_api.enabled": False}
+        ):
             try:
                 yield lambda: _wait_for(process, url)
             finally:

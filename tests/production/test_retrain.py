@@ -56,7 +56,18 @@ def test_a_worse_model_is_kept_out_with_its_reasons_until_promoted_by_hand(home,
     assert "below the current model" in reasons[-2]
     assert "stability" in reasons[-1]
     diwift("rollback", home, "--to", verdict.run)
-    assert Pointer.read(home) == Pointer(verdict.run, [old.name], verdict.run)
+    assert Pointer.read(home) == Pointer(verdict.run, [old.name], [verdict.run])
+
+
+@pytest.mark.slow
+def test_two_schedules_on_unchanged_data_each_run_once(home, grown):
+    schedules = [
+        grown.updated({"selection.objective": "none"}),
+        grown.updated({"selection.objective": "none", "seed": 1}),
+    ]
+    runs = [retrain(settings, home, LENIENT, train_locally).run for settings in schedules]
+    assert runs[0] != runs[1]
+    assert [retrain(settings, home, LENIENT, None).run for settings in schedules] == runs
 
 
 @pytest.mark.slow
