@@ -12,7 +12,7 @@ class EngineSettings(Section):
     address: str | None = None
     """A running Ray cluster, as host:port or "auto"; by default RAY_ADDRESS, or else an embedded one."""
     cpus: PositiveInt | None = None
-    """How many CPUs the embedded cluster uses; by default all."""
+    """How many CPUs the embedded cluster uses (by default all), or how many a KubeRay cluster can grow to."""
     retries: NonNegativeInt = 3
     """How often work starts again after its worker or node has died."""
     wait_minutes: PositiveInt = 10

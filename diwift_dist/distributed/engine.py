@@ -48,7 +48,7 @@ def ray_engine(settings: Settings, out: Location, *, shares_files: bool = True) 
         capacity.require(settings.workers)
         capacity.gpu_share(settings.device, settings.workers)
         if shares_files:
-            require_shared_storage(out, [], more_nodes_to_come=capacity.can_grow and not settings.engine.shared_folder)
+            require_shared_storage(out, more_nodes_to_come=capacity.can_grow and not settings.engine.shared_folder)
         yield executor
 
 

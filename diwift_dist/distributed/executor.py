@@ -20,6 +20,9 @@ _task = ray.remote(call)
 class ChainActor:
     """Keeps nothing between calls, so a restarted one is as good as the one that died."""
 
+    def warm_up(self) -> None:
+        import diwift_dist.influence.solvers  # noqa: F401
+
     def chain(self, function: Callable[[Shared, Item], Result], shared: Shared, item: Item) -> Reply[Result]:
         return call(function, shared, item)
 
@@ -30,26 +33,32 @@ class RayExecutor:
     def __init__(self, settings: Settings, out: Location) -> None:
         self.settings = settings
         self.out = out
-        self.capacity = Capacity.of_cluster()
+        self.capacity = Capacity.of_cluster(settings.engine.cpus)
         self._actors: list[Any] = []
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        if not items:
-            return []
+        if len(items) < 2 and not self._gpu_share(1):  # nothing to run side by side, and a new worker takes seconds
+            return [function(item) for item in items]
         task = _task.options(num_cpus=1, num_gpus=self.claim_gpus(len(items)), max_retries=self.settings.engine.retries)
         stored = ray.put(function)
-        return _collect([task.remote(stored, item) for item in items])
+        return self._collect([task.remote(stored, item) for item in items])
 
     def train(self, job: ShardedJob, shards: int) -> dict[str, "Tensor"]:
         from diwift_dist.distributed.train import run_sharded  # Ray Train and torch are slow to import
 
         self.capacity.require(shards)
+        if not self._gpu_share(shards):  # chains come next, and Ray Train leaves CPUs idle while it starts
+            self._keep_actors(self.settings.influence.chains)
+            for actor in self._actors:
+                actor.warm_up.remote()
         return run_sharded(job, shards, self.claim_gpus(shards), self.settings.engine, self.out / "checkpoints")
 
     def chains(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
-        self._keep_actors(min(len(items), self.capacity.cpus))
+        self._keep_actors(len(items))
         stored, actors = ray.put(shared), self._actors
-        return _collect([actors[i % len(actors)].chain.remote(function, stored, item) for i, item in enumerate(items)])
+        return self._collect(
+            [actors[i % len(actors)].chain.remote(function, stored, item) for i, item in enumerate(items)]
+        )
 
     def claim_gpus(self, workers: int) -> float:
         """Each worker's share of a GPU. Idle chain actors give theirs up, or the workers could never start."""
@@ -64,9 +73,10 @@ class RayExecutor:
             ray.kill(self._actors.pop())
 
     def _gpu_share(self, workers: int) -> float:
-        return self.capacity.gpu_share(self.settings.device, min(workers, self.capacity.cpus))
+        return self.capacity.gpu_share(self.settings.device, min(max(workers, 1), self.capacity.cpus))
 
-    def _keep_actors(self, count: int) -> None:
+    def _keep_actors(self, chains: int) -> None:
+        count = min(chains, self.capacity.cpus)
         if count <= len(self._actors):
             return
         actor = ray.remote(ChainActor).options(
@@ -78,14 +88,13 @@ class RayExecutor:
         )
         self._actors += [actor.remote() for _ in range(count - len(self._actors))]
 
-
-def _collect(references: list[ray.ObjectRef]) -> list[Any]:
-    """Results in order. The first failure, or an interruption, cancels the rest."""
-    results: list[Any] = []
-    try:
-        for reference in references:
-            results.append(result_of(reference, while_waiting=lambda: Capacity.of_cluster().require(1)).open())
-    finally:
-        for reference in references[len(results) :]:
-            ray.cancel(reference)
-    return results
+    def _collect(self, references: list[ray.ObjectRef]) -> list[Any]:
+        """Results in order. The first failure, or an interruption, cancels the rest."""
+        results: list[Any] = []
+        try:
+            for reference in references:
+                results.append(result_of(reference, while_waiting=self.capacity.require_a_cpu_left).open())
+        finally:
+            for reference in references[len(results) :]:
+                ray.cancel(reference)
+        return results

@@ -22,7 +22,7 @@ _NO_REPORTS = {
     "RAY_USAGE_STATS_REPORT_URL": "off",  # `ray start` reports once even when statistics are disabled
     "RAY_DATA_USAGE_DISABLED": "1",
 }
-_CLUSTER_FILE = "ray_bootstrap_config.yaml"
+CLUSTER_FILE = "ray_bootstrap_config.yaml"
 _LONGEST_TEMP_PATH = 20  # Ray's socket paths must fit in 103 bytes, and it adds about 65 of its own
 
 
@@ -59,7 +59,7 @@ def private_ray_environment() -> Iterator[dict[str, str]]:
     with _reaped_folder() as folder:
         home = Path(folder)
         # Without this file the head asks the metadata addresses, whatever the usage settings say.
-        (home / _CLUSTER_FILE).write_text("{}")
+        (home / CLUSTER_FILE).write_text("{}")
         # Workers must still find the user's storage credentials and packages.
         for entry in Path.home().glob(".*"):
             if entry.name != ".ray":

@@ -19,6 +19,6 @@ if __name__ == "__main__":
             with ray_engine(Settings().updated(changes), Location.of(out)) as executor:
                 print(executor.chains(max, 1, [0, 2]), flush=True)
                 if stay:
-                    executor.map(time.sleep, [600])
+                    executor.map(time.sleep, [600, 600])
         except (DiwiftError, Cancelled) as error:
             print(f"{type(error).__name__}: {error}".replace("\n", " "), flush=True)

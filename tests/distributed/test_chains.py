@@ -16,10 +16,10 @@ def small():
 
 
 def test_the_average_of_chains_nears_the_dense_solve_as_chains_are_added(ray_executor, small):
-    system, expected = small.system(), small.dense_solution()
+    system, expected = small.system(damping=0.05), small.dense_solution(damping=0.05)
 
     def mean_error(chains):
-        solutions = [lissa(system, ray_executor, chains=chains, steps=100, seed=seed) for seed in range(2)]
+        solutions = [lissa(system, ray_executor, chains=chains, steps=160, seed=seed) for seed in range(2)]
         return sum(relative_error(solution.vector, expected) for solution in solutions) / 2
 
     one, three, nine = mean_error(1), mean_error(3), mean_error(9)

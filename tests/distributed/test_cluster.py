@@ -7,43 +7,36 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from ray.autoscaler._private.util import prepare_config
 
 from diwift_dist.distributed.offline import private_ray_environment
 from diwift_dist.synthetic import generate
-from tests.distributed.support import driver_command, free_port, is_loopback, sockets_of, wait_until
+from tests.distributed.support import driver_command, free_port, is_loopback, sockets_of
 from tests.engine_fixtures import ROOT
 from tests.support import QUICK
+
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 PROGRAMS = Path(sys.executable).parent
 
 
 class Cluster:
     def __init__(self, private, folder):
-        self.folder, self.nodes, self.environment = folder, [], os.environ | private
-        self.environment["PATH"] = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
-        port, dashboard_port = free_port(), free_port()
-        self.address, self.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard_port}"
-        self.start(
-            "--head", f"--port={port}", f"--dashboard-port={dashboard_port}", f"--ray-client-server-port={free_port()}"
+        self.folder, port = folder, free_port()
+        self.environment = (
+            os.environ | private | {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
         )
-        self.start(f"--address={self.address}")
+        command = [sys.executable, "-m", "tests.distributed.nodes", str(port)]
+        self.process = subprocess.Popen(
+            command, cwd=folder, env=self.environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.address, self.dashboard = self.process.stdout.readline().strip(), f"http://127.0.0.1:{port}"
+        assert self.address.startswith("127.0.0.1:")
 
-    def start(self, *options):
-        log = self.folder / f"node-{len(self.nodes)}.log"
-        sizes = ["--num-cpus=1", "--num-gpus=0", "--object-store-memory=100000000"]
-        ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
-        command = [PROGRAMS / "ray", "start", "--block", *options, *sizes, *ports]
-        with log.open("w") as file:
-            node = subprocess.Popen(
-                command, cwd=self.folder, env=self.environment | {"PYTHONUNBUFFERED": "1"}, stdout=file, stderr=file
-            )
-        self.nodes.append(node)
-        wait_until(lambda: node.poll() is not None or "--block" in log.read_text())
-        assert node.poll() is None, log.read_text()
-
-    def run(self, command, **variables):
+    def run(self, command, cwd=ROOT, **variables):
         return subprocess.run(
-            command, cwd=ROOT, env=self.environment | variables, capture_output=True, text=True, timeout=300
+            command, cwd=cwd, env=self.environment | variables, capture_output=True, text=True, timeout=300
         )
 
     def submit(self, *arguments, **variables):
@@ -55,12 +48,9 @@ def cluster(tmp_path_factory):
     with private_ray_environment() as private:  # which ends the nodes
         cluster = Cluster(private, tmp_path_factory.mktemp("cluster"))
         yield cluster
-    for node in cluster.nodes:
-        node.wait()
+    cluster.process.communicate()
 
 
-@pytest.mark.engine
-@pytest.mark.slow
 def test_submit_runs_the_job_on_the_cluster_and_streams_its_log(cluster, tmp_path):
     out = tmp_path / "it's $(touch injected); `a` run"
     generate("syn1", rows=600).table.to_csv(tmp_path / "table.csv", index=False)
@@ -71,34 +61,40 @@ def test_submit_runs_the_job_on_the_cluster_and_streams_its_log(cluster, tmp_pat
     assert "AUC" in submitted.stdout
     assert (out / "metrics.json").exists()
     assert not (cluster.folder / "injected").exists()
-    assert all(is_loopback(end) for node in cluster.nodes for _, *ends in sockets_of(node.pid) for end in ends if end)
+    assert all(is_loopback(end) for _, *ends in sockets_of(cluster.process.pid) for end in ends if end)
 
 
-@pytest.mark.engine
-@pytest.mark.slow
 def test_submit_returns_the_jobs_exit_status(cluster, tmp_path):
     submitted = cluster.submit("run", tmp_path / "absent.csv", "--target=label", "--out", tmp_path / "run")
     assert submitted.returncode == 2
     assert "absent.csv" in submitted.stdout
 
 
-@pytest.mark.engine
-@pytest.mark.slow
 def test_submit_without_the_token_says_where_to_put_it(cluster):
     submitted = cluster.submit("--help", RAY_AUTH_TOKEN="another")
     assert submitted.returncode == 1
     assert "wants its token" in submitted.stderr
 
 
-@pytest.mark.engine
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_attaching_checks_the_workers_and_the_storage(cluster, tmp_path):
-    # This path leads to the same folder in the driver, but elsewhere on a node, which has another working directory.
-    unshared = f"/proc/self/cwd/{os.path.relpath(tmp_path, ROOT)}"
+    unshared = "/proc/self/cwd/run"  # leads elsewhere on a node, which has another working directory
     runs = [(tmp_path, {"workers": 2}), (unshared, {}), (tmp_path, {"workers": 3}), (tmp_path, {"device": "cuda"})]
-    shared, *refusals = cluster.run(driver_command(*runs), RAY_ADDRESS=cluster.address).stdout.splitlines()
+    shared, *refusals = cluster.run(driver_command(*runs), tmp_path, RAY_ADDRESS=cluster.address).stdout.splitlines()
     assert shared == "[1, 2]"
-    causes = ["needs shared storage", "3 workers need 3 CPUs, but the Ray cluster has 2", "has no GPU"]
+    causes = ["needs shared storage", "each of its 3 workers, but the Ray cluster has 2", "has no GPU"]
     for refusal, cause in zip(refusals, causes, strict=True):
         assert re.match(f"EngineError: .*{cause}", refusal)
+
+
+def test_on_an_autoscaling_cluster_the_limit_counts_and_a_local_folder_needs_vouching_for(cluster, tmp_path):
+    launch_file = Path(cluster.environment["HOME"], "ray_bootstrap_config.yaml")  # where `ray up` puts it
+    launch_file.write_text(yaml.safe_dump(prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))))
+    runs = [(tmp_path, {"workers": 68, "engine.shared_folder": True}), (tmp_path, {"workers": 69}), (tmp_path, {})]
+    try:
+        fits, too_many, unshared = cluster.run(driver_command(*runs), RAY_ADDRESS=cluster.address).stdout.splitlines()
+    finally:
+        launch_file.write_text("{}")
+    assert fits == "[1, 2]"
+    assert "the Ray cluster has 68 at its largest" in too_many
+    assert "set engine.shared_folder=true" in unshared

@@ -46,6 +46,6 @@ def test_a_bad_address_is_named(tmp_path):
 
 def test_a_run_that_cannot_fit_is_refused_at_the_start(ray_executor, tmp_path):
     settings = Settings().updated({"workers": 3})
-    with pytest.raises(EngineError, match="3 workers need 3 CPUs"), ray_engine(settings, Location.of(tmp_path)):
+    with pytest.raises(EngineError, match="each of its 3 workers"), ray_engine(settings, Location.of(tmp_path)):
         pass
-    assert ray_executor.map(abs, [-1]) == [1]  # a connection that was already open stays open
+    assert ray_executor.map(abs, [-1, -2]) == [1, 2]  # a connection that was already open stays open

@@ -46,6 +46,10 @@ def test_map_runs_elsewhere_and_keeps_the_order(ray_executor):
     assert os.getpid() not in pids
 
 
+def test_a_single_item_is_not_worth_a_worker(ray_executor):
+    assert ray_executor.map(square_and_pid, [3]) == [(9, os.getpid())]
+
+
 def test_no_items_give_no_results(ray_executor):
     assert ray_executor.map(square_and_pid, []) == []
     assert ray_executor.chains(add_and_pid, 0, []) == []
@@ -74,7 +78,7 @@ def test_a_killed_task_runs_again(ray_executor, tmp_path):
 def test_a_task_that_always_dies_ends_the_run(ray_executor):
     impatient = RayExecutor(ray_executor.settings.updated({"engine.retries": 0}), ray_executor.out)
     with pytest.raises(EngineError, match="lost a worker"):
-        impatient.map(die, [0])
+        impatient.map(die, [0, 1])
 
 
 def test_chains_stay_on_the_same_actors_and_hold_no_cpu(ray_executor):

@@ -76,5 +76,5 @@ def test_a_cancelled_job_frees_its_cpus_and_only_that_job_resumes_it(ray_executo
 
 
 def test_more_shards_than_cpus_are_refused(ray_executor, tmp_path):
-    with pytest.raises(EngineError, match="3 workers need 3 CPUs, but the Ray cluster has 2"):
+    with pytest.raises(EngineError, match="each of its 3 workers, but the Ray cluster has 2"):
         ray_executor.train(Counting("many", tmp_path), 3)
