@@ -17,8 +17,11 @@ from diwift_dist.tables.rows import Cells
 
 DEPTH = 3
 RULES = 3
-SMALLEST_RULE = 0.05  # of the group
 TREE_CELLS = 50_000
+STANDARDS = ((1, 0.05), (4, 0.3))
+"""How many other rows a rule may mark for each member, and the least share of the group that it must mark.
+
+The loose standard serves a group that is nowhere the majority, and only if the strict one gives no rule."""
 
 
 @dataclass(frozen=True)
@@ -45,34 +48,42 @@ def describe_group(
     """
     if members.all():
         return {"rules": [[]], "precision": 1.0, "coverage": 1.0}
+    for tolerance, smallest in STANDARDS:
+        rules, marked = _cover(encoder, cells, columns, members, tolerance, smallest)
+        precision = float(members[marked].mean()) if rules else 0.0
+        if precision > max(members.mean(), 1 / (1 + tolerance)):
+            return {"rules": rules, "precision": precision, "coverage": float(marked[members].mean())}
+    return {"rules": [], "precision": None, "coverage": 0.0}
+
+
+def _cover(
+    encoder: Encoder, cells: Cells, columns: Sequence[int], members: NDArray[np.bool_], tolerance: int, smallest: float
+) -> tuple[list[list[dict[str, Any]]], NDArray[np.bool_]]:
     rules: list[list[dict[str, Any]]] = []
     marked = np.zeros(len(members), bool)
     while columns and len(rules) < RULES and (members & ~marked).any():
         features = np.column_stack([_feature(encoder, at, cells[:, at], members, ~marked) for at in columns])
-        rule = _best_rule(features[~marked], members[~marked])
-        if not rule or (members & ~marked & _holds(rule, features)).sum() < SMALLEST_RULE * members.sum():
+        rule = _best_rule(features[~marked], members[~marked], tolerance)
+        if not rule or (members & ~marked & _holds(rule, features)).sum() < smallest * members.sum():
             break
         marked |= _holds(rule, features)
         rules.append(
             [_condition(encoder, columns[at], cells[:, columns[at]], features[:, at], rule[at]) for at in rule]
         )
-    return {
-        "rules": rules,
-        "precision": float(members[marked].mean()) if rules else None,
-        "coverage": float(marked[members].mean()),
-    }
+    return rules, marked
 
 
 def _holds(rule: Rule, features: Cells) -> NDArray[np.bool_]:
     return np.all([limits.holds(features[:, place]) for place, limits in rule.items()], axis=0)
 
 
-def _best_rule(features: Cells, members: NDArray[np.bool_]) -> Rule | None:
+def _best_rule(features: Cells, members: NDArray[np.bool_], tolerance: int) -> Rule | None:
     """The one that marks the most members, less the other rows that it marks."""
     fitted_on = slice(max(2000, TREE_CELLS // features.shape[1]))
     tree = DecisionTreeClassifier(max_depth=DEPTH, min_impurity_decrease=1e-4, random_state=0)
-    rules = filter(None, _rules(tree.fit(features[fitted_on], members[fitted_on]), 0, {}))
-    return max(rules, key=lambda rule: (2 * members[_holds(rule, features)] - 1).sum(), default=None)
+    worth = np.where(members, tolerance, -1)
+    rules = filter(None, _rules(tree.fit(features[fitted_on], members[fitted_on], np.abs(worth[fitted_on])), 0, {}))
+    return max(rules, key=lambda rule: worth[_holds(rule, features)].sum(), default=None)
 
 
 def _feature(encoder: Encoder, column: int, cells: Cells, members: NDArray[np.bool_], left: NDArray[np.bool_]) -> Cells:

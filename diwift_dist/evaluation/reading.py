@@ -41,21 +41,21 @@ def _column_sets(model: "Model", rows: Rows, masks: Masks, correct: NDArray, pos
     packed = np.ascontiguousarray(np.packbits(masks, axis=1))
     keys = packed.view(f"V{packed.shape[1]}").ravel()  # sorts far faster than rows of booleans
     _, first, group, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    # Only the routed selector is limited to its routing columns.
-    deciding = model.routing_columns if model.objective == "routed" else model.needed_columns
-    columns = [names.index(name) for name in deciding]
+    routing = np.isin(names, model.routing_columns)
     sets = []
     for index in np.argsort(-sizes, kind="stable")[:COLUMN_SETS]:
-        members = group == index
+        members, mask = group == index, masks[first[index]]
+        # A routed selector's choice rests only on routing columns that it read.
+        deciding = np.flatnonzero(routing & mask if model.objective == "routed" else routing).tolist()
         is_positive = rows.labels[members] == positive
         sets.append(
             {
-                "columns": [names[column] for column in np.flatnonzero(masks[first[index]])],
+                "columns": [names[column] for column in np.flatnonzero(mask)],
                 "rows": int(sizes[index]),
                 "share": float(members.mean()),
                 "accuracy": float(correct[members].mean()),
                 "positive_rate": float(is_positive.mean()) if len(model.encoder.classes) == 2 else None,
-                "description": describe_group(model.encoder, rows.cells, columns, members),
+                "description": describe_group(model.encoder, rows.cells, deciding, members),
             }
         )
     return {"column_sets": sets, "column_set_count": len(sizes)}

@@ -53,6 +53,12 @@ def test_a_blurred_group_is_marked_as_approximate():
     assert 0.8 < description["coverage"] < 1
 
 
+def test_a_group_that_is_nowhere_the_majority_gets_a_loose_rule():
+    description = describe((AGE >= 60) & (np.random.default_rng(1).random(3000) < 0.3))
+    assert in_words(description) == [["age is at least 60"]]
+    assert description["precision"] == pytest.approx(0.3, abs=0.05)
+
+
 def test_a_group_that_the_columns_do_not_explain_gets_no_rule():
     assert describe(np.random.default_rng(2).random(3000) < 0.1)["rules"] == []
     assert describe(AGE < 30, columns=[])["rules"] == []

@@ -82,7 +82,7 @@ def full(tmp_path_factory):
     """A run with everything that a report can show."""
     run, previous = runs.marked_up(), Location.of(tmp_path_factory.mktemp("previous"))
     save_model(run.fitted.model, previous)
-    retrains = run.settings.updated(QUICK | {"stability": {"bootstraps": 2, "alpha": 0, "previous": str(previous)}})
+    retrains = run.settings.updated(QUICK | {"stability": {"bootstraps": 2, "previous": str(previous)}})
     rows = run.data.test.shard(0)
     metrics = run.evaluate(
         {"decision.false_negative_cost": 4},
@@ -122,6 +122,7 @@ def test_it_leads_with_the_result_and_shows_users_text_as_text(show, full):
         ("#influential-columns", MARKUP["region"]),
         ("#stability", MARKUP["balance"]),
         ("#previous", "validation rows"),
+        ("#penalty", "(alpha 1)"),
         ("#seconds", "12.3"),
         ("#solver", "Residual"),
         *[(place, HOSTILE) for place in ("#notices", "#segments", "#front", "#trials")],
@@ -158,7 +159,7 @@ def test_the_guarantee_is_claimed_only_for_the_routed_objective(show, full, obje
 
 def test_a_routing_column_that_only_some_rows_read_is_named_in_their_sets(show, full):
     page = show(full | {"routing_columns": [MARKUP["plan"], MARKUP["balance"]]})
-    assert "for every row" not in page.inner_text("#routing")
+    assert f"Some rows go on to {MARKUP['balance']}" in page.inner_text("#routing")
     assert page.inner_text("#sets").count(MARKUP["balance"]) == 1
 
 
