@@ -42,10 +42,10 @@ def auc_against_columns(kept: Kept) -> Figure | None:
     }
     if not any(points.values()):
         return None
-    figure, legend = Figure(figsize=(11.5, 3.5), layout="constrained"), {}
+    figure = Figure(figsize=(11.5, 3.5), layout="constrained")
     for axes, (table, means) in zip(figure.subplots(1, len(points)), points.items(), strict=True):
         draw(axes, means)
         axes.set_title(table)
-        legend |= {marks.get_label(): marks for marks in axes.collections}
-    figure.legend(list(legend.values()), list(legend), loc="outside right upper", frameon=False)
+    by_method = {marks.get_label(): marks for axes in figure.axes for marks in axes.collections}
+    figure.legend(handles=list(by_method.values()), loc="outside right upper", frameon=False)
     return figure

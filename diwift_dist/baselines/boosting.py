@@ -50,8 +50,10 @@ def _boost(task: Task, train: Rows, valid: Rows, columns: Sequence[int], shape: 
         lightgbm.Dataset(rows.cells[:, columns], rows.labels, weight=rows.weights, categorical_feature=categories)
         for rows in (train, valid)
     )
+    few = max(len(train) // 20, 2)  # under LightGBM's own limits, a tiny table allows no split at all
+    limits = {"min_data_in_leaf": min(20, few), "min_data_per_group": min(100, few)}
     return lightgbm.train(
-        {**_COMMON, **goal, **shape, "seed": task.seed % 2**31},
+        {**_COMMON, **goal, **limits, **shape, "seed": task.seed % 2**31},
         fitting,
         rounds,
         valid_sets=[checking],

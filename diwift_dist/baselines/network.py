@@ -100,14 +100,15 @@ class Bench:
         together, rows = nn.ModuleList([predictor or nn.Identity(), selector or nn.Identity()]), len(self.train)
         together.requires_grad_(True)
         decay = self.label_entropy * max(5e-5, 2 / rows)
-        groups = [{"params": together[0].parameters(), "weight_decay": decay}, {"params": together[1].parameters()}]
-        optimiser = torch.optim.Adam(groups, learning_rate, fused=True)
+        optimiser = torch.optim.Adam([{"params": part.parameters()} for part in together], learning_rate, fused=True)
+        predicting, selecting = optimiser.param_groups
+        predicting["weight_decay"] = decay  # on a selector, whose gradients are faint, it would erase the choice
         best_loss, best_state, best_check = math.inf, copy.deepcopy(together.state_dict()), 0
         for check in range(_CHECKS):
             rate = learning_rate * min(1, 2 * (1 - check / _CHECKS))
-            optimiser.param_groups[0]["lr"] = rate
+            predicting["lr"] = rate
             # A selector that follows an untrained predictor settles on the wrong columns, so it waits.
-            optimiser.param_groups[1]["lr"] = 0.0 if predictor and check < _WARM_UP else _SELECTOR_RATE_SHARE * rate
+            selecting["lr"] = 0.0 if predictor and check < _WARM_UP else _SELECTOR_RATE_SHARE * rate
             for _ in range(math.ceil(step_share * min(self.task.steps, max(rows, _SMALL_TABLE_STEPS)) / _CHECKS)):
                 batch = self.train.take(torch.randint(rows, (_BATCH,)))
                 optimiser.zero_grad()

@@ -116,3 +116,8 @@ def test_the_two_columns_that_matter_only_together_are_found(name, syn1):
     tpr, fdr = recovery(pd.DataFrame(masks, index=test.ids, columns=task.data.encoder.names), known)
     assert tpr > 97
     assert fdr < 5
+
+
+def test_lightgbm_still_splits_a_tiny_table():
+    task = task_for(mixed(60))
+    assert first_trial("lightgbm", task).scorer.score(task.valid.cells)[1].any()
