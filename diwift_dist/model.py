@@ -13,15 +13,22 @@ from scipy.special import softmax
 from torch import Tensor
 
 from diwift_dist.evaluation.shapley import shapley_shares
+from diwift_dist.networks.ensemble import Ensemble
 from diwift_dist.networks.features import Features
+from diwift_dist.networks.gated import GatedSelector
 from diwift_dist.networks.loss import class_logits
-from diwift_dist.networks.predictor import Predictor
+from diwift_dist.networks.paper import PublishedSelector
 from diwift_dist.networks.runtime import one_thread
-from diwift_dist.networks.selector import RoutedSelector, Selector
+from diwift_dist.networks.selector import Selector
+from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells, Masks
 
-SELECTORS: dict[str, Callable[..., Selector]] = {"routed": RoutedSelector.restore}
+SELECTORS: dict[str, Callable[..., Selector]] = {
+    "tree": TreeSelector.restore,
+    "gated": GatedSelector.restore,
+    "published": PublishedSelector.restore,
+}
 BLOCK_ROWS = 1024
 """Rows are scored in blocks of one padded size, because rounding differs between shapes."""
 
@@ -52,7 +59,7 @@ class Model:
     encoder: Encoder
     features: Features  # of the needed columns only
     selector: Selector
-    predictor: Predictor
+    predictor: Ensemble
     objective: str
     withheld_columns: list[str]
     threshold: float | None = None
@@ -121,7 +128,7 @@ class Model:
             Encoder.from_json(description["encoder"]),
             features,
             restore_selector(features, description["selector"], tensors),
-            Predictor.from_tensors(tensors),
+            Ensemble.from_tensors(tensors),
             description["objective"],
             description["withheld_columns"],
             description["threshold"],

@@ -2,15 +2,15 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from diwift_dist.config.section import Section
 
 
 class NetworkSettings(Section):
-    hidden: PositiveInt = 100
+    hidden: PositiveInt = 64
     """Units in each of the predictor's two hidden layers."""
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 1e-2
     l2: NonNegativeFloat | Literal["auto"] = "auto"
     """Weight decay as a share of the label entropy; "auto" follows the table's size."""
     batch_size: PositiveInt = 256
@@ -34,7 +34,9 @@ class InfluenceSettings(Section):
 
 class SelectionSettings(Section):
     objective: Literal["routed", "paper", "none"] = "routed"
-    body: Literal["mlp", "attention"] = "mlp"
+    body: Literal["tree", "mlp", "attention"] = "tree"
+    depth: NonNegativeInt = 5
+    """The most questions that the tree asks about a row."""
     price: NonNegativeFloat | Literal["auto"] = "auto"
     """What reading one cell costs, as a share of the label entropy."""
     max_columns: PositiveFloat | None = None

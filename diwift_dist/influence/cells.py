@@ -3,15 +3,16 @@
 Positive means that it raises the validation loss.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
-from diwift_dist.networks.features import Features
+from diwift_dist.networks.features import Batch, Features
 from diwift_dist.networks.loss import residuals
-from diwift_dist.networks.predictor import Predictor
+from diwift_dist.networks.predictor import Layer, Predictor
+
+_BLOCK_TOGGLES = 2048
 
 
 def row_influence(predictor: Predictor, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
@@ -30,26 +31,46 @@ def perturbation_influence(predictor: Predictor, h: Tensor, view: Tensor, labels
         return torch.autograd.grad(row_influence(predictor, h, view, labels).sum(), view)[0]
 
 
-def without_each(
-    features: Features, view: Tensor, layer: tuple[Tensor, Tensor], columns: Iterable[int]
-) -> Iterator[Tensor]:
-    """A first layer's sums with each of the columns hidden in turn, for the price of one product in all."""
-    sums = linear(view, *layer)
-    for column in columns:
+def toggled_sums(
+    features: Features, layer: Layer, inputs: Tensor, masks: Tensor, columns: Sequence[int]
+) -> Tensor:
+    """A first layer's sums under the masks, then with each of the columns toggled: [1 + columns, rows, units].
+
+    Together they cost about two products with the layer, however many columns there are.
+    """
+    sums = inputs.new_empty(1 + len(columns), len(inputs), len(layer[1]))
+    view = features.view(inputs, masks)
+    change = inputs - 2 * view
+    torch.addmm(layer[1], view, layer[0].T, out=sums[0])
+    for place, column in enumerate(columns, 1):
         span = features.spans[column]
-        yield torch.addmm(sums, view[:, span], layer[0][:, span].T, alpha=-1)
+        torch.addmm(sums[0], change[:, span], layer[0][:, span].T, out=sums[place])
+    return sums
 
 
-def removal_influence(predictor: Predictor, features: Features, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
-    """For each cell, s_i with the cell shown minus s_i with it hidden."""
+def toggled_outputs(predictor: Predictor, features: Features, inputs: Tensor, masks: Tensor, columns: Sequence[int]) -> Tensor:
+    """The outputs under the masks, then with each of the columns toggled: [1 + columns, rows, outputs]."""
+    sums = toggled_sums(features, predictor.layers[0], inputs, masks, columns)
+    return predictor.trace(inputs, sums.flatten(0, 1)).outputs.unflatten(0, sums.shape[:2])
+
+
+def toggle_influence(
+    predictor: Predictor, features: Features, h: Tensor, rows: Batch, masks: Tensor, columns: Sequence[int]
+) -> Tensor:
+    """For each row and each of the columns, s_i with that cell shown minus s_i with it hidden."""
+    sums, change = (
+        toggled_sums(features, layer, rows.inputs, masks, columns).flatten(0, 1)
+        for layer in (predictor.layers[0], predictor.split(h)[0])
+    )
+    trace = predictor.trace(rows.inputs, sums)
+    errors = residuals(trace.outputs, rows.labels.repeat(1 + len(columns)))
+    scores = -(errors * predictor.push_forward(trace, h, change)).sum(1).view(-1, len(rows))
+    return (scores[:1] - scores[1:]).T * torch.where(masks[..., list(columns)], 1.0, -1.0)
+
+
+def removal_influence(predictor: Predictor, features: Features, h: Tensor, rows: Batch, masks: Tensor) -> Tensor:
+    """`toggle_influence` for every column under one mask, in blocks that stay in the processor's cache."""
+    step = max(_BLOCK_TOGGLES // features.column_count, 16)
     columns = range(features.column_count)
-    shown = row_influence(predictor, h, view, labels)
-    hidden = []
-    for sums, change in zip(
-        without_each(features, view, predictor.layers[0], columns),
-        without_each(features, view, predictor.split(h)[0], columns),
-        strict=True,
-    ):
-        trace = predictor.trace(view, sums)
-        hidden.append(-(residuals(trace.outputs, labels) * predictor.push_forward(trace, h, change)).sum(1))
-    return shown[:, None] - torch.stack(hidden, 1)
+    blocks = (rows.take(slice(start, start + step)) for start in range(0, len(rows), step))
+    return torch.cat([toggle_influence(predictor, features, h, block, masks, columns) for block in blocks])

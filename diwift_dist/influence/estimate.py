@@ -51,3 +51,17 @@ class InfluenceEstimator:
         )
         self._solves += 1
         return self.last
+
+    def reliability(self, predictor: Predictor, valid: Batch, valid_view: Tensor) -> float:
+        """From 0 to 1, the share of the last h that other validation rows would repeat, judged from two halves."""
+        if self.last is None or len(valid) < 2:
+            return 0.0
+        halves = [
+            mean_loss_gradient(predictor, valid_view[part], valid.labels[part], valid.weights[part])
+            for part in (slice(0, None, 2), slice(1, None, 2))
+        ]
+        first, second = (
+            half if self._preconditioner is None else self._preconditioner.solve(half, self.last.damping) for half in halves
+        )
+        whole = float((halves[0] + halves[1]) @ (first + second)) / 4
+        return min(max(float(halves[0] @ second) / whole, 0.0), 1.0) if whole > 0 else 0.0

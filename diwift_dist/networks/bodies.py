@@ -21,24 +21,17 @@ class MlpBody(nn.Module):
     def forward(self, view: Tensor) -> Tensor:
         return self.output(self.hidden(view))
 
-    def narrowed(self, features: Features, columns: Tensor) -> "MlpBody":
-        """A body that takes only these columns' features, and agrees with this one where the rest are hidden."""
-        fewer, members = features.kept(columns)
-        body, state = MlpBody(fewer).to(features.device), self.state_dict()
-        body.load_state_dict(state | {"hidden.0.weight": state["hidden.0.weight"][:, members]})
-        return body
-
 
 class AttentionBody(nn.Module):
     """The paper's Eq. 8 to 10: multi-head self-attention over column embeddings, then a ReLU network."""
 
     owner: Tensor
 
-    def __init__(self, features: Features, tokens: int | None = None) -> None:
+    def __init__(self, features: Features) -> None:
         super().__init__()
         present, owner = features.column.cpu().unique(return_inverse=True)
-        self.tokens = tokens or len(present)
-        self.register_buffer("owner", owner)
+        self.tokens = len(present)
+        self.register_buffer("owner", owner, persistent=False)
         self.embedding = nn.Parameter(torch.randn(features.width, _EMBEDDING))
         self.attention = nn.MultiheadAttention(_EMBEDDING, _HEADS, batch_first=True)
         self.hidden = nn.Sequential(nn.Flatten(), nn.Linear(self.tokens * _EMBEDDING, _HIDDEN), nn.ReLU())
@@ -50,13 +43,5 @@ class AttentionBody(nn.Module):
         attended = self.attention(tokens, tokens, tokens, need_weights=False)[0]
         return self.output(self.hidden(tokens + attended))
 
-    def narrowed(self, features: Features, columns: Tensor) -> "AttentionBody":
-        """As `MlpBody.narrowed`. A hidden column's token is zero but still attended to, so it stays."""
-        fewer, members = features.kept(columns)
-        body, state = AttentionBody(fewer, self.tokens).to(features.device), self.state_dict()
-        body.load_state_dict(state | {name: state[name][members] for name in ("embedding", "owner")})
-        return body
 
-
-Body = MlpBody | AttentionBody
-BODIES: dict[str, type[Body]] = {"mlp": MlpBody, "attention": AttentionBody}
+BODIES: dict[str, type[MlpBody] | type[AttentionBody]] = {"mlp": MlpBody, "attention": AttentionBody}

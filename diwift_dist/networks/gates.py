@@ -1,16 +1,22 @@
-"""Random gates that pass a gradient."""
+"""Random gates."""
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardtanh
+
+_SHUT = -4.0
+"""A harmful cell would push its logit down for ever."""
 
 
-def hard_concrete(logits: Tensor, temperature: float) -> Tensor:
-    """A stretched and clipped relaxed Bernoulli draw: often exactly 0 or 1 (Louizos, Welling and Kingma)."""
-    noise = torch.rand_like(logits).logit_(eps=1e-6)
-    return hardtanh(1.2 * ((logits + noise) / temperature).sigmoid() - 0.1, 0.0, 1.0)
+def draw_gates(logits: Tensor, temperature: float) -> Tensor:
+    """Open with probability sigmoid(logits / temperature), the paper's Eq. 11."""
+    return torch.rand_like(logits) < (logits / temperature).sigmoid()
 
 
-def straight_through(probabilities: Tensor) -> Tensor:
-    """A Bernoulli draw that differentiates as its probability."""
-    return probabilities + ((torch.rand_like(probabilities) < probabilities).float() - probabilities).detach()
+def gate_gradient(logits: Tensor, values: Tensor) -> Tensor:
+    """The gradient of softplus(logit) + value * softplus(-logit), where a value is in units of its cell's price.
+
+    That loss is convex and least at logit = log E[value], so a gate opens exactly where the cell earns its price,
+    and one that is wrongly open or shut never loses its gradient.
+    """
+    gradient = logits.sigmoid() - values * (-logits).sigmoid()
+    return gradient.masked_fill((logits < _SHUT) & (gradient > 0), 0.0)

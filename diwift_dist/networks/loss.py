@@ -42,3 +42,15 @@ def loss_curvature_root(outputs: Tensor) -> Tensor:
     probabilities = outputs.softmax(1)
     signed = probabilities.sqrt() * torch.randn_like(outputs).sign()
     return signed - probabilities * signed.sum(1, keepdim=True)
+
+
+def probabilities(outputs: Tensor) -> Tensor:
+    """One for each output."""
+    return outputs.sigmoid() if outputs.shape[-1] == 1 else outputs.softmax(-1)
+
+
+def soft_losses(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Losses against probabilities instead of labels, [..., rows]."""
+    if outputs.shape[-1] == 1:
+        return (functional.softplus(outputs) - targets * outputs)[..., 0]
+    return -(targets * outputs.log_softmax(-1)).sum(-1)

@@ -31,19 +31,13 @@ class Trace:
         return Trace([x.index_select(0, rows) for x in self.inputs], [z.index_select(0, rows) for z in self.sums])
 
 
-def _through_silu(change: Tensor, sums: Tensor) -> Tensor:
-    if not sums.requires_grad:
-        return torch.ops.aten.silu_backward(change, sums)
-    gate = sums.sigmoid()  # the fused kernel above has no derivative of its own
-    return change * gate * (1 + sums * (1 - gate))
-
-
 @dataclass(frozen=True)
 class Predictor:
     """`sizes` runs from inputs to outputs; with no hidden size this is logistic regression."""
 
     sizes: tuple[int, ...]
     weights: Tensor
+    sharp: bool = False  # ReLU instead of SiLU
 
     @classmethod
     def initial(cls, sizes: Sequence[int]) -> "Predictor":
@@ -51,7 +45,7 @@ class Predictor:
         return cls(tuple(sizes), torch.cat(parts))
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return Predictor, (self.sizes, self.weights)  # the cached views would unpickle as copies
+        return Predictor, (self.sizes, self.weights, self.sharp)  # the cached views would unpickle as copies
 
     def copy(self, device: torch.device | None = None) -> "Predictor":
         return replace(self, weights=self.weights.detach().to(device, copy=True))
@@ -73,16 +67,24 @@ class Predictor:
         """`first_sums` spares the widest product when the caller can update it more cheaply."""
         inputs, sums = [view], [linear(view, *self.layers[0]) if first_sums is None else first_sums]
         for layer in self.layers[1:]:
-            inputs.append(silu(sums[-1]))
+            inputs.append(sums[-1].relu() if self.sharp else silu(sums[-1]))
             sums.append(linear(inputs[-1], *layer))
         return Trace(inputs, sums)
+
+    def _through_activation(self, change: Tensor, sums: Tensor) -> Tensor:
+        if self.sharp:
+            return torch.ops.aten.threshold_backward(change, sums, 0)
+        if not sums.requires_grad:
+            return torch.ops.aten.silu_backward(change, sums)
+        gate = sums.sigmoid()  # the fused kernel above has no derivative of its own
+        return change * gate * (1 + sums * (1 - gate))
 
     def push_forward(self, trace: Trace, direction: Tensor, first_change: Tensor | None = None) -> Tensor:
         """J direction: how each row's outputs move when the weights do."""
         steps = self.split(direction)
         change = linear(trace.inputs[0], *steps[0]) if first_change is None else first_change
         for index in range(1, len(steps)):
-            carried = _through_silu(change, trace.sums[index - 1])
+            carried = self._through_activation(change, trace.sums[index - 1])
             change = torch.addmm(linear(trace.inputs[index], *steps[index]), carried, self.layers[index][0].T)
         return change
 
@@ -90,7 +92,7 @@ class Predictor:
         """The derivative of sum(cotangent * outputs) in each layer's sums."""
         deltas = [cotangent]
         for index in range(len(self.layers) - 1, 0, -1):
-            deltas.insert(0, _through_silu(deltas[0] @ self.layers[index][0], trace.sums[index - 1]))
+            deltas.insert(0, self._through_activation(deltas[0] @ self.layers[index][0], trace.sums[index - 1]))
         return deltas
 
     def weight_gradient(self, trace: Trace, deltas: list[Tensor]) -> Tensor:
@@ -105,8 +107,10 @@ class Predictor:
         return deltas[0] @ self.layers[0][0]
 
     def to_tensors(self, prefix: str = "predictor") -> dict[str, Tensor]:
-        return {f"{prefix}.sizes": torch.tensor(self.sizes), f"{prefix}.weights": self.weights.cpu()}
+        parts = {"sizes": torch.tensor(self.sizes), "weights": self.weights.cpu(), "sharp": torch.tensor(self.sharp)}
+        return {f"{prefix}.{name}": part for name, part in parts.items()}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], prefix: str = "predictor") -> "Predictor":
-        return cls(tuple(tensors[f"{prefix}.sizes"].tolist()), tensors[f"{prefix}.weights"])
+        sizes, weights, sharp = (tensors[f"{prefix}.{name}"] for name in ("sizes", "weights", "sharp"))
+        return cls(tuple(sizes.tolist()), weights, bool(sharp))

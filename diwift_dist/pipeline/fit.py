@@ -19,17 +19,18 @@ from diwift_dist.networks.features import Features
 from diwift_dist.networks.loss import losses
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.runtime import resolve_device, seeded
-from diwift_dist.networks.selector import RoutedSelector
-from diwift_dist.pipeline.stages import Artifact, MemoryStages, Stages
+from diwift_dist.networks.tree import TreeSelector
+from diwift_dist.pipeline.stages import Artifact, MemoryStages, Stages, stage_key
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells
 from diwift_dist.training import retrain as retraining
 from diwift_dist.training.pretrain import pretrain, pretraining_steps
+from diwift_dist.training.prices import StabilityPenalty
 from diwift_dist.training.problem import Problem, X
 from diwift_dist.training.screen import screen
-from diwift_dist.training.select import StabilityPenalty, select
+from diwift_dist.training.select import select
 from diwift_dist.training.warm_start import carried_over
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,10 @@ class Prior(Protocol):
 
     @property
     def key(self) -> str: ...
+
+    @property
+    def pull(self) -> float:
+        """How hard the selector is drawn towards it, beyond the prices, as a share of the label entropy."""
 
     def __call__(self, cells: Cells) -> NDArray[np.float32]: ...
 
@@ -111,7 +116,7 @@ class Fitting:
             start = problem.new_predictor()
             if warm_start is not None:
                 start = carried_over(warm_start, problem, data.encoder, start)
-            predictor = pretrain(problem, start, self.executor, masked=not published)
+            predictor = pretrain(problem, start, self.executor, not published, stage_key('pretrain', inputs))
             facts = {"pretrain_steps": pretraining_steps(problem), "label_entropy": problem.entropy}
             return Artifact(Pretrained(features, predictor).to_tensors(), facts)
 
@@ -151,7 +156,7 @@ class Fitting:
         def factors(cells: Tensor) -> Tensor:
             return torch.exp(-alpha * (2 * cells.new_tensor(prior(cells.cpu().numpy())) - 1))
 
-        penalty = StabilityPenalty(factors, plain.facts["columns_per_row"])
+        penalty = StabilityPenalty(factors, prior.pull, plain.facts["columns_per_row"])
         inputs |= {"prior": prior.key, "alpha": alpha}
         return self.run("select_stably", inputs, lambda: compute(penalty), stream="select")
 
@@ -165,11 +170,11 @@ class Fitting:
             if selecting:
                 selector = restore_selector(problem.features, earlier.facts["selector"], earlier.tensors)
             else:
-                selector, steps = RoutedSelector.constant(problem.every_column), 2 * steps
-            predictor = retraining.retrain(problem, predictor, selector.masks, steps)
+                selector, steps = TreeSelector.constant(problem.every_column), 2 * steps
+            predictor = retraining.retrain(problem, predictor, selector.masks, steps, plain=self.settings.selection.objective == 'paper')
             if selecting and not self.settings.selection.always and not retraining.finds_signal(problem, predictor, selector.masks):
-                log.warning("No column predicts the validation labels better than chance, so the model reads nothing.")
-                selector, predictor = RoutedSelector.constant(~problem.every_column), retraining.constant_predictor(problem)
+                log.warning("No column predicts the validation labels well enough to pay its price, so the model reads nothing.")
+                selector, predictor = TreeSelector.constant(~problem.every_column), retraining.constant_predictor(problem)
                 problem = replace(problem, features=problem.features.kept(selector.needed)[0])
             valid = problem.valid_sample
             masks = selector.masks(valid.cells)

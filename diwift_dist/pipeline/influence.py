@@ -32,11 +32,11 @@ class _ShardInfluence:
 
     def __call__(self, index: int) -> CellInfluence:
         features, rows = self.pretrained.features, self.source.shard(index)
-        blocks = []
+        everything, blocks = torch.ones(features.column_count, dtype=torch.bool), []
         with one_thread():
             for start in range(0, len(rows), _BLOCK_ROWS):
                 batch = features.batch(rows.take(slice(start, start + _BLOCK_ROWS)))
-                blocks.append(removal_influence(self.pretrained.predictor, features, self.h, batch.inputs, batch.labels))
+                blocks.append(removal_influence(self.pretrained.predictor, features, self.h, batch, everything))
         return rows.ids, torch.cat(blocks).numpy()
 
 

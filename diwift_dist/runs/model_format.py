@@ -6,6 +6,7 @@ import safetensors.torch
 
 from diwift_dist.errors import InputError, StorageError
 from diwift_dist.model import Model
+from diwift_dist.runs.pointer import follow_pointer
 from diwift_dist.storage import Location
 
 FORMAT_VERSION = 1
@@ -38,6 +39,7 @@ def _weights_name(folder: Location) -> str | None:
 
 def load_model(folder: Location) -> Model:
     """From a model folder, or from a run folder that holds one."""
+    folder = follow_pointer(folder)
     if (folder / "model" / DESCRIPTION).exists():
         folder = folder / "model"
     if not (folder / DESCRIPTION).exists():

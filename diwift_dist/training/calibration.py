@@ -16,7 +16,7 @@ _INTERCEPT_PRECISION = 10.0
 """Priors that leave the predictor almost as it is when the validation rows are few."""
 
 
-def _fit(outputs: Tensor, rows: Batch, rescale: bool) -> tuple[Tensor, Tensor]:
+def fit_calibration(outputs: Tensor, rows: Batch, rescale: bool = True) -> tuple[Tensor, Tensor]:
     """Newton's method for the scale and the intercept. Scaling is about the mean, so the two barely interact."""
     weights = rows.weights[:, None]
     centre = (weights * outputs).sum(0) / weights.sum()
@@ -46,12 +46,12 @@ def _fit(outputs: Tensor, rows: Batch, rescale: bool) -> tuple[Tensor, Tensor]:
 
 def recentred_losses(outputs: Tensor, rows: Batch) -> Tensor:
     """Losses with the intercept refitted, so that a changed class balance counts against no column or model."""
-    return losses(outputs + _fit(outputs, rows, rescale=False)[1], rows.labels)
+    return losses(outputs + fit_calibration(outputs, rows, rescale=False)[1], rows.labels)
 
 
 def calibrated(predictor: Predictor, view: Tensor, rows: Batch, rescale: bool = True) -> Predictor:
     """The same predictor, with the calibration folded into its last layer."""
-    scale, intercept = _fit(predictor(view), rows, rescale)
+    scale, intercept = fit_calibration(predictor(view), rows, rescale)
     result = replace(predictor, weights=predictor.weights.clone())
     matrix, bias = result.layers[-1]
     matrix.mul_(scale)

@@ -1,151 +1,123 @@
-"""Gradient training of a routed selector's gates, with the predictor training along.
+"""Gradient training of a neural selector's gates, with the predictor training along.
 
-The selector minimises loss_i + influence_weight * s_i + sum_f price_if * P(read cell i, f).
+It starts from a tree, whose routing columns and price it takes over.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
-from diwift_dist.influence.cells import perturbation_influence
-from diwift_dist.influence.estimate import CURVATURE_ROWS, InfluenceEstimator
+from diwift_dist.influence.cells import toggle_influence, toggled_outputs
+from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.networks.features import Batch
-from diwift_dist.networks.gates import hard_concrete, straight_through
-from diwift_dist.networks.loss import residuals
+from diwift_dist.networks.gated import GatedSelector, Turn
+from diwift_dist.networks.gates import draw_gates, gate_gradient
+from diwift_dist.networks.loss import soft_losses
 from diwift_dist.networks.predictor import Predictor
-from diwift_dist.networks.selector import RoutingStep
+from diwift_dist.networks.tree import TreeSelector
+from diwift_dist.training.calibration import paired_gain
+from diwift_dist.training.evidence import blended_targets, influence_direction
 from diwift_dist.training.optimiser import Adam, decayed
-from diwift_dist.training.problem import Problem, X
+from diwift_dist.training.pretrain import masked_gradient, random_masks
+from diwift_dist.training.prices import BUDGET_STANDARD_ERRORS, Prices
+from diwift_dist.training.problem import Problem
 
-_GATE_RATE = X("GR",5e-3)
-_ROUTING_RATE = 40.0
-"""Divided by the number of steps, so that routing gates can close in a short run too."""
-_PRICED_FROM, _FULLY_PRICED_AT, _SETTLED_AT = 0.3, 0.5, 0.8
-_ENTROPY_BONUS, _ENTROPY_FADES_AT = X("EB",3.0), X("EF",0.7)
-_REFRESH_EVERY = 150
-_INFLUENCE_EVERY = 4
-
-
-@dataclass
-class Prices:
-    """What a cell costs, in nats. With a target, `level` moves until that many columns are read."""
-
-    level: float
-    lowest: float
-    target: float | None
-    routing_charge: float  # the extra share of its price that a cell costs when it steers the mask
-    factors: Callable[[Tensor], Tensor]
-
-    def steer(self, columns_per_row: float, steps: int) -> None:
-        if self.target is not None:
-            excess = min(max(columns_per_row / max(self.target, 0.5) - 1, -0.3), 0.3)
-            self.level = max(self.lowest, self.level * math.exp(X("CG",60.0) / steps * excess))
+_USUAL_STEPS = 800
+_GATE_RATE = 0.01
+_IMITATION_SHARE = 0.4
+_REFRESH_EVERY = 120
+_RANDOMLY_MASKED_SHARE = 0.15
+"""These rows keep the predictor valid for cells that the gates have shut."""
+_MOST_TOGGLES = 16
+_IMITATED_VALUE = 50.0
+_BISECTIONS = 10
 
 
 @dataclass
-class GateTraining:
+class _GateTraining:
     problem: Problem
     predictor: Predictor
-    chain: list[RoutingStep]
-    fixed: Tensor
+    selector: GatedSelector
+    tree: TreeSelector
     prices: Prices
     influence: InfluenceEstimator
 
-    def __post_init__(self) -> None:
-        self.first_logits = torch.full_like(self.fixed, 2.0, dtype=torch.float32).requires_grad_()
+    def _opened(self, batch: Batch) -> Tensor:
+        """Half the rows are shown the first step's cells, and half the second step's too."""
+        turn = self.selector.turn
+        second = torch.rand(len(batch), 1, device=turn.device) < 0.5
+        return (turn == Turn.FIRST) | (second & (turn == Turn.EARLY) & self.selector.masks(batch.cells))
 
-    def _open(self, batch: Batch, settled: bool) -> tuple[list[Tensor], list[Tensor]]:
-        """Route with random gates. Returns each step's logits, and each level's chance of opening each cell."""
-        sees = self.chain[0].sees
-        if settled:
-            shown = chance = (sees & (self.first_logits > 0)).float().expand(len(batch), -1)
-        else:
-            chance = (sees * self.first_logits.sigmoid()).expand(len(batch), -1)
-            shown = straight_through(chance)
-        logits, chances = [], [chance]
-        for step in self.chain:
-            if logits:
-                shown = straight_through(chances[-1])
-            whole = len(step.members) == batch.inputs.shape[1]
-            logits.append(step(batch.inputs if whole else batch.inputs.index_select(1, step.members), shown))
-            chances.append(logits[-1].sigmoid() * step.opens)
-        return logits, chances
+    def _values(self, teacher: Predictor, h: Tensor | None, batch: Batch, masks: Tensor, columns: list[int]) -> Tensor:
+        """By how much each cell lowers loss_i + influence_weight * s_i, given the rest of its row's mask."""
+        features = self.problem.features
+        targets = blended_targets(teacher(batch.inputs), batch.labels)
+        losses = soft_losses(toggled_outputs(self.predictor, features, batch.inputs, masks, columns), targets)
+        values = (losses[1:] - losses[:1]).T * torch.where(masks[:, columns], 1.0, -1.0)
+        return values if h is None else values - toggle_influence(self.predictor, features, h, batch, masks, columns)
 
-    def _shown(self, gates: Tensor, chances: list[Tensor], settled: bool) -> Tensor:
-        """Until routing is settled, routing cells feed only the selector, which keeps their two uses apart."""
-        free = self.fixed | (chances[0][0] > 0) if settled else self.fixed
-        return (gates * self.chain[-1].opens).masked_fill(free, 1.0)
-
-    @torch.no_grad()
-    def _refresh(self, settled: bool) -> Tensor:
-        sides = []
-        for rows in (self.problem.train_sample, self.problem.valid_sample):
-            rows = rows.take(slice(CURVATURE_ROWS) if not sides else slice(2 * CURVATURE_ROWS))
-            chances = self._open(rows, settled)[1]
-            shown = self._shown(straight_through(chances[-1]), chances, settled)
-            sides += [rows, self.problem.features.view(rows.inputs, shown)]
-        return self.influence.solve(self.predictor, *sides).vector
-
-    def _cost(self, logits: list[Tensor], chances: list[Tensor], done: float) -> tuple[Tensor, Tensor]:
-        """The expected number of times that each cell is paid for, and whether it would be read now."""
-        settled = done >= _SETTLED_AT
-        priced = min(max((done - _PRICED_FROM) / (_FULLY_PRICED_AT - _PRICED_FROM), 0.0), 1.0)
-        unpaid = ~self.fixed & (chances[0][0] == 0) if settled else ~self.fixed
-        cost, missed = chances[-1] * unpaid, (1 - chances[-1].detach()) * ~self.fixed
-        read = (chances[-1] > 0.5) | self.fixed
-        for level in range(len(self.chain) - 1, -1, -1):
-            share = 1.0 if level else priced
-            cost = cost + share * chances[level] * (missed + self.prices.routing_charge) * (unpaid if settled else 1)
-            missed = missed * (1 - chances[level].detach())
-            if level or done > _FULLY_PRICED_AT + 0.1:
-                read = read | (chances[level] > 0.5)
-        bonus = _ENTROPY_BONUS * (1 - done / _ENTROPY_FADES_AT)
-        if bonus > 0:  # keeps gates from saturating before the routing is learned
-            cost = cost - bonus * binary_cross_entropy_with_logits(logits[0], chances[1], reduction="none") * self.chain[0].opens
-        return cost, read
-
-    def run(self, steps: int, seed: int) -> Tensor:
-        """Train the chain and the predictor in place, and return the columns that every row opens first."""
-        problem, features, selection = self.problem, self.problem.features, self.problem.settings.selection
-        weights = [parameter for step in self.chain for parameter in step.parameters()]
-        gate_optimiser, first_optimiser = Adam(weights), Adam([self.first_logits])
-        predictor_optimiser = problem.optimiser(self.predictor)
-        stream = problem.batches(seed, self.prices.factors)
-        deepening = len(self.chain) > 1
-        for index, (batch, factors) in zip(range(steps), stream, strict=False):
-            done = index / steps
-            settled = done >= _SETTLED_AT
-            if selection.influence_weight and index % _REFRESH_EVERY == 0:
-                h = self._refresh(settled)
-            logits, chances = self._open(batch, settled)
-            cooled = 1.0 if deepening else done
-            gates = hard_concrete(logits[-1], 1 + (selection.temperature - 1) * cooled)
-            shown = self._shown(gates, chances, settled)
-            share = (batch.weights / len(batch))[:, None]
-
+    def run(self, steps: int) -> None:
+        problem, selector, prices = self.problem, self.selector, self.prices
+        weights, teacher = list(selector.parameters()), self.predictor.copy()
+        gate_optimiser, predictor_optimiser = Adam(weights), problem.optimiser(self.predictor)
+        gated = (selector.needed & ~selector.fixed).nonzero()[:, 0]
+        imitating = round(_IMITATION_SHARE * steps)
+        stream = problem.batches(problem.seed("gates"), prices.factors)
+        for step, (batch, factors) in zip(range(steps), stream, strict=False):
+            opened = self._opened(batch)
+            logits = selector.logits(batch.cells, opened)
+            free, share = opened | selector.fixed, (batch.weights / len(batch))[:, None]
             with torch.no_grad():
-                view = features.view(batch.inputs, shown)
-                trace = self.predictor.trace(view)
-                deltas = self.predictor.pull_back(trace, residuals(trace.outputs, batch.labels) * share)
-                slope = self.predictor.input_gradient(deltas)
-                if selection.influence_weight and index % _INFLUENCE_EVERY == 0:  # rarer and heavier: the same mean
-                    phi = perturbation_influence(self.predictor, h, view, batch.labels)
-                    slope.addcmul_(phi, share, value=_INFLUENCE_EVERY * selection.influence_weight)
-                slope = features.column_sums(slope.mul_(batch.inputs))
-                gradient = self.predictor.weight_gradient(trace, deltas)
-                predictor_optimiser.descend(gradient, decayed(problem.settings.network.learning_rate, done))
+                if step < imitating:
+                    slope = gate_gradient(logits, _IMITATED_VALUE * self.tree.masks(batch.cells))
+                else:
+                    if (step - imitating) % _REFRESH_EVERY == 0:
+                        h = influence_direction(problem, self.predictor, selector.masks, self.influence)
+                    done = (step - imitating) / (steps - imitating)
+                    temperature = problem.settings.selection.temperature**done
+                    masks = free | (selector.needed & draw_gates(logits, temperature))
+                    columns = gated[torch.randperm(len(gated))[:_MOST_TOGGLES]].tolist()
+                    values = self._values(teacher, h, batch, masks, columns) - prices.surcharges(factors)[:, columns]
+                    slope = torch.zeros_like(logits)
+                    slope[:, columns] = gate_gradient(logits[:, columns], values / (prices.level * factors[:, columns] + 1e-9))
+                    wild = torch.rand_like(share) < _RANDOMLY_MASKED_SHARE
+                    masks = torch.where(wild, random_masks(len(batch), selector.needed), masks)
+                    gradient = masked_gradient(self.predictor, problem.features, batch, masks)
+                    predictor_optimiser.descend(gradient, decayed(problem.settings.network.learning_rate / 2, done))
+            gradients = torch.autograd.grad(logits, weights, slope * share * (selector.needed & ~free))
+            gate_optimiser.step([gradient.contiguous() for gradient in gradients], decayed(_GATE_RATE, step / steps))
 
-            cost, read = self._cost(logits, chances, done)
-            goal = (shown * slope + cost * (factors * share * self.prices.level)).sum()
-            routing = _PRICED_FROM < done < _SETTLED_AT
-            gradients = torch.autograd.grad(goal, [*weights, self.first_logits] if routing else weights)
-            gate_optimiser.step([g.contiguous() for g in gradients[: len(weights)]], decayed(_GATE_RATE, done))
-            if routing:
-                first_optimiser.step([gradients[-1]], X("RR",_ROUTING_RATE) / steps)
-            self.prices.steer(batch.mean(read.sum(1).float()), steps)
-            if X("DBG",0) and index % (steps//10)==0: print(index, round(self.prices.level/problem.entropy,5), round(batch.mean(read.sum(1).float()),2), (self.first_logits.sigmoid()*self.chain[0].sees*9.9).int().tolist(), [(c.mean(0)*9.9).int().tolist() for c in chances[1:]])
-        return self.chain[0].sees & (self.first_logits.detach() > 0)
+
+@torch.no_grad()
+def _keep_target(problem: Problem, selector: GatedSelector, target: float) -> bool:
+    """Raise the bar for opening a cell until fresh rows can be expected to stay within the target, if any bar does."""
+    bias = selector.body.output.bias
+    trained = bias.clone()
+
+    def within(shift: float) -> bool:
+        bias.copy_(trained - shift)
+        counts = selector.masks(problem.valid_sample.cells).sum(1).float()
+        mean, error = paired_gain(counts, torch.zeros_like(counts), problem.valid_sample)
+        return mean + BUDGET_STANDARD_ERRORS * error <= target + 1e-4
+
+    if within(0.0):
+        return True
+    low, high = 0.01, 100.0
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if within(middle) else (middle, high)
+    return within(high)
+
+
+def soften(
+    problem: Problem, predictor: Predictor, tree: TreeSelector, always: Tensor, prices: Prices, influence: InfluenceEstimator
+) -> GatedSelector | TreeSelector:
+    """A neural selector on the tree's routing columns; the tree itself if gates cannot keep the budget."""
+    settings = problem.settings.selection
+    turn = torch.where(tree.routing, Turn.EARLY, torch.where(tree.needed, Turn.LAST, Turn.NEVER))
+    turn[tree.routing & tree.always_read] = Turn.FIRST
+    selector = GatedSelector(problem.features, turn, always, settings.body)
+    _GateTraining(problem, predictor, selector, tree, prices, influence).run(problem.steps(settings.steps, _USUAL_STEPS))
+    return selector if prices.target is None or _keep_target(problem, selector, prices.target) else tree

@@ -15,7 +15,7 @@ from diwift_dist.training.optimiser import decayed
 from diwift_dist.training.problem import PredictorOptimiser, Problem, require_finite, X
 from dataclasses import replace
 
-_USUAL_STEPS = 800
+_USUAL_STEPS = 1600
 _CHECKPOINTS = 4
 _LONG_JOB_STEPS = 2_000
 _SYNC_EVERY_IN_LONG_JOBS = 32
@@ -24,17 +24,21 @@ _SYNC_EVERY_IN_LONG_JOBS = 32
 def random_masks(rows: int, shown: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """Each row keeps its own share, from 40% up, of the cells that are `shown`."""
     draws = torch.rand(rows, shown.shape[-1] + 1, generator=generator).to(shown.device)
-    return shown & (draws[:, 1:] < 0.4 + 0.6 * draws[:, :1])
+    return shown & (draws[:, 1:] < draws[:, :1] ** X('MP',0.4))
 
 
 def masked_gradient(predictor: Predictor, features: Features, batch: Batch, masks: Tensor) -> Tensor:
     return mean_loss_gradient(predictor, features.view(batch.inputs, masks), batch.labels, batch.weights)
 
 
+def usual_steps(problem: Problem) -> int:
+    return problem.steps(problem.settings.pretrain.steps, X("PS",_USUAL_STEPS))
+
+
 def pretraining_steps(problem: Problem) -> int:
     """Automatic counts cover every training row at least once, between the shards."""
     settings = problem.settings
-    steps = problem.steps(settings.pretrain.steps, X("PS",_USUAL_STEPS))
+    steps = usual_steps(problem)
     one_pass = settings.effort * len(problem.train) / (settings.network.batch_size * settings.workers)
     return max(steps, round(one_pass)) if settings.pretrain.steps == "auto" else steps
 
@@ -51,6 +55,7 @@ class Pretraining:
     shards: int = 1
     sync_every: int = 1
     masked: bool = True
+    key: str | None = None  # lets an executor resume this job, and no other, from its checkpoints
 
     def __call__(self, group: ShardGroup) -> dict[str, Tensor]:
         device = resolve_device(self.problem.settings.device)
@@ -127,11 +132,11 @@ class Pretraining:
         return require_finite(Predictor(self.start.sizes, weights).copy(self.start.weights.device), "pretrain")
 
 
-def pretrain(problem: Problem, start: Predictor, executor: Executor, masked: bool = True) -> Predictor:
+def pretrain(problem: Problem, start: Predictor, executor: Executor, masked: bool = True, key: str | None = None) -> Predictor:
     settings, steps = problem.settings, pretraining_steps(problem)
     sync_every = settings.pretrain.sync_every
     if sync_every == "auto":
         sync_every = _SYNC_EVERY_IN_LONG_JOBS if steps > _LONG_JOB_STEPS and settings.workers > 1 else 1
-    return Pretraining(problem, start, problem.every_column, steps, 0, settings.workers, sync_every, masked).run_on(
+    return Pretraining(problem, start, problem.every_column, steps, 0, settings.workers, sync_every, masked, key).run_on(
         executor
     )

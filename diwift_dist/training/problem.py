@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Literal
 
 import torch
-from scipy.stats import entropy
 from torch import Tensor
 
 from diwift_dist.config import Settings
@@ -40,7 +39,8 @@ class Problem:
     @property
     def entropy(self) -> float:
         """Of the training labels. Prices and penalties are shares of it, so they suit rare labels too."""
-        return float(entropy(self.train.class_counts))
+        shares = self.train.class_counts / len(self.train)
+        return -sum(share * math.log(share) for share in shares.tolist() if share)
 
     @property
     def evidence(self) -> float:
@@ -48,9 +48,15 @@ class Problem:
         return len(self.train) * self.entropy / math.log(2)
 
     @property
+    def noise_price(self) -> float:
+        """A useless column still lowers the training loss by a few nats in all; this price outweighs that."""
+        return X("PPR",3.0) / self.evidence
+
+    @property
     def l2(self) -> float:
         chosen = self.settings.network.l2
-        return self.entropy * (max(X("L2C",4.0) / self.evidence * max(1, X("L2S",3000.) / self.evidence) ** 0.5, 1e-6) if chosen == "auto" else chosen)
+        automatic = X("L2C",1.0) / self.evidence * max(1, X("L2S",10000.) / self.evidence) ** 0.8
+        return self.entropy * (min(automatic, X("L2M",0.02)) if chosen == "auto" else chosen)
 
     @property
     def every_column(self) -> Tensor:
@@ -112,19 +118,29 @@ class Problem:
         features, members = self.features.kept(columns)
         matrix = predictor.layers[0][0]
         weights = torch.cat([matrix[:, members].flatten(), predictor.weights[matrix.numel() :]])
-        return replace(self, features=features), Predictor((features.width, *predictor.sizes[1:]), weights)
+        smaller = replace(self, features=features)
+        for name in ("train_sample", "valid_sample"):  # the same rows, so that losses stay paired
+            rows = getattr(self, name)
+            vars(smaller)[name] = replace(rows, inputs=rows.inputs[:, members])
+        return smaller, Predictor((features.width, *predictor.sizes[1:]), weights)
 
 
 class PredictorOptimiser(Adam):
     """Weight decay spares the output bias, so that strong decay does not distort the class balance."""
 
-    def __init__(self, predictor: Predictor, l2: float) -> None:
+    def __init__(self, predictor: Predictor, l2: float, decoupled: bool = False) -> None:
         super().__init__([predictor.weights])
+        self.decoupled = decoupled
         self.decay = torch.full_like(predictor.weights, l2)
         self.decay[-predictor.sizes[-1] :] = 0
 
     def descend(self, gradient: Tensor, rate: float) -> None:
-        self.step([gradient.addcmul_(self.decay, self.parameters[0])], rate)
+        weights = self.parameters[0]
+        if self.decoupled:
+            weights.addcmul_(self.decay, weights, value=-rate)
+        else:
+            gradient.addcmul_(self.decay, weights)
+        self.step([gradient], rate)
 
 
 def require_finite(predictor: Predictor, stage: str) -> Predictor:

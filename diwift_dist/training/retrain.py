@@ -1,17 +1,20 @@
 """Retraining behind frozen masks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from diwift_dist.networks.ensemble import Ensemble
+from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
-from diwift_dist.training.calibration import calibrated, paired_gain, recentred_losses
+from diwift_dist.training.calibration import fit_calibration, paired_gain, recentred_losses
 from diwift_dist.training.optimiser import decayed
 from diwift_dist.training.pretrain import masked_gradient, random_masks
-from diwift_dist.training.problem import Problem, require_finite, X
+from diwift_dist.training.problem import PredictorOptimiser, Problem, require_finite, X
 
-USUAL_STEPS = 1000
+USUAL_STEPS = 1500
 _CHECKS = 10
 _PATIENCE = 4
 _THINNED_SHARE = 0.2
@@ -19,46 +22,78 @@ _THINNED_SHARE = 0.2
 _SIGNAL_STANDARD_ERRORS = 2.0
 
 
-def retrain(
-    problem: Problem, start: Predictor, masks: Callable[[Tensor], Tensor], steps: int, thinned: bool = True
+def _train_head(
+    problem: Problem, optimiser: PredictorOptimiser, head: Predictor, batches: Iterator[tuple[Batch, Tensor]], valid_view: Tensor, steps: int
 ) -> Predictor:
-    """The running average of the weights that did best on validation rows, calibrated on them."""
-    features, valid = problem.features, problem.valid_sample
-    valid_view = features.view(valid.inputs, masks(valid.cells))
-
-    def training_masks(cells: Tensor) -> Tensor:
-        shown = masks(cells)
-        thin = torch.rand(len(cells), 1).to(cells.device) < X("TH",_THINNED_SHARE) * thinned
-        return torch.where(thin, random_masks(len(cells), shown), shown)
+    """The running average of the weights that did best on validation rows."""
+    valid = problem.valid_sample
 
     def valid_loss(candidate: Predictor) -> float:
         return valid.mean(recentred_losses(candidate(valid_view), valid))
 
-    predictor, average = start.copy(), start.copy()
-    optimiser = problem.optimiser(predictor)
-    best, best_loss, stale = start, valid_loss(start), 0
+    average, best, best_loss, stale = head.copy(), head.copy(), valid_loss(head), 0
     between_checks = max(steps // _CHECKS, 1)
-    for step, (batch, shown) in zip(range(steps), problem.batches(problem.seed("retrain"), training_masks), strict=False):
-        rate = decayed(X("RL",1.0)*problem.settings.network.learning_rate, step / steps)
-        optimiser.descend(masked_gradient(predictor, features, batch, shown), rate)
-        average.weights.lerp_(predictor.weights, 1 / min(step + 1, X("EMA",1.0)*between_checks))
+    for step, (batch, shown) in zip(range(steps), batches, strict=False):
+        rate = decayed((X("SR",0.7) if head.sharp else 0.5)*problem.settings.network.learning_rate, step / steps)
+        optimiser.descend(masked_gradient(head, problem.features, batch, shown), rate)
+        average.weights.lerp_(head.weights, 1 / min(step / 2 + 1, between_checks))
         if (step + 1) % between_checks == 0:
             loss = valid_loss(require_finite(average, "retrain"))
             best, best_loss, stale = (average.copy(), loss, 0) if loss < best_loss else (best, best_loss, stale + 1)
-            if X("DBG",0): print(step, loss)
+            if X("DBG",0)>1: print(step, loss)
             if stale == _PATIENCE:
                 break
-    return calibrated(best, valid_view, valid)
+    return best
 
 
-def constant_predictor(problem: Problem) -> Predictor:
-    """The class rates, from no features at all."""
-    bias = problem.class_logits
+def retrain(
+    problem: Problem, start: Predictor, masks: Callable[[Tensor], Tensor], steps: int, plain: bool = False
+) -> Ensemble:
+    """A smooth head that carries on from `start` and a sharp one from fresh weights, blended on validation rows.
+
+    The smooth one suits numbers and small tables, the sharp one interactions between categories. `plain` is the
+    published retraining: one head, and no cells hidden beyond the masks.
+    """
     valid = problem.valid_sample
-    return calibrated(Predictor((0, len(bias)), bias), valid.inputs[:, :0], valid, rescale=False)
+    valid_view = problem.features.view(valid.inputs, masks(valid.cells))
+
+    def training_masks(cells: Tensor) -> Tensor:
+        shown = masks(cells)
+        thin = torch.rand(len(cells), 1).to(cells.device) < (0 if plain else X("TH",_THINNED_SHARE))
+        return torch.where(thin, random_masks(len(cells), shown), shown)
+
+    smooth = start.copy()
+    batches = problem.batches(problem.seed("retrain"), training_masks)
+    heads = [_train_head(problem, problem.optimiser(smooth), smooth, batches, valid_view, round(steps*X("SM",0.4)))]
+    if not plain and problem.features.width:
+        sharp = replace(problem.new_predictor(), sharp=True)
+        optimiser = PredictorOptimiser(sharp, X("WD",0.2) * max(1.0,(X("WDN",15000.)/problem.evidence))**0.5, decoupled=True)
+        heads.append(_train_head(problem, optimiser, sharp, batches, valid_view, steps))
+    return _blend(heads, valid_view, valid)
 
 
-def finds_signal(problem: Problem, predictor: Predictor, masks: Callable[[Tensor], Tensor]) -> bool:
+def _blend(heads: list[Predictor], view: Tensor, valid: Batch) -> Ensemble:
+    """Equal shares, unless the validation rows clearly prefer others."""
+    outputs = torch.stack([head(view) for head in heads], -1)
+    options = [[0.5, 0.5], [0.75, 0.25], [0.25, 0.75], [1.0, 0.0], [0.0, 1.0]] if len(heads) == 2 else [[1.0]]
+
+    def regret(shares: Tensor) -> float:
+        return valid.mean(recentred_losses(outputs @ shares, valid)) + float(shares.max()) * 2 / len(valid)
+
+    shares = min(outputs.new_tensor(options), key=regret)
+    if X("DBG",0): print(shares)
+    scale, intercept = fit_calibration(outputs @ shares, valid)
+    used = len(heads) if shares[-1] else 1
+    return Ensemble(tuple(heads[:used]), scale * shares[:used], intercept)
+
+
+def constant_predictor(problem: Problem) -> Ensemble:
+    """The class rates, from no features at all."""
+    bias, valid = problem.class_logits, problem.valid_sample
+    return _blend([Predictor((0, len(bias)), bias)], valid.inputs[:, :0], valid)
+
+
+def finds_signal(problem: Problem, predictor: Ensemble, masks: Callable[[Tensor], Tensor]) -> bool:
     """Whether the predictions go with the validation labels more than chance allows (a score test)."""
     valid = problem.valid_sample
     outputs = predictor(problem.features.view(valid.inputs, masks(valid.cells)))

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 
 from diwift_dist.executor import Executor, SerialExecutor
-from diwift_dist.influence.cells import removal_influence, without_each
+from diwift_dist.influence.cells import removal_influence, toggled_outputs
 from diwift_dist.influence.estimate import CURVATURE_ROWS, InfluenceEstimator
 from diwift_dist.influence.solvers import Solution
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import calibrated, paired_gain, recentred_losses
-from diwift_dist.training.pretrain import Pretraining, pretraining_steps
+from diwift_dist.training.pretrain import Pretraining, usual_steps
 from diwift_dist.training.problem import Problem
 
+_COLUMNS_AT_ONCE = 32
 _REFIT_SHARE = 0.3
 _STANDARD_ERRORS = 3.0
 _SMALLEST_GAIN = 0.02
@@ -46,26 +47,25 @@ def _estimated_gains(problem: Problem, predictor: Predictor, allowed: Tensor, h:
     """What hiding each column would save on validation rows: directly, and through the trained weights."""
     features = problem.features
     train, valid = (rows.take(slice(CURVATURE_ROWS)) for rows in (problem.train_sample, problem.valid_sample))
-    view = features.view(valid.inputs, allowed)
-    shown = valid.mean(recentred_losses(predictor(view), valid))
-    hidden = [
-        valid.mean(recentred_losses(predictor.trace(view, sums).outputs, valid))
-        for sums in without_each(features, view, predictor.layers[0], range(features.column_count))
-    ]
-    influence = removal_influence(predictor, features, h, features.view(train.inputs, allowed), train.labels)
-    return shown - h.new_tensor(hidden) + train.weights @ influence / train.weights.sum()
+    means = []
+    for columns in torch.arange(features.column_count).split(_COLUMNS_AT_ONCE):
+        outputs = toggled_outputs(predictor, features, valid.inputs, allowed, columns.tolist())
+        shown, *hidden = (valid.mean(recentred_losses(one, valid)) for one in outputs)
+        means += hidden
+    influence = removal_influence(predictor, features, h, train, allowed)
+    return shown - h.new_tensor(means) + train.weights @ influence / train.weights.sum()
 
 
 def screen(problem: Problem, predictor: Predictor, protected: Tensor, executor: Executor) -> Screened:
     """Estimate each column's removal, confirm the best by a refit against an equally long control, and repeat."""
     allowed, valid = problem.every_column, problem.valid_sample
-    steps = max(1, round(_REFIT_SHARE * min(pretraining_steps(problem), 2000)))
+    steps = max(1, round(_REFIT_SHARE * usual_steps(problem)))
     smallest_gain = _SMALLEST_GAIN * problem.entropy
     withheld: list[Withheld] = []
 
-    def refit(columns: Tensor) -> tuple[Predictor, Tensor]:
+    def refitted_losses(columns: Tensor) -> Tensor:
         result = Pretraining(problem, predictor, columns, steps, seed=1 + len(withheld)).run_on(SerialExecutor())
-        return result, recentred_losses(result(problem.features.view(valid.inputs, columns)), valid)
+        return recentred_losses(result(problem.features.view(valid.inputs, columns)), valid)
 
     while True:
         centred = calibrated(predictor, problem.features.view(valid.inputs, allowed), valid, rescale=False)
@@ -78,10 +78,11 @@ def screen(problem: Problem, predictor: Predictor, protected: Tensor, executor: 
         column = int(gains.argmax())
         fewer = allowed.clone()
         fewer[column] = False
-        (_, control_losses), (refitted, refitted_losses) = refit(allowed), refit(fewer)
-        gain, error = paired_gain(control_losses, refitted_losses, valid)
+        gain, error = paired_gain(refitted_losses(allowed), refitted_losses(fewer), valid)
         if gain < max(_STANDARD_ERRORS * error, smallest_gain):
             break
-        predictor, allowed = refitted, fewer
+        # A predictor that leaned on the column has neglected the others, so it starts again.
+        again = Pretraining(problem, problem.new_predictor(), fewer, usual_steps(problem), seed=-1 - len(withheld))
+        predictor, allowed = again.run_on(SerialExecutor()), fewer
         withheld.append(Withheld(column, gain, error))
     return Screened(predictor, allowed, withheld, solution)

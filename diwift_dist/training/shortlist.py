@@ -1,111 +1,102 @@
-"""Backward elimination with the pretrained predictor: which columns are worth a gate, and at what price."""
+"""Which columns are worth considering for any row."""
 
+import logging
+import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
-from diwift_dist.influence.cells import without_each
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.loss import losses
 from diwift_dist.networks.predictor import Predictor
-from diwift_dist.training.calibration import calibrated, paired_gain
+from diwift_dist.training.calibration import calibrated
+from diwift_dist.training.elimination import cheapest_first
 from diwift_dist.training.problem import Problem, X
 
-HIGHEST_PRICE = 0.005
-_PRICE_PER_ROW_OF_EVIDENCE = 3.0
-"""A useless column still lowers the training loss by a few nats in all, so small tables need a higher price."""
-_WORTH_A_GATE = 0.15
-"""A column that earns its price on this share of the rows stays on the list."""
-_TOLERATED_LOSS = 0.002
-_ROWS = 5000
+log = logging.getLogger(__name__)
+
+_ROWS = 6000
+_ROWS_PER_REPEATED_VALUE = 10
+_WORTH_CONSIDERING = 0.15
+"""A column that could earn its price on this share of the rows stays on the list."""
+_BUDGET_PRICE_SHARE = 0.8
+
+
+def copies(cells: Tensor, preference: Tensor) -> Tensor:
+    """Columns that only repeat a preferred one: under other names for its few values, or in another order-keeping unit."""
+    seen: set[bytes] = set()
+    found = torch.zeros_like(preference, dtype=torch.bool)
+    values = cells.cpu().numpy()
+    for column in preference.argsort(descending=True, stable=True).tolist():
+        _, first_rows, ranks = np.unique(values[:, column], return_index=True, return_inverse=True)
+        repeats = len(first_rows) * _ROWS_PER_REPEATED_VALUE <= len(values)
+        pattern = (first_rows[ranks] if repeats else -1 - ranks).tobytes()
+        found[column] = pattern in seen
+        seen.add(pattern)
+    return found
+
+
+class _Side:
+    """The training or the validation rows, as the first layer's sums over the columns that are left."""
+
+    def __init__(self, problem: Problem, predictor: Predictor, rows: Batch, shown: Tensor) -> None:
+        self.rows, self.spans = rows.take(slice(_ROWS)), problem.features.spans
+        view = problem.features.view(self.rows.inputs, shown)
+        self.predictor = calibrated(predictor, view, self.rows)
+        self.sums = linear(view, *self.predictor.layers[0])
+        self.loss = self._loss(self.sums)
+
+    def _loss(self, sums: Tensor) -> float:
+        return self.rows.mean(losses(self.predictor.trace(self.rows.inputs, sums).outputs, self.rows.labels))
+
+    def _part(self, column: int) -> Tensor:
+        span = self.spans[column]
+        return self.rows.inputs[:, span] @ self.predictor.layers[0][0][:, span].T
+
+    def rises(self, column: int) -> Tensor:
+        """Two estimates of the column's value: from hiding it, and from giving each row another row's cell."""
+        part = self._part(column)
+        hidden = self.sums - part
+        return torch.tensor([self._loss(hidden) - self.loss, (self._loss(hidden + part.roll(1, 0)) - self.loss) / 2])
+
+    def remove(self, column: int) -> None:
+        self.sums -= self._part(column)
+        self.loss = self._loss(self.sums)
 
 
 @dataclass(frozen=True)
-class Elimination:
-    """Columns from the least useful on, with what each removal cost, as a share of the label entropy."""
-
-    order: list[int]
-    values: list[float]
-    harmless: int  # so many can go before the validation loss rises beyond noise
+class Shortlist:
+    columns: Tensor
+    budget_price: float  # about what a cell must cost for the budget to be kept; zero where it cannot bind
 
 
-@dataclass
-class _Side:
-    """The training or the validation rows, with the columns that are left."""
+def shortlist(problem: Problem, predictor: Predictor, shown: Tensor, kept: Tensor, price: float) -> Shortlist:
+    """Backward elimination of the columns that are worth far less than the price, as shares of the label entropy.
 
-    problem: Problem
-    predictor: Predictor
-    rows: Batch
-    view: Tensor
-
-    def losses(self) -> Tensor:
-        return losses(self.predictor(self.view), self.rows.labels)
-
-    def rises(self, columns: list[int]) -> Tensor:
-        hidden = without_each(self.problem.features, self.view, self.predictor.layers[0], columns)
-        means = [self.rows.mean(losses(self.predictor.trace(self.view, x).outputs, self.rows.labels)) for x in hidden]
-        return torch.tensor(means) - self.rows.mean(self.losses())
-
-
-def eliminate(problem: Problem, predictor: Predictor, candidates: Tensor, kept: Tensor, dearness: Tensor) -> Elimination:
-    """Remove the candidate worth least for its price, until those left are clearly worth the highest price.
-
-    Overfitting flatters a column on training rows as much as it harms it on validation rows, so a column's value
-    is the mean of the two.
+    Overfitting flatters a column on training rows as much as it harms it on validation rows, so its value is the
+    mean of the two. Hiding overrates a useless column and swapping a redundant one, so the lesser counts.
     """
-    features = problem.features
-    sides = []
-    for rows in (problem.train_sample.take(slice(_ROWS)), problem.valid_sample):
-        view = features.view(rows.inputs, candidates | kept)
-        sides.append(_Side(problem, calibrated(predictor, view, rows, rescale=False), rows, view))
-    valid = sides[1]
+    train, valid = (_Side(problem, predictor, rows, shown) for rows in (problem.train_sample, problem.valid_sample))
 
-    def worth(columns: list[int]) -> dict[int, float]:
-        rises = (sides[0].rises(columns) + valid.rises(columns)) / 2 / problem.entropy
-        return dict(zip(columns, (rises.clamp(min=1e-9) / dearness.cpu()[columns]).tolist(), strict=True))
+    def worth(column: int) -> float:
+        return float((train.rises(column) + valid.rises(column)).min()) / 2 / problem.entropy
 
-    known = worth((candidates & ~kept).nonzero()[:, 0].tolist())
-    order, values, path = [], [], [valid.losses()]
-    while known:
-        # A column's worth mostly grows as others go, so only the cheapest needs measuring again.
-        column = min(known, key=lambda c: known[c])
-        known |= worth([column])
-        if known[column] > 1.2 * min(known.values()) + 1e-4:
-            continue
-        if known[column] > 2 * highest_price(problem):
+    excess = math.ceil(max(int(shown.sum()) - (problem.settings.selection.max_columns or math.inf), 0))
+    removals: list[tuple[int, float]] = []
+    for column, value in cheapest_first((shown & ~kept).nonzero()[:, 0].tolist(), worth, math.inf):
+        if value > price and len(removals) >= excess:
             break
-        order.append(column)
-        values.append(known.pop(column))
-        for side in sides:
-            side.view[:, features.spans[column]] = 0
-        path.append(valid.losses())
-    best = min(range(len(path)), key=lambda index: valid.rows.mean(path[index]))
-    harmless = best
-    for later in path[best + 1 :]:
-        rise, error = paired_gain(later, path[best], valid.rows)
-        if rise > max(X("TSE",1.0) * error, _TOLERATED_LOSS * problem.entropy):
-            break
-        harmless += 1
-    return Elimination(order, values, harmless)
-
-
-def highest_price(problem: Problem) -> float:
-    return max(HIGHEST_PRICE, X("PPR",_PRICE_PER_ROW_OF_EVIDENCE) / problem.evidence)
-
-
-def automatic_price(problem: Problem, elimination: Elimination) -> float:
-    """The highest price that the first column which cannot be spared still clearly earns."""
-    needed = elimination.values[elimination.harmless :]
-    lowest = X("PPR",_PRICE_PER_ROW_OF_EVIDENCE) / problem.evidence
-    return max(min(HIGHEST_PRICE, min(needed, default=1.0) / 2), lowest)
-
-
-def shortlist(problem: Problem, candidates: Tensor, elimination: Elimination, price: float) -> Tensor:
-    listed = candidates.clone()
-    floor = max(_WORTH_A_GATE * price, min(price, X("PPR",_PRICE_PER_ROW_OF_EVIDENCE) / problem.evidence))
-    for column, value in zip(elimination.order, elimination.values, strict=True):
+        removals.append((column, value))
+        train.remove(column)
+        valid.remove(column)
+    budget_price = _BUDGET_PRICE_SHARE * max([0.0, *(value for _, value in removals[:excess])])
+    floor = max(_WORTH_CONSIDERING * max(price, budget_price), min(price, X("FL",0.5) * problem.noise_price))
+    columns = shown.clone()
+    for column, value in removals:
         if value > floor:
             break
-        listed[column] = False
-    return listed
+        columns[column] = False
+    return Shortlist(columns, budget_price)

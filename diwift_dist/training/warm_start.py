@@ -15,7 +15,7 @@ def carried_over(previous: Model, problem: Problem, encoder: Encoder, fresh: Pre
 
     A predictor of another shape, or for other classes, has nothing to carry over.
     """
-    old = previous.predictor.copy(problem.features.device)
+    old = previous.predictor.heads[0].copy(problem.features.device)
     if old.sizes[1:] != fresh.sizes[1:] or previous.encoder.classes.tolist() != encoder.classes.tolist():
         return fresh
     rows, old_features = problem.train_sample, previous.features.to(problem.features.device)

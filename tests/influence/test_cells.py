@@ -7,7 +7,7 @@ from torch.func import grad, jacrev
 
 from diwift_dist.influence.cells import perturbation_influence, removal_influence, row_influence
 from diwift_dist.influence.solvers import conjugate_gradients
-from diwift_dist.networks.features import Features, Kind
+from diwift_dist.networks.features import Batch, Features, Kind
 from diwift_dist.networks.loss import losses
 from tests.influence.dense import relative_error, small_problem
 
@@ -82,7 +82,8 @@ def test_removal_influence_is_shown_minus_hidden():
     owners, zeros = torch.tensor([0, 0, 1, 2, 2]), torch.zeros(5)
     features = Features(owners, torch.full((5,), Kind.RAMP), zeros, zeros, zeros, torch.zeros(3, 2), torch.zeros(3, 2))
     h = small.dense_solution().float()
-    found = removal_influence(small.predictor, features, h, small.x, small.y)
+    rows = Batch(small.x, small.x, small.y, torch.ones(50))
+    found = removal_influence(small.predictor, features, h, rows, torch.ones(3, dtype=torch.bool))
     shown = row_influence(small.predictor, h, small.x, small.y)
     for column in range(3):
         hidden = row_influence(small.predictor, h, small.x * (owners != column), small.y)

@@ -1,0 +1,32 @@
+"""Several heads behind one mask."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from diwift_dist.networks.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The heads' outputs times their shares, plus an intercept. Both carry the calibration."""
+
+    heads: tuple[Predictor, ...]
+    shares: Tensor
+    intercept: Tensor
+
+    def __call__(self, view: Tensor) -> Tensor:
+        return torch.stack([share * head(view) for share, head in zip(self.shares, self.heads, strict=True)]).sum(0) + self.intercept
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        tensors = {"ensemble.shares": self.shares.cpu(), "ensemble.intercept": self.intercept.cpu()}
+        for index, head in enumerate(self.heads):
+            tensors |= head.to_tensors(f"ensemble.{index}")
+        return tensors
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Ensemble":
+        shares = tensors["ensemble.shares"]
+        heads = tuple(Predictor.from_tensors(tensors, f"ensemble.{index}") for index in range(len(shares)))
+        return cls(heads, shares, tensors["ensemble.intercept"])

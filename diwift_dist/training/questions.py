@@ -1,0 +1,76 @@
+"""The question about one cell that best separates rows which need different columns."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import itemgetter
+
+import torch
+from torch import Tensor
+
+from diwift_dist.networks.tree import LEVEL_CODES, goes_right, level_codes
+
+
+@dataclass(frozen=True)
+class Question:
+    column: int
+    threshold: float = math.nan
+    levels: Tensor = field(default_factory=lambda: torch.zeros(LEVEL_CODES, dtype=torch.bool))
+    missing: bool = False
+
+    def answers(self, cells: Tensor) -> Tensor:
+        values = cells[:, self.column]
+        level = self.levels.to(cells.device)[level_codes(values)]
+        return goes_right(values, values.new_tensor(self.threshold), level, level.new_tensor(self.missing))
+
+
+def _best_cut(keys: Tensor, surplus: Tensor, fewest_rows: int) -> tuple[float, float]:
+    """Over thresholds on the keys, the most that the two sides earn if each reads only the columns that pay."""
+    keys, order = keys.sort()
+    left = surplus.index_select(0, order).cumsum(0)
+    earned = (left.clamp(min=0) + (left[-1] - left).clamp(min=0)).sum(1)[:-1]
+    earned = earned.where(keys[1:] > keys[:-1], -torch.inf)[fewest_rows - 1 : len(keys) - fewest_rows]
+    best = int(earned.argmax())
+    low, high = keys[best + fewest_rows - 1 : best + fewest_rows + 1].nan_to_num()
+    middle = low / 2 + high / 2
+    return float(earned[best]), float(middle if middle < high else low)
+
+
+def _number_questions(column: int, values: Tensor, surplus: Tensor, fewest_rows: int) -> Iterator[tuple[float, Question]]:
+    gaps = bool(values.isnan().any())
+    for missing in (False, True)[: 1 + gaps]:
+        earned, cut = _best_cut(values.nan_to_num(torch.inf if missing else -torch.inf), surplus, fewest_rows)
+        yield earned, Question(column, cut, missing=missing if gaps else bool((values > cut).float().mean() > 0.5))
+
+
+def _category_questions(column: int, values: Tensor, surplus: Tensor, fewest_rows: int) -> Iterator[tuple[float, Question]]:
+    """Levels are put in order by how much their rows need in all, and by the main contrast in what they need."""
+    codes = level_codes(values).where(~values.isnan(), LEVEL_CODES)
+    counts = torch.bincount(codes, minlength=LEVEL_CODES + 1)
+    means = surplus.new_zeros(LEVEL_CODES + 1, surplus.shape[1]).index_add_(0, codes, surplus) / counts.clamp(min=1)[:, None]
+    squashed = means.sign() * means.abs().sqrt()
+    centred = squashed - counts.float() @ squashed / len(codes)
+    contrast = torch.linalg.eigh((centred * counts[:, None]).T.double() @ centred.double())[1][:, -1].float()
+    for keys in (squashed.sum(1), centred @ contrast):
+        earned, cut = _best_cut(keys[codes], surplus, fewest_rows)
+        right = (keys > cut).where(counts > 0, (keys[codes] > cut).float().mean() > 0.5).cpu()
+        yield earned, Question(column, levels=right[:-1], missing=bool(right[-1]))
+
+
+def best_questions(
+    cells: Tensor, surplus: Tensor, columns: list[int], opened: Tensor, categorical: Tensor, fewest_rows: int
+) -> list[tuple[float, Question]]:
+    """`surplus[i, j]` is what row i's cell in `columns[j]` is worth beyond its price; asking about a cell reads it.
+
+    Returns each column's best question, best first, with what it gains over one set of columns for all the rows.
+    """
+    surplus = surplus * ~opened[columns]
+    totals = surplus.sum(0)
+    ranked = []
+    for place, column in enumerate(columns):
+        others = surplus.clone()
+        others[:, place] = 0
+        questions = _category_questions if categorical[column] else _number_questions
+        earned, question = max(questions(column, cells[:, column], others, fewest_rows), key=itemgetter(0))
+        ranked.append((earned + float(totals[place] - totals.clamp(min=0).sum()), question))
+    return sorted(ranked, key=itemgetter(0), reverse=True)
