@@ -34,11 +34,12 @@ class Driver:
         self._reader.start()
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def reach(self, text: str) -> None:
+    def reach(self, text: str, unless: str = "Traceback") -> None:
         """Return as soon as the command has printed this."""
         while not any(text in line for line in self.lines):
-            assert self._reader.is_alive(), f"ended before {text!r}:\n{''.join(self.lines)}"
-            time.sleep(0.01)
+            failed = not self._reader.is_alive() or any(unless in line for line in self.lines)
+            assert not failed, f"failed before {text!r}:\n{''.join(self.lines)}"
+            time.sleep(0.02)
 
     def finish(self) -> int:
         status = self.process.wait(3600)

@@ -26,6 +26,12 @@ from diwift_dist.synthetic import generate
 ROOT = Path(__file__).parent.parent
 STAGES = ["ingest", "pretrain", "influence", "select", "retrain", "no_selection", "evaluate", "publish"]
 FLAGS = ["--target", "label", "--workers", "2", "--set", "effort=0.2"]
+_FULL_DISKS = [  # the stage that must meet it, the bytes left free, and a change that makes that stage run
+    ("ingest", 100_000, "--engine local --seed 1"),
+    ("pretrain", 0, "--engine ray --set network.hidden=50"),
+    ("select", 0, "--engine local --price 0.01"),
+    ("publish", 100_000, "--engine local"),
+]
 Outcome = dict[str, Any]
 
 
@@ -99,21 +105,25 @@ def s3(folder: Path) -> Outcome:
 
 
 def full_disk(folder: Path) -> Outcome:
-    """A finished run on a small tmpfs, then other runs into it with less and less room. Needs the right to mount."""
+    """A finished run on a small tmpfs, then runs that fill it in different stages. Needs the right to mount."""
     disk = folder / "disk"
     disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], check=True)
     try:
         assert run(folder, disk / "run", "--engine", "local").finish() == 0
         before, outcomes = model_of(Location.of(disk / "run")), {}
-        for seed, (free, engine) in enumerate([(0, "local"), (100_000, "local"), (450_000, "local"), (450_000, "ray")]):
+        for stage, free, flags in _FULL_DISKS:
             (disk / "filler").unlink(missing_ok=True)
             (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - free))
-            driver = run(folder, disk / "run", "--engine", engine, "--seed", seed + 1)
+            driver = run(folder, disk / "run", *flags.split())
             status, said = driver.finish(), driver.lines[-1].replace(str(folder), "").strip()
             kept = model_of(Location.of(disk / "run")) == before
             clear = status == 1 and "No space left" in said and not any("Traceback" in line for line in driver.lines)
-            outcomes[f"{free} bytes free, {engine}"] = {"clear_error": clear, "model_kept": kept, "said": said}
+            outcomes[stage] = {
+                "clear_error": clear and driver.computed()[-1:] == [stage],
+                "model_kept": kept,
+                "said": said,
+            }
         loads = (
             Driver(["predict", disk / "run", "table.parquet", "--out", "scores.csv"], os.environ, folder).finish() == 0
         )
@@ -149,7 +159,7 @@ def work_pool(folder: Path) -> Outcome:
 
         try:
             first = client.create_flow_run_from_deployment(deployment.id, parameters=parameters)
-            worker.reach("pretrain: started")
+            worker.reach("pretrain: started", unless="Flow run encountered an exception")
             time.sleep(8)
             client.set_flow_run_state(first.id, Cancelling())
             cancelled, left = final_state(first.id), worker.left_behind(patience=60)

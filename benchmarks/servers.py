@@ -1,5 +1,6 @@
 """Real Prefect and S3 servers on loopback, for the tests and the fault drills."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -93,6 +94,7 @@ def s3_server() -> Iterator[Callable[[], Location]]:
         import boto3
         from moto.server import ThreadedMotoServer
 
+        logging.getLogger("werkzeug").setLevel(logging.WARNING)  # it logs every request
         server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         server.start()
         address = "{}:{}".format(*server.get_host_and_port())
