@@ -19,12 +19,13 @@ from benchmarks.drivers import Driver
 from benchmarks.pages import DOCS, markdown_table, write_block
 from benchmarks.results import Results
 from benchmarks.servers import private_variables
+from diwift_dist.distributed.executor import CHECKPOINTS
 from diwift_dist.distributed.offline import environment, private_ray_environment, switches_reread
 from diwift_dist.synthetic import generate
 
 # Pretraining is long enough for a fault to land between two checkpoints; the other stages are short.
 _SETTINGS = {
-    "pretrain.steps": 2400,
+    "pretrain.steps": 1600,
     "pretrain.sync_every": 8,
     "selection.steps": 300,
     "selection.price": 0.005,
@@ -44,12 +45,12 @@ def _await(run: Driver, find: Callable[[], Any]) -> Any:
     while not (found := find()):
         if run.process.poll() is not None:
             raise RuntimeError(f"The run ended before the fault could be injected:\n{''.join(run.lines)}")
-        time.sleep(0.02)
+        time.sleep(0.05)
     return found
 
 
 def _has_checkpoint(out: Path) -> bool:
-    lists = out.glob("checkpoints/*/checkpoint_manager_snapshot.json")
+    lists = out.glob(f"{CHECKPOINTS}/*/checkpoint_manager_snapshot.json")
     return any("checkpoint_dir_name" in file.read_text() for file in lists)
 
 

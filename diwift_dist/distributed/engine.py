@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
 import ray
@@ -58,12 +59,19 @@ def _embedded(cpus: int | None) -> Iterator[None]:
         lasting = {name: value for name, value in private.items() if name.startswith("RAY_")}
         with environment(lasting), switches_reread():
             try:
-                with environment(private | _LEAN):
-                    _connect("local", num_cpus=cpus, include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES)
+                _start(cpus, private)
                 logging.getLogger("ray").info("While it runs, Ray keeps its own logs under %s", private["RAY_TMPDIR"])
                 yield
             finally:
                 ray.shutdown()
+
+
+def _start(cpus: int | None, private: dict[str, str]) -> None:
+    try:
+        with environment(private | _LEAN):
+            _connect("local", num_cpus=cpus, include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES)
+    except Exception as error:  # Ray raises a bare Exception for most of these
+        raise EngineError(f"Embedded Ray did not start; --engine local does without it. {error}") from error
 
 
 @contextmanager
@@ -98,9 +106,10 @@ def _require_listener(address: str) -> None:
         raise EngineError(f"No Ray cluster answers at {address}: {error.strerror or error}") from None
 
 
-def _connect(address: str, **options: object) -> None:
+def _connect(address: str, **options: Any) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, configure_logging=False, **options)
     finally:
-        signal.signal(signal.SIGTERM, handler)  # Ray's own would turn a cancelled run into a crashed one
+        if signal.getsignal(signal.SIGTERM) != handler:  # Ray's own would turn a cancelled run into a crashed one
+            signal.signal(signal.SIGTERM, handler)

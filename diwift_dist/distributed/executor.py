@@ -14,6 +14,8 @@ from diwift_dist.storage import Location
 if TYPE_CHECKING:
     from torch import Tensor
 
+CHECKPOINTS = ".diwift-checkpoints"  # emptied after training, so its name must be nobody else's
+
 _task = ray.remote(call)
 
 
@@ -51,7 +53,7 @@ class RayExecutor:
             self._keep_actors(self.settings.influence.chains)
             for actor in self._actors:
                 actor.warm_up.remote()
-        return run_sharded(job, shards, self.claim_gpus(shards), self.settings.engine, self.out / "checkpoints")
+        return run_sharded(job, shards, self.claim_gpus(shards), self.settings.engine, self.out / CHECKPOINTS)
 
     def chains(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
         self._keep_actors(len(items))
@@ -82,8 +84,8 @@ class RayExecutor:
         actor = ray.remote(ChainActor).options(
             num_cpus=0,  # they work only while nothing else does, and a held CPU would starve Train and Tune
             num_gpus=self.claim_gpus(count),
-            max_restarts=-1,
-            max_task_retries=self.settings.engine.retries,
+            max_restarts=self.settings.engine.retries,
+            max_task_retries=-1,  # calls fail at once, again and again, until Ray has noticed that a node is dead
             scheduling_strategy="SPREAD",
         )
         self._actors += [actor.remote() for _ in range(count - len(self._actors))]

@@ -94,7 +94,7 @@ def _reaped_folder() -> Iterator[str]:
 def switches_reread() -> Iterator[None]:
     """Make a Ray that was imported earlier follow the private environment, and forget its token afterwards."""
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False

@@ -13,8 +13,11 @@ import ray
 import ray.train
 import safetensors.torch
 import torch
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchConfig
 from ray.train.v2._internal.callbacks import AcceleratorSetupCallback, BackendSetupCallback
+from ray.train.v2.api.config import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.api.result import Result
+from ray.train.v2.torch.torch_trainer import TorchTrainer
 from torch import Tensor, distributed
 
 from diwift_dist.config.engine import EngineSettings
@@ -81,6 +84,8 @@ class TrainWorkerGroup:
 class _Trainer(TorchTrainer):
     """A TorchTrainer that starts only what our jobs use, and leaves signal handlers alone."""
 
+    scaling_config: Any  # Ray's own annotations name the classes of its first Train API
+
     def _create_default_callbacks(self) -> list[Any]:
         # The others serve Ray Data and the dashboard, or free the placement group, which ends with the run anyway.
         return [
@@ -88,9 +93,9 @@ class _Trainer(TorchTrainer):
             BackendSetupCallback(self.backend_config),
         ]
 
-    def _initialize_and_run_controller(self, **arguments: Any) -> ray.train.Result:
+    def _initialize_and_run_controller(self, **arguments: Any) -> Result:
         arguments["scaling_policy"] = ScalingWithoutRayData(self.scaling_config)
-        arguments["failure_policy"] = RetryUnlessKnownCause(self.run_config.failure_config)
+        arguments["failure_policy"] = RetryUnlessKnownCause(cast(FailureConfig, self.run_config.failure_config))
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         controller: Any = ray.remote(Controller).options(num_cpus=0, label_selector=here).remote(**arguments)
         try:
@@ -124,32 +129,30 @@ def run_sharded(
             logger.warning("The list of training checkpoints is damaged, so training starts again.")
             folder.remove()
             reply = _fit(train_loop, shards, gpu_share, engine, folder)
-        folder.remove()
+        storage.remove()  # with those of abandoned jobs: a run folder has one run at a time
     return safetensors.torch.load(reply.open())
 
 
 def _fit(
     train_loop: Callable[[], Reply[bytes]], shards: int, gpu_share: float, engine: EngineSettings, folder: Location
 ) -> Reply[bytes]:
-    scaling = ray.train.ScalingConfig(
+    scaling = ScalingConfig(
         num_workers=shards,
         use_gpu=gpu_share > 0,
         resources_per_worker={"CPU": 1, "GPU": gpu_share} if gpu_share else {"CPU": 1},
     )
-    run = ray.train.RunConfig(
+    run = RunConfig(
         name=folder.name,
         storage_path=posixpath.dirname(folder.path),
         storage_filesystem=folder.filesystem,
-        checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+        checkpoint_config=CheckpointConfig(num_to_keep=2),
         # Each attempt to place the workers lasts a minute.
-        failure_config=ray.train.FailureConfig(
-            max_failures=engine.retries, controller_failure_limit=engine.wait_minutes - 1
-        ),
+        failure_config=FailureConfig(max_failures=engine.retries, controller_failure_limit=engine.wait_minutes - 1),
     )
     with tempfile.TemporaryDirectory() as rendezvous:
         backend: Any = LoopbackConfig(rendezvous) if on_loopback() else TorchConfig(backend="gloo")
         try:
-            result = _Trainer(train_loop, torch_config=backend, scaling_config=scaling, run_config=run).fit()
+            result: Any = _Trainer(train_loop, torch_config=backend, scaling_config=scaling, run_config=run).fit()
         except ray.train.TrainingFailedError as error:
             raise known_cause(error) or EngineError(f"Sharded training on {shards} workers failed. {error}") from None
-    return cast(Reply[bytes], result.return_value)
+    return result.return_value

@@ -6,7 +6,7 @@ and an interrupted sweep asks again for exactly the fits that it has already mad
 
 import logging
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from optuna.samplers import TPESampler
 from ray.tune.experiment import Trial as TuneTrial
@@ -73,7 +73,7 @@ class OrderedASHA(ASHAScheduler):
         entry.error = report["failure"] if report else "Its worker died more often than engine.retries allows"
         if report and not entry.error:
             entry.rung, entry.figures = rung, dict(report["figures"])
-            entry.closed = super().on_trial_result(None, entry.trial, report) == self.STOP
+            entry.closed = super().on_trial_result(cast(Any, None), entry.trial, report) == self.STOP
             logger.info("Trial %d scores %.4f at rung %d", self._judged[rung] + 1, report["score"], rung + 1)
         else:
             entry.closed = True

@@ -32,7 +32,7 @@ def survive(marker, number):
     return -number
 
 
-def die(_):
+def die(*arguments):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -75,10 +75,12 @@ def test_a_killed_task_runs_again(ray_executor, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_task_that_always_dies_ends_the_run(ray_executor):
+def test_work_that_always_dies_ends_the_run(ray_executor):
     impatient = RayExecutor(ray_executor.settings.updated({"engine.retries": 0}), ray_executor.out)
     with pytest.raises(EngineError, match="lost a worker"):
         impatient.map(die, [0, 1])
+    with pytest.raises(EngineError, match="lost a worker"):
+        impatient.chains(die, None, [0])
 
 
 def test_chains_stay_on_the_same_actors_and_hold_no_cpu(ray_executor):

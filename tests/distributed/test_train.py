@@ -6,6 +6,7 @@ import pytest
 import ray
 import torch
 
+from diwift_dist.distributed.executor import CHECKPOINTS
 from diwift_dist.errors import DivergenceError, EngineError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.fit import fit_reference
@@ -64,7 +65,7 @@ def test_a_cancelled_job_frees_its_cpus_and_only_that_job_resumes_it(ray_executo
     wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=60)
 
     # Another job, whose own list of checkpoints is damaged, starts from nothing. Its error is not worth a retry.
-    other = ray_executor.out / "checkpoints" / "train-other-1"
+    other = ray_executor.out / CHECKPOINTS / "train-other-1"
     (other / "checkpoint_manager_snapshot.json").write_bytes(b'{"checkpoint_res')
     with pytest.raises(DivergenceError, match=r"^the loss is not finite$"):
         ray_executor.train(replace(job, key="other", fail=True), 1)
@@ -72,7 +73,7 @@ def test_a_cancelled_job_frees_its_cpus_and_only_that_job_resumes_it(ray_executo
     assert int(ray_executor.train(job, 1)["step"]) == 6
     cancelled, failed, resumed = starts(tmp_path / "starts")
     assert cancelled == failed == 0 < resumed
-    assert not (ray_executor.out / "checkpoints" / "train-same-1").exists()
+    assert not (ray_executor.out / CHECKPOINTS).exists()
 
 
 def test_more_shards_than_cpus_are_refused(ray_executor, tmp_path):
