@@ -43,7 +43,7 @@ class SelectionSettings(Section):
     """A bound on the mean number of columns read per row."""
     always: tuple[str, ...] = ()
     temperature: PositiveFloat = 0.3
-    """Where the gates' temperature ends; it starts at 1."""
+    """Where the temperature of a neural body's gates ends; it starts at 1."""
     influence_weight: NonNegativeFloat = 1.0
     steps: PositiveInt | Literal["auto"] = "auto"
 

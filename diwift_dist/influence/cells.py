@@ -31,9 +31,7 @@ def perturbation_influence(predictor: Predictor, h: Tensor, view: Tensor, labels
         return torch.autograd.grad(row_influence(predictor, h, view, labels).sum(), view)[0]
 
 
-def toggled_sums(
-    features: Features, layer: Layer, inputs: Tensor, masks: Tensor, columns: Sequence[int]
-) -> Tensor:
+def toggled_sums(features: Features, layer: Layer, inputs: Tensor, masks: Tensor, columns: Sequence[int]) -> Tensor:
     """A first layer's sums under the masks, then with each of the columns toggled: [1 + columns, rows, units].
 
     Together they cost about two products with the layer, however many columns there are.
@@ -48,7 +46,9 @@ def toggled_sums(
     return sums
 
 
-def toggled_outputs(predictor: Predictor, features: Features, inputs: Tensor, masks: Tensor, columns: Sequence[int]) -> Tensor:
+def toggled_outputs(
+    predictor: Predictor, features: Features, inputs: Tensor, masks: Tensor, columns: Sequence[int]
+) -> Tensor:
     """The outputs under the masks, then with each of the columns toggled: [1 + columns, rows, outputs]."""
     sums = toggled_sums(features, predictor.layers[0], inputs, masks, columns)
     return predictor.trace(inputs, sums.flatten(0, 1)).outputs.unflatten(0, sums.shape[:2])

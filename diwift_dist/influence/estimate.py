@@ -31,7 +31,9 @@ class InfluenceEstimator:
     _preconditioner: Ekfac | None = None
     _solves: int = 0
 
-    def solve(self, predictor: Predictor, train: Batch, train_view: Tensor, valid: Batch, valid_view: Tensor) -> Solution:
+    def solve(
+        self, predictor: Predictor, train: Batch, train_view: Tensor, valid: Batch, valid_view: Tensor
+    ) -> Solution:
         settings, last = self.settings, self.last
         seed = derive_seed(self.seed, self._solves)
         with seeded(seed):
@@ -61,7 +63,8 @@ class InfluenceEstimator:
             for part in (slice(0, None, 2), slice(1, None, 2))
         ]
         first, second = (
-            half if self._preconditioner is None else self._preconditioner.solve(half, self.last.damping) for half in halves
+            half if self._preconditioner is None else self._preconditioner.solve(half, self.last.damping)
+            for half in halves
         )
         whole = float((halves[0] + halves[1]) @ (first + second)) / 4
         return min(max(float(halves[0] @ second) / whole, 0.0), 1.0) if whole > 0 else 0.0

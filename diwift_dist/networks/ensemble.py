@@ -17,7 +17,10 @@ class Ensemble:
     intercept: Tensor
 
     def __call__(self, view: Tensor) -> Tensor:
-        return torch.stack([share * head(view) for share, head in zip(self.shares, self.heads, strict=True)]).sum(0) + self.intercept
+        return (
+            torch.stack([share * head(view) for share, head in zip(self.shares, self.heads, strict=True)]).sum(0)
+            + self.intercept
+        )
 
     def to_tensors(self) -> dict[str, Tensor]:
         tensors = {"ensemble.shares": self.shares.cpu(), "ensemble.intercept": self.intercept.cpu()}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from diwift_dist.networks.features import Features, Kind
+from diwift_dist.tables.batches import class_boosts
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.rows import Rows
 
@@ -26,6 +27,8 @@ _STEP_EVIDENCE = 12.0
 def design_features(columns: Sequence[Column], rows: Rows, unit_range: bool = False) -> Features:
     """With `unit_range`, every feature lies in [0, 1] and none marks a cell as shown, as in the published method."""
     knots, scores = np.zeros((2, len(columns), _KNOTS), np.float32)
+    # Rare classes often sit in the tails, which their extra weight spreads out.
+    weights = rows.weights * class_boosts(np.bincount(rows.labels, rows.weights))[rows.labels]
     table: list[tuple[int, Kind, float, float]] = []
     for index, column in enumerate(columns):
         present = ~np.isnan(rows.cells[:, index])
@@ -36,11 +39,10 @@ def design_features(columns: Sequence[Column], rows: Rows, unit_range: bool = Fa
         elif len(values) and unit_range:
             chosen.append((Kind.RAMP, values.min(), 1 / (np.ptp(values) or 1.0)))
         elif len(values):
-            weights = rows.weights[present].astype(np.float64)
-            knots[index], scores[index] = _normal_scores(values, weights)
+            knots[index], scores[index] = _normal_scores(values, weights[present])
             smooth = np.interp(values, knots[index], scores[index])
             chosen += [(Kind.SHOWN, 0.0, 0.0), (Kind.SMOOTH, 0.0, 0.0)]
-            chosen += _steps(values, smooth, rows.labels[present], weights)
+            chosen += _steps(values, smooth, rows.labels[present])
             chosen += [(Kind.WAVE, phase, math.tau / period) for period in column.periods for phase in (0, math.pi / 2)]
         table += [(index, *feature) for feature in chosen]
     owner, kind, a, b = zip(*table, strict=True)
@@ -67,7 +69,7 @@ def _normal_scores(values: Array, weights: Array) -> tuple[Array, Array]:
     return np.pad(distinct, padding, "edge"), np.pad(exact, padding, "edge")
 
 
-def _steps(values: Array, smooth: Array, labels: NDArray[np.int64], weights: Array) -> Iterator[Feature]:
+def _steps(values: Array, smooth: Array, labels: NDArray[np.int64]) -> Iterator[Feature]:
     """Thresholds at which the label's rate jumps in a way that a smooth curve misses."""
     distinct, position, counts = np.unique(values, return_inverse=True, return_counts=True)
     if len(distinct) > _MAX_CANDIDATES:

@@ -29,7 +29,9 @@ class TreeSelector:
     def constant(cls, columns: Tensor) -> "TreeSelector":
         """A single leaf."""
         zero, no = torch.zeros(1, dtype=torch.long), torch.zeros(1, dtype=torch.bool)
-        return cls(zero, zero.float(), no.repeat(1, LEVEL_CODES), no, zero.repeat(1, 2), columns[None]).to(columns.device)
+        return cls(zero, zero.float(), no.repeat(1, LEVEL_CODES), no, zero.repeat(1, 2), columns[None]).to(
+            columns.device
+        )
 
     @property
     def always_read(self) -> Tensor:

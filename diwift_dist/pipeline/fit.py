@@ -28,7 +28,7 @@ from diwift_dist.tables.rows import Cells
 from diwift_dist.training import retrain as retraining
 from diwift_dist.training.pretrain import pretrain, pretraining_steps
 from diwift_dist.training.prices import StabilityPenalty
-from diwift_dist.training.problem import Problem, X
+from diwift_dist.training.problem import Problem
 from diwift_dist.training.screen import screen
 from diwift_dist.training.select import select
 from diwift_dist.training.warm_start import carried_over
@@ -111,16 +111,20 @@ class Fitting:
 
         def compute() -> Artifact:
             count = min(_DESIGN_ROWS, max(_DESIGN_CELLS // len(data.encoder.names), 1000))
-            features = design_features(data.encoder.columns, sample(data.train, count, derive_seed(settings.seed)), published)
+            features = design_features(
+                data.encoder.columns, sample(data.train, count, derive_seed(settings.seed)), published
+            )
             problem = Problem(features.to(resolve_device(settings.device)), data.train, data.valid, settings)
             start = problem.new_predictor()
             if warm_start is not None:
                 start = carried_over(warm_start, problem, data.encoder, start)
-            predictor = pretrain(problem, start, self.executor, not published, stage_key('pretrain', inputs))
+            predictor = pretrain(problem, start, self.executor, not published, stage_key("pretrain", inputs))
             facts = {"pretrain_steps": pretraining_steps(problem), "label_entropy": problem.entropy}
             return Artifact(Pretrained(features, predictor).to_tensors(), facts)
 
-        inputs = settings.model_dump(mode="json", include={"seed", "workers", "effort", "device", "network", "pretrain"})
+        inputs = settings.model_dump(
+            mode="json", include={"seed", "workers", "effort", "device", "network", "pretrain"}
+        )
         inputs |= {"data": data.key, "warm_start": warm_start and warm_start.digest, "published": published}
         return self.run("pretrain", inputs, compute)
 
@@ -166,15 +170,26 @@ class Fitting:
 
         def compute() -> Artifact:
             problem, predictor = self.open(earlier)
-            steps = problem.steps(self.settings.retrain.steps, X("RS",retraining.USUAL_STEPS))
+            steps = problem.steps(self.settings.retrain.steps, retraining.USUAL_STEPS)
             if selecting:
                 selector = restore_selector(problem.features, earlier.facts["selector"], earlier.tensors)
             else:
                 selector, steps = TreeSelector.constant(problem.every_column), 2 * steps
-            predictor = retraining.retrain(problem, predictor, selector.masks, steps, plain=self.settings.selection.objective == 'paper')
-            if selecting and not self.settings.selection.always and not retraining.finds_signal(problem, predictor, selector.masks):
-                log.warning("No column predicts the validation labels well enough to pay its price, so the model reads nothing.")
-                selector, predictor = TreeSelector.constant(~problem.every_column), retraining.constant_predictor(problem)
+            predictor = retraining.retrain(
+                problem, predictor, selector.masks, steps, plain=self.settings.selection.objective == "paper"
+            )
+            if (
+                selecting
+                and not self.settings.selection.always
+                and not retraining.finds_signal(problem, predictor, selector.masks)
+            ):
+                log.warning(
+                    "No column predicts the validation labels well enough to pay its price, so the model reads nothing."
+                )
+                selector, predictor = (
+                    TreeSelector.constant(~problem.every_column),
+                    retraining.constant_predictor(problem),
+                )
                 problem = replace(problem, features=problem.features.kept(selector.needed)[0])
             valid = problem.valid_sample
             masks = selector.masks(valid.cells)

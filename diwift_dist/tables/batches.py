@@ -17,8 +17,9 @@ RARE_CLASS_SHARE = 0.1
 _MAX_SAMPLED_SHARDS = 8
 
 
-def _boosts(source: RowSource) -> NDArray[np.float64]:
-    shares = np.maximum(source.class_counts, 1) / len(source)
+def class_boosts(totals: NDArray) -> NDArray[np.float64]:
+    """How many times more often than its share each class is drawn."""
+    shares = np.where(totals > 0, totals / totals.sum(), 1.0)
     return np.maximum(1.0, RARE_CLASS_SHARE / max(len(shares) - 1, 1) / shares)
 
 
@@ -32,7 +33,7 @@ def _systematic(expected: NDArray[np.float64], rng: np.random.Generator) -> NDAr
 def sample(source: RowSource, count: int, seed: int) -> Rows:
     """About `count` distinct rows, or all that have any weight, with weights of mean one."""
     rng = np.random.default_rng(seed)
-    boosts = _boosts(source)
+    boosts = class_boosts(source.class_counts)
     needed = int(np.ceil(count * boosts.max() * source.shard_count / len(source)))
     shards = rng.permutation(source.shard_count)[: min(needed, _MAX_SAMPLED_SHARDS)]
     parts = []
@@ -51,7 +52,7 @@ def sample(source: RowSource, count: int, seed: int) -> Rows:
 def batches(source: RowSource, size: int, seed: int, part: int = 0, parts: int = 1) -> Iterator[Rows]:
     """Endless batches of exactly `size` rows, from this part's share of the source."""
     rng = np.random.default_rng(seed)
-    boosts = _boosts(source)
+    boosts = class_boosts(source.class_counts)
     whole_shards = source.shard_count >= parts
     mine = np.arange(part, source.shard_count, parts) if whole_shards else np.arange(source.shard_count)
     pending: list[Rows] = []

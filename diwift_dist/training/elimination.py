@@ -6,7 +6,9 @@ from typing import TypeVar
 Candidate = TypeVar("Candidate", bound=Hashable)
 
 
-def cheapest_first(candidates: Iterable[Candidate], worth: Callable[[Candidate], float], limit: float) -> Iterator[tuple[Candidate, float]]:
+def cheapest_first(
+    candidates: Iterable[Candidate], worth: Callable[[Candidate], float], limit: float
+) -> Iterator[tuple[Candidate, float]]:
     """Yield the candidate worth least, until all are worth more than `limit`. The caller removes it before the next.
 
     A candidate's worth mostly grows as others go, so only the cheapest is measured again.

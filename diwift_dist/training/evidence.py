@@ -13,16 +13,15 @@ from diwift_dist.networks.loss import probabilities, residuals, soft_losses
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import calibrated, fit_calibration
 from diwift_dist.training.prices import Prices
-from diwift_dist.training.problem import Problem, X
+from diwift_dist.training.problem import Problem
 
-_LABEL_SHARE = 0.6
-"""Labels are noisy and the predictor's own probabilities are biased towards what it uses, so targets mix the two."""
 _VALID_ROWS = 6000
 _INTERCEPT_PRIOR_ROWS = 3.0
 
 
-def blended_targets(outputs: Tensor, labels: Tensor) -> Tensor:
-    return probabilities(outputs) - X("BL",_LABEL_SHARE) * residuals(outputs, labels)
+def blended_targets(outputs: Tensor, labels: Tensor, label_share: float) -> Tensor:
+    """Labels are noisy, and a predictor's probabilities are biased towards what it uses, so targets mix the two."""
+    return probabilities(outputs) - label_share * residuals(outputs, labels)
 
 
 def influence_direction(
@@ -48,13 +47,15 @@ class Evidence:
     surcharges: Tensor  # nats added to each cell's price
 
     @classmethod
-    def gather(cls, problem: Problem, predictor: Predictor, prices: Prices) -> "Evidence":
+    def gather(cls, problem: Problem, predictor: Predictor, prices: Prices, label_share: float) -> "Evidence":
         """Training rows, then validation rows, each with their own intercept. Overfitting cancels between them."""
         sides = problem.train_sample, problem.valid_sample.take(slice(_VALID_ROWS))
         outputs = [predictor(side.inputs) for side in sides]
-        shifts = [fit_calibration(x, side, rescale=False)[1].expand_as(x) for x, side in zip(outputs, sides, strict=True)]
+        shifts = [
+            fit_calibration(x, side, rescale=False)[1].expand_as(x) for x, side in zip(outputs, sides, strict=True)
+        ]
         rows = Batch(*(torch.cat(parts) for parts in zip(*(vars(side).values() for side in sides), strict=True)))
-        targets = blended_targets(torch.cat(outputs) + torch.cat(shifts), rows.labels)
+        targets = blended_targets(torch.cat(outputs) + torch.cat(shifts), rows.labels, label_share)
         factors = prices.factors(rows.cells)
         rows = replace(rows, weights=rows.weights / rows.weights.sum())
         return cls(rows, targets, torch.cat(shifts), factors, prices.surcharges(factors))

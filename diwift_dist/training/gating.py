@@ -17,15 +17,15 @@ from diwift_dist.networks.gates import draw_gates, gate_gradient
 from diwift_dist.networks.loss import soft_losses
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.tree import TreeSelector
-from diwift_dist.training.calibration import paired_gain
 from diwift_dist.training.evidence import blended_targets, influence_direction
 from diwift_dist.training.optimiser import Adam, decayed
 from diwift_dist.training.pretrain import masked_gradient, random_masks
-from diwift_dist.training.prices import BUDGET_STANDARD_ERRORS, Prices
+from diwift_dist.training.prices import Prices
 from diwift_dist.training.problem import Problem
 
 _USUAL_STEPS = 800
 _GATE_RATE = 0.01
+_LABEL_SHARE = 0.6
 _IMITATION_SHARE = 0.4
 _REFRESH_EVERY = 120
 _RANDOMLY_MASKED_SHARE = 0.15
@@ -42,6 +42,7 @@ class _GateTraining:
     selector: GatedSelector
     tree: TreeSelector
     prices: Prices
+    price: float
     influence: InfluenceEstimator
 
     def _opened(self, batch: Batch) -> Tensor:
@@ -53,7 +54,7 @@ class _GateTraining:
     def _values(self, teacher: Predictor, h: Tensor | None, batch: Batch, masks: Tensor, columns: list[int]) -> Tensor:
         """By how much each cell lowers loss_i + influence_weight * s_i, given the rest of its row's mask."""
         features = self.problem.features
-        targets = blended_targets(teacher(batch.inputs), batch.labels)
+        targets = blended_targets(teacher(batch.inputs), batch.labels, _LABEL_SHARE)
         losses = soft_losses(toggled_outputs(self.predictor, features, batch.inputs, masks, columns), targets)
         values = (losses[1:] - losses[:1]).T * torch.where(masks[:, columns], 1.0, -1.0)
         return values if h is None else values - toggle_influence(self.predictor, features, h, batch, masks, columns)
@@ -81,7 +82,9 @@ class _GateTraining:
                     columns = gated[torch.randperm(len(gated))[:_MOST_TOGGLES]].tolist()
                     values = self._values(teacher, h, batch, masks, columns) - prices.surcharges(factors)[:, columns]
                     slope = torch.zeros_like(logits)
-                    slope[:, columns] = gate_gradient(logits[:, columns], values / (prices.level * factors[:, columns] + 1e-9))
+                    slope[:, columns] = gate_gradient(
+                        logits[:, columns], values / (self.price * factors[:, columns] + 1e-9)
+                    )
                     wild = torch.rand_like(share) < _RANDOMLY_MASKED_SHARE
                     masks = torch.where(wild, random_masks(len(batch), selector.needed), masks)
                     gradient = masked_gradient(self.predictor, problem.features, batch, masks)
@@ -91,16 +94,14 @@ class _GateTraining:
 
 
 @torch.no_grad()
-def _keep_target(problem: Problem, selector: GatedSelector, target: float) -> bool:
-    """Raise the bar for opening a cell until fresh rows can be expected to stay within the target, if any bar does."""
+def _keep_limits(problem: Problem, selector: GatedSelector, prices: Prices) -> bool:
+    """Raise the bar for opening a cell until the column count is allowed, if any bar makes it so."""
     bias = selector.body.output.bias
     trained = bias.clone()
 
     def within(shift: float) -> bool:
         bias.copy_(trained - shift)
-        counts = selector.masks(problem.valid_sample.cells).sum(1).float()
-        mean, error = paired_gain(counts, torch.zeros_like(counts), problem.valid_sample)
-        return mean + BUDGET_STANDARD_ERRORS * error <= target + 1e-4
+        return prices.allows(selector.masks(problem.valid_sample.cells).sum(1), problem.valid_sample.weights)
 
     if within(0.0):
         return True
@@ -112,12 +113,19 @@ def _keep_target(problem: Problem, selector: GatedSelector, target: float) -> bo
 
 
 def soften(
-    problem: Problem, predictor: Predictor, tree: TreeSelector, always: Tensor, prices: Prices, influence: InfluenceEstimator
+    problem: Problem,
+    predictor: Predictor,
+    tree: TreeSelector,
+    always: Tensor,
+    prices: Prices,
+    price: float,
+    influence: InfluenceEstimator,
 ) -> GatedSelector | TreeSelector:
     """A neural selector on the tree's routing columns; the tree itself if gates cannot keep the budget."""
     settings = problem.settings.selection
     turn = torch.where(tree.routing, Turn.EARLY, torch.where(tree.needed, Turn.LAST, Turn.NEVER))
     turn[tree.routing & tree.always_read] = Turn.FIRST
     selector = GatedSelector(problem.features, turn, always, settings.body)
-    _GateTraining(problem, predictor, selector, tree, prices, influence).run(problem.steps(settings.steps, _USUAL_STEPS))
-    return selector if prices.target is None or _keep_target(problem, selector, prices.target) else tree
+    steps = problem.steps(settings.steps, _USUAL_STEPS)
+    _GateTraining(problem, predictor, selector, tree, prices, price, influence).run(steps)
+    return selector if _keep_limits(problem, selector, prices) else tree

@@ -11,11 +11,14 @@ from diwift_dist.networks.features import Features, Kind
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.elimination import cheapest_first
 from diwift_dist.training.evidence import Evidence
-from diwift_dist.training.problem import X
 from diwift_dist.training.questions import Question, best_questions
 
 _FEWEST_ROWS = 100
 _SMALLEST_SHARE = 0.02
+_GENEROSITY = 0.3
+_MOST_QUESTIONED = 32
+_ROOT_QUESTIONS, _CLOSE_SECOND = 2, 0.6
+"""Greedy choice matters most at the root, so a close second gets its own subtree there."""
 _BLOCK_VALUES = 200_000
 
 Split = tuple[Question, "Node", "Node"]
@@ -23,7 +26,10 @@ Split = tuple[Question, "Node", "Node"]
 
 @dataclass(eq=False)
 class Node:
-    """`sets` runs from the most columns to the fewest. Losses and prices are totals over the node's rows."""
+    """`sets` runs from the most columns to the fewest.
+
+    Prices, and losses beyond that with every listed column, are totals over the node's rows.
+    """
 
     weight: float
     sets: Tensor
@@ -31,8 +37,11 @@ class Node:
     prices: Tensor
     splits: list[Split] = field(default_factory=list)
 
+    def costs(self, price: float) -> Tensor:
+        return self.losses + price * self.prices
+
     def cheapest(self, price: float) -> tuple[float, int]:
-        cost, place = (self.losses + price * self.prices).min(0)
+        cost, place = self.costs(price).min(0)
         return float(cost), int(place)
 
 
@@ -61,10 +70,9 @@ class Growing:
         def worth(column: int) -> float:
             return (loss(without(column)) - current - surcharges[column]) / factors[column]
 
-        weights = rows.weights.double()
         current = loss(sums)
         shown = self.listed.nonzero()[:, 0].tolist()
-        sets, losses = [self.listed], [current + sum(surcharges[column] for column in shown)]
+        sets, losses = [self.listed], [sum(surcharges[column] for column in shown)]
         for column, value in cheapest_first((self.listed & ~opened).nonzero()[:, 0].tolist(), worth, torch.inf):
             sums, current = without(column), current + value * factors[column] + surcharges[column]
             sets.append(sets[-1].clone())
@@ -72,7 +80,7 @@ class Growing:
             losses.append(losses[-1] + value * factors[column])
         stacked = torch.stack(sets).cpu()
         prices = stacked.double() @ torch.tensor(factors, dtype=torch.float64)
-        return Node(float(weights.sum()), stacked, torch.tensor(losses, dtype=torch.float64), prices)
+        return Node(float(rows.weights.sum()), stacked, torch.tensor(losses, dtype=torch.float64), prices)
 
     def _surplus(self, evidence: Evidence, shown: Tensor, columns: list[int]) -> Tensor:
         step = max(_BLOCK_VALUES // (len(columns) * self.predictor.sizes[1]), 16)
@@ -82,23 +90,25 @@ class Growing:
             losses = block.losses(toggled_outputs(self.predictor, self.features, block.rows.inputs, shown, columns))
             rises.append((losses[1:] - losses[:1]).T)
         values = torch.cat(rises) * torch.where(shown[columns], 1.0, -1.0)
-        return (values - (evidence.surcharges + self.price * evidence.factors)[:, columns]) * evidence.rows.weights[:, None]
+        return (values - (evidence.surcharges + self.price * evidence.factors)[:, columns]) * evidence.rows.weights[
+            :, None
+        ]
 
     def grow(self, evidence: Evidence, opened: Tensor, depth: int = 0, fewest_rows: int = 0) -> Node:
-        node = self._shrink(evidence.thinned(X("TS",3000)), opened)
+        node = self._shrink(evidence, opened)
         fewest_rows = fewest_rows or max(_FEWEST_ROWS, round(_SMALLEST_SHARE * len(evidence.rows)))
         if depth == self.deepest or len(evidence.rows) <= 2 * fewest_rows or (opened == self.listed).all():
             return node
         # Judged among more columns than the node itself can afford, so that one which only a part needs is seen.
-        shown = node.sets[node.cheapest(self.price * X("GEN",0.3))[1]].to(opened.device)
-        columns = self.listed.nonzero()[:, 0].tolist()
-        categorical = torch.zeros_like(opened).index_fill_(0, self.features.column[self.features.kind == Kind.LEVEL], True)
-        some = evidence.thinned(X("TQ",8000))
-        fewest_of_some = max(1, fewest_rows * len(some.rows) // len(evidence.rows))
-        ranked = best_questions(some.rows.cells, self._surplus(some, shown, columns), columns, opened, categorical, fewest_of_some)
-        for gain, question in ranked[: X("BEAM",2) if depth == 0 else 1]:
-            if X("DBG",0)>1: print("  "*depth, len(evidence.rows), "".join(map(str,node.sets[node.cheapest(self.price)[1]].int().tolist())), round(gain/self.price,3), (question.column, round(question.threshold,3), question.levels.nonzero()[:6,0].tolist()))
-            if gain > max(self.least_gain, 0.6 * ranked[0][0]):
+        shown = node.sets[node.cheapest(self.price * _GENEROSITY)[1]].to(opened.device)
+        columns = node.sets[-min(len(node.sets), _MOST_QUESTIONED + 1)].nonzero()[:, 0].tolist()
+        categorical = torch.zeros_like(opened).index_fill_(
+            0, self.features.column[self.features.kind == Kind.LEVEL], True
+        )
+        surplus = self._surplus(evidence, shown, columns)
+        ranked = best_questions(evidence.rows.cells, surplus, columns, opened, categorical, fewest_rows)
+        for gain, question in ranked[: _ROOT_QUESTIONS if depth == 0 else 1]:
+            if gain > max(self.least_gain, _CLOSE_SECOND * ranked[0][0]):
                 sides, asked = _ask(question, evidence, opened)
                 left, right = (self.grow(side, asked, depth + 1, fewest_rows) for side in sides)
                 node.splits.append((question, left, right))

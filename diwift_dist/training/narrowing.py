@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from diwift_dist.executor import SerialExecutor
@@ -10,7 +9,7 @@ from diwift_dist.networks.loss import loss_curvature_root, residuals
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import paired_gain, recentred_losses
 from diwift_dist.training.pretrain import Pretraining, usual_steps
-from diwift_dist.training.problem import Problem, X
+from diwift_dist.training.problem import Problem
 
 _WIDE = 32
 _KEPT_SHARES = (0.2, 0.5)
@@ -58,7 +57,9 @@ def narrow(problem: Problem, predictor: Predictor, listed: Tensor, kept: Tensor)
             smaller = problem.restricted(predictor, fewer)[0]
             job = Pretraining(smaller, smaller.new_predictor(), fewer, usual_steps(smaller), seed=count)
             refitted = job.run_on(SerialExecutor())
-            rise, error = paired_gain(valid_losses(smaller, refitted), valid_losses(problem, predictor), problem.valid_sample)
+            rise, error = paired_gain(
+                valid_losses(smaller, refitted), valid_losses(problem, predictor), problem.valid_sample
+            )
             if rise < max(error, _TOLERATED_LOSS * problem.entropy):
                 problem, predictor, listed = smaller, refitted, fewer
                 break

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from diwift_dist.networks.predictor import Predictor
+
 
 @dataclass
 class Adam:
     """torch's fused Adam, without the Optimizer class, whose first use spends seconds importing a compiler."""
 
     parameters: list[Tensor]
-    l2: float = 0.0
     means: list[Tensor] = field(init=False)
     squares: list[Tensor] = field(init=False)
     counts: list[Tensor] = field(init=False)
@@ -36,10 +37,31 @@ class Adam:
             beta1=0.9,
             beta2=0.99,
             lr=rate,
-            weight_decay=self.l2,
+            weight_decay=0.0,
             eps=1e-8,
             maximize=False,
         )
+
+
+class PredictorOptimiser(Adam):
+    """Weight decay spares the output bias, so that strong decay does not distort the class balance.
+
+    Decay inside the gradient silences weak inputs; `decoupled` decay (AdamW) only keeps the weights small.
+    """
+
+    def __init__(self, predictor: Predictor, l2: float, decoupled: bool = False) -> None:
+        super().__init__([predictor.weights])
+        self.decoupled = decoupled
+        self.decay = torch.full_like(predictor.weights, l2)
+        self.decay[-predictor.sizes[-1] :] = 0
+
+    def descend(self, gradient: Tensor, rate: float) -> None:
+        weights = self.parameters[0]
+        if self.decoupled:
+            weights.addcmul_(self.decay, weights, value=-rate)
+        else:
+            gradient.addcmul_(self.decay, weights)
+        self.step([gradient], rate)
 
 
 def decayed(rate: float, done: float) -> float:

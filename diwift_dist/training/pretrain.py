@@ -1,7 +1,7 @@
 """Pretraining under random masks, which makes the predictor valid for any subset of columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,9 +11,8 @@ from diwift_dist.influence.curvature import mean_loss_gradient
 from diwift_dist.networks.features import Batch, Features
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.runtime import one_thread, resolve_device
-from diwift_dist.training.optimiser import decayed
-from diwift_dist.training.problem import PredictorOptimiser, Problem, require_finite, X
-from dataclasses import replace
+from diwift_dist.training.optimiser import PredictorOptimiser, decayed
+from diwift_dist.training.problem import Problem, require_finite
 
 _USUAL_STEPS = 1600
 _CHECKPOINTS = 4
@@ -22,9 +21,9 @@ _SYNC_EVERY_IN_LONG_JOBS = 32
 
 
 def random_masks(rows: int, shown: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Each row keeps its own share, from 40% up, of the cells that are `shown`."""
+    """Each row keeps its own share, usually a large one, of the cells that are `shown`."""
     draws = torch.rand(rows, shown.shape[-1] + 1, generator=generator).to(shown.device)
-    return shown & (draws[:, 1:] < draws[:, :1] ** X('MP',0.4))
+    return shown & (draws[:, 1:] < draws[:, :1] ** 0.4)
 
 
 def masked_gradient(predictor: Predictor, features: Features, batch: Batch, masks: Tensor) -> Tensor:
@@ -32,7 +31,7 @@ def masked_gradient(predictor: Predictor, features: Features, batch: Batch, mask
 
 
 def usual_steps(problem: Problem) -> int:
-    return problem.steps(problem.settings.pretrain.steps, X("PS",_USUAL_STEPS))
+    return problem.steps(problem.settings.pretrain.steps, _USUAL_STEPS)
 
 
 def pretraining_steps(problem: Problem) -> int:
@@ -132,11 +131,13 @@ class Pretraining:
         return require_finite(Predictor(self.start.sizes, weights).copy(self.start.weights.device), "pretrain")
 
 
-def pretrain(problem: Problem, start: Predictor, executor: Executor, masked: bool = True, key: str | None = None) -> Predictor:
+def pretrain(
+    problem: Problem, start: Predictor, executor: Executor, masked: bool = True, key: str | None = None
+) -> Predictor:
     settings, steps = problem.settings, pretraining_steps(problem)
     sync_every = settings.pretrain.sync_every
     if sync_every == "auto":
         sync_every = _SYNC_EVERY_IN_LONG_JOBS if steps > _LONG_JOB_STEPS and settings.workers > 1 else 1
-    return Pretraining(problem, start, problem.every_column, steps, 0, settings.workers, sync_every, masked, key).run_on(
-        executor
-    )
+    return Pretraining(
+        problem, start, problem.every_column, steps, 0, settings.workers, sync_every, masked, key
+    ).run_on(executor)

@@ -17,7 +17,7 @@ from diwift_dist.networks.predictor import Predictor
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.batches import batches, sample
 from diwift_dist.tables.rows import RowSource
-from diwift_dist.training.optimiser import Adam
+from diwift_dist.training.optimiser import PredictorOptimiser
 
 _SAMPLE_ROWS = 10_000
 _SAMPLE_VALUES = 20_000_000
@@ -25,8 +25,9 @@ _BLOCK_VALUES = 1_000_000
 _USUAL_BATCH = 256
 _ROWS_FOR_FULL_STEPS = 15_000
 _LARGEST_GROWTH = 4.0
-import os
-def X(name, default): return type(default)(os.environ.get(name, default))
+_SMALL_TABLE_ROWS = 10_000
+_STRONGEST_AUTOMATIC_L2 = 0.02
+"""Beyond this even an obvious signal cannot keep a network of three layers away from zero."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,10 @@ class Problem:
         return len(self.train) * self.entropy / math.log(2)
 
     @property
-    def noise_price(self) -> float:
-        """A useless column still lowers the training loss by a few nats in all; this price outweighs that."""
-        return X("PPR",3.0) / self.evidence
-
-    @property
     def l2(self) -> float:
         chosen = self.settings.network.l2
-        automatic = X("L2C",1.0) / self.evidence * max(1, X("L2S",10000.) / self.evidence) ** 0.8
-        return self.entropy * (min(automatic, X("L2M",0.02)) if chosen == "auto" else chosen)
+        automatic = max(1, _SMALL_TABLE_ROWS / self.evidence) ** 0.8 / self.evidence
+        return self.entropy * (min(automatic, _STRONGEST_AUTOMATIC_L2) if chosen == "auto" else chosen)
 
     @property
     def every_column(self) -> Tensor:
@@ -85,7 +81,7 @@ class Problem:
         predictor.layers[-1][1].copy_(self.class_logits)
         return predictor.copy(self.features.device)
 
-    def optimiser(self, predictor: Predictor) -> "PredictorOptimiser":
+    def optimiser(self, predictor: Predictor) -> PredictorOptimiser:
         return PredictorOptimiser(predictor, self.l2)
 
     def _sample(self, source: RowSource, name: str) -> Batch:
@@ -123,24 +119,6 @@ class Problem:
             rows = getattr(self, name)
             vars(smaller)[name] = replace(rows, inputs=rows.inputs[:, members])
         return smaller, Predictor((features.width, *predictor.sizes[1:]), weights)
-
-
-class PredictorOptimiser(Adam):
-    """Weight decay spares the output bias, so that strong decay does not distort the class balance."""
-
-    def __init__(self, predictor: Predictor, l2: float, decoupled: bool = False) -> None:
-        super().__init__([predictor.weights])
-        self.decoupled = decoupled
-        self.decay = torch.full_like(predictor.weights, l2)
-        self.decay[-predictor.sizes[-1] :] = 0
-
-    def descend(self, gradient: Tensor, rate: float) -> None:
-        weights = self.parameters[0]
-        if self.decoupled:
-            weights.addcmul_(self.decay, weights, value=-rate)
-        else:
-            gradient.addcmul_(self.decay, weights)
-        self.step([gradient], rate)
 
 
 def require_finite(predictor: Predictor, stage: str) -> Predictor:

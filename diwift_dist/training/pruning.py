@@ -1,17 +1,18 @@
 """The best subtree, and each leaf's columns, for a price or for a budget."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.training.growing import Node, Split
-from diwift_dist.training.prices import BUDGET_STANDARD_ERRORS
 from diwift_dist.training.questions import Question
 
 _BISECTIONS = 24
-_HIGHEST_PRICE = 1e6
+_LOWEST_PRICE, _HIGHEST_PRICE = 1e-9, 1e9
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,6 @@ class Pruned:
     cost: float
     leaves: list[tuple[Node, int]]  # each with the place of its set
     splits: dict[Node, Split]
-
-    def columns_per_row(self, fresh_rows: float = math.inf) -> float:
-        """The mean or, for so many fresh rows, a bound that their mean will rarely pass."""
-        weights = torch.tensor([node.weight for node, _ in self.leaves], dtype=torch.float64)
-        weights /= weights.sum()
-        counts = torch.stack([node.sets[place].sum() for node, place in self.leaves]).double()
-        mean = weights @ counts
-        return float(mean + BUDGET_STANDARD_ERRORS * (weights @ (counts - mean).square() / fresh_rows).sqrt())
 
 
 def prune(node: Node, price: float, charge: float) -> Pruned:
@@ -41,32 +34,36 @@ def prune(node: Node, price: float, charge: float) -> Pruned:
     return best
 
 
-def prune_to_budget(root: Node, lowest_price: float, charge: float, budget: float, fresh_rows: float) -> Pruned:
-    """At the lowest price that keeps the budget."""
+def prune_within(root: Node, price: float, charge: float, allows: Callable[[Tensor, Tensor], bool]) -> Pruned:
+    """At this price, or at the lowest higher one whose column counts are allowed."""
 
     def fits(pruned: Pruned) -> bool:
-        return pruned.columns_per_row(fresh_rows) <= budget + 1e-9
+        counts = torch.stack([node.sets[place].sum() for node, place in pruned.leaves])
+        return allows(counts, torch.tensor([node.weight for node, _ in pruned.leaves]))
 
-    if fits(pruned := prune(root, lowest_price, charge)):
+    if fits(pruned := prune(root, price, charge)):
         return pruned
-    low, high = max(lowest_price, 1e-9), _HIGHEST_PRICE
+    low, high = max(price, _LOWEST_PRICE), _HIGHEST_PRICE
     for _ in range(_BISECTIONS):
         middle = math.sqrt(low * high)
         low, high = (low, middle) if fits(prune(root, middle, charge)) else (middle, high)
     pruned = prune(root, high, charge)
-    while True:  # prices move the count in jumps, so spend what is left where it buys most
-        options = [
-            (float(node.losses[place] - node.losses[more] - lowest_price * (node.prices[more] - node.prices[place])), index, more)
-            for index, (node, place) in enumerate(pruned.leaves)
-            for more in range(max(place - 2, 0), place)
-        ]
-        for _, index, more in sorted((option for option in options if option[0] > 0), reverse=True):
-            leaves = [(node, more if at == index else place) for at, (node, place) in enumerate(pruned.leaves)]
-            if fits(fuller := replace(pruned, leaves=leaves)):
-                pruned = fuller
-                break
-        else:
-            return pruned
+    while fuller := next(filter(fits, _upgrades(pruned, price)), None):  # the count moves in jumps, so some is left
+        pruned = fuller
+    return pruned
+
+
+def _upgrades(pruned: Pruned, price: float) -> Iterator[Pruned]:
+    """The same tree with one or two more columns at one leaf, where they earn this price, best first."""
+    options = []
+    for index, (node, place) in enumerate(pruned.leaves):
+        costs = node.costs(price)
+        options += [(float(costs[more] - costs[place]), index, more) for more in range(max(place - 2, 0), place)]
+    for change, index, more in sorted(options):
+        if change < 0:
+            leaves = list(pruned.leaves)
+            leaves[index] = leaves[index][0], more
+            yield replace(pruned, leaves=leaves)
 
 
 def as_selector(root: Node, pruned: Pruned) -> TreeSelector:

@@ -36,18 +36,25 @@ def _best_cut(keys: Tensor, surplus: Tensor, fewest_rows: int) -> tuple[float, f
     return float(earned[best]), float(middle if middle < high else low)
 
 
-def _number_questions(column: int, values: Tensor, surplus: Tensor, fewest_rows: int) -> Iterator[tuple[float, Question]]:
+def _number_questions(
+    column: int, values: Tensor, surplus: Tensor, fewest_rows: int
+) -> Iterator[tuple[float, Question]]:
     gaps = bool(values.isnan().any())
     for missing in (False, True)[: 1 + gaps]:
         earned, cut = _best_cut(values.nan_to_num(torch.inf if missing else -torch.inf), surplus, fewest_rows)
         yield earned, Question(column, cut, missing=missing if gaps else bool((values > cut).float().mean() > 0.5))
 
 
-def _category_questions(column: int, values: Tensor, surplus: Tensor, fewest_rows: int) -> Iterator[tuple[float, Question]]:
+def _category_questions(
+    column: int, values: Tensor, surplus: Tensor, fewest_rows: int
+) -> Iterator[tuple[float, Question]]:
     """Levels are put in order by how much their rows need in all, and by the main contrast in what they need."""
     codes = level_codes(values).where(~values.isnan(), LEVEL_CODES)
     counts = torch.bincount(codes, minlength=LEVEL_CODES + 1)
-    means = surplus.new_zeros(LEVEL_CODES + 1, surplus.shape[1]).index_add_(0, codes, surplus) / counts.clamp(min=1)[:, None]
+    means = (
+        surplus.new_zeros(LEVEL_CODES + 1, surplus.shape[1]).index_add_(0, codes, surplus)
+        / counts.clamp(min=1)[:, None]
+    )
     squashed = means.sign() * means.abs().sqrt()
     centred = squashed - counts.float() @ squashed / len(codes)
     contrast = torch.linalg.eigh((centred * counts[:, None]).T.double() @ centred.double())[1][:, -1].float()

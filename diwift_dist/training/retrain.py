@@ -5,25 +5,36 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from diwift_dist.networks.ensemble import Ensemble
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
-from diwift_dist.training.calibration import fit_calibration, paired_gain, recentred_losses
-from diwift_dist.training.optimiser import decayed
+from diwift_dist.training.calibration import fit_calibration, recentred_losses
+from diwift_dist.training.optimiser import PredictorOptimiser, decayed
 from diwift_dist.training.pretrain import masked_gradient, random_masks
-from diwift_dist.training.problem import PredictorOptimiser, Problem, require_finite, X
+from diwift_dist.training.problem import Problem, require_finite
 
 USUAL_STEPS = 1500
+_SMOOTH_SHARE = 0.4
+"""Of the steps; that head is trained already."""
+_SHARP_DECAY, _SHARP_DECAY_ROWS = 0.2, 15_000
+_BLENDS = [[0.5, 0.5], [0.75, 0.25], [0.25, 0.75], [1.0, 0.0], [0.0, 1.0]]
 _CHECKS = 10
 _PATIENCE = 4
-_THINNED_SHARE = 0.2
+_THINNED_SHARE = 0.15
 """These rows hide some of their cells, so that the predictor stays valid for the subsets that explain it."""
-_SIGNAL_STANDARD_ERRORS = 2.0
+_SIGNAL_STANDARD_ERRORS = 2.5
+_FEWEST_ROWS_TO_JUDGE = 20
 
 
 def _train_head(
-    problem: Problem, optimiser: PredictorOptimiser, head: Predictor, batches: Iterator[tuple[Batch, Tensor]], valid_view: Tensor, steps: int
+    problem: Problem,
+    optimiser: PredictorOptimiser,
+    head: Predictor,
+    batches: Iterator[tuple[Batch, Tensor]],
+    valid_view: Tensor,
+    steps: int,
 ) -> Predictor:
     """The running average of the weights that did best on validation rows."""
     valid = problem.valid_sample
@@ -34,13 +45,12 @@ def _train_head(
     average, best, best_loss, stale = head.copy(), head.copy(), valid_loss(head), 0
     between_checks = max(steps // _CHECKS, 1)
     for step, (batch, shown) in zip(range(steps), batches, strict=False):
-        rate = decayed((X("SR",0.7) if head.sharp else 0.5)*problem.settings.network.learning_rate, step / steps)
+        rate = decayed(problem.settings.network.learning_rate * (0.7 if head.sharp else 0.5), step / steps)
         optimiser.descend(masked_gradient(head, problem.features, batch, shown), rate)
         average.weights.lerp_(head.weights, 1 / min(step / 2 + 1, between_checks))
         if (step + 1) % between_checks == 0:
             loss = valid_loss(require_finite(average, "retrain"))
             best, best_loss, stale = (average.copy(), loss, 0) if loss < best_loss else (best, best_loss, stale + 1)
-            if X("DBG",0)>1: print(step, loss)
             if stale == _PATIENCE:
                 break
     return best
@@ -59,15 +69,26 @@ def retrain(
 
     def training_masks(cells: Tensor) -> Tensor:
         shown = masks(cells)
-        thin = torch.rand(len(cells), 1).to(cells.device) < (0 if plain else X("TH",_THINNED_SHARE))
+        thin = torch.rand(len(cells), 1).to(cells.device) < (0 if plain else _THINNED_SHARE)
         return torch.where(thin, random_masks(len(cells), shown), shown)
 
     smooth = start.copy()
     batches = problem.batches(problem.seed("retrain"), training_masks)
-    heads = [_train_head(problem, problem.optimiser(smooth), smooth, batches, valid_view, round(steps*X("SM",0.4)))]
+    heads = [
+        _train_head(
+            problem,
+            problem.optimiser(smooth),
+            smooth,
+            batches,
+            valid_view,
+            steps if plain else round(_SMOOTH_SHARE * steps),
+        )
+    ]
     if not plain and problem.features.width:
         sharp = replace(problem.new_predictor(), sharp=True)
-        optimiser = PredictorOptimiser(sharp, X("WD",0.2) * max(1.0,(X("WDN",15000.)/problem.evidence))**0.5, decoupled=True)
+        optimiser = PredictorOptimiser(
+            sharp, _SHARP_DECAY * max(1.0, _SHARP_DECAY_ROWS / problem.evidence) ** 0.5, decoupled=True
+        )
         heads.append(_train_head(problem, optimiser, sharp, batches, valid_view, steps))
     return _blend(heads, valid_view, valid)
 
@@ -75,13 +96,12 @@ def retrain(
 def _blend(heads: list[Predictor], view: Tensor, valid: Batch) -> Ensemble:
     """Equal shares, unless the validation rows clearly prefer others."""
     outputs = torch.stack([head(view) for head in heads], -1)
-    options = [[0.5, 0.5], [0.75, 0.25], [0.25, 0.75], [1.0, 0.0], [0.0, 1.0]] if len(heads) == 2 else [[1.0]]
+    options = _BLENDS if len(heads) == 2 else [[1.0]]
 
     def regret(shares: Tensor) -> float:
         return valid.mean(recentred_losses(outputs @ shares, valid)) + float(shares.max()) * 2 / len(valid)
 
     shares = min(outputs.new_tensor(options), key=regret)
-    if X("DBG",0): print(shares)
     scale, intercept = fit_calibration(outputs @ shares, valid)
     used = len(heads) if shares[-1] else 1
     return Ensemble(tuple(heads[:used]), scale * shares[:used], intercept)
@@ -97,8 +117,9 @@ def finds_signal(problem: Problem, predictor: Ensemble, masks: Callable[[Tensor]
     """Whether the predictions go with the validation labels more than chance allows (a score test)."""
     valid = problem.valid_sample
     outputs = predictor(problem.features.view(valid.inputs, masks(valid.cells)))
-    labels = torch.nn.functional.one_hot(valid.labels, len(problem.train.class_counts))[:, -outputs.shape[1] :].float()
-    weights = valid.weights[:, None] / valid.weights.sum()
-    agreement = ((outputs - (weights * outputs).sum(0)) * (labels - (weights * labels).sum(0))).sum(1)
-    gain, error = paired_gain(agreement, torch.zeros_like(agreement), valid)
-    return gain > _SIGNAL_STANDARD_ERRORS * error or len(valid) < 20
+    labels = one_hot(valid.labels, len(problem.train.class_counts))[:, -outputs.shape[1] :]
+    shares = (valid.weights / valid.weights.sum()).double()
+    scores, hits = (values.double() - shares @ values.double() for values in (outputs, labels))
+    agreement = shares @ (scores * hits).sum(1)
+    chance_variance = ((scores.T * shares @ scores) * (hits.T * shares @ hits)).sum() * shares.square().sum()
+    return len(valid) < _FEWEST_ROWS_TO_JUDGE or bool(agreement > _SIGNAL_STANDARD_ERRORS * chance_variance.sqrt())

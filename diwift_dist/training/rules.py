@@ -1,6 +1,5 @@
 """Train a tree selector on loss_i + influence_weight * s_i + sum_f price_if * [cell i, f is read]."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -16,85 +15,61 @@ from diwift_dist.training.growing import Growing, Node
 from diwift_dist.training.optimiser import decayed
 from diwift_dist.training.pretrain import masked_gradient
 from diwift_dist.training.prices import Prices
-from diwift_dist.training.problem import Problem, X
-from diwift_dist.training.pruning import Pruned, as_selector, prune, prune_to_budget
+from diwift_dist.training.problem import Problem
+from diwift_dist.training.pruning import as_selector, prune_within
 
-_USUAL_STEPS = 600
+_GROWING_ROWS = 10_000
+_LABEL_SHARE_FOR_QUESTIONS, _LABEL_SHARE_FOR_COLUMNS = 0.45, 0.8
 _QUESTION_CHARGE = 0.15
 """As a share of the price. It keeps the tree from skipping true columns merely where the label is already sure."""
 _QUESTION_CHARGE_ON_A_BUDGET = 0.01
+_CHANCE_GAIN_OF_A_QUESTION = 4.0
+_USUAL_STEPS = 600
 _KEPT_CHANCE = 0.85
 _TOLERATED_LOSS = 0.002
+"""As a share of the label entropy: about what another seed changes."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class TreeTraining:
     problem: Problem
-    predictor: Predictor
+    predictor: Predictor  # trained in place
     listed: Tensor
     always: Tensor
     prices: Prices
     influence: InfluenceEstimator
+    expected_price: float  # in nats; questions are chosen for it
+    budget_binds: bool
 
-    def run(self) -> TreeSelector:
-        """Grow a tree, train the predictor in place on masks near the tree's, then judge each node again."""
-        prices = self.prices
-        root = self._growing().grow(self._evidence(TreeSelector.constant(self.listed)), self.always)
-        draft = self._prune(root, prices.level if prices.target is None else prices.lowest, X("LEN",0.5) * self._charge)
-        selector = self._selector(root, draft)
+    def run(self) -> tuple[TreeSelector, float]:
+        """Grow a tree, adapt the predictor to it, judge each node again and prune. Returns the price too."""
+        depth = self.problem.settings.selection.depth
+        growing = Growing(
+            self.problem.features, self.predictor, self.listed, self.expected_price, 0.7 * self._charge, depth
+        )
+        evidence = self._evidence(TreeSelector.constant(self.listed), _LABEL_SHARE_FOR_QUESTIONS)
+        root = growing.grow(evidence.thinned(_GROWING_ROWS), self.always)
+        draft_price = self.prices.ladder[-1 if self.budget_binds else 0]
+        draft = prune_within(root, draft_price, self._charge / 2, self.prices.allows)
+        selector = as_selector(root, draft).to(self.listed.device)
         self._adapt_predictor(selector)
-        root = self._growing().regrow(root, draft.splits, self._evidence(selector), self.always)
-        final = self._cheapest_adequate(root)
-        prices.level = final.price
-        return self._selector(root, final)
+        evidence = self._evidence(selector, _LABEL_SHARE_FOR_COLUMNS)
+        return self._at_highest_harmless_price(growing.regrow(root, draft.splits, evidence, self.always))
 
     @property
     def _charge(self) -> float:
         """For each question: a share of the price, and what chance alone gains on a table of this size."""
-        share = X("RCB",_QUESTION_CHARGE_ON_A_BUDGET) if self.problem.settings.selection.max_columns else X("RC",_QUESTION_CHARGE)
-        return share * self.prices.level + X("RN",1.0) * self.problem.entropy / self.problem.evidence
+        share = _QUESTION_CHARGE_ON_A_BUDGET if self.budget_binds else _QUESTION_CHARGE
+        return share * self.expected_price + _CHANCE_GAIN_OF_A_QUESTION * self.problem.entropy / self.problem.evidence
 
-    def _growing(self) -> Growing:
-        depth = self.problem.settings.selection.depth
-        return Growing(self.problem.features, self.predictor, self.listed, self.prices.level, self._charge * X("LG",0.7), depth)
-
-    def _evidence(self, selector: TreeSelector) -> Evidence:
-        evidence, train = Evidence.gather(self.problem, self.predictor, self.prices), self.problem.train_sample
-        h = influence_direction(self.problem, self.predictor, selector.masks, self.influence)
+    def _evidence(self, selector: TreeSelector, label_share: float) -> Evidence:
+        problem, train = self.problem, self.problem.train_sample
+        evidence = Evidence.gather(problem, self.predictor, self.prices, label_share)
+        h = influence_direction(problem, self.predictor, selector.masks, self.influence)
         if h is not None and h.any():
-            evidence.surcharges[: len(train)] += removal_influence(self.predictor, self.problem.features, h, train, self.listed)
+            influence = removal_influence(self.predictor, problem.features, h, train, self.listed)
+            evidence.surcharges[: len(train)] += influence
         return evidence
-
-    def _prune(self, root: Node, price: float, charge: float) -> Pruned:
-        """At this price, or at the lowest higher one that keeps the target."""
-        target = self.prices.target
-        if target is None:
-            return prune(root, price, charge)
-        bounded = self.problem.settings.selection.max_columns is not None
-        return prune_to_budget(root, price, charge, target, len(self.problem.valid_sample) if bounded and not self.steered else math.inf)
-
-    @property
-    def steered(self) -> bool:
-        return self.prices.factors is not torch.ones_like
-
-    def _cheapest_adequate(self, root: Node) -> Pruned:
-        """Halve the price down to the lowest, and take the highest that validation rows cannot tell from the best."""
-        prices, problem, valid = self.prices, self.problem, self.problem.valid_sample
-        halvings = 0 if self.steered or prices.target is not None and X("BF",1) else math.ceil(math.log2(prices.level / prices.lowest)) if prices.lowest else 0
-        ladder = [prices.lowest * 2**step for step in range(halvings)] + [prices.level if halvings else prices.lowest]
-        options = [self._prune(root, price, self._charge) for price in reversed(ladder)]
-        views = (problem.features.view(valid.inputs, self._selector(root, option).masks(valid.cells)) for option in options)
-        losses = [recentred_losses(self.predictor(view), valid) for view in views]
-        best = min(losses, key=valid.mean)
-        for option, loss in zip(options, losses, strict=True):
-            rise, error = paired_gain(loss, best, valid)
-            if X("DBG",0): print("price", option.price/problem.entropy, option.columns_per_row(), rise, error, [(round(n.weight,2),"".join(map(str,n.sets[p].int().tolist()))) for n,p in option.leaves])
-            if rise <= max(X("TSE",1.0) * error, X("TOL",_TOLERATED_LOSS) * problem.entropy):
-                break
-        return option
-
-    def _selector(self, root: Node, pruned: Pruned) -> TreeSelector:
-        return as_selector(root, pruned).to(self.listed.device)
 
     def _adapt_predictor(self, selector: TreeSelector) -> None:
         """Some of each row's cells are hidden and some others shown, so that both kinds can still be judged."""
@@ -102,9 +77,32 @@ class TreeTraining:
 
         def nearby_masks(cells: Tensor) -> Tensor:
             draws = torch.rand(len(cells), cells.shape[1] + 1, device=cells.device)
-            return self.listed & (draws[:, 1:] < torch.where(selector.masks(cells), X("KC",_KEPT_CHANCE), draws[:, :1] ** X("AP",2.0)))
+            return self.listed & (draws[:, 1:] < torch.where(selector.masks(cells), _KEPT_CHANCE, draws[:, :1] ** 2))
 
-        steps = problem.steps(problem.settings.selection.steps, X("SS",_USUAL_STEPS))
-        optimiser, rate = problem.optimiser(self.predictor), problem.settings.network.learning_rate
-        for step, (batch, masks) in zip(range(steps), problem.batches(problem.seed("adapt"), nearby_masks), strict=False):
-            optimiser.descend(masked_gradient(self.predictor, problem.features, batch, masks), decayed(X("AR",0.5)*rate, step / steps))
+        steps = problem.steps(problem.settings.selection.steps, _USUAL_STEPS)
+        optimiser, rate = problem.optimiser(self.predictor), problem.settings.network.learning_rate / 2
+        stream = problem.batches(problem.seed("adapt"), nearby_masks)
+        for step, (batch, masks) in zip(range(steps), stream, strict=False):
+            gradient = masked_gradient(self.predictor, problem.features, batch, masks)
+            optimiser.descend(gradient, decayed(rate, step / steps))
+
+    def _at_highest_harmless_price(self, root: Node) -> tuple[TreeSelector, float]:
+        """The highest price that validation rows cannot tell from the best.
+
+        A budget says that columns are affordable, so there a higher price must be shown to be harmless.
+        """
+        problem, valid = self.problem, self.problem.valid_sample
+        options = [prune_within(root, price, self._charge, self.prices.allows) for price in self.prices.ladder]
+        selectors = [as_selector(root, option).to(self.listed.device) for option in options]
+        views = (problem.features.view(valid.inputs, selector.masks(valid.cells)) for selector in selectors)
+        losses = [recentred_losses(self.predictor(view), valid) for view in views]
+        best, tolerance = min(losses, key=valid.mean), _TOLERATED_LOSS * problem.entropy
+
+        budgeted = problem.settings.selection.max_columns is not None
+
+        def harmless(index: int) -> bool:
+            rise, error = paired_gain(losses[index], best, valid)
+            return not (rise + error > tolerance if budgeted else rise > max(error, tolerance))
+
+        chosen = next(filter(harmless, range(len(options))))
+        return selectors[chosen], options[chosen].price

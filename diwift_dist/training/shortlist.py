@@ -1,6 +1,5 @@
 """Which columns are worth considering for any row."""
 
-import logging
 import math
 from dataclasses import dataclass
 
@@ -14,19 +13,18 @@ from diwift_dist.networks.loss import losses
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import calibrated
 from diwift_dist.training.elimination import cheapest_first
-from diwift_dist.training.problem import Problem, X
-
-log = logging.getLogger(__name__)
+from diwift_dist.training.problem import Problem
 
 _ROWS = 6000
 _ROWS_PER_REPEATED_VALUE = 10
 _WORTH_CONSIDERING = 0.15
 """A column that could earn its price on this share of the rows stays on the list."""
+_CHANCE_VALUE = 1.5
 _BUDGET_PRICE_SHARE = 0.8
 
 
 def copies(cells: Tensor, preference: Tensor) -> Tensor:
-    """Columns that only repeat a preferred one: under other names for its few values, or in another order-keeping unit."""
+    """Columns that only repeat a preferred one, under other names for its values or in another unit."""
     seen: set[bytes] = set()
     found = torch.zeros_like(preference, dtype=torch.bool)
     values = cells.cpu().numpy()
@@ -73,8 +71,8 @@ class Shortlist:
     budget_price: float  # about what a cell must cost for the budget to be kept; zero where it cannot bind
 
 
-def shortlist(problem: Problem, predictor: Predictor, shown: Tensor, kept: Tensor, price: float) -> Shortlist:
-    """Backward elimination of the columns that are worth far less than the price, as shares of the label entropy.
+def shortlist(problem: Problem, predictor: Predictor, shown: Tensor, kept: Tensor, ladder: list[float]) -> Shortlist:
+    """Backward elimination of the columns that are worth far less than the ladder's prices.
 
     Overfitting flatters a column on training rows as much as it harms it on validation rows, so its value is the
     mean of the two. Hiding overrates a useless column and swapping a redundant one, so the lesser counts.
@@ -84,6 +82,7 @@ def shortlist(problem: Problem, predictor: Predictor, shown: Tensor, kept: Tenso
     def worth(column: int) -> float:
         return float((train.rises(column) + valid.rises(column)).min()) / 2 / problem.entropy
 
+    price = min(ladder[0], 4 * ladder[-1])
     excess = math.ceil(max(int(shown.sum()) - (problem.settings.selection.max_columns or math.inf), 0))
     removals: list[tuple[int, float]] = []
     for column, value in cheapest_first((shown & ~kept).nonzero()[:, 0].tolist(), worth, math.inf):
@@ -93,7 +92,10 @@ def shortlist(problem: Problem, predictor: Predictor, shown: Tensor, kept: Tenso
         train.remove(column)
         valid.remove(column)
     budget_price = _BUDGET_PRICE_SHARE * max([0.0, *(value for _, value in removals[:excess])])
-    floor = max(_WORTH_CONSIDERING * max(price, budget_price), min(price, X("FL",0.5) * problem.noise_price))
+    floor = max(
+        _WORTH_CONSIDERING * max(price, budget_price),
+        min(price, _CHANCE_VALUE / problem.evidence) / (6 if excess else 1),
+    )
     columns = shown.clone()
     for column, value in removals:
         if value > floor:
