@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -167,37 +167,28 @@ class Fitting:
     def retrain(self, earlier: Artifact) -> Artifact:
         """Behind the earlier stage's selector or, where it has none, with every column."""
         selecting = "selector" in earlier.facts
+        objective = self.settings.selection.objective if selecting else "none"
 
         def compute() -> Artifact:
-            problem, predictor = self.open(earlier)
+            problem, start = self.open(earlier)
             steps = problem.steps(self.settings.retrain.steps, retraining.USUAL_STEPS)
             if selecting:
                 selector = restore_selector(problem.features, earlier.facts["selector"], earlier.tensors)
-            else:
+            else:  # it makes up for the steps that the predictor takes during selection
                 selector, steps = TreeSelector.constant(problem.every_column), 2 * steps
-            predictor = retraining.retrain(
-                problem, predictor, selector.masks, steps, plain=self.settings.selection.objective == "paper"
-            )
-            if (
-                selecting
-                and not self.settings.selection.always
-                and not retraining.finds_signal(problem, predictor, selector.masks)
-            ):
-                log.warning(
-                    "No column predicts the validation labels well enough to pay its price, so the model reads nothing."
-                )
-                selector, predictor = (
-                    TreeSelector.constant(~problem.every_column),
-                    retraining.constant_predictor(problem),
-                )
-                problem = replace(problem, features=problem.features.kept(selector.needed)[0])
+            predictor = retraining.retrain(problem, start, selector.masks, steps, plain=objective == "paper")
+            may_read_nothing = objective == "routed" and not self.settings.selection.always
+            if may_read_nothing and not retraining.finds_signal(problem, predictor, selector.masks):
+                log.warning("No column predicts the labels well enough to pay its price, so the model reads nothing.")
+                selector = TreeSelector.constant(~problem.every_column)
+                problem = problem.restricted(start, selector.needed)[0]
+                predictor = retraining.constant_predictor(problem)
             valid = problem.valid_sample
             masks = selector.masks(valid.cells)
             loss = valid.mean(losses(predictor(problem.features.view(valid.inputs, masks)), valid.labels))
             facts = {key: value for key, value in earlier.facts.items() if key not in ("selector", "columns_per_row")}
             facts["valid"] = {"log_loss": loss, "columns_per_row": valid.mean(masks.sum(1).float())}
             withheld = [entry["column"] for entry in facts.setdefault("withheld", [])]
-            objective = self.settings.selection.objective if selecting else "none"
             model = Model(self.data.encoder, problem.features, selector, predictor, objective, withheld)
             return Artifact(model.tensors(), {"model": model.description(), "facts": facts})
 

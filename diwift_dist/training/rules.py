@@ -24,6 +24,7 @@ _QUESTION_CHARGE = 0.15
 """As a share of the price. It keeps the tree from skipping true columns merely where the label is already sure."""
 _QUESTION_CHARGE_ON_A_BUDGET = 0.01
 _CHANCE_GAIN_OF_A_QUESTION = 4.0
+_ROWS_FOR_A_STRICT_DRAFT = 12_000
 _USUAL_STEPS = 600
 _KEPT_CHANCE = 0.85
 _TOLERATED_LOSS = 0.002
@@ -49,12 +50,17 @@ class TreeTraining:
         )
         evidence = self._evidence(TreeSelector.constant(self.listed), _LABEL_SHARE_FOR_QUESTIONS)
         root = growing.grow(evidence.thinned(_GROWING_ROWS), self.always)
-        draft_price = self.prices.ladder[-1 if self.budget_binds else 0]
-        draft = prune_within(root, draft_price, self._charge / 2, self.prices.allows)
+        draft = prune_within(root, self._draft_price, self._charge / 2, self.prices.allows)
         selector = as_selector(root, draft).to(self.listed.device)
         self._adapt_predictor(selector)
         evidence = self._evidence(selector, _LABEL_SHARE_FOR_COLUMNS)
         return self._at_highest_harmless_price(growing.regrow(root, draft.splits, evidence, self.always))
+
+    @property
+    def _draft_price(self) -> float:
+        """The predictor adapts away from what the draft leaves out, so on little evidence the draft keeps more."""
+        ladder, confidence = self.prices.ladder, min(self.problem.evidence / _ROWS_FOR_A_STRICT_DRAFT, 1.0) ** 2
+        return ladder[-1] if self.budget_binds else max(confidence * ladder[0], ladder[-1])
 
     @property
     def _charge(self) -> float:
@@ -101,8 +107,8 @@ class TreeTraining:
         budgeted = problem.settings.selection.max_columns is not None
 
         def harmless(index: int) -> bool:
-            rise, error = paired_gain(losses[index], best, valid)
-            return not (rise + error > tolerance if budgeted else rise > max(error, tolerance))
+            rise, error = paired_gain(losses[index], losses[-1] if budgeted else best, valid)
+            return not (rise + 2 * error > tolerance if budgeted else rise > max(error, tolerance))
 
         chosen = next(filter(harmless, range(len(options))))
         return selectors[chosen], options[chosen].price
