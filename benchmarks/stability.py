@@ -36,8 +36,8 @@ from diwift_dist.tables.frames import dataset_from_table
 
 BUDGETS = {"bank": 5, "adult": 6}
 PARTS = 5
-ALPHAS = (0, 1, 2, 3)
-HALVES_ALPHAS = (0, 1, 3)
+ALPHAS = (0, 0.3, 1)
+HALVES_ALPHAS = (0, 1)
 BOOTSTRAPS = 5
 CHANGES = (("syn1", "syn2"), ("syn3", "invase4"), ("syn2", "syn3"), ("syn3", "syn1"))
 

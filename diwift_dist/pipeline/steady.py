@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 REFERENCE_PRICE = 0.005  # of a column when fits are compared, whatever price they trained with
 _STANDARD_ERRORS = 2.0
+_OPTIMISM = 12.0  # nats over all validation rows: selecting sees them too, which flatters the freer fit
 
 
 def fit_steadily(
@@ -34,7 +35,7 @@ def fit_steadily(
 ) -> tuple[Fitted, dict[str, Any] | None]:
     """The fit, and what the penalty cost it on validation rows.
 
-    Prices alone leave noise to decide the many cells that are worth little, so the gates are also pulled towards
+    Prices alone leave noise to decide the many cells that are worth little, so the selector is also pulled towards
     the prior. A pull that strong would hide a real change. It is therefore dropped, leaving the prices, when it
     clearly costs more than alpha columns' worth of score.
     """
@@ -46,7 +47,8 @@ def fit_steadily(
     free_score = _score(free.model, rows, label_entropy)
     fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=warm_start)
     cost = _score(fitted.model, rows, label_entropy) - free_score
-    held = cost.value - _STANDARD_ERRORS * cost.standard_error <= settings.stability.alpha * REFERENCE_PRICE
+    noise = _STANDARD_ERRORS * cost.standard_error + _OPTIMISM / len(data.valid) / label_entropy
+    held = cost.value - noise <= settings.stability.alpha * REFERENCE_PRICE
     if not held:
         logger.info("The earlier selection no longer suits these rows, so it only tilts the prices")
         fitted = fit_model(data, settings, executor, stages, prior=replace(prior, pull=0.0), warm_start=warm_start)

@@ -1,7 +1,7 @@
 """Tuning: successive halving over a space, then bootstraps of the best few, so that stability has a say."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -30,6 +30,8 @@ _NETWORK_SPACE: Space = {
 }
 _OBJECTIVE_SPACES: dict[str, Space] = {
     "routed": {
+        "selection.body": ("tree", "mlp"),
+        "selection.depth": (2, 3, 4, 5, 6),
         "selection.temperature": Range(low=0.1, high=1),
         "selection.price": Range(low=1e-3, high=2e-2),
         "selection.influence_weight": Range(low=0, high=2, log=False),
@@ -174,7 +176,7 @@ def _final(data: Dataset, settings: Settings, executor: Executor, stages: Stages
         changed = settings.updated(trial.changes)
         jobs.append(partial(measure_trial, data, settings, stages, trial.changes, last))
         jobs += [partial(run_bootstrap, Bootstrap(data, changed, stages, index)) for index in range(tuning.bootstraps)]
-    outcomes = iter(executor.map(_attempt, jobs))
+    outcomes: Iterator[Any] = iter(executor.map(_attempt, jobs))
     finished = []
     for trial in trials:
         figures, *runs = (next(outcomes) for _ in range(1 + tuning.bootstraps))

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 NEUTRAL = 0.5
 # Above a half, so that where the bootstraps contradict it the previous model still tips the price.
 PREVIOUS_SHARE = 0.75
-PULL = 0.08  # the weight of the gates' cross-entropy with the prior at alpha 1, as a share of the label entropy
+# At alpha 1, how much dearer it makes other cells than those of the prior, as a share of the label entropy.
+PULL = 0.08
 
 
 def masks_of(model: "Model", encoder: "Encoder", cells: "Cells") -> "Masks":

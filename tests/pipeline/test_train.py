@@ -58,14 +58,25 @@ def test_of_two_equal_columns_the_previous_models_is_kept(settings, earlier, kep
     assert result.fitted.model.needed_columns == [kept]
     assert result.facts["stability"]["per_row"] == 1
     assert result.facts["stability"]["previous"]["rows_changed"] == 0
+    assert result.facts["stability"]["penalty"]["held"]
 
 
 @pytest.mark.slow
 def test_the_default_alpha_follows_a_changed_rule(settings, earlier):
-    changes = trained(twins_dataset(seed=1, signal="b"), settings, previous=earlier["a"]).facts["stability"]["previous"]
+    changes = trained(twins_dataset(seed=1, signal="3 * b"), settings, previous=earlier["a"]).facts["stability"][
+        "previous"
+    ]
     assert (changes["columns_came"], changes["columns_went"]) == (["b"], ["a"])
     assert changes["rows_changed"] == changes["rows"]
     assert changes["per_row"] < 0
+
+
+@pytest.mark.slow
+def test_a_pull_that_would_hide_a_new_column_is_dropped(settings, earlier):
+    data = twins_dataset(seed=1, rows=20_000, signal="3 * a + 0.7 * b")
+    facts = trained(data, settings.updated({"selection.price": 0.005}), previous=earlier["a"]).facts["stability"]
+    assert not facts["penalty"]["held"]
+    assert "b" in facts["previous"]["columns_came"]
 
 
 @pytest.mark.slow

@@ -124,7 +124,7 @@ def test_the_built_in_space_is_a_valid_one(objective):
 
 
 def test_what_the_user_has_set_is_not_tuned():
-    left = search_space(Settings().updated({"network.hidden": 64, "selection.max_columns": 5}))
+    left = search_space(Settings().updated({"network.hidden": 77, "selection.max_columns": 5}))
     assert set(search_space(Settings())) - set(left) == {"network.hidden", "selection.price"}
 
 
