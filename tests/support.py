@@ -1,5 +1,12 @@
 """What several test modules share."""
 
+import pandas as pd
+
+from diwift_dist.networks.feature_design import design_features
+from diwift_dist.synthetic import generate, recovery
+from diwift_dist.tables.frames import dataset_from_table
+from diwift_dist.training.problem import Problem
+
 QUICK = {
     "network.hidden": 24,
     "pretrain.steps": 120,
@@ -9,3 +16,20 @@ QUICK = {
     "network.batch_size": 128,
     "network.learning_rate": 0.01,
 }
+
+
+def synthetic_data(name, rows=6000, seed=0):
+    known = generate(name, seed, rows)
+    return known, dataset_from_table(known.table, seed=seed)
+
+
+def recovered(model, known):
+    """TPR and FDR on the test rows."""
+    test = known.table[known.table["split"] == "test"]
+    masks = model.masks(model.encoder.encode(test).cells)
+    return recovery(pd.DataFrame(masks, index=test.index, columns=model.encoder.names), known)
+
+
+def problem_for(data, settings):
+    features = design_features(data.encoder.columns, data.train.shard(0))
+    return Problem(features, data.train, data.valid, settings)

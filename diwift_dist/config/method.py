@@ -25,7 +25,7 @@ class PretrainSettings(Section):
 class InfluenceSettings(Section):
     damping: PositiveFloat = 0.01
     chains: PositiveInt = 2
-    steps: PositiveInt = 40
+    steps: PositiveInt = 60
     curvature: Literal["gauss_newton", "hessian"] = "gauss_newton"
     preconditioner: Literal["ekfac", "none"] = "ekfac"
     screen: bool = True

@@ -28,6 +28,7 @@ class Curvature:
     labels: Tensor
     weights: Tensor
     exact: bool = False
+    chances: Tensor | None = None  # of each row to be drawn for a batch, with mean one; equal by default
 
     @classmethod
     def of(
@@ -42,8 +43,13 @@ class Curvature:
         """An unbiased estimate from rows drawn at random."""
         if size >= len(self):
             return self
-        rows = torch.randint(len(self), (size,)).to(self.labels.device)
-        return replace(self, trace=self.trace.take(rows), labels=self.labels[rows], weights=self.weights[rows])
+        if self.chances is None:
+            rows = torch.randint(len(self), (size,)).to(self.labels.device)
+            weights = self.weights[rows]
+        else:
+            rows = torch.multinomial(self.chances.cpu(), size, replacement=True).to(self.labels.device)
+            weights = self.weights[rows] / self.chances[rows]
+        return Curvature(self.predictor, self.trace.take(rows), self.labels[rows], weights, self.exact)
 
     def __matmul__(self, vector: Tensor) -> Tensor:
         if self.exact:

@@ -23,6 +23,15 @@ def _rotate(matrix: Tensor, basis: Tensor | None, back: bool = False) -> Tensor:
     return matrix if basis is None else matrix @ (basis.T if back else basis)
 
 
+def _factors(curvature: Curvature) -> list[tuple[Tensor, Tensor]]:
+    """For each layer, inputs a and deltas d such that its block of G is the sum over rows of (d a^T)(d a^T)^T."""
+    root = loss_curvature_root(curvature.trace.outputs) * (curvature.weights / len(curvature)).sqrt()[:, None]
+    deltas = curvature.predictor.pull_back(curvature.trace, root)
+    return [
+        (pad(inputs, (0, 1), value=1.0), delta) for inputs, delta in zip(curvature.trace.inputs, deltas, strict=True)
+    ]
+
+
 @dataclass(frozen=True)
 class _Layer:
     input_basis: Tensor | None
@@ -36,17 +45,23 @@ class Ekfac:
 
     @classmethod
     def of(cls, curvature: Curvature) -> "Ekfac":
-        root = loss_curvature_root(curvature.trace.outputs) * (curvature.weights / len(curvature)).sqrt()[:, None]
-        deltas = curvature.predictor.pull_back(curvature.trace, root)
         layers = []
-        for layer_inputs, delta in zip(curvature.trace.inputs, deltas, strict=True):
-            inputs = pad(layer_inputs, (0, 1), value=1.0)
+        for inputs, delta in _factors(curvature):
             # Weighting inputs by their rows' curvature aligns the basis with the rows that matter.
             input_basis = _eigenvectors(inputs * delta.norm(dim=1, keepdim=True))
             output_basis = _eigenvectors(delta)
             eigenvalues = _rotate(delta, output_basis).square().T @ _rotate(inputs, input_basis).square()
             layers.append(_Layer(input_basis, output_basis, eigenvalues))
         return cls(layers)
+
+    def leverages(self, curvature: Curvature, damping: float) -> Tensor:
+        """The trace of each row's preconditioned curvature: how hard it can jolt a chain."""
+        parts = [
+            (_rotate(delta, layer.output_basis).square() @ (layer.eigenvalues + damping).reciprocal())
+            * _rotate(inputs, layer.input_basis).square()
+            for layer, (inputs, delta) in zip(self.layers, _factors(curvature), strict=True)
+        ]
+        return torch.cat(parts, 1).sum(1)
 
     def solve(self, vector: Tensor, damping: float) -> Tensor:
         """Approximately (G + damping)^-1 vector."""

@@ -17,7 +17,7 @@ from diwift_dist.seeds import derive_seed
 CURVATURE_ROWS = 2048
 """A cap, so that a refresh does not grow with the table."""
 _REFRESHES_PER_PRECONDITIONER = 4
-_WARM_STEP_SHARE = 4
+_WARM_STEP_SHARE = 2
 
 
 @dataclass

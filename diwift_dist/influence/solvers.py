@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 BATCH = 256
 _POWER_STEPS = 5
 _SCALE_MARGIN = 1.2
+_MOMENTUM = 0.8
 _DAMPING_RAISES = 4
 _DIVERGED_RESIDUAL = 2.0
 """Doing nothing leaves a residual of one."""
@@ -67,15 +68,28 @@ class ChainPlan:
 
 
 def run_chain(plan: ChainPlan, seed: int) -> Tensor:
-    """One LiSSA chain, h <- h + P (mu - (G_batch + damping) h) / scale, averaged over its second half."""
+    """One LiSSA chain, h <- h + P (mu - (G_batch + damping) h) / scale, averaged over its second half.
+
+    Without a preconditioner this is the paper's Algorithm 1; with one, the steps also carry momentum.
+    """
     system, warm_up = plan.system, plan.steps // 2
     with seeded(seed):
-        current, total = plan.start.clone(), torch.zeros_like(plan.start)
+        current, velocity, total = plan.start.clone(), torch.zeros_like(plan.start), torch.zeros_like(plan.start)
+        momentum = 0.0 if system.preconditioner is None else _MOMENTUM
         for step in range(plan.steps):
-            current.add_(system.precondition(system.target - system.product(current, plan.batch)), alpha=1 / plan.scale)
+            correction = system.precondition(system.target - system.product(current, plan.batch))
+            current += velocity.mul_(momentum).add_(correction, alpha=1 / plan.scale)
             if step >= warm_up:
                 total += current
         return total / (plan.steps - warm_up)
+
+
+def _drawing_by_leverage(system: System) -> System:
+    """Rows that weigh most come up often and are scaled down, so batches vary less and steps can be longer."""
+    if system.preconditioner is None:
+        return system
+    leverages = system.preconditioner.leverages(system.curvature, system.damping).nan_to_num(0.0, 0.0) + 1e-20
+    return replace(system, curvature=replace(system.curvature, chances=0.9 * leverages / leverages.mean() + 0.1))
 
 
 def _top_eigenvalue(system: System, batch: int) -> float:
@@ -104,6 +118,7 @@ def lissa(
     seeds = [derive_seed(seed, "chain", index) for index in range(chains)]
     for _ in range(_DAMPING_RAISES + 1):
         with seeded(derive_seed(seed, "scale")):
+            system = _drawing_by_leverage(system)
             scale = _SCALE_MARGIN * _top_eigenvalue(system, batch)
             if start is None or not system.residual(start) < 1:  # a stale start is worse than none
                 start = torch.zeros_like(system.target)

@@ -13,7 +13,7 @@ from diwift_dist.networks.predictor import Predictor
 from tests.influence.dense import relative_error, small_problem
 
 
-def solve(system, chains=2, steps=100, **options):
+def solve(system, chains=2, steps=150, **options):
     return lissa(system, SerialExecutor(), chains=chains, steps=steps, seed=0, **options)
 
 
