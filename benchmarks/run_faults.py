@@ -28,8 +28,8 @@ STAGES = ["ingest", "pretrain", "influence", "select", "retrain", "no_selection"
 FLAGS = ["--target", "label", "--workers", "2", "--set", "effort=0.2"]
 _FULL_DISKS = [  # the stage that must meet it, the bytes left free, and a change that makes that stage run
     ("ingest", 100_000, "--engine local --seed 1"),
-    ("pretrain", 0, "--engine ray --set network.hidden=50"),
-    ("select", 0, "--engine local --price 0.01"),
+    ("pretrain", 20_000, "--engine ray --set network.hidden=50"),
+    ("select", 20_000, "--engine local --price 0.01"),
     ("publish", 100_000, "--engine local"),
 ]
 Outcome = dict[str, Any]
