@@ -26,10 +26,10 @@ from diwift_dist.config.tuning import DEFAULT_TRIALS
 from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
-from diwift_dist.pipeline.stages import MemoryStages, Stages
 from diwift_dist.pipeline.train import train
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.stability.summary import agreement
+from diwift_dist.stages import MemoryStages, Stages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.frames import dataset_from_table

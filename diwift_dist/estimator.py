@@ -19,9 +19,9 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.fit import Fitting, Pretrained
 from diwift_dist.pipeline.influence import cell_influence
-from diwift_dist.pipeline.stages import MemoryStages
 from diwift_dist.pipeline.train import train
 from diwift_dist.runs.model_format import load_model, save_model
+from diwift_dist.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoded

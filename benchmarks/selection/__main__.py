@@ -39,7 +39,7 @@ def _describe(run: Run) -> str:
 def _attempt(run: Run, results: Results) -> bool:
     """One run's failure does not cost the others their turn."""
     if not BENCHMARKED[run.method].is_installed:
-        print(f"{_describe(run)}: skipped; install diwift-dist[baselines]", file=sys.stderr)
+        print(f"{_describe(run)}: skipped; it needs the baselines extra", file=sys.stderr)
         return True
     try:
         record = complete(run, results, Settings())

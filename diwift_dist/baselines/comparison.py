@@ -10,7 +10,7 @@ from diwift_dist.baselines.methods import METHODS, measure, tune
 from diwift_dist.baselines.network import judge
 from diwift_dist.baselines.task import Task, in_memory
 from diwift_dist.errors import DivergenceError, InputError
-from diwift_dist.pipeline.stages import Artifact
+from diwift_dist.stages import Artifact
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def compare(task: Task, names: Sequence[str], trials: int) -> list[Result]:
         if name not in names:
             continue
         if not method.is_installed:
-            log.warning("Skipped %s, which needs: pip install 'diwift-dist[baselines]'", method.title)
+            log.warning('Skipped %s. In the clone, run: pip install ".[baselines]"', method.title)
             continue
         given = task
         if name == "lightgbm-fixed" and "routed" in results and task.settings.selection.max_columns is None:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.faithfulness import Scorer
-from diwift_dist.pipeline.stages import MemoryStages, Stages
 from diwift_dist.seeds import derive_seed
+from diwift_dist.stages import MemoryStages, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells, Masks, Rows, RowSource, scan
 

@@ -16,7 +16,7 @@ from diwift_dist.errors import InputError
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
     from diwift_dist.executor import Executor
-    from diwift_dist.pipeline.stages import Stages
+    from diwift_dist.stages import Stages
     from diwift_dist.storage import Location
     from diwift_dist.tables.dataset import Dataset
 

@@ -9,7 +9,7 @@ MAX_ALPHA = 20.0
 
 class StabilitySettings(Section):
     bootstraps: NonNegativeInt = 0
-    alpha: float = Field(1.0, ge=0, le=MAX_ALPHA)
+    alpha: float = Field(default=1.0, ge=0, le=MAX_ALPHA)
     """The stability penalty. It acts only when there are bootstraps or a previous run."""
     previous: str | None = None
 

@@ -38,11 +38,11 @@ class TuningSettings(Section):
     space: Space = Field(default_factory=dict)
     """Dotted keys, each with a list of choices or a range. Empty means the built-in space."""
     rungs: PositiveInt = 2
-    reduction: int = Field(3, ge=2)
+    reduction: int = Field(default=3, ge=2)
     """Each rung trains this many times longer than the one before, on this many times fewer trials."""
     finalists: PositiveInt = 3
     """The best trials that are bootstrapped. The run's own settings join them."""
-    bootstraps: int = Field(5, ge=5)
+    bootstraps: int = Field(default=5, ge=5)
     stability_weight: NonNegativeFloat = 0.05
     """At 0.05, a tenth of Phi is worth one column per row."""
 

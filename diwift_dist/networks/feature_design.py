@@ -78,7 +78,7 @@ def _steps(values: Array, smooth: Array, labels: NDArray[np.int64]) -> Iterator[
         bin_of = np.arange(len(distinct))
     bins = bin_of[position]
     size = np.bincount(bins).astype(np.float64)
-    hits = np.stack([np.bincount(bins, labels == label) for label in np.unique(labels)], 1)
+    hits = np.stack([np.bincount(bins, labels == label) for label in np.unique(labels)], 1, dtype=np.float64)
     if len(size) < 3 or hits.shape[1] < 2:
         return
     starts = np.flatnonzero(np.diff(bin_of)) + 1

@@ -11,12 +11,12 @@ from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
-from diwift_dist.pipeline.stages import Artifact, Stages
 from diwift_dist.pipeline.steady import fit_steadily
 from diwift_dist.seeds import derive_seed
 from diwift_dist.stability import summary
 from diwift_dist.stability.priors import SelectorPrior
 from diwift_dist.stability.samples import out_of_bag_rows, probe_rows, scored_rows
+from diwift_dist.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import BootstrapSource, Rows
 

@@ -20,8 +20,8 @@ from diwift_dist.networks.loss import losses
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.runtime import resolve_device, seeded
 from diwift_dist.networks.tree import TreeSelector
-from diwift_dist.pipeline.stages import Artifact, MemoryStages, Stages, stage_key
 from diwift_dist.seeds import derive_seed
+from diwift_dist.stages import Artifact, MemoryStages, Stages, stage_key
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells

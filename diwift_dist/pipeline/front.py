@@ -12,7 +12,6 @@ from diwift_dist.config import Settings
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.bootstraps import Bootstrap, BootstrapRun, run_bootstrap, run_bootstraps
-from diwift_dist.pipeline.stages import Stages
 from diwift_dist.pipeline.train import make_prior, train, usable_previous
 from diwift_dist.stability.front import Point, make_front
 from diwift_dist.stability.front_plot import front_png
@@ -20,6 +19,7 @@ from diwift_dist.stability.measure import per_row_stability
 from diwift_dist.stability.parts import PartSource
 from diwift_dist.stability.samples import probe_rows
 from diwift_dist.stability.summary import mean_with_interval, phi_facts
+from diwift_dist.stages import Stages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells

@@ -6,7 +6,7 @@ from dataclasses import replace
 from diwift_dist.networks.loss import losses
 from diwift_dist.networks.runtime import one_thread
 from diwift_dist.pipeline.fit import Fitted, Fitting, fitted_from
-from diwift_dist.pipeline.stages import Artifact
+from diwift_dist.stages import Artifact
 from diwift_dist.training.paper import train_selector
 
 log = logging.getLogger(__name__)

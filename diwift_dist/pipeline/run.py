@@ -17,13 +17,13 @@ from diwift_dist.pipeline.checks import check_run
 from diwift_dist.pipeline.dataset import ingested
 from diwift_dist.pipeline.evaluate import evaluate
 from diwift_dist.pipeline.fit import fit_reference
-from diwift_dist.pipeline.stages import Artifact
 from diwift_dist.pipeline.tracking import StepRunner, TrackedStages, run_directly
 from diwift_dist.pipeline.train import train
 from diwift_dist.pipeline.tuning import Sweeper
 from diwift_dist.report.page import render_report
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.model_format import save_model
+from diwift_dist.stages import Artifact
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 

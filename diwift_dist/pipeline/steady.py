@@ -12,9 +12,9 @@ from diwift_dist.evaluation.metrics import Estimate, mean, row_losses
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.fit import Fitted, fit_model
-from diwift_dist.pipeline.stages import Stages
 from diwift_dist.stability.priors import SelectorPrior
 from diwift_dist.stability.samples import scored_rows
+from diwift_dist.stages import Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Rows
 

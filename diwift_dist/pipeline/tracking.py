@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
-from diwift_dist.pipeline.stages import Artifact, stage_key
 from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.stages import Artifact, stage_key
 from diwift_dist.storage import Location
 
 log = logging.getLogger(__name__)

@@ -13,11 +13,11 @@ from diwift_dist.model import Model
 from diwift_dist.pipeline.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
 from diwift_dist.pipeline.fit import Fitted
 from diwift_dist.pipeline.previous import compare_models, load_previous
-from diwift_dist.pipeline.stages import Stages
 from diwift_dist.pipeline.steady import fit_steadily
 from diwift_dist.pipeline.tracking import StepRunner, run_directly
 from diwift_dist.pipeline.tuning import Sweeper, search_space, tune
 from diwift_dist.stability.priors import SelectorPrior
+from diwift_dist.stages import Stages
 from diwift_dist.tables.dataset import Dataset
 
 logger = logging.getLogger(__name__)

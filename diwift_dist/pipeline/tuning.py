@@ -12,8 +12,8 @@ from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.pipeline.bootstraps import Bootstrap, describe_bootstraps, run_bootstrap
 from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.pipeline.stages import Artifact, Stages, stage_key
 from diwift_dist.pipeline.steady import REFERENCE_PRICE
+from diwift_dist.stages import Artifact, Stages, stage_key
 from diwift_dist.tables.dataset import Dataset
 
 logger = logging.getLogger(__name__)

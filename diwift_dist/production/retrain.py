@@ -11,7 +11,6 @@ from diwift_dist.model import Model
 from diwift_dist.networks.runtime import one_thread
 from diwift_dist.pipeline.checks import check_run
 from diwift_dist.pipeline.previous import compare_models
-from diwift_dist.pipeline.stages import stage_key
 from diwift_dist.production.drift import PROFILE, Profile
 from diwift_dist.production.gates import Gates, require_lasting_split, require_later_test_rows
 from diwift_dist.production.home import VERDICT, dated_folders, dated_name, update_pointer, with_current
@@ -19,6 +18,7 @@ from diwift_dist.runs.folder import STAGES, RunFolder, read_config
 from diwift_dist.runs.lock import hold
 from diwift_dist.runs.model_format import load_model
 from diwift_dist.runs.pointer import RUNS, Pointer
+from diwift_dist.stages import stage_key
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.ingest import fingerprint, open_dataset

@@ -15,7 +15,7 @@ from importlib.metadata import version
 from typing import Any
 
 from diwift_dist.errors import StorageError
-from diwift_dist.pipeline.stages import Artifact, stage_key
+from diwift_dist.stages import Artifact, stage_key
 from diwift_dist.storage import Location
 
 log = logging.getLogger(__name__)
@@ -56,8 +56,8 @@ class FolderStages:
 
         return self._finish(name, stage_key(name, inputs), write)
 
-    def load(self, name: str, key: str) -> Artifact | None:
-        """The kept output, or None if it is absent, damaged or from another version of the code."""
+    def load(self, name: str, key: str, any_version: bool = False) -> Artifact | None:
+        """The kept output, or None if it is absent, damaged or from another version, which may compute otherwise."""
         place = self.place(name, key)
         if not (place / _MANIFEST).exists():
             return None
@@ -66,7 +66,7 @@ class FolderStages:
             manifest = sealed["stage"]
             if sealed["checksum"] != _json_checksum(manifest):
                 raise ValueError(f"{_MANIFEST} was altered")
-            if manifest["made_by"] != _code_version():
+            if not any_version and manifest["made_by"] != _code_version():
                 return None
             _verify(place, manifest["files"])
         except (ValueError, KeyError, TypeError) as error:
@@ -96,7 +96,8 @@ class FolderStages:
         return artifact
 
     def require(self, name: str, key: str) -> Artifact:
-        artifact = self.load(name, key)
+        """A finished run's stage, whichever release saved it."""
+        artifact = self.load(name, key, any_version=True)
         if artifact is None:
             raise StorageError(f"{self.place(name, key)} is missing or damaged; repeat the run to rebuild it")
         return artifact

@@ -190,7 +190,7 @@ def _facts(
         "split": splitter.method,
         "rows": dict(zip(SPLITS, counts.sum(axis=1).tolist(), strict=True)),
         "files": [
-            {"path": str(source.file.location), "first_row": int(first), "rows": int(count)}
+            {"name": source.file.location.name, "first_row": int(first), "rows": int(count)}
             for source, first, count in zip(plan.inputs, np.cumsum(rows) - rows, rows, strict=True)
         ],
     }

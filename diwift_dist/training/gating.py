@@ -62,7 +62,7 @@ class _GateTraining:
     def run(self, steps: int) -> None:
         problem, selector, prices = self.problem, self.selector, self.prices
         weights, teacher = list(selector.parameters()), self.predictor.copy()
-        gate_optimiser, predictor_optimiser = Adam(weights), problem.optimiser(self.predictor)
+        gate_optimiser, predictor_optimiser = Adam([*weights]), problem.optimiser(self.predictor)
         gated = (selector.needed & ~selector.fixed).nonzero()[:, 0]
         imitating = round(_IMITATION_SHARE * steps)
         stream = problem.batches(problem.seed("gates"), prices.factors)

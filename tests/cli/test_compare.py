@@ -44,7 +44,7 @@ def test_a_method_without_its_package_is_skipped_with_a_notice(command, monkeypa
     monkeypatch.setitem(METHODS, "tabnet", replace(METHODS["tabnet"], module="a_package_that_is_not_installed"))
     printed, notices = diwift(*command, "--method", "tabnet", "--method", "lasso")
     assert "Skipped TabNet" in notices
-    assert "diwift-dist[baselines]" in notices
+    assert ".[baselines]" in notices
     assert "Lasso" in printed
     assert "TabNet" not in printed
 

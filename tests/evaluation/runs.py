@@ -10,7 +10,7 @@ from diwift_dist.evaluation.decisions import with_threshold
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.evaluate import evaluate
 from diwift_dist.pipeline.fit import Fitted, fit_model, fit_reference
-from diwift_dist.pipeline.stages import MemoryStages
+from diwift_dist.stages import MemoryStages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.evaluation.customers import ROUTING, customers

@@ -6,9 +6,9 @@ from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.pipeline.stages import MemoryStages
 from diwift_dist.pipeline.train import train
 from diwift_dist.runs.model_format import save_model
+from diwift_dist.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
 from tests.stability.tables import TINY, twins, twins_dataset

@@ -11,9 +11,9 @@ from diwift_dist.config import Settings
 from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.pipeline.stages import MemoryStages
 from diwift_dist.pipeline.train import train
 from diwift_dist.pipeline.tuning import Trial, final_score, measure_trial, search_space, tune
+from diwift_dist.stages import MemoryStages
 from tests.stability.tables import TINY, Unreadable, twins_dataset
 
 

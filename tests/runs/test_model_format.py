@@ -10,6 +10,7 @@ import pytest
 
 from diwift_dist import load
 from diwift_dist.errors import InputError
+from diwift_dist.pipeline.influence_table import write_influence
 from diwift_dist.runs.folder import read_config
 from diwift_dist.runs.model_format import load_model, save_model
 from diwift_dist.storage import Location
@@ -30,6 +31,15 @@ def test_saved_models_still_predict_what_they_did(name, kind):
 def test_a_saved_run_folders_settings_still_open(quick_settings):
     settings = quick_settings.updated(read_config(Location.of(SAVED / "run"))["settings"])
     assert (settings.selection.price, settings.decision.alert_budget) == (0.02, 0.3)
+
+
+def test_a_saved_run_folder_still_gives_its_influence(tmp_path):
+    write_influence(Location.of(SAVED / "run"), Location.of(tmp_path / "influence.csv"))
+    found, expected = pd.read_csv(tmp_path / "influence.csv"), pd.read_csv(SAVED / "influence.csv")
+    found = found.head(len(expected))
+    assert found["row"].tolist() == expected["row"].tolist()
+    # The solve is stochastic, and a later release may improve it.
+    assert np.corrcoef(found.iloc[:, 1:].to_numpy().ravel(), expected.iloc[:, 1:].to_numpy().ravel())[0, 1] > 0.95
 
 
 def test_saving_over_a_model_leaves_only_the_new_one(tmp_path):

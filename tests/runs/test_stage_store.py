@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from diwift_dist.pipeline.stages import Artifact
 from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.stages import Artifact
 from diwift_dist.storage import Location
 
 
@@ -31,6 +31,15 @@ def test_a_kept_stage_is_exactly_the_fresh_one(stages):
     assert compute.calls == 1
     assert (kept.facts, kept.key, kept.seconds) == (fresh.facts, fresh.key, fresh.seconds)
     assert torch.equal(kept.tensors["view"], torch.arange(6.0).reshape(2, 3).T)
+
+
+def test_another_releases_stage_can_be_read_but_is_not_resumed(stages, monkeypatch):
+    compute = Counted()
+    key = stages.run("pretrain", {}, compute).key
+    monkeypatch.setattr("diwift_dist.runs.stage_store._code_version", lambda: ["1", "99.0"])
+    assert stages.require("pretrain", key).facts["loss"] == 0.25
+    stages.run("pretrain", {}, compute)
+    assert compute.calls == 2
 
 
 def test_other_inputs_are_another_stage(stages):
