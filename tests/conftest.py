@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from diwift_dist.config import Settings
@@ -9,3 +11,13 @@ pytest_plugins = ["tests.engine_fixtures"]
 @pytest.fixture(scope="session")
 def quick_settings():
     return Settings().updated(QUICK)
+
+
+@pytest.fixture(autouse=True)
+def package_log_restored():
+    """A command takes over the package's logger for the rest of its process, which here is every later test."""
+    log = logging.getLogger("diwift_dist")
+    handlers, level, propagate = list(log.handlers), log.level, log.propagate
+    yield
+    log.handlers, log.propagate = handlers, propagate
+    log.setLevel(level)

@@ -26,6 +26,7 @@ from diwift_dist.tables.batches import sample
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells
 from diwift_dist.training import retrain as retraining
+from diwift_dist.training.focus import focused
 from diwift_dist.training.pretrain import pretrain, pretraining_steps
 from diwift_dist.training.prices import StabilityPenalty
 from diwift_dist.training.problem import Problem
@@ -96,6 +97,11 @@ class Fitting:
         problem = Problem(stored.features.to(device), self.data.train, self.data.valid, self.settings)
         return problem, stored.predictor.copy(device)
 
+    def open_focused(self, artifact: Artifact) -> tuple[Problem, Predictor]:
+        problem, predictor = self.open(artifact)
+        shown = artifact.tensors.get("allowed", problem.every_column).to(problem.features.device)
+        return focused(problem, predictor, shown), predictor
+
     def always(self, device: torch.device | None = None) -> Tensor:
         selection, encoder = self.settings.selection, self.data.encoder
         for name in selection.always:
@@ -130,7 +136,7 @@ class Fitting:
 
     def influence(self, pretrained: Artifact) -> Artifact:
         def compute() -> Artifact:
-            problem, predictor = self.open(pretrained)
+            problem, predictor = self.open_focused(pretrained)
             screened = screen(problem, predictor, self.always(problem.features.device), self.executor)
             withheld = [vars(entry) | {"column": self.data.encoder.names[entry.column]} for entry in screened.withheld]
             tensors = Pretrained(problem.features, screened.predictor).to_tensors()
@@ -145,7 +151,7 @@ class Fitting:
         inputs = {"after": screened.key, "selection": self.settings.selection}
 
         def compute(penalty: StabilityPenalty | None = None) -> Artifact:
-            problem, predictor = self.open(screened)
+            problem, predictor = self.open_focused(screened)
             allowed = screened.tensors["allowed"].to(problem.features.device)
             chosen = select(problem, predictor, allowed, self.always(allowed.device), self.executor, penalty)
             tensors = Pretrained(problem.features.kept(chosen.selector.needed)[0], chosen.predictor).to_tensors()
@@ -170,7 +176,7 @@ class Fitting:
         objective = self.settings.selection.objective if selecting else "none"
 
         def compute() -> Artifact:
-            problem, start = self.open(earlier)
+            problem, start = self.open(earlier) if objective == "paper" else self.open_focused(earlier)
             steps = problem.steps(self.settings.retrain.steps, retraining.USUAL_STEPS)
             if selecting:
                 selector = restore_selector(problem.features, earlier.facts["selector"], earlier.tensors)

@@ -1,16 +1,16 @@
 """Seeded samples and batches from any row source.
 
-Rows are drawn in proportion to their weight, and rare classes more often than that. The weights that come back
-undo the tilt, so a weighted mean over the drawn rows estimates the weighted mean over the source.
+Rows are drawn in proportion to their weight, and those of rare classes more often than that. The weights that come
+back undo the tilt, so a weighted mean over the drawn rows estimates the weighted mean over the source.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.tables.rows import Rows, RowSource
+from diwift_dist.tables.rows import Cells, Rows, RowSource
 
 RARE_CLASS_SHARE = 0.1
 """Rare classes are drawn until together they could fill this share of a batch."""
@@ -23,6 +23,41 @@ def class_boosts(totals: NDArray) -> NDArray[np.float64]:
     return np.maximum(1.0, RARE_CLASS_SHARE / max(len(shares) - 1, 1) / shares)
 
 
+@dataclass(frozen=True)
+class Focused:
+    """A source whose rows are also drawn more often for looking like a rare class, as those set its border."""
+
+    source: RowSource
+    boost: Callable[[Cells], NDArray[np.float64]]  # for each row, whatever its label
+    _latest: dict[int, NDArray[np.float64]] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def shard_count(self) -> int:
+        return self.source.shard_count
+
+    @property
+    def class_counts(self) -> NDArray[np.int64]:
+        return self.source.class_counts
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def shard(self, index: int) -> Rows:
+        return self.source.shard(index)
+
+    def boosts(self, index: int, rows: Rows) -> NDArray[np.float64]:
+        if index not in self._latest:
+            self._latest.clear()
+            self._latest[index] = self.boost(rows.cells)
+        return self._latest[index]
+
+
+def _boosted_shard(source: RowSource, index: int) -> tuple[Rows, NDArray[np.float64]]:
+    rows = source.shard(index)
+    boosts = class_boosts(source.class_counts)[rows.labels]
+    return rows, np.maximum(boosts, source.boosts(index, rows)) if isinstance(source, Focused) else boosts
+
+
 def _systematic(expected: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.intp]:
     """Shuffled positions, each as often as expected, give or take one."""
     order = rng.permutation(len(expected))
@@ -33,13 +68,12 @@ def _systematic(expected: NDArray[np.float64], rng: np.random.Generator) -> NDAr
 def sample(source: RowSource, count: int, seed: int) -> Rows:
     """About `count` distinct rows, or all that have any weight, with weights of mean one."""
     rng = np.random.default_rng(seed)
-    boosts = class_boosts(source.class_counts)
-    needed = int(np.ceil(count * boosts.max() * source.shard_count / len(source)))
+    needed = int(np.ceil(count * class_boosts(source.class_counts).max() * source.shard_count / len(source)))
     shards = rng.permutation(source.shard_count)[: min(needed, _MAX_SAMPLED_SHARDS)]
     parts = []
     for index in shards:
-        rows = source.shard(int(index))
-        chance = boosts[rows.labels] * (rows.weights > 0)
+        rows, boosts = _boosted_shard(source, int(index))
+        chance = boosts * (rows.weights > 0)
         if np.count_nonzero(chance) > count / len(shards):
             chance = chance * count / len(shards) / chance.sum()
         chance = np.minimum(chance, 1.0)
@@ -52,22 +86,21 @@ def sample(source: RowSource, count: int, seed: int) -> Rows:
 def batches(source: RowSource, size: int, seed: int, part: int = 0, parts: int = 1) -> Iterator[Rows]:
     """Endless batches of exactly `size` rows, from this part's share of the source."""
     rng = np.random.default_rng(seed)
-    boosts = class_boosts(source.class_counts)
     whole_shards = source.shard_count >= parts
     mine = np.arange(part, source.shard_count, parts) if whole_shards else np.arange(source.shard_count)
     pending: list[Rows] = []
     missing = size
     while True:
         for index in rng.permutation(mine):
-            rows = source.shard(int(index))
+            rows, boosts = _boosted_shard(source, int(index))
             if not whole_shards and rows.weights[part::parts].any():
-                rows = rows.take(slice(part, None, parts))
-            chance = rows.weights * boosts[rows.labels]
+                rows, boosts = rows.take(slice(part, None, parts)), boosts[part::parts]
+            chance = rows.weights * boosts
             drawn = _systematic(chance / chance.mean(), rng)
-            weights = (chance.mean() / rows.weights.mean() / boosts).astype(np.float32)
+            rows = replace(rows, weights=(chance.mean() / rows.weights.mean() / boosts).astype(np.float32))
             while len(drawn):
                 piece, drawn = rows.take(drawn[:missing]), drawn[missing:]
-                pending.append(replace(piece, weights=weights[piece.labels]))
+                pending.append(piece)
                 missing -= len(piece)
                 if not missing:
                     yield pending[0] if len(pending) == 1 else Rows.concatenate(pending)

@@ -3,7 +3,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from diwift_dist.tables.batches import batches, sample
+from diwift_dist.tables.batches import Focused, batches, sample
 from diwift_dist.tables.rows import BootstrapSource, MemorySource, Rows
 
 
@@ -31,12 +31,25 @@ def test_parts_share_no_row():
     assert len(first | second) == 100
 
 
-@pytest.mark.parametrize("draw", [lambda rows: drawn(batches(rows, 500, 0), 20), lambda rows: sample(rows, 1000, 0)])
+DRAWS = [lambda rows: drawn(batches(rows, 500, 0), 20), lambda rows: sample(rows, 1000, 0)]
+
+
+@pytest.mark.parametrize("draw", DRAWS)
 def test_a_rare_class_is_drawn_more_often_and_weighted_back(draw):
     rows = draw(source(10_000, 50))
     assert rows.labels.mean() > 0.04
     assert np.average(rows.labels, weights=rows.weights) == pytest.approx(0.005, rel=0.05)
     assert rows.weights.mean() == pytest.approx(1, rel=0.01)
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+def test_rows_in_focus_are_drawn_more_often_and_weighted_back(draw):
+    plain = source(10_000, 50)
+    rows = draw(Focused(plain, lambda cells: np.where(cells[:, 0] > 2, 8.0, 0.0)))
+    share = (plain.rows.cells[:, 0] > 2).mean()
+    assert (rows.cells[:, 0] > 2).mean() > 4 * share
+    assert np.average(rows.cells[:, 0] > 2, weights=rows.weights) == pytest.approx(share, rel=0.15)
+    assert np.average(rows.labels, weights=rows.weights) == pytest.approx(0.005, rel=0.1)
 
 
 def test_a_bootstrap_is_stratified_and_never_serves_rows_out_of_the_bag():
