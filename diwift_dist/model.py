@@ -43,13 +43,13 @@ class Explanation:
     probabilities: NDArray[np.float64]
 
 
-def in_blocks(function: Callable[..., Tensor], *arrays: NDArray) -> NDArray:
+def in_blocks(function: Callable[..., Tensor], *arrays: NDArray, size: int = BLOCK_ROWS) -> NDArray:
     rows, results = len(arrays[0]), []
     with one_thread(), torch.inference_mode():
-        for start in range(0, max(rows, 1), BLOCK_ROWS):
-            blocks = [np.zeros((BLOCK_ROWS, *array.shape[1:]), array.dtype) for array in arrays]
+        for start in range(0, max(rows, 1), size):
+            blocks = [np.zeros((size, *array.shape[1:]), array.dtype) for array in arrays]
             for block, array in zip(blocks, arrays, strict=True):
-                block[: rows - start] = array[start : start + BLOCK_ROWS]
+                block[: rows - start] = array[start : start + size]
             results.append(function(*map(torch.from_numpy, blocks))[: rows - start].numpy())
     return np.concatenate(results)
 
@@ -95,16 +95,27 @@ class Model:
             return probabilities.argmax(1)
         return (probabilities[:, 1] >= self.threshold).astype(np.int64)
 
+    def _coalition_logits(self, cells: Cells, columns: NDArray[np.int64], coalitions: Masks) -> NDArray[np.float32]:
+        """[rows, coalitions, classes], where a coalition shows some of each row's own `columns`."""
+        subsets = torch.from_numpy(coalitions.astype(np.float32))
+
+        def logits(inputs: Tensor, own: Tensor) -> Tensor:
+            parts = inputs * (self.features.column == own.T[:, :, None])
+            return class_logits(self.predictor.of_sums(parts, subsets)).transpose(0, 1)
+
+        size = max(1, 2 * BLOCK_ROWS // len(coalitions))
+        return in_blocks(logits, in_blocks(self.features, cells), columns, size=size)
+
     def explain(self, cells: Cells) -> Explanation:
         probabilities, masks = self.score(cells)
-        explained = probabilities.argmax(1)
+        explained, read = probabilities.argmax(1), np.where(masks, cells, np.float32(0))
 
-        def log_odds(rows: NDArray[np.int64], coalitions: Masks) -> NDArray[np.float64]:
-            logits = self.logits(cells[rows], coalitions).astype(np.float64)
-            if logits.shape[1] == 2:
-                return logits[:, 1]
-            own = np.arange(logits.shape[1]) == explained[rows, None]
-            return logits[own] - np.logaddexp.reduce(np.where(own, -np.inf, logits), axis=1)
+        def log_odds(rows: NDArray[np.int64], columns: NDArray[np.int64], coalitions: Masks) -> NDArray[np.float64]:
+            logits = self._coalition_logits(read[rows], columns, coalitions).astype(np.float64)
+            if logits.shape[2] == 2:
+                return logits[..., 1]
+            own = np.arange(logits.shape[2]) == explained[rows, None, None]
+            return np.where(own, logits, 0).sum(2) - np.logaddexp.reduce(np.where(own, -np.inf, logits), axis=2)
 
         return Explanation(*shapley_shares(log_odds, masks), masks, probabilities)
 

@@ -14,7 +14,7 @@ from scipy.special import comb
 
 from diwift_dist.tables.rows import Masks
 
-Value = Callable[[NDArray[np.int64], Masks], NDArray[np.floating]]
+Value = Callable[[NDArray[np.int64], NDArray[np.int64], Masks], NDArray[np.floating]]
 
 EXACT_CELLS = 8
 SAMPLED_COALITIONS = 2**EXACT_CELLS
@@ -34,35 +34,28 @@ class _Design:
 def shapley_shares(value: Value, masks: Masks) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each shown cell's share of its row's value, and the row's value with nothing shown.
 
-    `value(rows, coalitions)` gives the value of those rows with only those cells shown. A row's shares add up to
-    its value less its base, and depend on no other row.
+    `value(rows, columns, coalitions)` is given the k columns that each of those rows shows, and subsets of the k
+    places. It returns each row's value under each subset. A row's shares add up to its value less its base, and
+    depend on no other row.
     """
-    width = masks.shape[1]
     shares, base = np.zeros(masks.shape), np.zeros(len(masks))
     sizes = masks.sum(axis=1)
     for size in np.unique(sizes).tolist():
         design = _design(size)
-        count = len(design.coalitions)
         members = np.flatnonzero(sizes == size)
-        # The extra column stands for every cell outside the mask.
-        patterns = np.pad(design.coalitions, ((0, 0), (0, 1)))
-        step = max(1, BLOCK_CELLS // (count * max(width, 1)))
+        step = max(1, BLOCK_CELLS // (len(design.coalitions) * max(size, 1)))
         for start in range(0, len(members), step):
             rows = members[start : start + step]
-            shown = masks[rows]
-            places = np.where(shown, np.cumsum(shown, axis=1) - 1, size)
-            coalitions = np.take(patterns, places.ravel(), axis=1).reshape(count * len(rows), width)
-            values = np.asarray(value(np.tile(rows, count), coalitions), dtype=np.float64).reshape(count, len(rows))
-            base[rows] = values[0]
-            columns = np.nonzero(shown)[1].reshape(len(rows), size)
+            columns = np.nonzero(masks[rows])[1].reshape(len(rows), size)
+            values = np.ascontiguousarray(value(rows, columns, design.coalitions), dtype=np.float64)
+            base[rows] = values[:, 0]
             shares[rows[:, None], columns] = _combine(design, values)
     return shares, base
 
 
 def _combine(design: _Design, values: NDArray[np.float64]) -> NDArray[np.float64]:
     # Not a matrix product, whose rounding would depend on how many rows share the block.
-    by_row = np.ascontiguousarray(values.T)
-    gains = np.take(by_row, design.with_cell, axis=1) - np.take(by_row, design.without_cell, axis=1)
+    gains = np.take(values, design.with_cell, axis=1) - np.take(values, design.without_cell, axis=1)
     return (gains * design.weights).sum(axis=2)
 
 

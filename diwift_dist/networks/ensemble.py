@@ -17,9 +17,22 @@ class Ensemble:
     intercept: Tensor
 
     def __call__(self, view: Tensor) -> Tensor:
+        return self._blend([head(view) for head in self.heads])
+
+    def of_sums(self, parts: Tensor, subsets: Tensor) -> Tensor:
+        """[subsets, rows, outputs], for the views that each subset of [parts, rows, width] adds up to.
+
+        The first layer is linear, so each part passes through it once and not once for each subset.
+        """
+        outputs = []
+        for head in self.heads:
+            matrix, bias = head.layers[0]
+            outputs.append(head.trace(parts, torch.tensordot(subsets, parts @ matrix.T, 1).add_(bias)).outputs)
+        return self._blend(outputs)
+
+    def _blend(self, outputs: list[Tensor]) -> Tensor:
         return (
-            torch.stack([share * head(view) for share, head in zip(self.shares, self.heads, strict=True)]).sum(0)
-            + self.intercept
+            torch.stack([share * one for share, one in zip(self.shares, outputs, strict=True)]).sum(0) + self.intercept
         )
 
     def to_tensors(self) -> dict[str, Tensor]:

@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 from diwift_dist.evaluation import shapley
-from diwift_dist.evaluation.shapley import shapley_shares
+
+
+def shapley_shares(value, masks):
+    """For a `value` of rows and their masks, which is easier to write down."""
+
+    def of_subsets(rows, columns, coalitions):
+        shown = np.zeros((len(coalitions), len(rows), masks.shape[1]), bool)
+        shown[:, np.arange(len(rows))[:, None], columns] = coalitions[:, None]
+        return np.column_stack([value(rows, one) for one in shown])
+
+    return shapley.shapley_shares(of_subsets, masks)
 
 
 def table(rows, width, share, seed=0):
