@@ -58,11 +58,7 @@ def compare(
     for name in methods or ():
         if name not in NAMES:
             raise InputError(f"--method {name!r}: choose from {', '.join(NAMES)}")
-    data = options.data_changes(
-        tables=tables, target=target, valid=valid, test=test, split_column=split_column, time_column=time_column,
-        group_column=group_column, id_column=id_column, drop=drop, categorical=categorical, numeric=numeric,
-        no_header=no_header, names=names, decimal=decimal, date_order=date_order, encoding=encoding, sheet=sheet,
-    )  # fmt: skip
+    data = options.data_changes(locals())
     given = {"seed": seed, "selection.price": price, "selection.max_columns": max_columns}
     # An earlier run's config.json may ask for more than the one plain fit that is compared.
     plain = {"tuning.trials": 0, "stability.bootstraps": 0, "stability.previous": None}

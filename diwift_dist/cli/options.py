@@ -33,10 +33,12 @@ Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="A text encod
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook that has several.")]
 
 
-def data_changes(*, no_header: bool = False, names: str | None = None, **options: Any) -> dict[str, Any]:
-    """The options that were given, by their names in DataSettings, as dotted keys for `Settings.updated`."""
-    if no_header:
+def data_changes(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that are data settings and were given, as keys for `Settings.updated`."""
+    from diwift_dist.config.data import DataSettings
+
+    options = {name: arguments.get(name) for name in DataSettings.model_fields}
+    if arguments["no_header"]:
         options["header"] = False
-    if names:
-        options["names"] = [name.strip() for name in names.split(",")]
+    options["names"] = [name.strip() for name in arguments["names"].split(",")] if arguments["names"] else None
     return {f"data.{key}": value for key, value in options.items() if value not in (None, [], ())}

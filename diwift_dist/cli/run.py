@@ -80,26 +80,7 @@ def run(
     """Train a selector and classifier, and write a run folder. The same command again resumes."""
     from diwift_dist.storage import Location
 
-    flags = data.data_changes(
-        tables=tables,
-        target=target,
-        valid=valid,
-        test=test,
-        split_column=split_column,
-        time_column=time_column,
-        group_column=group_column,
-        id_column=id_column,
-        segment_column=segment_column,
-        drop=drop,
-        categorical=categorical,
-        numeric=numeric,
-        no_header=no_header,
-        names=names,
-        decimal=decimal,
-        date_order=date_order,
-        encoding=encoding,
-        sheet=sheet,
-    ) | {
+    flags = data.data_changes(locals()) | {
         "selection.always": always,
         "selection.price": price,
         "selection.max_columns": max_columns,

@@ -83,12 +83,7 @@ def stability(
     from diwift_dist.pipeline.checks import check_run
     from diwift_dist.storage import Location
 
-    data = options.data_changes(
-        tables=tables, target=target, valid=valid, test=test, split_column=split_column, time_column=time_column,
-        group_column=group_column, id_column=id_column, segment_column=segment_column, drop=drop,
-        categorical=categorical, numeric=numeric, no_header=no_header, names=names, decimal=decimal,
-        date_order=date_order, encoding=encoding, sheet=sheet,
-    )  # fmt: skip
+    data = options.data_changes(locals())
     given = {
         "seed": seed,
         "selection.price": prices[0] if prices else None,

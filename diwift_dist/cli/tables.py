@@ -35,9 +35,7 @@ def predict(
     from diwift_dist.tables.files import list_files
     from diwift_dist.tables.writer import check_output
 
-    flags = data.data_changes(
-        no_header=no_header, names=names, decimal=decimal, date_order=date_order, encoding=encoding, sheet=sheet
-    )
+    flags = data.data_changes(locals())
     settings = given.build_settings(flags | {"engine.kind": "ray" if address else engine, "engine.address": address})
     target = Location.of(out)
     check_output(target)
@@ -90,24 +88,6 @@ def inspect(
     from diwift_dist.tables.plan import make_plan
     from diwift_dist.tables.preview import preview
 
-    flags = data.data_changes(
-        tables=tables,
-        target=target,
-        valid=valid,
-        test=test,
-        split_column=split_column,
-        time_column=time_column,
-        group_column=group_column,
-        id_column=id_column,
-        drop=drop,
-        categorical=categorical,
-        numeric=numeric,
-        no_header=no_header,
-        names=names,
-        decimal=decimal,
-        date_order=date_order,
-        encoding=encoding,
-        sheet=sheet,
-    )
+    flags = data.data_changes(locals())
     settings = given.build_settings(flags | {"seed": seed})
     print(printable(describe(preview(make_plan(settings.data), settings.seed))))

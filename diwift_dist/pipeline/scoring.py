@@ -58,7 +58,10 @@ def histogram(cells: NDArray, edges: Sequence[float]) -> NDArray[np.int64]:
 
 
 class Scoring:
-    """Making one checks the table's header and the output's name, so bad input is refused before an engine starts."""
+    """Making one checks the table's header and the output's name, so bad input is refused before an engine starts.
+
+    `data` says how the table is saved. The summary has a histogram of cells for each column in `edges`.
+    """
 
     def __init__(
         self,
@@ -102,21 +105,6 @@ class Scoring:
             total = f"{summary.unseen.total():,}"
             logger.warning("Cells read whose category training saw rarely or never: %s (%s)", total, counts)
         return summary
-
-
-def score_table(
-    model: Model,
-    table: str | Location,
-    out: Location,
-    *,
-    keep: Sequence[str] = (),
-    reasons: bool = True,
-    data: DataSettings | None = None,
-    edges: Edges | None = None,
-    executor: Executor | None = None,
-) -> Summary:
-    """`data` says how the table is saved. The summary has a histogram of cells for each column in `edges`."""
-    return Scoring(model, table, out, keep=keep, reasons=reasons, data=data, edges=edges).run(executor)
 
 
 def _refuse_overwriting(table: Location, files: list[Location], out: Location) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.tables.rows import Cells, Rows, RowSource
+from diwift_dist.tables.rows import Cells, DerivedSource, Rows, RowSource
 
 RARE_CLASS_SHARE = 0.1
 """Rare classes are drawn until together they could fill this share of a batch."""
@@ -24,26 +24,11 @@ def class_boosts(totals: NDArray) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True)
-class Focused:
+class Focused(DerivedSource):
     """A source whose rows are also drawn more often for looking like a rare class, as those set its border."""
 
-    source: RowSource
     boost: Callable[[Cells], NDArray[np.float64]]  # for each row, whatever its label
     _latest: dict[int, NDArray[np.float64]] = field(default_factory=dict, compare=False, repr=False)
-
-    @property
-    def shard_count(self) -> int:
-        return self.source.shard_count
-
-    @property
-    def class_counts(self) -> NDArray[np.int64]:
-        return self.source.class_counts
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def shard(self, index: int) -> Rows:
-        return self.source.shard(index)
 
     def boosts(self, index: int, rows: Rows) -> NDArray[np.float64]:
         if index not in self._latest:

@@ -81,11 +81,10 @@ class MemorySource:
 
 
 @dataclass(frozen=True)
-class BootstrapSource:
-    """A stratified bootstrap, as weights on another source. Rows of weight zero are out of the bag."""
+class DerivedSource:
+    """The rows of another source, for a subclass to add to."""
 
     source: RowSource
-    seed: int
 
     @property
     def shard_count(self) -> int:
@@ -97,6 +96,16 @@ class BootstrapSource:
 
     def __len__(self) -> int:
         return len(self.source)
+
+    def shard(self, index: int) -> Rows:
+        return self.source.shard(index)
+
+
+@dataclass(frozen=True)
+class BootstrapSource(DerivedSource):
+    """A stratified bootstrap, as weights on another source. Rows of weight zero are out of the bag."""
+
+    seed: int
 
     def shard(self, index: int) -> Rows:
         rows = self.source.shard(index)

@@ -10,7 +10,7 @@ from diwift_dist.cli import app
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.pipeline.scoring import score_table
+from diwift_dist.pipeline.scoring import Scoring
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
@@ -40,9 +40,10 @@ def model(quick_settings):
 
 @pytest.fixture
 def score(model, tmp_path):
-    def scored(table, model=model, **options):
+    def scored(table, model=model, executor=None, **options):
         (tmp_path / "in.csv").write_text(table if isinstance(table, str) else table.to_csv(index=False))
-        scored.summary = score_table(model, str(tmp_path / "in.csv"), Location.of(tmp_path / "out.parquet"), **options)
+        scoring = Scoring(model, str(tmp_path / "in.csv"), Location.of(tmp_path / "out.parquet"), **options)
+        scored.summary = scoring.run(executor)
         return pd.read_parquet(tmp_path / "out.parquet")
 
     return scored
@@ -142,7 +143,7 @@ def test_the_input_is_never_overwritten(model, tmp_path):
     (tmp_path / "link").symlink_to(table.parent)
     for source, out in ((table, table), (table, tmp_path / "link" / "a.csv"), (table.parent, table.parent / "b.csv")):
         with pytest.raises(InputError, match="would overwrite or join"):
-            score_table(model, str(source), Location.of(out))
+            Scoring(model, str(source), Location.of(out)).run()
     assert table.read_text() == TABLE.to_csv(index=False)
 
 
