@@ -27,6 +27,8 @@ def test_a_run_from_and_to_s3_gives_the_local_model_and_resumes(bucket, tmp_path
     assert not (out / ".diwift.lock").exists()
     diwift("influence", out, "--out", tmp_path / "influence.parquet")
     assert len(pd.read_parquet(tmp_path / "influence.parquet")) == (out / "metrics.json").read_json()["rows"]["train"]
+    diwift("predict", out, bucket / "table.csv", "--out", bucket / "predictions.csv")
+    assert (bucket / "predictions.csv").read_bytes().count(b"\n") == 301
 
 
 def test_a_bucket_that_does_not_exist_is_one_message(bucket, tmp_path):

@@ -62,6 +62,12 @@ def test_the_result_depends_on_the_seed_but_not_on_the_executor_or_format(tmp_pa
     assert from_frame(table, tmp_path, seed=1).key != data.key
 
 
+@pytest.mark.engine
+def test_ray_workers_write_the_same_shards(tmp_path, ray_executor):
+    table = numbers(4 * limits.BLOCK_ROWS + 1)
+    assert from_frame(table, tmp_path, executor=ray_executor).key == from_frame(table, tmp_path).key
+
+
 @pytest.mark.usefixtures("small_blocks")
 def test_a_rare_flag_outside_the_sample_is_kept(tmp_path):
     table = numbers(3000).assign(flag=0, split=np.tile(["train"] * 8 + ["valid", "test"], 300))

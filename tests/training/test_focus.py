@@ -1,0 +1,43 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.pipeline.fit import Fitting
+from diwift_dist.stages import MemoryStages
+from diwift_dist.tables.batches import sample
+from diwift_dist.tables.frames import dataset_from_frames
+
+
+def opened(labels_of, settings):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, 2)), columns=["x", "y"])
+    fitting = Fitting(dataset_from_frames(table, labels_of(table)), settings, SerialExecutor(), MemoryStages())
+    return fitting.data, fitting.open_focused(fitting.pretrain())[0]
+
+
+@pytest.mark.parametrize(
+    "labels_of",
+    [
+        lambda table: table.x > 2.5,
+        lambda table: table.x <= 2.5,
+        lambda table: np.where(table.x > 2.5, "rare", np.where(table.y > 0, "one", "other")),
+    ],
+)
+def test_rows_near_a_rare_class_are_drawn_more_often_at_lower_weights(labels_of, quick_settings):
+    data, problem = opened(labels_of, quick_settings)
+    plain, focused = (sample(source, 3000, 0) for source in (data.train, pickle.loads(pickle.dumps(problem)).train))
+
+    def near(rows):
+        return (rows.cells[:, 0] > 2.2) & (rows.labels != data.train.class_counts.argmin())
+
+    assert near(focused).sum() > 2 * near(plain).sum()
+    samples = (sample(problem.train, 3000, seed) for seed in range(40))
+    estimate = np.mean([np.average(near(rows), weights=rows.weights) for rows in samples])
+    assert estimate == pytest.approx(near(data.train.shard(0)).mean(), rel=0.05)
+
+
+def test_balanced_labels_need_no_focus(quick_settings):
+    data, problem = opened(lambda table: table.x > 0, quick_settings)
+    assert problem.train is data.train
