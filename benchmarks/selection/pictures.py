@@ -32,14 +32,17 @@ def masks(kept: Kept) -> Figure | None:
 
 
 def auc_against_columns(kept: Kept) -> Figure | None:
-    def point(table: str, method: str) -> dict:
-        means = {name: np.mean(kept.values(table, method, name)) for name in ("auc", "columns_per_row")}
-        return {"method": method, **means}
+    def points_of(table: str) -> list[dict]:
+        """Over the seeds that every method has, as splits differ more than methods do."""
+        runs = {method: found for method in EVERY_METHOD if (found := kept.runs(table, method))}
+        seeds = [{run["seed"] for run in found} for found in runs.values()]
 
-    points = {
-        table: [point(table, method) for method in EVERY_METHOD if kept.runs(table, method)]
-        for table in FAITHFULNESS_TABLES
-    }
+        def mean(method: str, name: str) -> float:
+            return float(np.mean([run[name] for run in runs[method] if all(run["seed"] in each for each in seeds)]))
+
+        return [{"method": m, "auc": mean(m, "auc"), "columns_per_row": mean(m, "columns_per_row")} for m in runs]
+
+    points = {table: points_of(table) for table in FAITHFULNESS_TABLES}
     if not any(points.values()):
         return None
     figure = Figure(figsize=(11.5, 3.5), layout="constrained")

@@ -9,12 +9,13 @@ from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.selector import Selector
 from diwift_dist.networks.tree import TreeSelector
+from diwift_dist.training.copies import spare_copies
 from diwift_dist.training.gating import soften
 from diwift_dist.training.narrowing import narrow
 from diwift_dist.training.prices import Prices, StabilityPenalty, price_ladder
 from diwift_dist.training.problem import Problem, require_finite
 from diwift_dist.training.rules import TreeTraining
-from diwift_dist.training.shortlist import copies, shortlist
+from diwift_dist.training.shortlist import shortlist
 
 _FAVOURED_SHARE = 0.02
 """A column that the prior reads in more of the rows than this is never ruled out in advance."""
@@ -40,7 +41,8 @@ def select(
     settings, cells, ladder = problem.settings.selection, problem.train_sample.cells, price_ladder(problem)
     prices = Prices.of(problem, penalty)
     favoured = allowed & ((prices.factors(cells) < 1).float().mean(0) > _FAVOURED_SHARE)
-    allowed = always | (allowed & ~copies(cells, preference=4 * always + 2 * favoured + allowed))
+    spare = spare_copies(problem, predictor, allowed, preference=4 * always + 2 * favoured + allowed)
+    allowed = always | (allowed & ~spare)
     kept = always | (favoured & allowed)
     problem, predictor, allowed = narrow(problem, predictor, allowed, kept)
     listed = shortlist(problem, predictor, allowed, kept, ladder)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
@@ -16,25 +15,10 @@ from diwift_dist.training.elimination import cheapest_first
 from diwift_dist.training.problem import Problem
 
 _ROWS = 6000
-_ROWS_PER_REPEATED_VALUE = 10
 _WORTH_CONSIDERING = 0.15
 """A column that could earn its price on this share of the rows stays on the list."""
 _CHANCE_VALUE = 1.5
 _BUDGET_PRICE_SHARE = 0.8
-
-
-def copies(cells: Tensor, preference: Tensor) -> Tensor:
-    """Columns that only repeat a preferred one, under other names for its values or in another unit."""
-    seen: set[bytes] = set()
-    found = torch.zeros_like(preference, dtype=torch.bool)
-    values = cells.cpu().numpy()
-    for column in preference.argsort(descending=True, stable=True).tolist():
-        _, first_rows, ranks = np.unique(values[:, column], return_index=True, return_inverse=True)
-        repeats = len(first_rows) * _ROWS_PER_REPEATED_VALUE <= len(values)
-        pattern = (first_rows[ranks] if repeats else -1 - ranks).tobytes()
-        found[column] = pattern in seen
-        seen.add(pattern)
-    return found
 
 
 class _Side:

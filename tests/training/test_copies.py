@@ -1,0 +1,45 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.networks.runtime import seeded
+from diwift_dist.pipeline.fit import Fitting
+from diwift_dist.stages import MemoryStages
+from diwift_dist.tables.frames import dataset_from_frames
+from diwift_dist.training.copies import copy_groups, spare_copies
+
+
+def test_copies_are_found_under_other_names_and_units():
+    with seeded(0):
+        number, other, level = torch.randn(200), torch.randn(200), torch.randint(4, (200,)).float()
+    cells = torch.stack([number, 3 * number + 1, other, level, (level + 2) % 4], 1)
+    assert copy_groups(cells) == [[0, 1], [3, 4]]
+
+
+def spare(logits_of, settings, preferred=None):
+    rng = np.random.default_rng(0)
+    code, x = rng.integers(20, size=4000), rng.normal(size=4000)
+    table = pd.DataFrame({"name": [f"s{each}" for each in code], "code": code, "x": x, "x_again": x})
+    labels = rng.logistic(size=len(table)) < logits_of(table)
+    settings = settings.updated({"effort": 1, "pretrain.steps": 400})
+    fitting = Fitting(dataset_from_frames(table, labels), settings, SerialExecutor(), MemoryStages())
+    problem, predictor = fitting.open(fitting.pretrain())
+    preference = torch.tensor(table.columns == preferred).long()
+    return list(table.columns[spare_copies(problem, predictor, problem.every_column, preference).numpy()])
+
+
+@pytest.mark.parametrize(
+    ("logits_of", "preferred", "expected"),
+    [
+        (lambda table: table.code / 4 - 2.5, None, ["name", "x_again"]),
+        (lambda table: np.where(table.code % 2, 3, -3) * table.x, None, ["code", "x_again"]),
+        (lambda table: table.code / 4 - 2.5, "name", ["code", "x_again"]),
+        (lambda table: table.x, "x_again", ["name", "x"]),
+    ],
+)
+def test_a_levels_number_stays_unless_its_order_means_nothing_or_its_name_is_preferred(
+    logits_of, preferred, expected, quick_settings
+):
+    assert spare(logits_of, quick_settings, preferred) == expected
