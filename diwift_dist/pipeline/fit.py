@@ -30,6 +30,7 @@ from diwift_dist.training.focus import focused
 from diwift_dist.training.pretrain import pretrain, pretraining_steps
 from diwift_dist.training.prices import StabilityPenalty
 from diwift_dist.training.problem import Problem
+from diwift_dist.training.questions import Plan
 from diwift_dist.training.screen import screen
 from diwift_dist.training.select import select
 from diwift_dist.training.warm_start import carried_over
@@ -51,6 +52,9 @@ class Prior(Protocol):
         """How hard the selector is drawn towards it, beyond the prices, as a share of the label entropy."""
 
     def __call__(self, cells: Cells) -> NDArray[np.float32]: ...
+
+    def plan(self, cells: Cells) -> Plan | None:
+        """An earlier selector's questions, if it asked any."""
 
 
 @dataclass(frozen=True)
@@ -150,8 +154,9 @@ class Fitting:
     def select(self, screened: Artifact, prior: Prior | None) -> Artifact:
         inputs = {"after": screened.key, "selection": self.settings.selection}
 
-        def compute(penalty: StabilityPenalty | None = None) -> Artifact:
+        def compute(penalise: Callable[[Problem], StabilityPenalty] | None = None) -> Artifact:
             problem, predictor = self.open_focused(screened)
+            penalty = penalise(problem) if penalise else None
             allowed = screened.tensors["allowed"].to(problem.features.device)
             chosen = select(problem, predictor, allowed, self.always(allowed.device), self.executor, penalty)
             tensors = Pretrained(problem.features.kept(chosen.selector.needed)[0], chosen.predictor).to_tensors()
@@ -166,7 +171,10 @@ class Fitting:
         def factors(cells: Tensor) -> Tensor:
             return torch.exp(-alpha * (2 * cells.new_tensor(prior(cells.cpu().numpy())) - 1))
 
-        penalty = StabilityPenalty(factors, prior.pull, plain.facts["columns_per_row"])
+        def penalty(problem: Problem) -> StabilityPenalty:
+            plan = prior.plan(problem.train_sample.cells.cpu().numpy())
+            return StabilityPenalty(factors, prior.pull, plain.facts["columns_per_row"], plan)
+
         inputs |= {"prior": prior.key, "alpha": alpha}
         return self.run("select_stably", inputs, lambda: compute(penalty), stream="select")
 

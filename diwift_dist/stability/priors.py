@@ -1,15 +1,16 @@
 """Priors: how often earlier selectors read each cell. Training makes such cells cheaper, and the others dearer."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from diwift_dist.model import Model
-    from diwift_dist.tables.encoder import Encoder
-    from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.model import Model
+from diwift_dist.networks.tree import TreeSelector
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.training.questions import Plan, Question
 
 NEUTRAL = 0.5
 # Above a half, so that where the bootstraps contradict it the previous model still tips the price.
@@ -18,7 +19,7 @@ PREVIOUS_SHARE = 0.75
 PULL = 0.08
 
 
-def masks_of(model: "Model", encoder: "Encoder", cells: "Cells") -> "Masks":
+def masks_of(model: Model, encoder: Encoder, cells: Cells) -> Masks:
     """The masks, over its own columns, of a model that may have been trained with another encoder."""
     return model.masks(encoder.translate(cells, model.encoder))
 
@@ -27,9 +28,9 @@ def masks_of(model: "Model", encoder: "Encoder", cells: "Cells") -> "Masks":
 class SelectorPrior:
     """Selection frequencies among bootstrap selectors, a previous model, or both, for cells coded by `encoder`."""
 
-    encoder: "Encoder"
-    bootstraps: tuple["Model", ...] = ()
-    previous: "Model | None" = None
+    encoder: Encoder
+    bootstraps: tuple[Model, ...] = ()
+    previous: Model | None = None
     pull: float = PULL
 
     @property
@@ -37,7 +38,7 @@ class SelectorPrior:
         bootstraps = ",".join(model.digest for model in self.bootstraps)
         return f"{bootstraps};{self.previous.digest if self.previous else ''};{self.pull}"
 
-    def __call__(self, cells: "Cells") -> NDArray[np.float32]:
+    def __call__(self, cells: Cells) -> NDArray[np.float32]:
         frequencies = np.full(cells.shape, 0 if self.bootstraps else NEUTRAL, np.float32)
         for model in self.bootstraps:
             frequencies += model.masks(cells)
@@ -52,3 +53,24 @@ class SelectorPrior:
         share = PREVIOUS_SHARE if self.bootstraps else 1.0
         frequencies[:, known] = share * read + (1 - share) * frequencies[:, known]
         return frequencies
+
+    def plan(self, cells: Cells) -> Plan | None:
+        """The previous model's questions, recoded to give its answers on these cells."""
+        if self.previous is None or not isinstance(tree := self.previous.selector, TreeSelector):
+            return None
+        names, theirs = self.previous.encoder.names, torch.tensor(self.encoder.translate(cells, self.previous.encoder))
+
+        def from_node(node: int) -> Plan | None:
+            left, right = tree.children[node].tolist()
+            old = Question(
+                int(tree.column[node]), float(tree.threshold[node]), tree.levels[node], bool(tree.missing[node])
+            )
+            if left == right or names[old.column] not in self.encoder.names:
+                return None
+            column = self.encoder.names.index(names[old.column])
+            categorical = self.encoder.columns[column].kind == "category"
+            values = torch.tensor(cells[:, column])
+            question = Question.matching(column, values, old.answers(theirs), categorical, old.missing)
+            return Plan(question, from_node(left), from_node(right))
+
+        return from_node(0)

@@ -11,7 +11,7 @@ from diwift_dist.networks.features import Features, Kind
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.elimination import cheapest_first
 from diwift_dist.training.evidence import Evidence
-from diwift_dist.training.questions import Question, best_questions
+from diwift_dist.training.questions import Plan, Question, best_questions
 
 _FEWEST_ROWS = 100
 _SMALLEST_SHARE = 0.02
@@ -96,7 +96,7 @@ class Growing:
 
     def grow(self, evidence: Evidence, opened: Tensor, depth: int = 0, fewest_rows: int = 0) -> Node:
         node = self._shrink(evidence, opened)
-        fewest_rows = fewest_rows or max(_FEWEST_ROWS, round(_SMALLEST_SHARE * len(evidence.rows)))
+        fewest_rows = fewest_rows or _fewest_rows(evidence)
         if depth == self.deepest or len(evidence.rows) <= 2 * fewest_rows or (opened == self.listed).all():
             return node
         # Judged among more columns than the node itself can afford, so that one which only a part needs is seen.
@@ -114,6 +114,24 @@ class Growing:
                 node.splits.append((question, left, right))
         return node
 
+    def follow(
+        self, plan: Plan | None, evidence: Evidence, opened: Tensor, depth: int = 0, fewest_rows: int = 0
+    ) -> Node:
+        """The plan's questions for as far as they can be asked, and new ones below them."""
+        fewest_rows = fewest_rows or _fewest_rows(evidence)
+        if plan is None or depth == self.deepest or not self.listed[plan.question.column]:
+            return self.grow(evidence, opened, depth, fewest_rows)
+        sides, asked = _ask(plan.question, evidence, opened)
+        if not all(len(side.rows) for side in sides):
+            return self.follow(plan.left if len(sides[0].rows) else plan.right, evidence, opened, depth, fewest_rows)
+        left, right = (
+            self.follow(part, side, asked, depth + 1, fewest_rows)
+            for part, side in zip((plan.left, plan.right), sides, strict=True)
+        )
+        node = self._shrink(evidence, opened)
+        node.splits.append((plan.question, left, right))
+        return node
+
     def regrow(self, old: Node, splits: dict[Node, Split], evidence: Evidence, opened: Tensor) -> Node:
         """The same questions, with every node judged afresh and on all of its rows."""
         node = self._shrink(evidence, opened)
@@ -123,6 +141,10 @@ class Growing:
             left, right = (self.regrow(child, splits, side, asked) for child, side in zip(children, sides, strict=True))
             node.splits.append((question, left, right))
         return node
+
+
+def _fewest_rows(evidence: Evidence) -> int:
+    return max(_FEWEST_ROWS, round(_SMALLEST_SHARE * len(evidence.rows)))
 
 
 def _ask(question: Question, evidence: Evidence, opened: Tensor) -> tuple[list[Evidence], Tensor]:

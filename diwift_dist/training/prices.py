@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from diwift_dist.training.problem import Problem
+from diwift_dist.training.questions import Plan
 
 _USUAL_PRICE = 0.005
 _LOWEST_AUTOMATIC_PRICE = 0.0005
@@ -23,6 +24,7 @@ class StabilityPenalty:
     factors: Callable[[Tensor], Tensor]  # cells -> exp(-alpha (2 p - 1)), by which each one's price is multiplied
     pull: float  # a further charge for leaving the prior, as a share of the label entropy
     columns_per_row: float  # without the penalty; the price moves to keep it
+    plan: Plan | None = None  # the previous model's questions
 
 
 @dataclass(frozen=True)

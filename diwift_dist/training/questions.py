@@ -23,6 +23,31 @@ class Question:
         level = self.levels.to(cells.device)[level_codes(values)]
         return goes_right(values, values.new_tensor(self.threshold), level, level.new_tensor(self.missing))
 
+    @classmethod
+    def matching(cls, column: int, values: Tensor, answers: Tensor, categorical: bool, missing: bool) -> "Question":
+        """The question that gives these answers, for when they were found with another coding of the values."""
+        left, right = (values[side & ~values.isnan()] for side in (~answers, answers))
+        if categorical:
+            levels = torch.zeros(LEVEL_CODES, dtype=torch.bool).index_fill_(0, level_codes(right), True)
+            return cls(column, levels=levels, missing=missing)
+        if not (len(left) and len(right)):
+            return cls(column, math.inf if len(left) else -math.inf, missing=missing)
+        return cls(column, _between(left.max(), right.min()), missing=missing)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A tree's questions, without its columns."""
+
+    question: Question
+    left: "Plan | None"
+    right: "Plan | None"
+
+
+def _between(low: Tensor, high: Tensor) -> float:
+    middle = low / 2 + high / 2
+    return float(middle if middle < high else low)
+
 
 def _best_cut(keys: Tensor, surplus: Tensor, fewest_rows: int) -> tuple[float, float]:
     """Over thresholds on the keys, the most that the two sides earn if each reads only the columns that pay."""
@@ -31,9 +56,7 @@ def _best_cut(keys: Tensor, surplus: Tensor, fewest_rows: int) -> tuple[float, f
     earned = (left.clamp(min=0) + (left[-1] - left).clamp(min=0)).sum(1)[:-1]
     earned = earned.where(keys[1:] > keys[:-1], -torch.inf)[fewest_rows - 1 : len(keys) - fewest_rows]
     best = int(earned.argmax())
-    low, high = keys[best + fewest_rows - 1 : best + fewest_rows + 1].nan_to_num()
-    middle = low / 2 + high / 2
-    return float(earned[best]), float(middle if middle < high else low)
+    return float(earned[best]), _between(*keys[best + fewest_rows - 1 : best + fewest_rows + 1].nan_to_num())
 
 
 def _number_questions(

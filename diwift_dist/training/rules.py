@@ -17,6 +17,7 @@ from diwift_dist.training.pretrain import masked_gradient
 from diwift_dist.training.prices import Prices
 from diwift_dist.training.problem import Problem
 from diwift_dist.training.pruning import as_selector, prune_within
+from diwift_dist.training.questions import Plan
 
 _GROWING_ROWS = 10_000
 _LABEL_SHARE_FOR_QUESTIONS, _LABEL_SHARE_FOR_COLUMNS = 0.45, 0.8
@@ -41,6 +42,7 @@ class TreeTraining:
     influence: InfluenceEstimator
     expected_price: float  # in nats; questions are chosen for it
     budget_binds: bool
+    plan: Plan | None = None  # an earlier tree, which competes with those grown afresh
 
     def run(self) -> tuple[TreeSelector, float]:
         """Grow a tree, adapt the predictor to it, judge each node again and prune. Returns the price too."""
@@ -49,7 +51,10 @@ class TreeTraining:
             self.problem.features, self.predictor, self.listed, self.expected_price, 0.7 * self._charge, depth
         )
         evidence = self._evidence(TreeSelector.constant(self.listed), _LABEL_SHARE_FOR_QUESTIONS)
-        root = growing.grow(evidence.thinned(_GROWING_ROWS), self.always)
+        evidence = evidence.thinned(_GROWING_ROWS)
+        root = growing.grow(evidence, self.always)
+        if self.plan:  # greedy growth seldom finds an earlier tree again, even where that tree is the best
+            root.splits += growing.follow(self.plan, evidence, self.always).splits
         draft = prune_within(root, self._draft_price, self._charge / 2, self.prices.allows)
         selector = as_selector(root, draft).to(self.listed.device)
         self._adapt_predictor(selector)

@@ -53,8 +53,10 @@ def select(
     price = problem.entropy * (listed.budget_price if budget_binds else ladder[0])
     if (listed.columns & ~always).any():
         influence = InfluenceEstimator(problem.settings.influence, executor, problem.seed("selection influence"))
-        training = TreeTraining(problem, predictor, listed.columns, always, prices, influence, price, budget_binds)
-        tree, price = training.run()
+        plan = penalty.plan if penalty else None
+        tree, price = TreeTraining(
+            problem, predictor, listed.columns, always, prices, influence, price, budget_binds, plan
+        ).run()
         neural = settings.body != "tree" and tree.routing.any()
         selector = soften(problem, predictor, tree, always, prices, price, influence) if neural else tree
     columns_per_row = problem.train_sample.mean(selector.masks(cells).sum(1).float())

@@ -1,0 +1,67 @@
+"""A retrain can take over the previous model's questions."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from diwift_dist.networks.tree import LEVEL_CODES, TreeSelector
+from diwift_dist.pipeline.fit import fit_model
+from diwift_dist.stability.priors import SelectorPrior
+from diwift_dist.tables.frames import dataset_from_frames
+
+NAMES = ["size", "colour", "signal", "this", "that"]
+
+
+def table(seed, colours):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(3000, 5)), columns=NAMES).assign(colour=rng.choice(colours, 3000))
+    frame["size"] += seed / 4
+    return frame, rng.logistic(size=3000) < 3 * frame["signal"]
+
+
+@pytest.fixture(scope="module")
+def previous(quick_settings):
+    """It reads `this` or `that` by whether size and colour agree, which no single question gives away."""
+    model = fit_model(dataset_from_frames(*table(0, ["green", "red"])), quick_settings).model
+    border, red = model.encoder.encode(table(0, ["red"])[0].assign(size=0.1)).cells[0, :2].tolist()
+    levels, reads = torch.zeros(7, LEVEL_CODES, dtype=torch.bool), torch.zeros(7, 5, dtype=torch.bool)
+    levels[1:3, int(red)] = reads[3:, :3] = reads[[3, 6], 3] = reads[[4, 5], 4] = True
+    tree = TreeSelector(
+        torch.tensor([0, 1, 1, 0, 0, 0, 0]),
+        torch.tensor([border, *[torch.nan] * 6]),
+        levels,
+        torch.zeros(7, dtype=torch.bool),
+        torch.tensor([[1, 2], [3, 4], [5, 6], [3, 3], [4, 4], [5, 5], [6, 6]]),
+        reads,
+    )
+    return replace(model, selector=tree)
+
+
+def test_its_questions_are_recoded_for_other_units_levels_and_column_orders(previous):
+    frame, labels = table(1, ["blue", "green", "red"])
+    encoder = dataset_from_frames(frame[NAMES[::-1]], labels).encoder
+    cells = encoder.encode(frame).cells
+    plan = SelectorPrior(encoder, previous=previous).plan(cells)
+    np.testing.assert_array_equal(plan.question.answers(torch.tensor(cells)), frame["size"] > 0.1)
+    np.testing.assert_array_equal(plan.left.question.answers(torch.tensor(cells)), frame["colour"] == "red")
+    assert plan.left.left is None
+
+
+def test_a_question_about_a_removed_column_is_dropped(previous):
+    frame, labels = table(1, ["green", "red"])
+    encoder = dataset_from_frames(frame.drop(columns="colour"), labels).encoder
+    plan = SelectorPrior(encoder, previous=previous).plan(encoder.encode(frame).cells)
+    assert (plan.question.column, plan.left, plan.right) == (0, None, None)
+
+
+def test_a_tree_that_greedy_growth_would_miss_is_kept(previous, quick_settings):
+    frame, _ = table(0, ["green", "red"])
+    labels = np.random.default_rng(1).logistic(size=len(frame)) < 2 * frame["signal"] + frame["this"] + frame["that"]
+    data = dataset_from_frames(frame, labels)
+    settings = quick_settings.updated({"selection.always": NAMES[:3], "selection.max_columns": 4.2})
+    model = fit_model(data, settings, prior=SelectorPrior(data.encoder, previous=previous)).model
+    old, new = (each.masks(each.encoder.encode(frame).cells) for each in (previous, model))
+    assert (old == new).all(1).mean() > 0.99
