@@ -22,6 +22,8 @@ CellInfluence = tuple[NDArray[np.int64], NDArray[np.float32]]
 
 _BLOCK_ROWS = 1024
 _SHARDS_PER_WORKER = 4
+_CURVATURE_ROWS = 32_768
+"""Ranking single cells takes a closer solve than judging whole columns does."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def cell_influence(
     executor = executor or SerialExecutor()
     problem = Problem(pretrained.features, data.train, data.valid, settings)
     with one_thread():
-        h = solve_influence(problem, pretrained.predictor, problem.every_column, executor).vector
+        train = problem.sample(data.train, "cell influence", _CURVATURE_ROWS)
+        h = solve_influence(problem, pretrained.predictor, train, problem.every_column, executor).vector
     job, shards = _ShardInfluence(pretrained, h, data.train), range(data.train.shard_count)
     wave = settings.workers * _SHARDS_PER_WORKER if settings.workers > 1 else 1
     for start in shards[::wave]:

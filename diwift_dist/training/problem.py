@@ -84,18 +84,19 @@ class Problem:
     def optimiser(self, predictor: Predictor) -> PredictorOptimiser:
         return PredictorOptimiser(predictor, self.l2)
 
-    def _sample(self, source: RowSource, name: str) -> Batch:
-        count = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // max(self.features.width, 1), 256))
+    def sample(self, source: RowSource, name: str, rows: int = _SAMPLE_ROWS) -> Batch:
+        """Fewer rows than asked for where they are wide."""
+        count = min(rows, max(_SAMPLE_VALUES // max(self.features.width, 1), 256))
         return self.features.batch(sample(source, count, self.seed(name)))
 
     @cached_property
     def train_sample(self) -> Batch:
         """A bounded sample in random order, so that any prefix is a sample too."""
-        return self._sample(self.train, "train sample")
+        return self.sample(self.train, "train sample")
 
     @cached_property
     def valid_sample(self) -> Batch:
-        return self._sample(self.valid, "valid sample")
+        return self.sample(self.valid, "valid sample")
 
     def batches(
         self, seed: int, per_cell: Callable[[Tensor], Tensor] | None = None, part: int = 0, parts: int = 1

@@ -9,6 +9,7 @@ from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.influence.cells import removal_influence, toggled_outputs
 from diwift_dist.influence.estimate import CURVATURE_ROWS, InfluenceEstimator
 from diwift_dist.influence.solvers import Solution
+from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import calibrated, paired_gain, recentred_losses
 from diwift_dist.training.pretrain import Pretraining, usual_steps
@@ -36,8 +37,11 @@ class Screened:
     solution: Solution
 
 
-def solve_influence(problem: Problem, predictor: Predictor, shown: Tensor, executor: Executor) -> Solution:
-    train, valid = problem.train_sample.take(slice(2 * CURVATURE_ROWS)), problem.valid_sample
+def solve_influence(
+    problem: Problem, predictor: Predictor, train: Batch, shown: Tensor, executor: Executor
+) -> Solution:
+    """With the curvature of the rows in `train`."""
+    valid = problem.valid_sample
     views = [problem.features.view(rows.inputs, shown) for rows in (train, valid)]
     estimator = InfluenceEstimator(problem.settings.influence, executor, problem.seed("influence"))
     return estimator.solve(predictor, train, views[0], valid, views[1])
@@ -69,7 +73,8 @@ def screen(problem: Problem, predictor: Predictor, protected: Tensor, executor: 
 
     while True:
         centred = calibrated(predictor, problem.features.view(valid.inputs, allowed), valid, rescale=False)
-        solution = solve_influence(problem, centred, allowed, executor)
+        train = problem.train_sample.take(slice(2 * CURVATURE_ROWS))
+        solution = solve_influence(problem, centred, train, allowed, executor)
         if not problem.settings.influence.screen or allowed.sum() < 2:
             break
         gains = _estimated_gains(problem, centred, allowed, solution.vector).where(allowed & ~protected, -torch.inf)
