@@ -40,6 +40,8 @@ def test_the_command_line_names_every_method():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BASELINES)
 def test_a_baseline_learns_a_table_with_gaps_and_categories(name, task):
+    if name == "tabnet":  # it needs more steps than the others to learn at all reliably
+        task = replace(task, settings=task.settings.updated({"effort": 0.15}))
     tuned, test = first_trial(name, task), in_memory(task.data.test)
     probabilities, masks = tuned.scorer.score(test.cells)
     assert measure(tuned, test, None, 0)["auc"] > 0.75

@@ -65,7 +65,8 @@ def test_our_errors_arrive_as_themselves(ray_executor):
 
 def test_workers_log_lines_reach_the_driver(ray_executor, caplog):
     ray_executor.map(warn, [1, 2])
-    assert [record.getMessage() for record in caplog.records] == ["job 1 is worried", "job 2 is worried"]
+    ours = [record for record in caplog.records if record.name.startswith("diwift_dist")]  # Ray logs at any time
+    assert [record.getMessage() for record in ours] == ["job 1 is worried", "job 2 is worried"]
 
 
 @pytest.mark.slow
