@@ -35,10 +35,13 @@ class _Resemblance:
         return (np.minimum(probabilities / _FULL_BOOST_PROBABILITY, 1) * self.class_boosts).max(1)
 
 
+def has_rare_class(problem: Problem) -> bool:
+    return bool(class_boosts(problem.train.class_counts).max() > _SMALLEST_BOOST)
+
+
 def focused(problem: Problem, predictor: Predictor, shown: Tensor) -> Problem:
     """The same losses, estimated from better chosen rows. Without a rare class it is the same problem."""
-    boosts = class_boosts(problem.train.class_counts)
-    if boosts.max() <= _SMALLEST_BOOST:
+    if not has_rare_class(problem):
         return problem
-    boost = _Resemblance(problem.features, predictor.copy(), shown, boosts)
+    boost = _Resemblance(problem.features, predictor.copy(), shown, class_boosts(problem.train.class_counts))
     return replace(problem, train=Focused(problem.train, boost), valid=Focused(problem.valid, boost))

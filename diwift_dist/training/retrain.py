@@ -11,6 +11,7 @@ from diwift_dist.networks.ensemble import Ensemble
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import fit_calibration, recentred_losses
+from diwift_dist.training.focus import has_rare_class
 from diwift_dist.training.optimiser import PredictorOptimiser, decayed
 from diwift_dist.training.pretrain import masked_gradient, random_masks
 from diwift_dist.training.problem import Problem, require_finite
@@ -24,6 +25,8 @@ _CHECKS = 10
 _PATIENCE = 4
 _THINNED_SHARE = 0.15
 """These rows hide some of their cells, so that the predictor stays valid for the subsets that explain it."""
+_BORROWING_SHARE = 0.6
+"""With a rare class, these rows take another row's mask, so that each set of columns learns from all its examples."""
 _SIGNAL_STANDARD_ERRORS = 2.5
 _FEWEST_ROWS_TO_JUDGE = 20
 
@@ -66,9 +69,12 @@ def retrain(
     """
     valid = problem.valid_sample
     valid_view = problem.features.view(valid.inputs, masks(valid.cells))
+    borrows = not plain and has_rare_class(problem)
 
     def training_masks(cells: Tensor) -> Tensor:
         shown = masks(cells)
+        if borrows:  # this biases nothing, since the cells under a mask say whether it is the row's own
+            shown = torch.where(torch.rand(len(cells), 1).to(cells.device) < _BORROWING_SHARE, shown.roll(1, 0), shown)
         thin = torch.rand(len(cells), 1).to(cells.device) < (0 if plain else _THINNED_SHARE)
         return torch.where(thin, random_masks(len(cells), shown), shown)
 
