@@ -154,9 +154,8 @@ class Fitting:
     def select(self, screened: Artifact, prior: Prior | None) -> Artifact:
         inputs = {"after": screened.key, "selection": self.settings.selection}
 
-        def compute(penalise: Callable[[Problem], StabilityPenalty] | None = None) -> Artifact:
+        def compute(penalty: StabilityPenalty | None = None) -> Artifact:
             problem, predictor = self.open_focused(screened)
-            penalty = penalise(problem) if penalise else None
             allowed = screened.tensors["allowed"].to(problem.features.device)
             chosen = select(problem, predictor, allowed, self.always(allowed.device), self.executor, penalty)
             tensors = Pretrained(problem.features.kept(chosen.selector.needed)[0], chosen.predictor).to_tensors()
@@ -171,10 +170,7 @@ class Fitting:
         def factors(cells: Tensor) -> Tensor:
             return torch.exp(-alpha * (2 * cells.new_tensor(prior(cells.cpu().numpy())) - 1))
 
-        def penalty(problem: Problem) -> StabilityPenalty:
-            plan = prior.plan(problem.train_sample.cells.cpu().numpy())
-            return StabilityPenalty(factors, prior.pull, plain.facts["columns_per_row"], plan)
-
+        penalty = StabilityPenalty(factors, prior.pull, plain.facts["columns_per_row"], prior.plan)
         inputs |= {"prior": prior.key, "alpha": alpha}
         return self.run("select_stably", inputs, lambda: compute(penalty), stream="select")
 

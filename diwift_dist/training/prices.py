@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from diwift_dist.tables.rows import Cells
 from diwift_dist.training.problem import Problem
 from diwift_dist.training.questions import Plan
 
@@ -24,7 +25,7 @@ class StabilityPenalty:
     factors: Callable[[Tensor], Tensor]  # cells -> exp(-alpha (2 p - 1)), by which each one's price is multiplied
     pull: float  # a further charge for leaving the prior, as a share of the label entropy
     columns_per_row: float  # without the penalty; the price moves to keep it
-    plan: Plan | None = None  # the previous model's questions
+    plan: Callable[[Cells], Plan | None]  # the previous model's questions, recoded for these cells
 
 
 @dataclass(frozen=True)

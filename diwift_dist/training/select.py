@@ -53,7 +53,7 @@ def select(
     price = problem.entropy * (listed.budget_price if budget_binds else ladder[0])
     if (listed.columns & ~always).any():
         influence = InfluenceEstimator(problem.settings.influence, executor, problem.seed("selection influence"))
-        plan = penalty.plan if penalty else None
+        plan = penalty.plan(cells.cpu().numpy()) if penalty else None
         tree, price = TreeTraining(
             problem, predictor, listed.columns, always, prices, influence, price, budget_binds, plan
         ).run()
