@@ -1,0 +1,1 @@
+"""Accuracy against cells read, on 29 public tables, beside boosted trees."""
