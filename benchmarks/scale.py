@@ -30,8 +30,8 @@ from benchmarks.results import FOLDER, Record, Results
 from diwift_dist.seeds import derive_seed
 from diwift_dist.storage import Location
 from diwift_dist.synthetic import Synthetic, generate, recovery
+from diwift_dist.tables.io.writer import table_writer
 from diwift_dist.tables.limits import block_rows
-from diwift_dist.tables.writer import table_writer
 
 FRESH_ROWS = 20_000
 _SAMPLE_SECONDS = 0.25

@@ -20,7 +20,7 @@ from diwift_dist.pipeline.influence import cell_influence
 from diwift_dist.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.ingest import ingest, open_dataset
+from diwift_dist.tables.ingest.from_files import ingest, open_dataset
 
 _QUICK_ROWS = 20_000
 

@@ -32,8 +32,8 @@ def predict(
 ) -> None:
     """Write a prediction, its probabilities, the columns read and the reasons for each row of a table."""
     from diwift_dist.storage import Location
-    from diwift_dist.tables.files import list_files
-    from diwift_dist.tables.writer import check_output
+    from diwift_dist.tables.io.files import list_files
+    from diwift_dist.tables.io.writer import check_output
 
     flags = data.data_changes(locals())
     settings = given.build_settings(flags | {"engine.kind": "ray" if address else engine, "engine.address": address})
@@ -85,8 +85,8 @@ def inspect(
 ) -> None:
     """Show how each column of a table will be read, without training."""
     from diwift_dist.tables.description import describe
-    from diwift_dist.tables.plan import make_plan
-    from diwift_dist.tables.preview import preview
+    from diwift_dist.tables.ingest.plan import make_plan
+    from diwift_dist.tables.ingest.preview import preview
 
     flags = data.data_changes(locals())
     settings = given.build_settings(flags | {"seed": seed})

@@ -7,7 +7,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import check_writable, holds_model
 from diwift_dist.runs.pointer import follow_pointer
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.ingest import check_input
+from diwift_dist.tables.ingest.from_files import check_input
 
 
 def check_run(settings: Settings, out: Location) -> None:

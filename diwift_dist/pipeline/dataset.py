@@ -9,7 +9,7 @@ from diwift_dist.pipeline.tracking import TrackedStages
 from diwift_dist.runs.stage_store import FolderStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.ingest import fingerprint, ingest, open_dataset
+from diwift_dist.tables.ingest.from_files import fingerprint, ingest, open_dataset
 
 
 def ingested(settings: Settings, stages: FolderStages | TrackedStages, executor: Executor) -> Dataset:

@@ -15,8 +15,8 @@ from diwift_dist.runs.folder import STAGES, read_config
 from diwift_dist.runs.pointer import follow_pointer
 from diwift_dist.runs.stage_store import FolderStages
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.ingest import open_dataset
-from diwift_dist.tables.writer import check_output, table_writer
+from diwift_dist.tables.ingest.from_files import open_dataset
+from diwift_dist.tables.io.writer import check_output, table_writer
 
 _BLOCK_CELLS = 4_000_000
 

@@ -20,9 +20,9 @@ from diwift_dist.model import Model
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.incoming import IncomingBlock, IncomingTable
+from diwift_dist.tables.io.writer import check_output, table_writer
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.text import as_array, as_text, quoted
-from diwift_dist.tables.writer import check_output, table_writer
 
 logger = logging.getLogger(__name__)
 

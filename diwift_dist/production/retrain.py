@@ -21,7 +21,7 @@ from diwift_dist.runs.pointer import RUNS, Pointer
 from diwift_dist.stages import stage_key
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.batches import sample
-from diwift_dist.tables.ingest import fingerprint, open_dataset
+from diwift_dist.tables.ingest.from_files import fingerprint, open_dataset
 from diwift_dist.tables.rows import MemorySource, Rows
 
 log = logging.getLogger(__name__)

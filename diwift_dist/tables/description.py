@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.tables.encoder import Column
-from diwift_dist.tables.preview import Preview
+from diwift_dist.tables.ingest.preview import Preview
 from diwift_dist.tables.text import quoted
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from diwift_dist.errors import InputError
-from diwift_dist.tables.labels import NO_LABEL, label_codes
-from diwift_dist.tables.notation import Notation, format_dates, parse_dates, parse_numbers, why_unreadable
+from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.schema.parsing import format_dates, parse_dates, parse_numbers, why_unreadable
+from diwift_dist.tables.schema.target import NO_LABEL, label_codes
 from diwift_dist.tables.text import (
     Table,
     as_array,

@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 
 from diwift_dist.errors import InputError
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables import labels as labelling
-from diwift_dist.tables.audit import audit
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest.audit import audit
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, VALID, by_name, check_counts, deal, fifths
 from diwift_dist.tables.limits import sample_rows
-from diwift_dist.tables.notation import Notation, evidence, noted
+from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import MemorySource, Rows
-from diwift_dist.tables.schema import Hints, infer_schema, refuse_many_columns, varies
-from diwift_dist.tables.splits import SPLITS, TEST, TRAIN, UNUSED, VALID, by_name, check_counts, deal, fifths
+from diwift_dist.tables.schema import target as labelling
+from diwift_dist.tables.schema.inference import Hints, infer_schema, refuse_many_columns, varies
+from diwift_dist.tables.schema.parsing import evidence, noted
 from diwift_dist.tables.text import as_array, column_at, locate, names_of, quoted
 
 

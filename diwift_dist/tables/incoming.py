@@ -10,12 +10,12 @@ import numpy as np
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.conventions import Evidence, gather_evidence, merge_evidence, scoring_notations
 from diwift_dist.tables.encoder import Encoded, Encoder, refuse_absent
+from diwift_dist.tables.ingest.plan import find_column
+from diwift_dist.tables.io.reader import Block, TableFile, open_table
 from diwift_dist.tables.limits import block_rows
-from diwift_dist.tables.plan import find_column
-from diwift_dist.tables.reader import Block, TableFile, open_table
 from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.schema.conventions import Evidence, gather_evidence, merge_evidence, scoring_notations
 from diwift_dist.tables.text import locate, quoted
 
 logger = logging.getLogger(__name__)

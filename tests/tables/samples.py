@@ -6,7 +6,7 @@ import pandas as pd
 from diwift_dist.config.data import DataSettings
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.storage import Location
-from diwift_dist.tables.ingest import ingest, open_dataset
+from diwift_dist.tables.ingest.from_files import ingest, open_dataset
 from diwift_dist.tables.rows import Rows, scan
 
 

@@ -12,10 +12,11 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError, StorageError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.storage import Location
-from diwift_dist.tables import limits, preview
-from diwift_dist.tables.ingest import check_input, fingerprint, open_dataset
+from diwift_dist.tables import limits
+from diwift_dist.tables.ingest import preview
+from diwift_dist.tables.ingest.from_files import check_input, fingerprint, open_dataset
+from diwift_dist.tables.ingest.shards import _read
 from diwift_dist.tables.rows import scan
-from diwift_dist.tables.shards import _read
 from tests.tables.samples import customers, from_frame, ingested, read_back, rows_of
 
 

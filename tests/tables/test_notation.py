@@ -3,7 +3,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from diwift_dist.tables.notation import Notation, evidence, parse_dates, parse_numbers
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.schema.parsing import evidence, parse_dates, parse_numbers
 
 UNSETTLED = Notation(None, None, None)
 NUMBERS = {

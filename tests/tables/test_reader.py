@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from diwift_dist.errors import InputError
-from diwift_dist.tables import delimited
+from diwift_dist.tables.io import csv as delimited
 from tests.tables.samples import customers, from_frame, ingested, read_back
 
 TABLE = customers()

@@ -3,7 +3,7 @@ import pytest
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.writer import table_writer
+from diwift_dist.tables.io.writer import table_writer
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz", "a.parquet"])

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
-from diwift_dist.tables.reader import Block, TableFile, open_table
-from diwift_dist.tables.splits import TEST, TRAIN, VALID
+from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID
+from diwift_dist.tables.io.reader import Block, TableFile, open_table
 from diwift_dist.tables.text import clean_name, locate, quoted
 
 _ROLES = {

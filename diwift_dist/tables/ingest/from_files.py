@@ -6,12 +6,12 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
 from diwift_dist.storage import Location
-from diwift_dist.tables.files import fingerprint_table
-from diwift_dist.tables.manifest import open_dataset
-from diwift_dist.tables.plan import Plan, make_plan
-from diwift_dist.tables.preview import preview
-from diwift_dist.tables.reader import names_file
-from diwift_dist.tables.sharding import write_dataset
+from diwift_dist.tables.ingest.manifest import open_dataset
+from diwift_dist.tables.ingest.plan import Plan, make_plan
+from diwift_dist.tables.ingest.preview import preview
+from diwift_dist.tables.ingest.sharding import write_dataset
+from diwift_dist.tables.io.files import fingerprint_table
+from diwift_dist.tables.io.reader import names_file
 
 __all__ = ["check_input", "fingerprint", "ingest", "open_dataset"]
 

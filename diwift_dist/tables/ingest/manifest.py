@@ -8,8 +8,8 @@ from diwift_dist.errors import StorageError
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.shards import ParquetSource, Shard
-from diwift_dist.tables.splits import SPLITS, TEST, TRAIN, VALID
+from diwift_dist.tables.ingest.shards import ParquetSource, Shard
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, VALID
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"

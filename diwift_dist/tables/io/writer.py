@@ -12,7 +12,7 @@ from pyarrow import csv as arrow_csv
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.notation import is_date, is_number
+from diwift_dist.tables.schema.parsing import is_date, is_number
 from diwift_dist.tables.text import Table, as_array, as_text, matches
 
 _ENDINGS = (".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz")

@@ -8,7 +8,7 @@ from typing import Any
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.grid import HEAD_RECORDS, Layout, Piece, Record, Rectangle, filled, known_among, piece_of
+from diwift_dist.tables.io.layout import HEAD_RECORDS, Layout, Piece, Record, Rectangle, filled, known_among, piece_of
 from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.text import quoted, spell
 

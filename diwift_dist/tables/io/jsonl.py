@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.files import open_text
-from diwift_dist.tables.grid import Piece
+from diwift_dist.tables.io.files import open_text
+from diwift_dist.tables.io.layout import Piece
 from diwift_dist.tables.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS, block_rows
 from diwift_dist.tables.text import quoted
 

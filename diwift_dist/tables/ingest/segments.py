@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from diwift_dist.tables.encoder import RARE, Column
 from diwift_dist.tables.limits import MAX_SEGMENTS
-from diwift_dist.tables.notation import Notation, format_dates, parse_dates, parse_numbers
-from diwift_dist.tables.schema import kind_of
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.schema.inference import kind_of
+from diwift_dist.tables.schema.parsing import format_dates, parse_dates, parse_numbers
 from diwift_dist.tables.text import distinct, keys_of
 
 MISSING = "(missing)"

@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 from diwift_dist.config.data import DataSettings
 from diwift_dist.seeds import derive_seed
 from diwift_dist.storage import Location
-from diwift_dist.tables.conventions import Evidence, gather_evidence
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.labels import count_spellings, group_spellings, refuse_many_classes
+from diwift_dist.tables.ingest.segments import Segments
+from diwift_dist.tables.ingest.shards import Shard, write_shard
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED
+from diwift_dist.tables.ingest.splitter import Splitter, given_splits
+from diwift_dist.tables.ingest.spool import Spooled, gather, scatter
 from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Rows
-from diwift_dist.tables.schema import varies
-from diwift_dist.tables.segments import Segments
-from diwift_dist.tables.shards import Shard, write_shard
-from diwift_dist.tables.splits import SPLITS, TEST, TRAIN, UNUSED
-from diwift_dist.tables.splitter import Splitter, given_splits
-from diwift_dist.tables.spool import Spooled, gather, scatter
+from diwift_dist.tables.schema.conventions import Evidence, gather_evidence
+from diwift_dist.tables.schema.inference import varies
+from diwift_dist.tables.schema.target import count_spellings, group_spellings, refuse_many_classes
 from diwift_dist.tables.text import as_array
 
 SHARDS_A_BUCKET = 4

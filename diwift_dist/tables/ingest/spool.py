@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from diwift_dist.storage import Location
-from diwift_dist.tables.reader import Block
+from diwift_dist.tables.ingest.shards import batch_from_rows, rows_from_batch
+from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.rows import Rows
-from diwift_dist.tables.shards import batch_from_rows, rows_from_batch
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables import delimited, json_lines, workbook
-from diwift_dist.tables.files import encoding_of, list_files, open_bytes, open_text, reading
-from diwift_dist.tables.grid import Layout, Piece, Record, find_layout, known_among, usual_width, without_filler
+from diwift_dist.tables.io import csv as delimited
+from diwift_dist.tables.io import jsonl as json_lines
+from diwift_dist.tables.io import xlsx as workbook
+from diwift_dist.tables.io.files import encoding_of, list_files, open_bytes, open_text, reading
+from diwift_dist.tables.io.layout import Layout, Piece, Record, find_layout, known_among, usual_width, without_filler
 from diwift_dist.tables.limits import block_rows
-from diwift_dist.tables.schema import refuse_many_columns
+from diwift_dist.tables.schema.inference import refuse_many_columns
 from diwift_dist.tables.text import clean_name, loose_name, quoted
 
 logger = logging.getLogger(__name__)

@@ -14,20 +14,20 @@ from numpy.typing import NDArray
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.storage import Location
-from diwift_dist.tables import labels as labelling
-from diwift_dist.tables import passes
-from diwift_dist.tables.audit import audit
-from diwift_dist.tables.conventions import merge_evidence, training_notations
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest import passes
+from diwift_dist.tables.ingest.audit import audit
+from diwift_dist.tables.ingest.manifest import FORMAT_VERSION, MANIFEST, dataset_of
+from diwift_dist.tables.ingest.plan import Plan
+from diwift_dist.tables.ingest.segments import Segments
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, VALID, check_counts
+from diwift_dist.tables.ingest.splitter import Clock, Splitter, sketch_times, time_cuts
+from diwift_dist.tables.ingest.spool import Spooled
 from diwift_dist.tables.limits import block_rows, sample_rows
-from diwift_dist.tables.manifest import FORMAT_VERSION, MANIFEST, dataset_of
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.plan import Plan
-from diwift_dist.tables.schema import Hints, infer_schema
-from diwift_dist.tables.segments import Segments
-from diwift_dist.tables.splits import SPLITS, TEST, TRAIN, VALID, check_counts
-from diwift_dist.tables.splitter import Clock, Splitter, sketch_times, time_cuts
-from diwift_dist.tables.spool import Spooled
+from diwift_dist.tables.schema import target as labelling
+from diwift_dist.tables.schema.conventions import merge_evidence, training_notations
+from diwift_dist.tables.schema.inference import Hints, infer_schema
 from diwift_dist.tables.text import as_array, is_text, stack
 
 logger = logging.getLogger(__name__)

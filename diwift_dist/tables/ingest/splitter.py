@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables.labels import label_codes
-from diwift_dist.tables.notation import Notation, Values, parse_dates, parse_numbers, why_unreadable
-from diwift_dist.tables.reader import Block
-from diwift_dist.tables.schema import kind_of
-from diwift_dist.tables.splits import TEST, TRAIN, UNUSED, VALID, Splits, by_hash, by_name, deal, fifths
-from diwift_dist.tables.spool import Spooled
+from diwift_dist.tables.ingest.splits import TEST, TRAIN, UNUSED, VALID, Splits, by_hash, by_name, deal, fifths
+from diwift_dist.tables.ingest.spool import Spooled
+from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.schema.inference import kind_of
+from diwift_dist.tables.schema.parsing import Values, parse_dates, parse_numbers, why_unreadable
+from diwift_dist.tables.schema.target import label_codes
 from diwift_dist.tables.text import as_array, as_text, distinct, flags, quoted
 
 _TIMES_KEPT = 2048  # of each block

@@ -12,8 +12,8 @@ from pyarrow import csv as arrow_csv
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.files import open_text
-from diwift_dist.tables.grid import (
+from diwift_dist.tables.io.files import open_text
+from diwift_dist.tables.io.layout import (
     HEAD_RECORDS,
     Layout,
     Piece,

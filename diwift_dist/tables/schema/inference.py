@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.limits import MAX_COLUMNS, MAX_LEVELS
-from diwift_dist.tables.notation import Notation, Values, is_date, is_number, parse_dates, parse_numbers, plain_numbers
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.schema.parsing import Values, is_date, is_number, parse_dates, parse_numbers, plain_numbers
 from diwift_dist.tables.text import distinct, is_text, keys_of, quoted
 
 EMPTY = "it is empty"

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.tables.encoder import Column
-from diwift_dist.tables.notation import Notation, evidence, noted
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.schema.parsing import evidence, noted
 from diwift_dist.tables.text import as_array, is_text
 
 Evidence = dict[str, set[str]]

@@ -12,18 +12,18 @@ import numpy as np
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.storage import Location
-from diwift_dist.tables import labels as labelling
-from diwift_dist.tables.conventions import gather_evidence, training_notations
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.files import size_of
-from diwift_dist.tables.manifest import open_dataset
+from diwift_dist.tables.ingest.manifest import open_dataset
+from diwift_dist.tables.ingest.plan import Plan
+from diwift_dist.tables.ingest.sharding import fit_encoder, write_dataset
+from diwift_dist.tables.ingest.splits import SPLITS, TRAIN, UNUSED
+from diwift_dist.tables.ingest.splitter import given_splits
+from diwift_dist.tables.io.files import size_of
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.plan import Plan
 from diwift_dist.tables.rows import Cells
-from diwift_dist.tables.schema import Hints
-from diwift_dist.tables.sharding import fit_encoder, write_dataset
-from diwift_dist.tables.splits import SPLITS, TRAIN, UNUSED
-from diwift_dist.tables.splitter import given_splits
+from diwift_dist.tables.schema import target as labelling
+from diwift_dist.tables.schema.conventions import gather_evidence, training_notations
+from diwift_dist.tables.schema.inference import Hints
 from diwift_dist.tables.text import as_array
 
 _SMALL_BYTES = 32 << 20

@@ -1,0 +1,1 @@
+"""From a table to split, encoded and shuffled rows."""

@@ -1,0 +1,1 @@
+"""Files to blocks of cells, and tables back to files."""

@@ -1,0 +1,1 @@
+"""What each column means: its type, its format and its codes for missing."""
