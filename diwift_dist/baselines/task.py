@@ -61,7 +61,7 @@ class Task:
 
         Thinning a very common class lets a few thousand batches meet enough of a rare one.
         """
-        counts = np.maximum(self.data.train.class_counts, 1)
+        counts = np.maximum(self.data.train.stratum_counts, 1)
         return np.minimum(1, np.clip(_LARGEST_IMBALANCE * counts.min(), *_ROWS_PER_CLASS) / counts)
 
     @cached_property

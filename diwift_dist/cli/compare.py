@@ -24,6 +24,7 @@ def compare(
     tables: options.Tables,
     out: flags.Out,
     target: options.Target = None,
+    task: options.Task = None,
     methods: Annotated[
         list[str] | None, typer.Option("--method", metavar="NAME", help=f"Only these: {', '.join(NAMES)}. Repeatable.")
     ] = None,
@@ -38,6 +39,8 @@ def compare(
     time_column: options.TimeColumn = None,
     group_column: options.GroupColumn = None,
     id_column: options.IdColumn = None,
+    weight_column: options.WeightColumn = None,
+    audit_columns: options.AuditColumns = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
     numeric: options.Numeric = None,

@@ -1,4 +1,9 @@
-"""Options that say how to read a table, shared by the commands. Use them as `drop: Drop = None`."""
+"""Options that say how to read a table, shared by the commands. Use them as `drop: WeightColumn = Annotated[str | None, typer.Option(metavar="COL", help="How much each row counts.")]
+AuditColumns = Annotated[
+    list[str] | None,
+    typer.Option("--audit-column", metavar="COL", help="Report by this column, and never train on it. Repeatable."),
+]
+Drop = None`."""
 
 from typing import Annotated, Any
 
@@ -9,6 +14,10 @@ Tables = Annotated[
     typer.Argument(metavar="TABLE...", help="Parquet (file or folder), CSV, TSV, JSON Lines or xlsx; a path or URI."),
 ]
 Target = Annotated[str | None, typer.Option(metavar="COL", help="The column of labels: a name, a number, or 'last'.")]
+Task = Annotated[
+    str | None,
+    typer.Option(metavar="classification|regression", help="Predict a class or a number. [default: classification]"),
+]
 Valid = Annotated[str | None, typer.Option(metavar="TABLE", help="Validation rows.")]
 Test = Annotated[str | None, typer.Option(metavar="TABLE", help="Test rows.")]
 SplitColumn = Annotated[str | None, typer.Option(metavar="COL", help="A column that says train, valid or test.")]
@@ -18,6 +27,11 @@ IdColumn = Annotated[
     str | None, typer.Option(metavar="COL", help="Split by this id, so that no row changes split as the table grows.")
 ]
 SegmentColumn = Annotated[str | None, typer.Option(metavar="COL", help="Report test metrics by this column's values.")]
+WeightColumn = Annotated[str | None, typer.Option(metavar="COL", help="How much each row counts.")]
+AuditColumns = Annotated[
+    list[str] | None,
+    typer.Option("--audit-column", metavar="COL", help="Report by this column, and never train on it. Repeatable."),
+]
 Drop = Annotated[list[str] | None, typer.Option(metavar="COL", help="Leave a column out. Repeatable.")]
 Categorical = Annotated[list[str] | None, typer.Option(metavar="COL", help="Read as categories. Repeatable.")]
 Numeric = Annotated[

@@ -40,6 +40,7 @@ def stability(
     tables: options.Tables,
     out: flags.Out,
     target: options.Target = None,
+    task: options.Task = None,
     method: Annotated[Literal["routed", "rfe"], typer.Option(help="Per-row selection, or biased RFE.")] = "routed",
     bootstraps: Annotated[
         int | None, typer.Option(metavar="B", min=2, help="Fits at each point. [default: 5, or 100 for rfe]")
@@ -63,6 +64,8 @@ def stability(
     group_column: options.GroupColumn = None,
     id_column: options.IdColumn = None,
     segment_column: options.SegmentColumn = None,
+    weight_column: options.WeightColumn = None,
+    audit_columns: options.AuditColumns = None,
     drop: options.Drop = None,
     always: flags.Always = None,
     categorical: options.Categorical = None,

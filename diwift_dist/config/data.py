@@ -13,6 +13,7 @@ class DataSettings(Section):
     tables: tuple[str, ...] = ()
     target: str | None = None
     """Like every column here: a name, or else a number counted from 1, or "last"."""
+    task: Literal["classification", "regression"] = "classification"
     valid: str | None = None
     test: str | None = None
     split_column: str | None = None
@@ -21,6 +22,10 @@ class DataSettings(Section):
     id_column: str | None = None
     """Split by a stable hash of this column, so that a row keeps its split as the table grows."""
     segment_column: str | None = None
+    weight_column: str | None = None
+    """How much each row counts, in training and in every figure. A row of weight zero is left out."""
+    audit_columns: tuple[str, ...] = ()
+    """Columns that the model is never given, and that the report breaks its figures down by."""
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()

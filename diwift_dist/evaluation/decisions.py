@@ -49,7 +49,7 @@ def with_threshold(model: "Model", valid: RowSource, settings: DecisionSettings)
     if not settings.sets_threshold:
         return model
     positive = positive_index(classes, settings)
-    if settings.positive is None and valid.class_counts[1] > 1.5 * valid.class_counts[0]:
+    if settings.positive is None and valid.stratum_counts[1] > 1.5 * valid.stratum_counts[0]:
         logger.warning(
             "Alerts are raised for %r, the commoner class. To raise them for %r, set decision.positive.",
             *classes.tolist()[::-1],

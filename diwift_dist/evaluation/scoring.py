@@ -61,7 +61,7 @@ class ScoredSplit:
 
 
 def score_split(models: Sequence["Model"], source: RowSource, executor: Executor, examples: int = 0) -> ScoredSplit:
-    counts = source.class_counts
+    counts = source.stratum_counts
     room = min(RANKED_ROWS, RANKED_PROBABILITIES // len(counts))
     keep = np.ones(len(counts)) if len(source) <= room else np.minimum(1, room / len(counts) / np.maximum(counts, 1))
     job = partial(_score_shard, models, source, keep, min(1, examples / max(len(source), 1)))

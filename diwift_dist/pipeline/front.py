@@ -47,7 +47,7 @@ def routed_front(
     data, settings = replace(data, test=None), settings.updated({"tuning.trials": 0})
     previous, count = usable_previous(data, settings), settings.stability.bootstraps
     cells = probe_rows(data.valid, len(data.encoder.names), settings.seed).cells
-    halves = halves and data.train.class_counts.min() >= _FEWEST_OF_A_CLASS_TO_HALVE
+    halves = halves and data.train.stratum_counts.min() >= _FEWEST_OF_A_CLASS_TO_HALVE
     points = []
     for level in [{"selection.price": price} for price in prices] or [{}]:
         priced = settings.updated(level)

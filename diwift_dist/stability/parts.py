@@ -1,9 +1,9 @@
 """Disjoint parts of a table's rows, for measuring stability with no row in common."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from datastrata import dataclass
 from numpy.typing import NDArray
 
 from diwift_dist.seeds import derive_seed
@@ -24,14 +24,16 @@ class PartSource:
         return self.source.shard_count
 
     @cached_property
-    def class_counts(self) -> NDArray[np.int64]:
-        classes = len(self.source.class_counts)
-        return np.sum([np.bincount(rows.labels, minlength=classes) for rows in scan(self)], axis=0)
+    def stratum_counts(self) -> NDArray[np.int64]:
+        strata = len(self.source.stratum_counts)
+        return np.sum([np.bincount(rows.strata, minlength=strata) for rows in scan(self)], axis=0)
+
+    class_counts = property(lambda self: self.stratum_counts)
 
     def __len__(self) -> int:
-        return int(self.class_counts.sum())
+        return int(self.stratum_counts.sum())
 
     def shard(self, index: int) -> Rows:
         rows = self.source.shard(index)
         shuffle = np.random.default_rng(derive_seed(self.seed, "parts", index)).random(len(rows))
-        return rows.take(np.sort(np.lexsort((shuffle, rows.labels))[self.part :: self.parts]))
+        return rows.take(np.sort(np.lexsort((shuffle, rows.strata))[self.part :: self.parts]))

@@ -1,6 +1,6 @@
 """Seeded samples and batches from any row source.
 
-Rows are drawn in proportion to their weight, and those of rare classes more often than that. The weights that come
+Rows are drawn in proportion to their weight, and those of rare strata more often than that. The weights that come
 back undo the tilt, so a weighted mean over the drawn rows estimates the weighted mean over the source.
 """
 
@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 
 from diwift_dist.tables.rows import Cells, DerivedSource, Rows, RowSource
 
-RARE_CLASS_SHARE = 0.1
-"""Rare classes are drawn until together they could fill this share of a batch."""
+RARE_STRATUM_SHARE = 0.1
+"""Rare strata are drawn until together they could fill this share of a batch."""
 _MAX_SAMPLED_SHARDS = 8
 
 
-def class_boosts(totals: NDArray) -> NDArray[np.float64]:
-    """How many times more often than its share each class is drawn."""
+def stratum_boosts(totals: NDArray) -> NDArray[np.float64]:
+    """How many times more often than its share each stratum is drawn."""
     shares = np.where(totals > 0, totals / totals.sum(), 1.0)
-    return np.maximum(1.0, RARE_CLASS_SHARE / max(len(shares) - 1, 1) / shares)
+    return np.maximum(1.0, RARE_STRATUM_SHARE / max(len(shares) - 1, 1) / shares)
+
+
+class_boosts = stratum_boosts
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Focused(DerivedSource):
 
 def _boosted_shard(source: RowSource, index: int) -> tuple[Rows, NDArray[np.float64]]:
     rows = source.shard(index)
-    boosts = class_boosts(source.class_counts)[rows.labels]
+    boosts = stratum_boosts(source.stratum_counts)[rows.strata]
     return rows, np.maximum(boosts, source.boosts(index, rows)) if isinstance(source, Focused) else boosts
 
 
@@ -53,7 +56,7 @@ def _systematic(expected: NDArray[np.float64], rng: np.random.Generator) -> NDAr
 def sample(source: RowSource, count: int, seed: int) -> Rows:
     """About `count` distinct rows, or all that have any weight, with weights of mean one."""
     rng = np.random.default_rng(seed)
-    needed = int(np.ceil(count * class_boosts(source.class_counts).max() * source.shard_count / len(source)))
+    needed = int(np.ceil(count * stratum_boosts(source.stratum_counts).max() * source.shard_count / len(source)))
     shards = rng.permutation(source.shard_count)[: min(needed, _MAX_SAMPLED_SHARDS)]
     parts = []
     for index in shards:

@@ -16,6 +16,7 @@ from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.parsing import format_dates, parse_dates, parse_numbers, why_unreadable
 from diwift_dist.tables.schema.target import NO_LABEL, label_codes
+from diwift_dist.tables.schema.target_scale import TargetScale
 from diwift_dist.tables.text import (
     Table,
     as_array,
@@ -27,6 +28,7 @@ from diwift_dist.tables.text import (
     names_of,
     quoted,
 )
+from diwift_dist.tasks import Regression, Task, classification
 
 FORMAT_VERSION = 1
 RARE = "(other)"
@@ -107,7 +109,12 @@ class Encoder:
     classes: NDArray
     set_aside: dict[str, str] = field(default_factory=dict)  # the columns that are not used, and why
     header: tuple[str, ...] = ()  # the names given to a training file without a header, the target's included
-    target: str | None = None
+    target: str | None = None  # the name of its column
+    target_scale: TargetScale | None = None  # in regression, where `classes` is empty
+
+    @property
+    def task(self) -> Task:
+        return classification(len(self.classes)) if self.target_scale is None else Regression()
 
     @cached_property
     def names(self) -> list[str]:
@@ -130,8 +137,15 @@ class Encoder:
         unseen = (cells == 0) & np.array([column.kind == "category" for column in self.columns])
         return Encoded(cells, bad.T, unseen, self.columns, frame)
 
-    def encode_labels(self, labels: ArrayLike) -> NDArray[np.int64]:
+    def encode_labels(self, labels: ArrayLike) -> NDArray:
+        """A target's values as `Rows.labels`. Every row must have one."""
         values = np.asarray(labels).ravel()
+        if self.target_scale is not None:
+            numbers = parse_numbers(as_array(values), Notation(comma="thousands"))[0]
+            if not np.isfinite(numbers).all():
+                row = int(np.isfinite(numbers).argmin())
+                raise InputError(f"Row {row + 1:,}: the target {quoted([values[row]])} is not a finite number")
+            return self.target_scale.standardise(numbers)
         codes = label_codes(as_array(values), self.classes)
         if (codes < 0).any():
             row = int((codes < 0).argmax())
@@ -139,6 +153,10 @@ class Encoder:
                 raise InputError(f"Row {row + 1:,} has no label")
             raise InputError(f"Row {row + 1:,}: the label {quoted([values[row]])} is none of {quoted(self.classes)}")
         return codes
+
+    def decode_targets(self, labels: NDArray) -> NDArray:
+        """`Rows.labels` as the target's own values. In regression, predictions of them too."""
+        return self.classes[labels] if self.target_scale is None else self.target_scale.restore(labels)
 
     def decode(self, cells: Cells) -> pd.DataFrame:
         """Readable values: numbers to about seven digits, dates to the minute, and RARE for a pooled category."""
@@ -175,6 +193,7 @@ class Encoder:
             "set_aside": self.set_aside,
             "header": list(self.header),
             "target": self.target,
+            **({} if self.target_scale is None else {"target_scale": asdict(self.target_scale)}),
         }
 
     @classmethod
@@ -194,7 +213,8 @@ class Encoder:
             for entry in saved["columns"]
         )
         classes = np.array(saved["classes"], saved["class_type"])
-        return cls(columns, classes, dict(saved["set_aside"]), tuple(saved["header"]), saved["target"])
+        scale = TargetScale(**saved["target_scale"]) if "target_scale" in saved else None
+        return cls(columns, classes, dict(saved["set_aside"]), tuple(saved["header"]), saved["target"], scale)
 
 
 def refuse_absent(needed: Collection[str], found: Collection[str], names: list[str]) -> None:

@@ -16,31 +16,44 @@ Masks = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Rows:
-    """One number for each cell: a standardised value or a category's code, and NaN where it is missing."""
+    """Encoded rows.
+
+    cells: [rows, columns]. A standardised value or a category's code, and NaN where it is missing.
+    labels: [rows]. int64 class codes, or a regression target as float32, standardised by `Encoder.target_scale`.
+    weights: [rows]. Their mean over a table is one.
+    ids: [rows]. Positions in the user's input, from zero.
+    segments: [rows]. Codes for `Dataset.segment_names`.
+    bins: [rows], in regression. The target's quantile bin.
+    targets: [rows], in regression. The target in its own units, unrounded. It is for reported figures: a choice that
+        rested on it would change with those units.
+    """
 
     cells: Cells
-    labels: NDArray[np.int64]
+    labels: NDArray
     weights: NDArray[np.float32]
-    ids: NDArray[np.int64]  # position in the user's input, from zero
+    ids: NDArray[np.int64]
     segments: NDArray[np.int32] | None = None
+    bins: NDArray[np.int64] | None = None
+    targets: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def strata(self) -> NDArray[np.int64]:
+        """[rows]. What splits and samples keep in proportion: the class, or the target's quantile bin."""
+        return self.labels if self.bins is None else self.bins
+
+    def arrays(self) -> dict[str, NDArray]:
+        """The fields that are set, by name."""
+        return {name: array for name, array in vars(self).items() if array is not None}
+
     def take(self, index: slice | NDArray) -> "Rows":
-        segments = None if self.segments is None else self.segments[index]
-        return Rows(self.cells[index], self.labels[index], self.weights[index], self.ids[index], segments)
+        return Rows(**{name: array[index] for name, array in self.arrays().items()})
 
     @staticmethod
     def concatenate(parts: Sequence["Rows"]) -> "Rows":
-        segments = [part.segments for part in parts if part.segments is not None]
-        return Rows(
-            np.concatenate([part.cells for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            np.concatenate([part.weights for part in parts]),
-            np.concatenate([part.ids for part in parts]),
-            np.concatenate(segments) if segments else None,
-        )
+        return Rows(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].arrays()})
 
 
 class RowSource(Protocol):
@@ -50,8 +63,8 @@ class RowSource(Protocol):
     def shard_count(self) -> int: ...
 
     @property
-    def class_counts(self) -> NDArray[np.int64]:
-        """The number of rows in each class."""
+    def stratum_counts(self) -> NDArray[np.int64]:
+        """The number of rows in each stratum."""
 
     def __len__(self) -> int: ...
 
@@ -66,12 +79,14 @@ def scan(source: RowSource) -> Iterator[Rows]:
 @dataclass(frozen=True)
 class MemorySource:
     rows: Rows
-    class_count: int
+    n_strata: int
     shard_count = 1
 
     @cached_property
-    def class_counts(self) -> NDArray[np.int64]:
-        return np.bincount(self.rows.labels, minlength=self.class_count)
+    def stratum_counts(self) -> NDArray[np.int64]:
+        return np.bincount(self.rows.strata, minlength=self.n_strata)
+
+    class_counts = property(lambda self: self.stratum_counts)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -91,8 +106,10 @@ class DerivedSource:
         return self.source.shard_count
 
     @property
-    def class_counts(self) -> NDArray[np.int64]:
-        return self.source.class_counts
+    def stratum_counts(self) -> NDArray[np.int64]:
+        return self.source.stratum_counts
+
+    class_counts = property(lambda self: self.stratum_counts)
 
     def __len__(self) -> int:
         return len(self.source)
@@ -110,7 +127,7 @@ class BootstrapSource(DerivedSource):
     def shard(self, index: int) -> Rows:
         rows = self.source.shard(index)
         rng = np.random.default_rng(derive_seed(self.seed, "bootstrap", index))
-        classes = [np.flatnonzero(rows.labels == label) for label in np.unique(rows.labels)]
-        drawn = np.concatenate([rng.choice(members, len(members)) for members in classes])
+        strata = [np.flatnonzero(rows.strata == stratum) for stratum in np.unique(rows.strata)]
+        drawn = np.concatenate([rng.choice(members, len(members)) for members in strata])
         counts = np.bincount(drawn, minlength=len(rows)).astype(np.float32)
         return replace(rows, weights=rows.weights * counts)

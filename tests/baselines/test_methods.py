@@ -88,7 +88,7 @@ def test_thinning_a_common_class_keeps_every_rare_row_and_the_probabilities():
     split = np.resize(["train", "train", "train", "valid", "test"], len(x))
     task = task_for(pd.DataFrame({"x": x, "label": 2 * x - 7 > rng.logistic(size=len(x)), "split": split}), effort=0.2)
     kept = np.bincount(task.train.labels)
-    assert kept[1] == task.data.train.class_counts[1]
+    assert kept[1] == task.data.train.stratum_counts[1]
     assert kept[0] == pytest.approx(10_000, rel=0.05)
     train = in_memory(task.data.train)
     predicted = first_trial("lasso", task).scorer.score(train.cells)[0][:, 1].mean()

@@ -33,7 +33,7 @@ class Sharded:
     shard_count: int = 1
 
     @property
-    def class_counts(self):
+    def stratum_counts(self):
         return np.bincount(self.rows.labels, minlength=2)
 
     def __len__(self):

@@ -107,7 +107,7 @@ def test_the_encoder_sees_training_rows_only():
 def test_three_positives_reach_training_and_validation():
     X, y = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) < 3
     data = dataset_from_frames(X, y)
-    assert (data.train.class_counts.tolist(), data.valid.class_counts.tolist()) == ([157, 2], [40, 1])
+    assert (data.train.stratum_counts.tolist(), data.valid.stratum_counts.tolist()) == ([157, 2], [40, 1])
     with pytest.raises(InputError, match="no row of class 'True'"):
         dataset_from_frames(X, np.arange(200) < 1)
 

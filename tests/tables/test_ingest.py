@@ -42,7 +42,7 @@ def numbers(rows):
 def test_a_sorted_table_is_stratified_and_shuffled_across_shards(tmp_path):
     table = numbers(3000)
     data = from_frame(table, tmp_path)
-    counts = [source.class_counts.tolist() for source in (data.train, data.valid, data.test)]
+    counts = [source.stratum_counts.tolist() for source in (data.train, data.valid, data.test)]
     assert counts == [[1440, 360], [480, 120], [480, 120]]
     assert data.train.shard_count >= 8
     for rows in scan(data.train):
@@ -156,7 +156,7 @@ def test_labels_in_text_get_their_type(labels, tmp_path):
 
 def test_three_positives_reach_every_split_and_two_are_refused(tmp_path):
     data = from_frame(customers(200).assign(label=np.arange(200) < 3), tmp_path)
-    assert [source.class_counts[1] for source in (data.train, data.valid, data.test)] == [1, 1, 1]
+    assert [source.stratum_counts[1] for source in (data.train, data.valid, data.test)] == [1, 1, 1]
     with pytest.raises(InputError, match="the test split has no row of class 'True'"):
         from_frame(customers(200).assign(label=np.arange(200) < 2), tmp_path)
 

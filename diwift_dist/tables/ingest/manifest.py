@@ -11,7 +11,7 @@ from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.shards import ParquetSource, Shard
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, VALID
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "dataset.json"
 
 
@@ -20,16 +20,18 @@ def open_dataset(folder: Location) -> Dataset:
         manifest = (folder / MANIFEST).read_json()
     except (OSError, ValueError) as error:
         raise StorageError(f"{folder / MANIFEST} cannot be read: {error}") from None
-    if manifest["format_version"] != FORMAT_VERSION:
-        raise StorageError(f"{folder} was written by another version of diwift-dist")
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise StorageError(f"{folder} was written by a newer version of diwift-dist")
     return dataset_of(folder, manifest)
 
 
 def dataset_of(folder: Location, manifest: dict[str, Any]) -> Dataset:
     sources = []
     for split in SPLITS:
+        counts = "class_counts" if manifest["format_version"] == 1 else "stratum_counts"
         shards = (
-            Shard(**{**shard, "class_counts": tuple(shard["class_counts"])}) for shard in manifest["shards"][split]
+            Shard(shard["name"], tuple(shard[counts]), shard["size"], shard["checksum"])
+            for shard in manifest["shards"][split]
         )
         sources.append(ParquetSource(folder, tuple(shards)))
         sources[-1].verify()

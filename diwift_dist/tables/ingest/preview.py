@@ -47,7 +47,7 @@ def preview(plan: Plan, seed: int = 0) -> Preview:
             write_dataset(plan, seed, Location.of(folder), SerialExecutor())
             dataset = open_dataset(Location.of(folder))
             sources = zip(SPLITS, (dataset.train, dataset.valid, dataset.test), strict=True)
-            counts = {split: source.class_counts.tolist() for split, source in sources if source is not None}
+            counts = {split: source.stratum_counts.tolist() for split, source in sources if source is not None}
             return Preview(plan, dataset.encoder, dataset.train.shard(0).cells, list(dataset.notices), counts)
 
 

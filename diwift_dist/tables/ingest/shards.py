@@ -19,7 +19,7 @@ _CACHED_SHARDS = 6  # at most 16 MB each
 @dataclass(frozen=True)
 class Shard:
     name: str
-    class_counts: tuple[int, ...]
+    stratum_counts: tuple[int, ...]
     size: int
     checksum: int
 
@@ -34,11 +34,13 @@ class ParquetSource:
         return len(self.shards)
 
     @cached_property
-    def class_counts(self) -> NDArray[np.int64]:
-        return np.sum([shard.class_counts for shard in self.shards], axis=0)
+    def stratum_counts(self) -> NDArray[np.int64]:
+        return np.sum([shard.stratum_counts for shard in self.shards], axis=0)
+
+    class_counts = property(lambda self: self.stratum_counts)
 
     def __len__(self) -> int:
-        return int(self.class_counts.sum())
+        return int(self.stratum_counts.sum())
 
     def shard(self, index: int) -> Rows:
         return _read(self.folder, self.shards[index])
