@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from diwift_dist.config.decision import DecisionSettings
 from diwift_dist.errors import InputError
-from diwift_dist.evaluation.metrics import Floats, Ranking, mean
+from diwift_dist.estimates import Floats, mean
+from diwift_dist.evaluation.ranking import Ranking
 from diwift_dist.evaluation.scoring import score_split
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.tables.rows import RowSource

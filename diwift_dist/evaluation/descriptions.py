@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.tree import DecisionTreeClassifier
 
-from diwift_dist.evaluation.readable import cell_texts
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
 
 DEPTH = 3

@@ -7,16 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import beta
 
-from diwift_dist.evaluation.metrics import (
-    Estimate,
-    Floats,
-    Ranking,
-    confusion,
-    macro_average,
-    mean,
-    rankings,
-    row_losses,
-)
+from diwift_dist.estimates import Estimate, Floats, mean
+from diwift_dist.evaluation.metrics import confusion, row_losses
+from diwift_dist.evaluation.ranking import Ranking, macro_average, rankings
 from diwift_dist.evaluation.scoring import ScoredSplit, Scores
 
 HEADLINE = ("auc", "average_precision", "log_loss", "columns_per_row")

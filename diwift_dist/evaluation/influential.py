@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.evaluation.readable import cell_texts
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Rows
 
 TOP_CELLS = 8

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.evaluation.descriptions import describe_group
-from diwift_dist.evaluation.readable import cell_texts
+from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Masks, Rows
 
 if TYPE_CHECKING:

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
-from diwift_dist.evaluation.readable import cell_texts
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.incoming import IncomingBlock, IncomingTable
 from diwift_dist.tables.io.writer import check_output, table_writer
 from diwift_dist.tables.rows import Cells, Masks

@@ -1,8 +1,18 @@
 import numpy as np
 import pytest
+from scipy.stats import ks_2samp
 from sklearn import metrics as reference
 
-from diwift_dist.evaluation.metrics import Ranking, classification_metrics, mean
+from diwift_dist.estimates import mean
+from diwift_dist.evaluation.metrics import (
+    classification_metrics,
+    model_estimates,
+    model_metrics,
+    regression_estimates,
+    regression_metrics,
+)
+from diwift_dist.evaluation.ranking import Ranking
+from tests.evaluation.known import KnownModel, calibrated_rows
 
 
 def draw(rng, rows, classes=2):
@@ -47,7 +57,7 @@ def test_figures_that_the_rows_cannot_define_are_none():
     assert set(classification_metrics([], np.zeros((0, 2))).values()) == {None}
 
 
-@pytest.mark.parametrize("figure", [Ranking.auc, Ranking.average_precision])
+@pytest.mark.parametrize("figure", [Ranking.auc, Ranking.average_precision, Ranking.ks])
 def test_a_rows_error_is_the_derivative_by_its_weight(figure):
     rng = np.random.default_rng(2)
     labels, probabilities = draw(rng, 30)
@@ -80,3 +90,43 @@ def test_a_share_keeps_its_interval_inside_the_unit_range():
 def test_recall_at_a_false_positive_rate():
     ranking = Ranking(np.array([1, 0, 1, 0, 1, 0, 0]) == 1, -np.arange(7.0), np.ones(7))
     assert [ranking.recall_at(rate) for rate in (0.1, 0.25, 0.5)] == pytest.approx([1 / 3, 2 / 3, 1])
+
+
+def test_ks_matches_scipy():
+    labels, probabilities = draw(np.random.default_rng(4), 300)
+    scores = probabilities[:, 1].round(2)
+    expected = ks_2samp(scores[labels == 1], scores[labels == 0]).statistic
+    assert Ranking(labels == 1, scores, np.ones(300)).ks().value == pytest.approx(expected)
+
+
+def test_regression_metrics_match_scikit_learn_with_weights():
+    rng = np.random.default_rng(5)
+    targets, weights = 1e9 + rng.exponential(size=200), rng.integers(0, 4, 200)
+    predictions = targets + rng.normal(0.1, 0.5, 200)
+    assert regression_metrics(targets, predictions, weights) == pytest.approx(
+        {
+            "r2": reference.r2_score(targets, predictions, sample_weight=weights),
+            "rmse": reference.root_mean_squared_error(targets, predictions, sample_weight=weights),
+            "mae": reference.mean_absolute_error(targets, predictions, sample_weight=weights),
+        }
+    )
+    assert regression_metrics([2.0, 2.0], [2.0, 2.0]) == {"r2": None, "rmse": 0, "mae": 0}
+
+
+@pytest.mark.parametrize("name", ["r2", "rmse", "mae"])
+def test_a_regression_metrics_errors_are_its_derivatives_by_the_weights(name):
+    targets, noise, weights = np.random.default_rng(6).uniform(0.5, 2, (3, 20))
+    estimate = regression_estimates(targets, targets * noise, weights)[name]
+    nudged = [regression_metrics(targets, targets * noise, weights * (1 + 1e-7 * row))[name] for row in np.eye(20)]
+    np.testing.assert_allclose(estimate.errors, (np.array(nudged) - estimate.value) / 1e-7, atol=1e-5)
+
+
+def test_a_models_metrics_are_those_of_its_predictions_and_pair_with_anothers():
+    rows, model = calibrated_rows(2000), KnownModel()
+    probabilities, masks = model.score(rows.cells)
+    metrics = model_metrics(model, rows)
+    assert metrics["d2"] == pytest.approx(reference.d2_log_loss_score(rows.labels, probabilities))
+    assert metrics["accuracy"] == pytest.approx(reference.accuracy_score(rows.labels, probabilities.argmax(1)))
+    assert metrics["columns_per_row"] == pytest.approx(masks.sum(1).mean())
+    assert (model_estimates(model, rows)["d2"] - model_estimates(KnownModel(slope=3), rows)["d2"]).interval()[0] > 0
+    assert set(model_metrics(model, rows.take(slice(0))).values()) == {None}

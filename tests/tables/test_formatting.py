@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from diwift_dist.evaluation.readable import MISSING, cell_texts
 from diwift_dist.tables.encoder import Column, Encoder
+from diwift_dist.tables.formatting import MISSING, cell_texts
 
 
 @pytest.mark.parametrize(
