@@ -20,7 +20,7 @@ from diwift_dist.model import Model
 from diwift_dist.pipeline.fit import Fitting, Pretrained
 from diwift_dist.pipeline.influence import cell_influence
 from diwift_dist.pipeline.train import train
-from diwift_dist.runs.model_format import load_model, save_model
+from diwift_dist.runs.model_format import load_model, save_model, saved_digest
 from diwift_dist.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
@@ -163,13 +163,12 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
             parameters["random_state"] = None
         saved = {
             "format_version": FORMAT_VERSION,
-            "model": self.model_.digest,
             "parameters": json.loads(json.dumps(parameters, default=_plain)),
             "columns": self._names,
             "named": self._named,
         }
         save_model(self.model_, folder)
-        (folder / _FILE).write_json(saved)
+        (folder / _FILE).write_json(saved | {"model": saved_digest(folder)})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -250,7 +249,7 @@ def load(path: str | os.PathLike[str]) -> DIWIFTClassifier:
             raise InputError(f"{folder / _FILE} is damaged") from None
         if version > FORMAT_VERSION:
             raise InputError(f"{folder} was saved by a newer version of diwift-dist; upgrade to read it")
-        if digest == model.digest:  # or else another model has been written over the one that it describes
+        if digest == saved_digest(folder):  # or else another model has been written over the one that it describes
             saved = found
     classifier = DIWIFTClassifier(**saved["parameters"])
     classifier._adopt(model, saved["columns"], saved["named"])

@@ -1,7 +1,9 @@
 """A saved model: `model.json`, and the safetensors file that it names."""
 
 import hashlib
+import json
 
+import safetensors.numpy
 import safetensors.torch
 
 from diwift_dist.errors import InputError, StorageError
@@ -57,3 +59,14 @@ def load_model(folder: Location) -> Model:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged or incomplete: {error!r}") from error
+
+
+def saved_digest(folder: Location) -> str:
+    """Names the model in a model folder by its saved bytes, so that no later change to the code can move it."""
+    description = (folder / DESCRIPTION).read_json()
+    arrays = safetensors.numpy.load((folder / description["weights"]).read_bytes())
+    content = {key: value for key, value in description.items() if key not in ("format_version", "weights", "sha256")}
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(name.encode() + array.tobytes())
+    return digest.hexdigest()[:16]
