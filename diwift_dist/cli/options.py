@@ -1,9 +1,4 @@
-"""Options that say how to read a table, shared by the commands. Use them as `drop: WeightColumn = Annotated[str | None, typer.Option(metavar="COL", help="How much each row counts.")]
-AuditColumns = Annotated[
-    list[str] | None,
-    typer.Option("--audit-column", metavar="COL", help="Report by this column, and never train on it. Repeatable."),
-]
-Drop = None`."""
+"""Options that say how to read a table, shared by the commands. Use them as `drop: Drop = None`."""
 
 from typing import Annotated, Any
 

@@ -1,9 +1,9 @@
 """Disjoint parts of a table's rows, for measuring stability with no row in common."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from datastrata import dataclass
 from numpy.typing import NDArray
 
 from diwift_dist.seeds import derive_seed
