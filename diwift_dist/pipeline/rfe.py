@@ -11,6 +11,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.stability.rfe_front import classifier_on, gamma_selector
 from diwift_dist.stability.samples import uniform_rows
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.limits import ONE_HOT_LEVELS
 from diwift_dist.tables.rows import Rows
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, lis
     features: list[dict[str, Any]] = []
     for column in data.encoder.columns:
         if column.kind == "category":
-            features += [{"column": column.name, "level": level} for level in column.levels]
+            features += [{"column": column.name, "level": level} for level in column.levels[:ONE_HOT_LEVELS]]
         else:
             features.append({"column": column.name, "center": column.center, "scale": column.scale})
     if keep >= len(features):
@@ -41,7 +42,9 @@ def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, lis
     if share < 1:
         logger.info("Biased RFE uses a sample of %d of the %d rows", len(rows), total)
     blocks = [
-        cells[:, None] == np.arange(1, len(column.levels) + 1) if column.kind == "category" else cells[:, None]
+        cells[:, None] == np.arange(1, len(column.levels[:ONE_HOT_LEVELS]) + 1)
+        if column.kind == "category"
+        else cells[:, None]
         for column, cells in zip(data.encoder.columns, rows.cells.T, strict=True)
     ]
     return replace(rows, cells=np.nan_to_num(np.hstack(blocks, dtype=np.float32))), features

@@ -166,6 +166,7 @@ def _fit(
         notations={name: noted(evidence(array), Notation(comma="thousands")) for name, array in sample.items()},
         # Whoever builds an array has chosen its columns, so none is taken for an id.
         find_ids=hasattr(original, "columns"),
+        typed=True,
     )
     schema = infer_schema(sample, chosen, hints)
     return Encoder(schema.columns, classes, schema.set_aside), schema.notices

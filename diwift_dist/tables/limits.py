@@ -2,7 +2,8 @@
 
 MAX_COLUMNS = 50_000
 MAX_CLASSES = 100
-MAX_LEVELS = 255
+MAX_LEVELS = 20_000  # of a category, commonest first; the rest share one code
+ONE_HOT_LEVELS = 255  # the commonest levels, which get a feature each
 MAX_SEGMENTS = 50
 MAX_LINE_CHARACTERS = 4_000_000
 

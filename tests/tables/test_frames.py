@@ -50,13 +50,13 @@ def test_real_features_are_not_taken_for_ids():
     assert dataset_from_frames(np.arange(400)[:, None], Y).encoder.names == ["x0"]
 
 
-def test_many_levels_are_pooled():
+def test_every_level_that_repeats_is_kept():
     codes = np.random.default_rng(0).zipf(1.2, 30_000) % 100_000
     data = dataset_from_frames(pd.DataFrame({"shop": [f"s{code}" for code in codes]}), np.tile([0, 1], 15_000))
     levels = data.encoder.columns[0].levels
-    assert 100 < len(levels) <= 255
+    counts = pd.Series(codes[data.train.shard(0).ids]).value_counts()
+    assert set(levels) == {f"s{code}" for code in counts.index[counts > 1]}
     assert levels[:2] == ("s1", "s2")
-    assert any("pooled" in notice for notice in data.notices)
 
 
 def test_a_few_numbers_and_a_word_are_categories_but_a_typo_is_refused():

@@ -172,7 +172,9 @@ def fit_encoder(plan: Plan, tables: list[pa.Table], positions: NDArray, hints: H
     columns = {name: stack([table[name] for table in tables]) for name in plan.features}
     try:
         schema = infer_schema(
-            columns, positions, replace(hints, categorical=plan.data.categorical, numeric=plan.data.numeric)
+            columns,
+            positions,
+            replace(hints, categorical=plan.data.categorical, numeric=plan.data.numeric, typed=plan.first.typed),
         )
     except InputError as error:
         raise InputError(f"{plan.data.tables[0]}: {error}") from None

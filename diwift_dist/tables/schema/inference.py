@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,7 @@ from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.limits import MAX_COLUMNS, MAX_LEVELS
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.parsing import Values, is_date, is_number, parse_dates, parse_numbers, plain_numbers
-from diwift_dist.tables.text import distinct, is_text, keys_of, quoted
+from diwift_dist.tables.text import distinct, is_text, keys_of, matches, quoted
 
 EMPTY = "it is empty"
 CONSTANT = "it is constant"
@@ -42,6 +42,7 @@ class Hints:
     varying: Collection[str] = ()  # columns that are not constant in the whole table
     notations: Mapping[str, Notation] = field(default_factory=dict)
     find_ids: bool = True
+    typed: bool = False  # whether the source tells text from numbers, as Parquet and DataFrames do
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def varies(array: pa.Array) -> bool:
 def infer_schema(sample: Mapping[str, pa.Array], positions: NDArray[np.int64], hints: Hints) -> Schema:
     """`positions` are the sampled rows' places in the input."""
     columns, set_aside, notices = [], dict[str, str](), list[str]()
+    hints = replace(hints, typed=hints.typed and not _numbers_are_text(sample.values()))
     for name, array in sample.items():
         column = _infer_column(name, array, positions, hints, notices)
         if isinstance(column, Column):
@@ -86,6 +88,8 @@ def _infer_column(
     if pa.types.is_nested(array.type):
         return "it holds lists or records"
     kind = "category" if name in hints.categorical else "number" if name in hints.numeric else kind_of(array)
+    if kind == "number" and name not in hints.numeric and _holds_codes(array, hints.typed):
+        kind = "category"
     if kind == "category":
         return _category(name, array, hints, notices)
     notation = hints.notations.get(name, Notation())
@@ -128,6 +132,25 @@ def kind_of(array: pa.Array) -> Literal["number", "category", "date"]:
     return "category"
 
 
+def _numbers_are_text(arrays: Collection[pa.Array]) -> bool:
+    """Whether a table stores even its quantities as text, so that being text says nothing of a column."""
+    if any(is_number(array.type) for array in arrays):
+        return False
+    plain = [values for array in arrays if (values := plain_numbers(array)) is not None]
+    return any((values <= 0).any() or (values % 1 > 0).any() for values in plain)
+
+
+def _holds_codes(array: pa.Array, typed: bool) -> bool:
+    """Digits that are stored as text, or that stand among several values such as E939."""
+    if not is_text(array.type):
+        return False
+    text = distinct(array)[0]
+    if typed and matches(text, r"^\d+$").sum() == len(text) - text.null_count <= len(array) / 2:
+        return text.null_count == (array.null_count > 0)  # or else a "?" is why it is text
+    lettered = matches(text, r"^[A-Za-z]+-?\d[\w.]*$")
+    return lettered.sum() >= 3 and len(text) <= len(array) / 2
+
+
 def _is_identifier(name: str, values: Values, positions: NDArray[np.int64]) -> bool:
     """Whole numbers that never repeat are not enough: amounts and sampling weights can look like that."""
     if len(values) < _ROWS_TO_JUDGE_IDS or not (np.isfinite(values) & (values == np.trunc(values))).all():
@@ -165,13 +188,13 @@ def _category(name: str, array: pa.Array, hints: Hints, notices: list[str]) -> C
     filled = values["rows"].sum()
     if name not in hints.varying and len(values) + (filled < len(array)) <= 1:
         return CONSTANT if filled else EMPTY
-    fewest = 1 if len(array) < _ROWS_TO_JUDGE_IDS else int(np.clip(len(array) // 1000, 2, 10))
+    fewest = 1 if len(array) < _ROWS_TO_JUDGE_IDS else 2
     levels = values[values["rows"] >= fewest].head(MAX_LEVELS)
     hardly_repeats = len(values) > filled / 2 and levels["rows"].sum() < 0.2 * filled
     intruder = None if name in hints.categorical else _text_among_numbers(array)
     if hardly_repeats and filled >= _ROWS_TO_JUDGE_IDS and name not in hints.categorical:
         return f"it mixes numbers with text such as {intruder}" if intruder else FREE_TEXT
-    if len(values) > MAX_LEVELS:
+    if len(levels) == MAX_LEVELS < len(values):
         notices.append(f"{name!r} has {len(values):,} values or more; all but the commonest {len(levels)} are pooled.")
     if (merged := levels.index[levels["spellings"] > 1]).size:
         example = spellings.loc[spellings["key"] == merged[0], "text"]
