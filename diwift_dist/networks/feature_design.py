@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri
 from diwift_dist.networks.features import Features, Kind
 from diwift_dist.tables.batches import class_boosts
 from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.limits import ONE_HOT_LEVELS
 from diwift_dist.tables.rows import Rows
 
 Array = NDArray[np.float64]
@@ -35,7 +36,7 @@ def design_features(columns: Sequence[Column], rows: Rows, unit_range: bool = Fa
         values = rows.cells[present, index].astype(np.float64)
         chosen: list[Feature] = [] if present.all() else [(Kind.MISSING, 0.0, 0.0)]
         if column.kind == "category":
-            chosen += [(Kind.LEVEL, code, 0.0) for code in np.unique(values)]
+            chosen += [(Kind.LEVEL, code, 0.0) for code in np.unique(values[values <= ONE_HOT_LEVELS])]
         elif len(values) and unit_range:
             chosen.append((Kind.RAMP, values.min(), 1 / (np.ptp(values) or 1.0)))
         elif len(values):

@@ -137,7 +137,8 @@ def _numbers_are_text(arrays: Collection[pa.Array]) -> bool:
     if any(is_number(array.type) for array in arrays):
         return False
     plain = [values for array in arrays if (values := plain_numbers(array)) is not None]
-    return any((values <= 0).any() or (values % 1 > 0).any() for values in plain)
+    known = [np.unique(values[np.isfinite(values)]) for values in plain]
+    return any((each < 0).any() or (each % 1).any() or 4 * len(each) > np.ptp(each) for each in known if len(each) > 2)
 
 
 def _holds_codes(array: pa.Array, typed: bool) -> bool:
