@@ -21,5 +21,16 @@ class StorageError(DiwiftError):
     """A file that cannot be written, or a folder that another run holds."""
 
 
+class FolderBusyError(StorageError):
+    """A live run holds the folder."""
+
+    def __init__(self, folder: object, holder: str = "") -> None:
+        super().__init__(folder, holder)
+
+    def __str__(self) -> str:
+        folder, holder = self.args
+        return f"Another run{holder and f' ({holder})'} is writing to {folder}; wait for it, or choose another folder"
+
+
 class DivergenceError(DiwiftError, ArithmeticError):
     """A solver or a training loop whose numbers left the finite range."""

@@ -31,6 +31,7 @@ def predict(
     address: given.Address = None,
 ) -> None:
     """Write a prediction, its probabilities, the columns read and the reasons for each row of a table."""
+    from diwift_dist.runs.outputs import check_output_file, input_files
     from diwift_dist.storage import Location
     from diwift_dist.tables.io.files import list_files
     from diwift_dist.tables.io.writer import check_output
@@ -39,13 +40,13 @@ def predict(
     settings = given.build_settings(flags | {"engine.kind": "ray" if address else engine, "engine.address": address})
     target = Location.of(out)
     check_output(target)
+    check_output_file(target, [table, *input_files(settings)], model=Location.of(folder))
     list_files(table)  # before the seconds that torch takes to load
 
     from diwift_dist.pipeline.scoring import Scoring
     from diwift_dist.runs.model_format import load_model
-    from diwift_dist.runs.pointer import follow_pointer
 
-    model = load_model(follow_pointer(Location.of(folder)))
+    model = load_model(Location.of(folder))
     scoring = Scoring(model, table, target, keep=keep or (), reasons=reasons, data=settings.data)
     if settings.engine.kind == "local":
         summary = scoring.run()

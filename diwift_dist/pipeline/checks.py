@@ -5,25 +5,29 @@ from difflib import get_close_matches
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import check_writable, holds_model
-from diwift_dist.runs.pointer import follow_pointer
+from diwift_dist.runs.outputs import check_output_folder, input_files
+from diwift_dist.runs.registry import resolve_run
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.ingest.from_files import check_input
 
 
 def check_run(settings: Settings, out: Location) -> None:
+    """Refuse a command's output folder, and then its settings and tables."""
+    check_writable(out)
+    check_output_folder(out, input_files(settings))
+    check_settings(settings)
+
+
+def check_settings(settings: Settings) -> None:
     data = settings.data
     if settings.tuning.trials and settings.engine.kind == "local":
         raise InputError("--tune runs on Ray Tune, so it cannot be used with --engine local")
     if settings.engine.address and settings.engine.kind == "local":
         raise InputError("--address names a Ray cluster, so it cannot be used with --engine local")
-    check_writable(out)
-    for table in map(Location.of, filter(None, (*data.tables, data.valid, data.test))):
-        if f"{out.path}/".startswith(f"{table.path}/"):
-            raise InputError(f"--out {out} is inside the table {table}, so a later run would read this one's files")
     if settings.stability.previous is not None:
         previous = Location.of(settings.stability.previous)
         with storage_errors(f"read {previous}"):
-            if not holds_model(follow_pointer(previous)):
+            if not holds_model(resolve_run(previous)):
                 raise InputError(f"--previous {previous} holds no finished model")
     _check_always(settings, check_input(data, settings.seed))
     if settings.tuning.trials or settings.stability.previous:

@@ -7,6 +7,7 @@ import pandas as pd
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import check_writable
+from diwift_dist.runs.outputs import check_output_folder
 from diwift_dist.storage import Location
 from diwift_dist.synthetic import Synthetic, generate, recovery
 
@@ -22,6 +23,7 @@ class DemoScore:
 def write_demo_table(settings: Settings, rows: int, out: Location) -> tuple[Synthetic, Settings]:
     """The table lives in the run folder, so that it is there to try `diwift predict` on."""
     check_writable(out)
+    check_output_folder(out)
     known = generate("syn3", settings.seed, rows)
     file, content = out / f"syn3-{rows}-{settings.seed}.parquet", known.table.to_parquet(index=False)
     if not file.exists():

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from diwift_dist.config import Settings
-from diwift_dist.errors import InputError
 from diwift_dist.pipeline.fit import Pretrained
 from diwift_dist.pipeline.influence import CellInfluence, cell_influence
 from diwift_dist.runs.folder import STAGES, read_config
-from diwift_dist.runs.pointer import follow_pointer
+from diwift_dist.runs.outputs import check_output_file
+from diwift_dist.runs.registry import resolve_run
 from diwift_dist.runs.stage_store import FolderStages
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.ingest.from_files import open_dataset
@@ -24,13 +24,10 @@ _BLOCK_CELLS = 4_000_000
 def write_influence(run: Location, out: Location) -> int:
     """A row for each training row: its position in the input, from 0, then each column's influence."""
     check_output(out)
-    run = follow_pointer(run)
+    check_output_file(out, model=run)
+    run = resolve_run(run)
     config, stages = read_config(run), FolderStages(run / STAGES)
     settings, keys = Settings().updated(config.get("tuned_settings", config["settings"])), config["stages"]
-    if out in [
-        Location.of(table) for table in (*settings.data.tables, settings.data.valid, settings.data.test) if table
-    ]:
-        raise InputError(f"--out {out} is one of the run's input tables")
     stages.require("ingest", keys["ingest"])
     pretrained = Pretrained.from_tensors(stages.require("evaluate", keys["evaluate"]).tensors)
     data = open_dataset(stages.place("ingest", keys["ingest"]))

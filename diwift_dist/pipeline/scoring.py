@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,7 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
+from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.formatting import cell_texts
@@ -77,7 +77,7 @@ class Scoring:
         check_output(out)
         self._out = out
         self._table = IncomingTable(table, model, keep, data or DataSettings())
-        _refuse_overwriting(Location.of(table), [file.location for file in self._table.files], out)
+        check_output_file(out, [table])
         typed = all(file.typed for file in self._table.files)
         self._score = _BlockScorer(model, self._table.keep, typed, reasons, edges or {})
         self._nothing = self._score.outputs(np.zeros((0, len(model.encoder.columns)), np.float32))[0]
@@ -105,15 +105,6 @@ class Scoring:
             total = f"{summary.unseen.total():,}"
             logger.warning("Cells read whose category training saw rarely or never: %s (%s)", total, counts)
         return summary
-
-
-def _refuse_overwriting(table: Location, files: list[Location], out: Location) -> None:
-    def real(location: Location) -> str:
-        return str(Path(location.path).resolve()) if location.is_local else location.uri.partition("?")[0].rstrip("/")
-
-    same_file = out.is_local and out.exists() and any(f.is_local and Path(f.path).samefile(out.path) for f in files)
-    if same_file or f"{real(out)}/".startswith(f"{real(table)}/"):
-        raise InputError(f"The output {out} would overwrite or join the table {table}; choose another place")
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import holds_model
 from diwift_dist.runs.lock import hold
-from diwift_dist.runs.pointer import POINTER, RUNS, Pointer
+from diwift_dist.runs.registry import RUNS, STATE, RegistryState
 from diwift_dist.storage import Location, storage_errors
 
 VERDICT = "verdict.json"
@@ -23,30 +22,34 @@ def dated_folders(parent: Location) -> list[Location]:
     return [entry for entry in parent.children() if re.fullmatch(r"[\d-]{10}T\d{6}Z-[0-9a-f]+", entry.name)]
 
 
-def update_pointer(home: Location, change: Callable[[Pointer], Pointer]) -> Pointer:
+def update_pointer(home: Location, change: Callable[[RegistryState], RegistryState]) -> RegistryState:
     with storage_errors(f"update {home}"), hold(home):
-        pointer = change(Pointer.read(home))
+        pointer = change(RegistryState.read(home))
         pointer.write(home)
     return pointer
 
 
-def with_current(pointer: Pointer, run: str) -> Pointer:
+def with_current(pointer: RegistryState, run: str) -> RegistryState:
     earlier = [name for name in (*pointer.earlier, pointer.run) if name and name != run]
-    return replace(pointer, run=run, earlier=earlier)
+    return pointer.model_copy(update={"run": run, "earlier": earlier})
 
 
 def roll_back(home: Location, to: str | None = None) -> str:
     """Make the model before the current one current again; or a named run, even one that failed its gates."""
     _read_existing(home)
 
-    def change(pointer: Pointer) -> Pointer:
+    def change(pointer: RegistryState) -> RegistryState:
         if to is None and not pointer.earlier:
             raise InputError(f"{home} has no earlier model to go back to")
         run = pointer.earlier[-1] if to is None else to
         if run == pointer.unfinished or run not in [entry.name for entry in dated_folders(home / RUNS)]:
             raise InputError(f"{home / RUNS} has no finished run called {run!r}")
         _require_loadable(home / RUNS / run)
-        return replace(pointer, run=run, earlier=pointer.earlier[:-1]) if to is None else with_current(pointer, run)
+        return (
+            pointer.model_copy(update={"run": run, "earlier": pointer.earlier[:-1]})
+            if to is None
+            else with_current(pointer, run)
+        )
 
     return str(update_pointer(home, change).run)
 
@@ -61,10 +64,10 @@ def describe_runs(home: Location) -> list[str]:
     return lines
 
 
-def _read_existing(home: Location) -> Pointer:
-    if not (home / POINTER).exists():
-        raise InputError(f"{home} has no {POINTER}, so no schedule has retrained into it")
-    return Pointer.read(home)
+def _read_existing(home: Location) -> RegistryState:
+    if not (home / STATE).exists():
+        raise InputError(f"{home} has no {STATE}, so no schedule has retrained into it")
+    return RegistryState.read(home)
 
 
 def _require_loadable(run: Location) -> None:

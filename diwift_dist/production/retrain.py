@@ -9,7 +9,7 @@ from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.model import Model
 from diwift_dist.networks.runtime import one_thread
-from diwift_dist.pipeline.checks import check_run
+from diwift_dist.pipeline.checks import check_settings
 from diwift_dist.pipeline.previous import compare_models
 from diwift_dist.production.drift import PROFILE, Profile
 from diwift_dist.production.gates import Gates, require_lasting_split, require_later_test_rows
@@ -17,7 +17,8 @@ from diwift_dist.production.home import VERDICT, dated_folders, dated_name, upda
 from diwift_dist.runs.folder import STAGES, RunFolder, read_config
 from diwift_dist.runs.lock import hold
 from diwift_dist.runs.model_format import load_model
-from diwift_dist.runs.pointer import RUNS, Pointer
+from diwift_dist.runs.outputs import check_folder_spares_inputs, input_files
+from diwift_dist.runs.registry import RUNS, RegistryState
 from diwift_dist.stages import stage_key
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.batches import sample
@@ -44,13 +45,14 @@ def retrain(settings: Settings, home: Location, gates: Gates, train: Trainer) ->
     """`train` fills a run folder. Raises FolderBusyError while another retraining into `home` is under way."""
     require_lasting_split(settings.data, None)
     settings = settings.updated({"stability.previous": None})
-    check_run(settings, home / RUNS / "new")
+    check_folder_spares_inputs(home, [RUNS], input_files(settings))
+    check_settings(settings)
     asked = {"settings": settings.model_dump(mode="json", exclude={"engine"}), "gates": gates}
     data_key = stage_key("inputs", fingerprint(settings.data))[:_KEY_LENGTH]
     key = stage_key("retrain", asked)[:_KEY_LENGTH] + data_key
 
     with storage_errors(f"retrain into {home}"), hold(home / RUNS) as confirm_hold:
-        pointer = Pointer.read(home)
+        pointer = RegistryState.read(home)
         if same := [name for name in pointer.judged if name.endswith(key)]:
             return Verdict("unchanged", same[0], [f"The data, settings and gates have not changed since {same[0]}."])
         current = home / RUNS / pointer.run if pointer.run else None
@@ -58,7 +60,7 @@ def retrain(settings: Settings, home: Location, gates: Gates, train: Trainer) ->
             require_lasting_split(settings.data, read_config(current))
             settings = settings.updated({"stability.previous": str(current)})
         name = pointer.unfinished if pointer.unfinished and pointer.unfinished.endswith(key) else dated_name(key)
-        update_pointer(home, lambda state: replace(state, unfinished=name))
+        update_pointer(home, lambda state: state.model_copy(update={"unfinished": name}))
         with RunFolder.open(home / RUNS / name) as folder:
             train(settings, folder)
             figures = _judge(folder, current, settings.seed)
@@ -100,7 +102,7 @@ def _auc(model: Model, rows: Rows) -> float | None:
 def _decide(home: Location, name: str, rival: str | None, failures: list[str], figures: dict[str, Any]) -> Verdict:
     verdict = Verdict("rejected", name, failures, figures)
 
-    def change(pointer: Pointer) -> Pointer:
+    def change(pointer: RegistryState) -> RegistryState:
         nonlocal verdict
         if pointer.run != rival:
             verdict = replace(verdict, reasons=[*failures, "The current model was changed by hand during training."])
@@ -109,7 +111,7 @@ def _decide(home: Location, name: str, rival: str | None, failures: list[str], f
             pointer = with_current(pointer, name)
         (home / RUNS / name / VERDICT).write_json({"format_version": 1, "compared_with": rival, **asdict(verdict)})
         on_this_data = [other for other in pointer.judged if other[-_KEY_LENGTH:] == name[-_KEY_LENGTH:]]
-        return replace(pointer, judged=[*on_this_data, name], unfinished=None)
+        return pointer.model_copy(update={"judged": [*on_this_data, name], "unfinished": None})
 
     update_pointer(home, change)
     return verdict
@@ -117,7 +119,7 @@ def _decide(home: Location, name: str, rival: str | None, failures: list[str], f
 
 def _free_space(home: Location, newest: str) -> None:
     """Each run's stages hold a copy of the table. Older runs keep their model, metrics and report."""
-    kept = (newest, Pointer.read(home).run)
+    kept = (newest, RegistryState.read(home).run)
     for run in dated_folders(home / RUNS):
         if run.name not in kept:
             (run / STAGES).remove()

@@ -13,7 +13,7 @@ from diwift_dist.production.drift import PROFILE, DriftLimits, Profile, drift
 from diwift_dist.production.home import dated_folders, dated_name
 from diwift_dist.runs.lock import hold
 from diwift_dist.runs.model_format import load_model
-from diwift_dist.runs.pointer import current_run
+from diwift_dist.runs.registry import current_run
 from diwift_dist.stages import stage_key
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.io.files import fingerprint_table

@@ -1,6 +1,7 @@
 """The run folder: who may write to it, and how one result replaces another."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from diwift_dist.storage import Location, storage_errors
 
 FORMAT_VERSION = 1
 MODEL, METRICS, REPORT, CONFIG, STAGES = "model", "metrics.json", "report.html", "config.json", "stages"
-_MODEL_MANIFEST = "model.json"
+MODEL_MANIFEST = "model.json"
 _MARKER = ".diwift-run.json"
 _DRAFT = "draft"
 _KEPT_RUNS = 2  # stages survive one run with other settings, so that going back is free
@@ -31,9 +32,14 @@ def check_writable(out: Location) -> None:
     _refuse_newer(out, stamp or {})
 
 
+def is_run_folder(folder: Location) -> bool:
+    """Whether a run, finished or not, has written here."""
+    return bool(_stamp(folder / _MARKER) or _stamp(folder / CONFIG))
+
+
 def holds_model(folder: Location) -> bool:
     """Whether this is a model folder, or a run folder with a finished model."""
-    return (folder / MODEL / _MODEL_MANIFEST).exists() or (folder / _MODEL_MANIFEST).exists()
+    return (folder / MODEL / MODEL_MANIFEST).exists() or (folder / MODEL_MANIFEST).exists()
 
 
 def read_config(folder: Location) -> dict[str, Any]:
@@ -74,12 +80,13 @@ class RunFolder:
         out, draft = self.location, self.stages.folder / _DRAFT
         draft.remove()
         save_model(draft / MODEL)
-        (draft / CONFIG).write_json({"format": "diwift-run", "format_version": FORMAT_VERSION, **config})
+        header = {"format": "diwift-run", "format_version": FORMAT_VERSION, "working_directory": os.getcwd()}
+        (draft / CONFIG).write_json({**header, **config})
         (draft / REPORT).write_bytes(report.encode())
         (draft / METRICS).write_json({"format_version": FORMAT_VERSION, **metrics})
 
         self._confirm_hold()
-        files = sorted((draft / MODEL).file_sizes(), key=lambda file: file == _MODEL_MANIFEST)
+        files = sorted((draft / MODEL).file_sizes(), key=lambda file: file == MODEL_MANIFEST)
         (out / MODEL).make_folder()
         for name in (METRICS, REPORT, CONFIG):
             (out / name).remove()

@@ -11,8 +11,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
-from diwift_dist.errors import InputError, StorageError
-from diwift_dist.runs.lock import FolderBusyError
+from diwift_dist.errors import FolderBusyError, InputError, StorageError
 from diwift_dist.storage import Location
 
 try:

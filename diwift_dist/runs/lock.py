@@ -6,23 +6,12 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from diwift_dist.errors import StorageError
+from diwift_dist.errors import FolderBusyError
 from diwift_dist.storage import Location
 
 log = logging.getLogger(__name__)
 
 LOCK_FILE = ".diwift.lock"
-
-
-class FolderBusyError(StorageError):
-    """A live run holds the folder."""
-
-    def __init__(self, folder: object, holder: str = "") -> None:
-        super().__init__(folder, holder)
-
-    def __str__(self) -> str:
-        folder, holder = self.args
-        return f"Another run{holder and f' ({holder})'} is writing to {folder}; wait for it, or choose another folder"
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from typing import Any
 from prefect.states import Completed, State
 
 from diwift_dist.config import Settings
+from diwift_dist.errors import FolderBusyError
 from diwift_dist.production.drift import DriftLimits
 from diwift_dist.production.gates import Gates
 from diwift_dist.production.retrain import Verdict, retrain
 from diwift_dist.production.scoring import Batch, score_batch
 from diwift_dist.runs.folder import RunFolder
-from diwift_dist.runs.lock import FolderBusyError
 from diwift_dist.runs.settings_file import load_settings
 from diwift_dist.storage import Location
 from diwift_dist.workflow.artifacts import as_text, post, table

@@ -9,7 +9,7 @@ from diwift_dist.production.home import roll_back
 from diwift_dist.production.retrain import retrain
 from diwift_dist.runs.lock import FolderBusyError
 from diwift_dist.runs.model_format import load_model
-from diwift_dist.runs.pointer import Pointer, current_run
+from diwift_dist.runs.registry import RegistryState, current_run
 from diwift_dist.storage import Location
 from tests.flow_support import LENIENT, customers, diwift, read_json, retraining_settings, train_locally
 
@@ -56,7 +56,7 @@ def test_a_worse_model_is_kept_out_with_its_reasons_until_promoted_by_hand(home,
     assert "below the current model" in reasons[-2]
     assert "stability" in reasons[-1]
     diwift("rollback", home, "--to", verdict.run)
-    assert Pointer.read(home) == Pointer(verdict.run, [old.name], [verdict.run])
+    assert RegistryState.read(home) == RegistryState(run=verdict.run, earlier=[old.name], judged=[verdict.run])
 
 
 @pytest.mark.slow

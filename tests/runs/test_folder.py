@@ -4,9 +4,8 @@ import sys
 
 import pytest
 
-from diwift_dist.errors import InputError
+from diwift_dist.errors import FolderBusyError, InputError
 from diwift_dist.runs.folder import RunFolder, check_writable
-from diwift_dist.runs.lock import FolderBusyError
 from diwift_dist.stages import Artifact
 from diwift_dist.storage import Location
 
