@@ -17,7 +17,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.evaluation.decisions import check_decision, with_threshold
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
-from diwift_dist.pipeline.fit import Fitting, Pretrained
+from diwift_dist.pipeline.fit import pretrain_network
 from diwift_dist.pipeline.influence import cell_influence
 from diwift_dist.pipeline.train import train
 from diwift_dist.runs.model_format import load_model, save_model, saved_digest
@@ -146,8 +146,7 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
         frame, settings = self._fitted_columns(X), self._resolved_settings()
         held_out = None if X_val is None else self._fitted_columns(X_val)
         data = _dataset(settings, frame if self._named else frame.to_numpy(), y, held_out, y_val)
-        stage = Fitting(data, settings, SerialExecutor(), MemoryStages()).pretrain()
-        pretrained = Pretrained.from_tensors(stage.tensors)
+        pretrained = pretrain_network(data, settings)
         values, trained_on = np.zeros((len(frame), len(data.encoder.names))), np.zeros(len(frame), bool)
         for ids, influence in cell_influence(pretrained, data, settings, SerialExecutor()):
             values[ids], trained_on[ids] = influence, True

@@ -3,9 +3,10 @@
 import pandas as pd
 
 from diwift_dist.networks.feature_design import design_features
+from diwift_dist.pipeline.fit import pretrain_network
 from diwift_dist.synthetic import generate, recovery
 from diwift_dist.tables.frames import dataset_from_table
-from diwift_dist.training.problem import Problem
+from diwift_dist.training.context import TrainingContext
 
 QUICK = {
     "network.hidden": 24,
@@ -30,6 +31,10 @@ def recovered(model, known):
     return recovery(pd.DataFrame(masks, index=test.index, columns=model.encoder.names), known)
 
 
-def problem_for(data, settings):
-    features = design_features(data.encoder.columns, data.train.shard(0))
-    return Problem(features, data.train, data.valid, settings)
+def context_for(data, settings):
+    return TrainingContext.of(data, design_features(data.encoder, data.train.shard(0)), settings)
+
+
+def pretrained_context(data, settings):
+    network = pretrain_network(data, settings)
+    return TrainingContext.of(data, network.features, settings), network.predictor

@@ -16,9 +16,7 @@ from joblib import cpu_count
 from benchmarks import datasets
 from benchmarks.results import Results
 from diwift_dist.config import Settings
-from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.fit import Fitting, Pretrained
-from diwift_dist.stages import MemoryStages
+from diwift_dist.pipeline.fit import Pretrained, pretrain_network
 from diwift_dist.tables.dataset import Dataset
 
 Result = TypeVar("Result")
@@ -73,8 +71,7 @@ class Bench:
     @cached_property
     def adult(self) -> tuple[Dataset, Pretrained]:
         data = self.table("adult").dataset()
-        stage = Fitting(data, self.settings, SerialExecutor(), MemoryStages()).pretrain()
-        return data, Pretrained.from_tensors(stage.tensors)
+        return data, pretrain_network(data, self.settings)
 
     def race(self, work: str, contenders: Mapping[str, Callable[[int], Figures]], repeats: int) -> None:
         """Each contender in turn, and again. It is given the repeat's number, and returns at least "seconds"."""

@@ -15,9 +15,8 @@ from benchmarks import run_overhead, scale
 from benchmarks.results import Results
 from benchmarks.speed.bench import Bench, Figures
 from diwift_dist.executor import Executor, SerialExecutor, ShardedJob, ShardGroup
-from diwift_dist.pipeline.fit import Fitting, Pretrained
+from diwift_dist.pipeline.fit import Pretrained, pretrain_network
 from diwift_dist.pipeline.influence import cell_influence
-from diwift_dist.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.ingest.from_files import ingest, open_dataset
@@ -66,8 +65,7 @@ def workers(bench: Bench) -> None:
             engine, data = started()
             steps, stopwatch = len(data.train) // (count * bench.settings.network.batch_size), _Stopwatch(engine)
             settings = bench.settings.updated({"workers": count, "pretrain.steps": steps, "effort": 1})
-            stage = Fitting(data, settings, stopwatch, MemoryStages()).pretrain()
-            networks.append(Pretrained.from_tensors(stage.tensors))
+            networks.append(pretrain_network(data, settings, stopwatch))
             return stopwatch.figures | {"steps": steps}
 
         def influence(count: int, _: int) -> Figures:

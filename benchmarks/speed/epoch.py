@@ -6,8 +6,8 @@ import torch
 
 from benchmarks.speed.bench import Bench, Figures, timed
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.fit import Fitting
-from diwift_dist.stages import MemoryStages
+from diwift_dist.pipeline.fit import pretrain_network
+from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.pretrain import pretrain
 
 
@@ -24,13 +24,12 @@ def bare_products(sizes: tuple[int, ...], batch: int) -> list[tuple[torch.Tensor
 def epoch(bench: Bench) -> None:
     data, batch = bench.table("credit").dataset(), bench.settings.network.batch_size
     steps = len(data.train) // batch
-    fitting = Fitting(
-        data, bench.settings.updated({"pretrain.steps": steps, "effort": 1}), SerialExecutor(), MemoryStages()
-    )
-    problem, predictor = fitting.open(fitting.pretrain())
+    settings = bench.settings.updated({"pretrain.steps": steps, "effort": 1})
+    network = pretrain_network(data, settings)
+    context, predictor = TrainingContext.of(data, network.features, settings), network.predictor
 
     def ours(_: int) -> Figures:
-        return {"seconds": timed(lambda: pretrain(problem, predictor, SerialExecutor()))[0], "steps": steps}
+        return {"seconds": timed(lambda: pretrain(context, predictor, SerialExecutor()))[0], "steps": steps}
 
     def bare(_: int) -> Figures:
         products = bare_products(predictor.sizes, batch) * steps

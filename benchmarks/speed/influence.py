@@ -16,27 +16,29 @@ from torch import Tensor
 from benchmarks.speed.bench import Bench, Figures, timed
 from diwift_dist.baselines.task import in_memory
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.hyperparameters import CURVATURE_ROWS
 from diwift_dist.influence.cells import perturbation_influence, removal_influence
 from diwift_dist.influence.curvature import Curvature, mean_loss_gradient
 from diwift_dist.influence.ekfac import Ekfac
-from diwift_dist.influence.estimate import CURVATURE_ROWS
 from diwift_dist.influence.solvers import System, conjugate_gradients, lissa
 from diwift_dist.networks.features import Batch
+from diwift_dist.networks.loss import BinaryLogLoss
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.pipeline.influence import cell_influence
-from diwift_dist.training.problem import Problem
+from diwift_dist.training.context import TrainingContext
 
 SOLVE_ERROR = 0.05
 _STEP_COUNTS = [round(5 * 2 ** (rung / 2)) for rung in range(20)]
 _PYDVL_ROWS = 256
+_LOSS = BinaryLogLoss()
 
 
 def _system(bench: Bench, train: Batch) -> System:
     data, pretrained = bench.adult
     predictor, valid = pretrained.predictor, pretrained.features.batch(in_memory(data.valid))
     return System(
-        Curvature.of(predictor, train.inputs, train.labels, train.weights),
-        mean_loss_gradient(predictor, valid.inputs, valid.labels, valid.weights),
+        Curvature.of(_LOSS, predictor, train.inputs, train.labels, train.weights),
+        mean_loss_gradient(_LOSS, predictor, valid.inputs, valid.labels, valid.weights),
         bench.settings.influence.damping,
     )
 
@@ -59,7 +61,7 @@ def cells(bench: Bench) -> None:
         settings = bench.settings.updated({"seed": seed})
         seconds, shards = timed(lambda: [values for _, values in cell_influence(pretrained, data, settings)])
         shown = torch.ones(pretrained.features.column_count, dtype=torch.bool)
-        exact = removal_influence(pretrained.predictor, pretrained.features, h, train, shown)
+        exact = removal_influence(_LOSS, pretrained.predictor, pretrained.features, h, train, shown)
         agreement = spearmanr(np.concatenate(shards).ravel(), exact.numpy().ravel()).statistic
         return {"seconds": seconds, "rows": len(train), "spearman": agreement}
 
@@ -74,7 +76,7 @@ def cells(bench: Bench) -> None:
             command = [bench.pydvl_python, "-I", Path(__file__).with_name("pydvl_peer.py"), given, answer]
             subprocess.run(list(map(str, command)), check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
             found = json.loads(answer.read_text())
-        expected = perturbation_influence(predictor, h, subset.inputs, subset.labels).numpy()
+        expected = perturbation_influence(_LOSS, predictor, h, subset.inputs, subset.labels).numpy()
         np.testing.assert_allclose(found["values"], -expected, atol=1e-3 * np.abs(expected).max())
         seconds = found["seconds"] * len(train) / len(subset)
         return {"seconds": seconds, "rows": len(train), "timed_rows": len(subset), "version": found["version"]}
@@ -86,7 +88,7 @@ def solve(bench: Bench) -> None:
     @cache
     def problem() -> tuple[System, Tensor]:
         data, pretrained = bench.adult
-        train = Problem(pretrained.features, data.train, data.valid, bench.settings).train_sample
+        train = TrainingContext.of(data, pretrained.features, bench.settings).train_sample
         system = _system(bench, train.take(slice(2 * CURVATURE_ROWS)))
         return system, conjugate_gradients(_preconditioned(system)).vector
 

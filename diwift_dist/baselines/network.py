@@ -15,7 +15,7 @@ from diwift_dist.baselines.task import Task, Trial
 from diwift_dist.evaluation.faithfulness import Judge, Scorer
 from diwift_dist.networks.feature_design import design_features
 from diwift_dist.networks.features import Batch, Features, Kind
-from diwift_dist.networks.loss import class_logits, losses, output_count
+from diwift_dist.networks.loss import class_logits, loss_for
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.rows import Cells, Masks
@@ -66,7 +66,7 @@ class Bench:
         """The default method's features. As published, a baseline's network sees a hidden cell as plain zeros."""
 
         def build() -> Bench:
-            features = task.shared("features", lambda: design_features(task.data.encoder.columns, task.train))
+            features = task.shared("features", lambda: design_features(task.data.encoder, task.train))
             kept = (features.kind != Kind.SHOWN) | mask_channel
             names = ("column", "kind", "a", "b", "centre")
             features = replace(features, **{name: getattr(features, name)[kept] for name in names})
@@ -79,13 +79,15 @@ class Bench:
         return float(entropy(np.bincount(self.task.train.labels)))
 
     def predictor(self) -> nn.Sequential:
-        return mlp(self.features.width, output_count(self.task.class_count))
+        return mlp(self.features.width, self.task.data.encoder.task.n_outputs)
 
     def selector(self) -> nn.Sequential:
         return mlp(self.features.width, self.features.column_count)
 
     def losses(self, predictor: nn.Module, batch: Batch, masks: Tensor) -> Tensor:
-        return losses(predictor(self.features.view(batch.inputs, masks)), batch.labels)
+        return loss_for(self.task.data.encoder.task).value(
+            predictor(self.features.view(batch.inputs, masks)), batch.labels
+        )
 
     def optimise(
         self,

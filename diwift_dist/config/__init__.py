@@ -22,16 +22,21 @@ from diwift_dist.config.tuning import TuningSettings
 from diwift_dist.errors import InputError
 
 
-class Settings(Section):
+class TrainingSettings(Section):
+    """What every training stage reads. A stage is handed any other section that it needs."""
+
     seed: int = 0
     workers: PositiveInt = 1
     """Logical shards in pretraining, and so Ray Train workers."""
     effort: PositiveFloat = 1.0
     """A factor on the number of steps in every training stage."""
     device: Literal["cpu", "cuda", "auto"] = "cpu"
-    data: DataSettings = DataSettings()
     network: NetworkSettings = NetworkSettings()
     pretrain: PretrainSettings = PretrainSettings()
+
+
+class Settings(TrainingSettings):
+    data: DataSettings = DataSettings()
     influence: InfluenceSettings = InfluenceSettings()
     selection: SelectionSettings = SelectionSettings()
     retrain: RetrainSettings = RetrainSettings()
@@ -40,6 +45,10 @@ class Settings(Section):
     stability: StabilitySettings = StabilitySettings()
     tuning: TuningSettings = TuningSettings()
     engine: EngineSettings = EngineSettings()
+
+    @property
+    def training(self) -> TrainingSettings:
+        return TrainingSettings(**{name: getattr(self, name) for name in TrainingSettings.model_fields})
 
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy with changes, given by dotted key ("selection.price") or as one mapping for a section."""

@@ -12,7 +12,7 @@ class NetworkSettings(Section):
     """Units in each of the predictor's two hidden layers."""
     learning_rate: PositiveFloat = 1e-2
     l2: NonNegativeFloat | Literal["auto"] = "auto"
-    """Weight decay as a share of the label entropy; "auto" follows the table's size."""
+    """Weight decay as a share of the null loss; "auto" follows the table's size."""
     batch_size: PositiveInt = 256
 
 
@@ -38,7 +38,7 @@ class SelectionSettings(Section):
     depth: NonNegativeInt = 5
     """The most questions that the tree asks about a row."""
     price: NonNegativeFloat | Literal["auto"] = "auto"
-    """What reading one cell costs, as a share of the label entropy."""
+    """What reading one cell costs, as a share of the null loss."""
     max_columns: PositiveFloat | None = None
     """A bound on the mean number of columns read per row."""
     always: tuple[str, ...] = ()

@@ -9,26 +9,26 @@ import torch
 from torch import Tensor
 
 from diwift_dist.networks.features import Batch, Features
-from diwift_dist.networks.loss import residuals
+from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.predictor import Layer, Predictor
 
 _BLOCK_TOGGLES = 2048
 
 
-def row_influence(predictor: Predictor, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
-    """s_i = -h . grad_theta loss_i, by one forward tangent."""
+def row_influence(loss: Loss, predictor: Predictor, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
+    """[rows]: s_i = -h . grad_theta loss_i, by one forward tangent."""
     trace = predictor.trace(view)
-    return -(residuals(trace.outputs, labels) * predictor.push_forward(trace, h)).sum(1)
+    return -(loss.gradient(trace.outputs, labels) * predictor.jvp(trace, h)).sum(1)
 
 
-def perturbation_influence(predictor: Predictor, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
+def perturbation_influence(loss: Loss, predictor: Predictor, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
     """The paper's phi_i = d s_i / d x_i (Eq. 12).
 
     Nudging the inputs of one of n training rows by delta changes the mean validation loss by phi_i . delta / n.
     """
     with torch.enable_grad():
         view = view.detach().requires_grad_()
-        return torch.autograd.grad(row_influence(predictor, h, view, labels).sum(), view)[0]
+        return torch.autograd.grad(row_influence(loss, predictor, h, view, labels).sum(), view)[0]
 
 
 def toggled_sums(features: Features, layer: Layer, inputs: Tensor, masks: Tensor, columns: Sequence[int]) -> Tensor:
@@ -55,22 +55,24 @@ def toggled_outputs(
 
 
 def toggle_influence(
-    predictor: Predictor, features: Features, h: Tensor, rows: Batch, masks: Tensor, columns: Sequence[int]
+    loss: Loss, predictor: Predictor, features: Features, h: Tensor, rows: Batch, masks: Tensor, columns: Sequence[int]
 ) -> Tensor:
-    """For each row and each of the columns, s_i with that cell shown minus s_i with it hidden."""
+    """[rows, len(columns)]: s_i with that cell shown minus s_i with it hidden."""
     sums, change = (
         toggled_sums(features, layer, rows.inputs, masks, columns).flatten(0, 1)
         for layer in (predictor.layers[0], predictor.split(h)[0])
     )
     trace = predictor.trace(rows.inputs, sums)
-    errors = residuals(trace.outputs, rows.labels.repeat(1 + len(columns)))
-    scores = -(errors * predictor.push_forward(trace, h, change)).sum(1).view(-1, len(rows))
+    errors = loss.gradient(trace.outputs, rows.labels.repeat(1 + len(columns)))
+    scores = -(errors * predictor.jvp(trace, h, change)).sum(1).view(-1, len(rows))
     return (scores[:1] - scores[1:]).T * torch.where(masks[..., list(columns)], 1.0, -1.0)
 
 
-def removal_influence(predictor: Predictor, features: Features, h: Tensor, rows: Batch, masks: Tensor) -> Tensor:
+def removal_influence(
+    loss: Loss, predictor: Predictor, features: Features, h: Tensor, rows: Batch, masks: Tensor
+) -> Tensor:
     """`toggle_influence` for every column under one mask, in blocks that stay in the processor's cache."""
     step = max(_BLOCK_TOGGLES // features.column_count, 16)
     columns = range(features.column_count)
     blocks = (rows.take(slice(start, start + step)) for start in range(0, len(rows), step))
-    return torch.cat([toggle_influence(predictor, features, h, block, masks, columns) for block in blocks])
+    return torch.cat([toggle_influence(loss, predictor, features, h, block, masks, columns) for block in blocks])

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from diwift_dist.networks.loss import loss_curvature, losses, residuals
+from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.predictor import Predictor, Trace
 
 
-def mean_loss_gradient(predictor: Predictor, view: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+def mean_loss_gradient(loss: Loss, predictor: Predictor, view: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """The gradient, in the predictor's weights, of mean(weights * loss)."""
     trace = predictor.trace(view)
-    cotangent = residuals(trace.outputs, labels) * (weights / len(labels))[:, None]
-    return predictor.weight_gradient(trace, predictor.pull_back(trace, cotangent))
+    cotangent = loss.gradient(trace.outputs, labels) * (weights / len(labels))[:, None]
+    return predictor.weight_gradient(trace, predictor.vjp(trace, cotangent))
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Curvature:
     The Hessian of a trained network is usually indefinite, so it needs more damping than G does.
     """
 
+    loss: Loss
     predictor: Predictor
     trace: Trace
     labels: Tensor
@@ -32,9 +33,9 @@ class Curvature:
 
     @classmethod
     def of(
-        cls, predictor: Predictor, view: Tensor, labels: Tensor, weights: Tensor, exact: bool = False
+        cls, loss: Loss, predictor: Predictor, view: Tensor, labels: Tensor, weights: Tensor, exact: bool = False
     ) -> "Curvature":
-        return cls(predictor, predictor.trace(view), labels, weights, exact)
+        return cls(loss, predictor, predictor.trace(view), labels, weights, exact)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,15 +50,15 @@ class Curvature:
         else:
             rows = torch.multinomial(self.chances.cpu(), size, replacement=True).to(self.labels.device)
             weights = self.weights[rows] / self.chances[rows]
-        return Curvature(self.predictor, self.trace.take(rows), self.labels[rows], weights, self.exact)
+        return Curvature(self.loss, self.predictor, self.trace.take(rows), self.labels[rows], weights, self.exact)
 
     def __matmul__(self, vector: Tensor) -> Tensor:
         if self.exact:
             return torch.autograd.functional.vhp(self._mean_loss, self.predictor.weights, vector)[1]
-        change = self.predictor.push_forward(self.trace, vector)
-        cotangent = loss_curvature(self.trace.outputs, change) * (self.weights / len(self))[:, None]
-        return self.predictor.weight_gradient(self.trace, self.predictor.pull_back(self.trace, cotangent))
+        change = self.predictor.jvp(self.trace, vector)
+        cotangent = self.loss.hessian_product(self.trace.outputs, change) * (self.weights / len(self))[:, None]
+        return self.predictor.weight_gradient(self.trace, self.predictor.vjp(self.trace, cotangent))
 
     def _mean_loss(self, weights: Tensor) -> Tensor:
         outputs = replace(self.predictor, weights=weights)(self.trace.inputs[0])
-        return (losses(outputs, self.labels) * self.weights).mean()
+        return (self.loss.value(outputs, self.labels) * self.weights).mean()

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from diwift_dist.influence.curvature import Curvature
-from diwift_dist.networks.loss import loss_curvature_root
 
 _WIDEST_ROTATED = 768
 """A wider side of a layer keeps its own axes, as an eigendecomposition would cost more than it saves."""
@@ -25,8 +24,8 @@ def _rotate(matrix: Tensor, basis: Tensor | None, back: bool = False) -> Tensor:
 
 def _factors(curvature: Curvature) -> list[tuple[Tensor, Tensor]]:
     """For each layer, inputs a and deltas d such that its block of G is the sum over rows of (d a^T)(d a^T)^T."""
-    root = loss_curvature_root(curvature.trace.outputs) * (curvature.weights / len(curvature)).sqrt()[:, None]
-    deltas = curvature.predictor.pull_back(curvature.trace, root)
+    root = curvature.loss.hessian_root(curvature.trace.outputs) * (curvature.weights / len(curvature)).sqrt()[:, None]
+    deltas = curvature.predictor.vjp(curvature.trace, root)
     return [
         (pad(inputs, (0, 1), value=1.0), delta) for inputs, delta in zip(curvature.trace.inputs, deltas, strict=True)
     ]

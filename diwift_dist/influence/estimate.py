@@ -4,26 +4,24 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
 from diwift_dist.config.method import InfluenceSettings
 from diwift_dist.executor import Executor
 from diwift_dist.influence.curvature import Curvature, mean_loss_gradient
 from diwift_dist.influence.ekfac import Ekfac
 from diwift_dist.influence.solvers import Solution, System, lissa
 from diwift_dist.networks.features import Batch
+from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.seeds import derive_seed
-
-CURVATURE_ROWS = 2048
-"""A cap, so that a refresh does not grow with the table."""
-_REFRESHES_PER_PRECONDITIONER = 4
-_WARM_STEP_SHARE = 2
 
 
 @dataclass
 class InfluenceEstimator:
     """Solves for h again and again as the network moves, each time from the last h and with fewer steps."""
 
+    loss: Loss
     settings: InfluenceSettings
     executor: Executor
     seed: int
@@ -38,16 +36,16 @@ class InfluenceEstimator:
         seed = derive_seed(self.seed, self._solves)
         with seeded(seed):
             curvature = Curvature.of(
-                predictor, train_view, train.labels, train.weights, settings.curvature == "hessian"
+                self.loss, predictor, train_view, train.labels, train.weights, settings.curvature == "hessian"
             )
-            if settings.preconditioner == "ekfac" and self._solves % _REFRESHES_PER_PRECONDITIONER == 0:
+            if settings.preconditioner == "ekfac" and self._solves % hp.SOLVES_PER_PRECONDITIONER == 0:
                 self._preconditioner = Ekfac.of(curvature)
-            target = mean_loss_gradient(predictor, valid_view, valid.labels, valid.weights)
+            target = mean_loss_gradient(self.loss, predictor, valid_view, valid.labels, valid.weights)
         self.last = lissa(
             System(curvature, target, last.damping if last else settings.damping, self._preconditioner),
             self.executor,
             chains=settings.chains,
-            steps=max(settings.steps // _WARM_STEP_SHARE, 2) if last else settings.steps,
+            steps=max(settings.steps // hp.WARM_SOLVE_SPEEDUP, 2) if last else settings.steps,
             seed=seed,
             start=last.vector if last else None,
         )
@@ -59,7 +57,7 @@ class InfluenceEstimator:
         if self.last is None or len(valid) < 2:
             return 0.0
         halves = [
-            mean_loss_gradient(predictor, valid_view[part], valid.labels[part], valid.weights[part])
+            mean_loss_gradient(self.loss, predictor, valid_view[part], valid.labels[part], valid.weights[part])
             for part in (slice(0, None, 2), slice(1, None, 2))
         ]
         first, second = (

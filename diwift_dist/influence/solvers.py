@@ -2,10 +2,12 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import torch
 from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
 from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import Executor
 from diwift_dist.influence.curvature import Curvature
@@ -15,10 +17,7 @@ from diwift_dist.seeds import derive_seed
 
 log = logging.getLogger(__name__)
 
-BATCH = 256
 _POWER_STEPS = 5
-_SCALE_MARGIN = 1.2
-_MOMENTUM = 0.8
 _DAMPING_RAISES = 4
 _DIVERGED_RESIDUAL = 2.0
 """Doing nothing leaves a residual of one."""
@@ -26,6 +25,8 @@ _DIVERGED_RESIDUAL = 2.0
 
 @dataclass(frozen=True)
 class System:
+    """(curvature + damping) h = target, where the target mu is the gradient of the validation loss."""
+
     curvature: Curvature
     target: Tensor
     damping: float
@@ -45,8 +46,20 @@ class System:
         return (abs(float(error @ self.precondition(error))) / size) ** 0.5 if size else 0.0
 
 
+class SolverReport(TypedDict):
+    """A `Solution` without its vector."""
+
+    residual: float
+    spread: float
+    steps: int
+    chains: int
+    damping: float
+
+
 @dataclass(frozen=True)
 class Solution:
+    """h, shaped like the predictor's weights, and how well it solves its `System`."""
+
     vector: Tensor
     residual: float
     spread: float  # root mean square distance of a chain from their average, relative to the average's length
@@ -54,8 +67,10 @@ class Solution:
     chains: int
     damping: float
 
-    def facts(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in ("residual", "spread", "steps", "chains", "damping")}
+    def report(self) -> SolverReport:
+        return SolverReport(
+            residual=self.residual, spread=self.spread, steps=self.steps, chains=self.chains, damping=self.damping
+        )
 
 
 @dataclass(frozen=True)
@@ -75,7 +90,7 @@ def run_chain(plan: ChainPlan, seed: int) -> Tensor:
     system, warm_up = plan.system, plan.steps // 2
     with seeded(seed):
         current, velocity, total = plan.start.clone(), torch.zeros_like(plan.start), torch.zeros_like(plan.start)
-        momentum = 0.0 if system.preconditioner is None else _MOMENTUM
+        momentum = 0.0 if system.preconditioner is None else hp.LISSA_MOMENTUM
         for step in range(plan.steps):
             correction = system.precondition(system.target - system.product(current, plan.batch))
             current += velocity.mul_(momentum).add_(correction, alpha=1 / plan.scale)
@@ -89,7 +104,8 @@ def _drawing_by_leverage(system: System) -> System:
     if system.preconditioner is None:
         return system
     leverages = system.preconditioner.leverages(system.curvature, system.damping).nan_to_num(0.0, 0.0) + 1e-20
-    return replace(system, curvature=replace(system.curvature, chances=0.9 * leverages / leverages.mean() + 0.1))
+    chances = hp.LISSA_LEVERAGE_SHARE * leverages / leverages.mean() + (1 - hp.LISSA_LEVERAGE_SHARE)
+    return replace(system, curvature=replace(system.curvature, chances=chances))
 
 
 def _top_eigenvalue(system: System, batch: int) -> float:
@@ -112,14 +128,14 @@ def lissa(
     steps: int,
     seed: int,
     start: Tensor | None = None,
-    batch: int = BATCH,
+    batch: int = hp.LISSA_BATCH,
 ) -> Solution:
     """The average of independent chains. If they diverge, the damping is raised with a warning."""
     seeds = [derive_seed(seed, "chain", index) for index in range(chains)]
     for _ in range(_DAMPING_RAISES + 1):
         with seeded(derive_seed(seed, "scale")):
             system = _drawing_by_leverage(system)
-            scale = _SCALE_MARGIN * _top_eigenvalue(system, batch)
+            scale = hp.LISSA_SCALE_MARGIN * _top_eigenvalue(system, batch)
             if start is None or not system.residual(start) < 1:  # a stale start is worse than none
                 start = torch.zeros_like(system.target)
             results = torch.stack(executor.chains(run_chain, ChainPlan(system, start, scale, steps, batch), seeds))

@@ -1,7 +1,7 @@
 """Choose each column's features from a sample of training rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,27 +9,25 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
+from diwift_dist import hyperparameters as hp
 from diwift_dist.networks.features import Features, Kind
-from diwift_dist.tables.batches import class_boosts
-from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.batches import stratum_boosts
+from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.limits import ONE_HOT_LEVELS
 from diwift_dist.tables.rows import Rows
+from diwift_dist.tasks import Regression, Task
 
 Array = NDArray[np.float64]
 Feature = tuple[Kind, float, float]
 
-_KNOTS = 17
-_MAX_STEPS = 32
-_MAX_CANDIDATES = 256
-_STEP_EVIDENCE = 12.0
-"""The chi-square, beyond a cubic in the normal score, that earns a step its feature."""
 
-
-def design_features(columns: Sequence[Column], rows: Rows, unit_range: bool = False) -> Features:
+def design_features(encoder: Encoder, rows: Rows, unit_range: bool = False) -> Features:
     """With `unit_range`, every feature lies in [0, 1] and none marks a cell as shown, as in the published method."""
-    knots, scores = np.zeros((2, len(columns), _KNOTS), np.float32)
-    # Rare classes often sit in the tails, which their extra weight spreads out.
-    weights = rows.weights * class_boosts(np.bincount(rows.labels, rows.weights))[rows.labels]
+    columns, task = encoder.columns, encoder.task
+    knots, scores = np.zeros((2, len(columns), hp.KNOTS), np.float32)
+    weights = rows.weights.astype(np.float64)
+    if not isinstance(task, Regression):  # rare classes often sit in the tails, which their extra weight spreads out
+        weights = weights * stratum_boosts(np.bincount(rows.labels, rows.weights))[rows.labels]
     table: list[tuple[int, Kind, float, float]] = []
     for index, column in enumerate(columns):
         present = ~np.isnan(rows.cells[:, index])
@@ -43,7 +41,7 @@ def design_features(columns: Sequence[Column], rows: Rows, unit_range: bool = Fa
             knots[index], scores[index] = _normal_scores(values, weights[present])
             smooth = np.interp(values, knots[index], scores[index])
             chosen += [(Kind.SHOWN, 0.0, 0.0), (Kind.SMOOTH, 0.0, 0.0)]
-            chosen += _steps(values, smooth, rows.labels[present])
+            chosen += _steps(task, values, smooth, rows.labels[present])
             chosen += [(Kind.WAVE, phase, math.tau / period) for period in column.periods for phase in (0, math.pi / 2)]
         table += [(index, *feature) for feature in chosen]
     owner, kind, a, b = zip(*table, strict=True)
@@ -62,46 +60,58 @@ def _normal_scores(values: Array, weights: Array) -> tuple[Array, Array]:
     mass = np.bincount(position, weights) / weights.sum()
     ranks = np.cumsum(mass) - mass / 2
     exact = ndtri(ranks)
-    if len(distinct) > _KNOTS:
-        chosen = np.unique(np.searchsorted(ranks, ndtr(np.linspace(exact[0], exact[-1], _KNOTS)) - 1e-12))
+    if len(distinct) > hp.KNOTS:
+        chosen = np.unique(np.searchsorted(ranks, ndtr(np.linspace(exact[0], exact[-1], hp.KNOTS)) - 1e-12))
         chosen = chosen.clip(max=len(distinct) - 1)
         distinct, exact = distinct[chosen], exact[chosen]
-    padding = (_KNOTS - len(distinct), 0)
+    padding = (hp.KNOTS - len(distinct), 0)
     return np.pad(distinct, padding, "edge"), np.pad(exact, padding, "edge")
 
 
-def _steps(values: Array, smooth: Array, labels: NDArray[np.int64]) -> Iterator[Feature]:
-    """Thresholds at which the label's rate jumps in a way that a smooth curve misses."""
+def _steps(task: Task, values: Array, smooth: Array, labels: NDArray) -> Iterator[Feature]:
+    """Thresholds at which the labels' mean jumps in a way that a smooth curve misses."""
     distinct, position, counts = np.unique(values, return_inverse=True, return_counts=True)
-    if len(distinct) > _MAX_CANDIDATES:
-        bin_of = np.unique((np.cumsum(counts) - counts) * _MAX_CANDIDATES // len(values), return_inverse=True)[1]
+    if len(distinct) > hp.MAX_STEP_CANDIDATES:
+        bin_of = np.unique((np.cumsum(counts) - counts) * hp.MAX_STEP_CANDIDATES // len(values), return_inverse=True)[1]
     else:
         bin_of = np.arange(len(distinct))
     bins = bin_of[position]
     size = np.bincount(bins).astype(np.float64)
-    hits = np.stack([np.bincount(bins, labels == label) for label in np.unique(labels)], 1, dtype=np.float64)
-    if len(size) < 3 or hits.shape[1] < 2:
+    if len(size) < 3 or labels.min() == labels.max():
         return
+    means = (_bin_means if isinstance(task, Regression) else _bin_rates)(bins, labels, size)
     starts = np.flatnonzero(np.diff(bin_of)) + 1
-    for cut in _jumps(np.bincount(bins, smooth) / size, hits, size):
+    for cut in _jumps(np.bincount(bins, smooth) / size, means, size):
         low, high = distinct[starts[cut] - 1], distinct[starts[cut]]
         yield Kind.RAMP, low, 1 / (high - low)
 
 
-def _jumps(position: Array, hits: Array, size: Array) -> list[int]:
-    """Forward selection among steps between bins, by weighted least squares on variance-stabilised rates."""
+def _bin_rates(bins: NDArray[np.intp], labels: NDArray, size: Array) -> Array:
+    """[bins, outputs]: class rates under Anscombe's transform, which gives each a variance of 1 / size."""
+    hits = np.stack([np.bincount(bins, labels == label) for label in np.unique(labels)], 1, dtype=np.float64)
+    rates = 2 * np.arcsin(np.sqrt((hits + 0.375) / (size[:, None] + 0.75)))
+    return rates[:, 1:] if hits.shape[1] == 2 else rates
+
+
+def _bin_means(bins: NDArray[np.intp], labels: NDArray, size: Array) -> Array:
+    """[bins, 1]: a numeric target's means, in units of its spread, which gives each a variance of at most 1 / size."""
+    clipped = labels.astype(np.float64).clip(-hp.STEP_TARGET_CLIP, hp.STEP_TARGET_CLIP)
+    return (np.bincount(bins, clipped) / size / (clipped.std() or 1.0))[:, None]
+
+
+def _jumps(position: Array, means: Array, size: Array) -> list[int]:
+    """Forward selection among steps between bins, by weighted least squares on their means."""
     root = np.sqrt(size)[:, None]
-    target = 2 * np.arcsin(np.sqrt((hits + 0.375) / (size[:, None] + 0.75))) * root
-    target = target[:, 1:] if hits.shape[1] == 2 else target
+    target = means * root
     candidates = np.tri(len(size), len(size) - 1, -1) * root
     basis = np.linalg.qr(np.vander(position, min(4, len(size) - 1)) * root)[0]
     target, candidates = target - basis @ (basis.T @ target), candidates - basis @ (basis.T @ candidates)
     cuts: list[int] = []
-    while len(cuts) < _MAX_STEPS:
+    while len(cuts) < hp.MAX_STEP_FEATURES:
         lengths = np.square(candidates).sum(0) + 1e-6
-        evidence = np.square(candidates.T @ target).sum(1) / lengths
-        best = int(evidence.argmax())
-        if evidence[best] < _STEP_EVIDENCE + 2 * (target.shape[1] - 1):
+        chi_square = np.square(candidates.T @ target).sum(1) / lengths
+        best = int(chi_square.argmax())
+        if chi_square[best] < hp.STEP_CHI_SQUARE + 2 * (target.shape[1] - 1):
             break
         cuts.append(best)
         direction = candidates[:, best, None] / np.sqrt(lengths[best])

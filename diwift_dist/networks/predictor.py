@@ -18,17 +18,19 @@ Layer = tuple[Tensor, Tensor]
 
 @dataclass(frozen=True)
 class Trace:
-    """Each layer's input, and its sums before the activation."""
+    """A forward pass: each layer's input and its pre-activations, [rows, units]."""
 
     inputs: list[Tensor]
-    sums: list[Tensor]
+    pre_activations: list[Tensor]
 
     @property
     def outputs(self) -> Tensor:
-        return self.sums[-1]
+        return self.pre_activations[-1]
 
     def take(self, rows: Tensor) -> "Trace":
-        return Trace([x.index_select(0, rows) for x in self.inputs], [z.index_select(0, rows) for z in self.sums])
+        return Trace(
+            [x.index_select(0, rows) for x in self.inputs], [z.index_select(0, rows) for z in self.pre_activations]
+        )
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,9 @@ class Predictor:
     def __call__(self, view: Tensor) -> Tensor:
         return self.trace(view).outputs
 
-    def trace(self, view: Tensor, first_sums: Tensor | None = None) -> Trace:
-        """`first_sums` spares the widest product when the caller can update it more cheaply."""
-        inputs, sums = [view], [linear(view, *self.layers[0]) if first_sums is None else first_sums]
+    def trace(self, view: Tensor, first_layer: Tensor | None = None) -> Trace:
+        """A forward pass on [rows, width]. A caller that has the first pre-activations may give them."""
+        inputs, sums = [view], [linear(view, *self.layers[0]) if first_layer is None else first_layer]
         for layer in self.layers[1:]:
             inputs.append(sums[-1].relu() if self.sharp else silu(sums[-1]))
             sums.append(linear(inputs[-1], *layer))
@@ -79,24 +81,26 @@ class Predictor:
         gate = sums.sigmoid()  # the fused kernel above has no derivative of its own
         return change * gate * (1 + sums * (1 - gate))
 
-    def push_forward(self, trace: Trace, direction: Tensor, first_change: Tensor | None = None) -> Tensor:
-        """J direction: how each row's outputs move when the weights do."""
+    def jvp(self, trace: Trace, direction: Tensor, first_change: Tensor | None = None) -> Tensor:
+        """The Jacobian-vector product, [rows, outputs]: how the outputs move when the weights do."""
         steps = self.split(direction)
         change = linear(trace.inputs[0], *steps[0]) if first_change is None else first_change
         for index in range(1, len(steps)):
-            carried = self._through_activation(change, trace.sums[index - 1])
+            carried = self._through_activation(change, trace.pre_activations[index - 1])
             change = torch.addmm(linear(trace.inputs[index], *steps[index]), carried, self.layers[index][0].T)
         return change
 
-    def pull_back(self, trace: Trace, cotangent: Tensor) -> list[Tensor]:
-        """The derivative of sum(cotangent * outputs) in each layer's sums."""
+    def vjp(self, trace: Trace, cotangent: Tensor) -> list[Tensor]:
+        """The vector-Jacobian product: the derivative of sum(cotangent * outputs) in each layer's pre-activations."""
         deltas = [cotangent]
         for index in range(len(self.layers) - 1, 0, -1):
-            deltas.insert(0, self._through_activation(deltas[0] @ self.layers[index][0], trace.sums[index - 1]))
+            deltas.insert(
+                0, self._through_activation(deltas[0] @ self.layers[index][0], trace.pre_activations[index - 1])
+            )
         return deltas
 
     def weight_gradient(self, trace: Trace, deltas: list[Tensor]) -> Tensor:
-        """J^T cotangent, summed over rows, from `pull_back`'s result."""
+        """J^T cotangent, summed over rows, from `vjp`'s result."""
         gradient = torch.empty_like(self.weights)
         for (matrix, bias), delta, inputs in zip(self.split(gradient), deltas, trace.inputs, strict=True):
             torch.mm(delta.T, inputs, out=matrix)

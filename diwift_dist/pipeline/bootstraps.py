@@ -11,10 +11,10 @@ from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
-from diwift_dist.pipeline.steady import fit_steadily
+from diwift_dist.pipeline.stable_fit import fit_with_prior
 from diwift_dist.seeds import derive_seed
+from diwift_dist.selection.prior import SelectorPrior
 from diwift_dist.stability import summary
-from diwift_dist.stability.priors import SelectorPrior
 from diwift_dist.stability.samples import out_of_bag_rows, probe_rows, scored_rows
 from diwift_dist.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
@@ -47,7 +47,7 @@ def run_bootstrap(job: Bootstrap) -> BootstrapRun:
     bag = BootstrapSource(job.data.train, seed)
     data = replace(job.data, train=bag, test=None, key=f"{job.data.key}/bootstrap-{seed}")
     settings = job.settings.updated({"seed": seed})
-    fitted, _ = fit_steadily(data, settings, SerialExecutor(), job.stages, job.prior, job.warm_start)
+    fitted, _ = fit_with_prior(data, settings, SerialExecutor(), job.stages, job.prior, job.warm_start)
 
     def score() -> Artifact:
         columns = len(data.encoder.names)

@@ -10,9 +10,9 @@ from diwift_dist.config import Settings
 from diwift_dist.model import Model
 from diwift_dist.runs.model_format import load_model
 from diwift_dist.runs.pointer import follow_pointer
+from diwift_dist.selection.prior import masks_of
 from diwift_dist.stability import summary
 from diwift_dist.stability.measure import column_sets
-from diwift_dist.stability.priors import masks_of
 from diwift_dist.stability.samples import probe_rows
 from diwift_dist.storage import Location
 from diwift_dist.tables.rows import RowSource

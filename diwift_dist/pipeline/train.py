@@ -13,10 +13,10 @@ from diwift_dist.model import Model
 from diwift_dist.pipeline.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
 from diwift_dist.pipeline.fit import Fitted
 from diwift_dist.pipeline.previous import compare_models, load_previous
-from diwift_dist.pipeline.steady import fit_steadily
+from diwift_dist.pipeline.stable_fit import fit_with_prior
 from diwift_dist.pipeline.tracking import StepRunner, run_directly
 from diwift_dist.pipeline.tuning import Sweeper, search_space, tune
-from diwift_dist.stability.priors import SelectorPrior
+from diwift_dist.selection.prior import SelectorPrior
 from diwift_dist.stages import Stages
 from diwift_dist.tables.dataset import Dataset
 
@@ -62,7 +62,7 @@ def train(
     if settings.stability.bootstraps:
         runs = step("bootstraps", partial(run_bootstraps, data, settings, executor, stages))
     prior = make_prior(data, settings, runs, previous)
-    fitted, penalty = fit_steadily(data, settings, executor, stages, prior, previous)
+    fitted, penalty = fit_with_prior(data, settings, executor, stages, prior, previous)
     if runs or previous:
         facts["stability"] = _describe(data, settings, fitted.model, runs, previous) | {"penalty": penalty}
     return Trained(fitted, settings, facts)

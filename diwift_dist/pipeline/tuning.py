@@ -12,7 +12,7 @@ from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.pipeline.bootstraps import Bootstrap, describe_bootstraps, run_bootstrap
 from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.pipeline.steady import REFERENCE_PRICE
+from diwift_dist.pipeline.stable_fit import REFERENCE_PRICE
 from diwift_dist.stages import Artifact, Stages, stage_key
 from diwift_dist.tables.dataset import Dataset
 
@@ -100,8 +100,8 @@ def measure_trial(data: Dataset, settings: Settings, stages: Stages, changes: Ch
     facts = fit_model(
         data, settings.updated({**changes, "effort": settings.effort * share}), SerialExecutor(), stages
     ).facts
-    log_loss, columns = facts["valid"]["log_loss"], facts["valid"]["columns_per_row"]
-    score = log_loss / facts["label_entropy"] + REFERENCE_PRICE * columns
+    log_loss, columns = facts["valid"]["loss"], facts["valid"]["columns_per_row"]
+    score = log_loss / facts["null_loss"] + REFERENCE_PRICE * columns
     return {"score": score, "log_loss": log_loss, "columns_per_row": columns}
 
 

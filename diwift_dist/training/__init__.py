@@ -1,1 +1,1 @@
-"""Pretrain, screen, select and retrain."""
+"""Training the predictor: its context, pretraining, calibration and retraining."""

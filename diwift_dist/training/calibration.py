@@ -5,26 +5,30 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
+from diwift_dist.estimates import mean
 from diwift_dist.networks.features import Batch
-from diwift_dist.networks.loss import loss_curvature, losses, residuals
+from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.predictor import Predictor
 
 _NEWTON_STEPS = 12
 _LONGEST_STEP = 1.0
-_SCALE_PRECISION = 50.0
-_INTERCEPT_PRECISION = 10.0
-"""Priors that leave the predictor almost as it is when the validation rows are few."""
 
 
-def fit_calibration(outputs: Tensor, rows: Batch, rescale: bool = True) -> tuple[Tensor, Tensor]:
-    """Newton's method for the scale and the intercept. Scaling is about the mean, so the two barely interact."""
+def fit_calibration(loss: Loss, outputs: Tensor, rows: Batch, rescale: bool = True) -> tuple[Tensor, Tensor]:
+    """A scale [] and an intercept [n_outputs] for the outputs, by Newton's method.
+
+    Scaling is about the mean, so the two barely interact.
+    """
     weights = rows.weights[:, None]
     centre = (weights * outputs).sum(0) / weights.sum()
     centred = outputs - centre
     scale, shift = outputs.new_ones(()), torch.zeros_like(centre)
     basis = torch.eye(len(centre), device=outputs.device)
     directions = [*(row.expand_as(outputs) for row in basis), *([centred] if rescale else [])]
-    precision = outputs.new_tensor([_INTERCEPT_PRECISION] * len(centre) + [_SCALE_PRECISION] * rescale)
+    precision = outputs.new_tensor(
+        [hp.CALIBRATION_INTERCEPT_PRECISION] * len(centre) + [hp.CALIBRATION_SCALE_PRECISION] * rescale
+    )
 
     def project(values: Tensor) -> Tensor:
         values = weights * values
@@ -33,8 +37,8 @@ def fit_calibration(outputs: Tensor, rows: Batch, rescale: bool = True) -> tuple
     for _ in range(_NEWTON_STEPS):
         current = scale * centred + centre + shift
         moved = torch.cat([shift, (scale - 1)[None]])[: len(directions)]
-        gradient = project(residuals(current, rows.labels)) + precision * moved
-        curvature = torch.stack([project(loss_curvature(current, direction)) for direction in directions])
+        gradient = project(loss.gradient(current, rows.labels)) + precision * moved
+        curvature = torch.stack([project(loss.hessian_product(current, direction)) for direction in directions])
         step = torch.linalg.solve(curvature + precision.diag(), gradient)
         step = step / (step.abs().max() / _LONGEST_STEP).clamp(min=1)
         shift = shift - step[: len(centre)]
@@ -44,14 +48,14 @@ def fit_calibration(outputs: Tensor, rows: Batch, rescale: bool = True) -> tuple
     return scale, shift + (1 - scale) * centre
 
 
-def recentred_losses(outputs: Tensor, rows: Batch) -> Tensor:
+def recentred_losses(loss: Loss, outputs: Tensor, rows: Batch) -> Tensor:
     """Losses with the intercept refitted, so that a changed class balance counts against no column or model."""
-    return losses(outputs + fit_calibration(outputs, rows, rescale=False)[1], rows.labels)
+    return loss.value(outputs + fit_calibration(loss, outputs, rows, rescale=False)[1], rows.labels)
 
 
-def calibrated(predictor: Predictor, view: Tensor, rows: Batch, rescale: bool = True) -> Predictor:
+def calibrated(loss: Loss, predictor: Predictor, view: Tensor, rows: Batch, rescale: bool = True) -> Predictor:
     """The same predictor, with the calibration folded into its last layer."""
-    scale, intercept = fit_calibration(predictor(view), rows, rescale)
+    scale, intercept = fit_calibration(loss, predictor(view), rows, rescale)
     result = replace(predictor, weights=predictor.weights.clone())
     matrix, bias = result.layers[-1]
     matrix.mul_(scale)
@@ -61,5 +65,5 @@ def calibrated(predictor: Predictor, view: Tensor, rows: Batch, rescale: bool = 
 
 def paired_gain(worse: Tensor, better: Tensor, rows: Batch) -> tuple[float, float]:
     """The mean by which one set of losses exceeds another on the same rows, and its standard error."""
-    gain = rows.mean(worse - better)
-    return gain, float(((worse - better - gain) * rows.weights).norm() / rows.weights.sum())
+    gain = mean((worse - better).numpy(force=True), rows.weights.numpy(force=True))
+    return gain.value, gain.standard_error

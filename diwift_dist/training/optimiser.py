@@ -64,6 +64,6 @@ class PredictorOptimiser(Adam):
         self.step([gradient], rate)
 
 
-def decayed(rate: float, done: float) -> float:
+def lr_schedule(rate: float, done: float) -> float:
     """Steady, then falling to almost nothing over the last third."""
     return rate * min(1.0, 3 * (1 - done) + 0.02)

@@ -6,39 +6,39 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
 from diwift_dist.executor import Executor, ShardGroup
 from diwift_dist.influence.curvature import mean_loss_gradient
-from diwift_dist.networks.features import Batch, Features
+from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.runtime import one_thread, resolve_device
-from diwift_dist.training.optimiser import PredictorOptimiser, decayed
-from diwift_dist.training.problem import Problem, require_finite
+from diwift_dist.training.context import TrainingContext, require_finite
+from diwift_dist.training.optimiser import PredictorOptimiser, lr_schedule
 
-_USUAL_STEPS = 1600
 _CHECKPOINTS = 4
-_LONG_JOB_STEPS = 2_000
-_SYNC_EVERY_IN_LONG_JOBS = 32
 
 
 def random_masks(rows: int, shown: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """Each row keeps its own share, usually a large one, of the cells that are `shown`."""
     draws = torch.rand(rows, shown.shape[-1] + 1, generator=generator).to(shown.device)
-    return shown & (draws[:, 1:] < draws[:, :1] ** 0.4)
+    return shown & (draws[:, 1:] < draws[:, :1] ** hp.MASK_DENSITY_POWER)
 
 
-def masked_gradient(predictor: Predictor, features: Features, batch: Batch, masks: Tensor) -> Tensor:
-    return mean_loss_gradient(predictor, features.view(batch.inputs, masks), batch.labels, batch.weights)
+def masked_gradient(context: TrainingContext, predictor: Predictor, batch: Batch, masks: Tensor) -> Tensor:
+    """The gradient, in the weights, of the batch's mean loss under its masks."""
+    view = context.features.view(batch.inputs, masks)
+    return mean_loss_gradient(context.loss, predictor, view, batch.labels, batch.weights)
 
 
-def usual_steps(problem: Problem) -> int:
-    return problem.steps(problem.settings.pretrain.steps, _USUAL_STEPS)
+def usual_steps(context: TrainingContext) -> int:
+    return context.steps(context.settings.pretrain.steps, hp.PRETRAIN_STEPS)
 
 
-def pretraining_steps(problem: Problem) -> int:
+def pretraining_steps(context: TrainingContext) -> int:
     """Automatic counts cover every training row at least once, between the shards."""
-    settings = problem.settings
-    steps = usual_steps(problem)
-    one_pass = settings.effort * len(problem.train) / (settings.network.batch_size * settings.workers)
+    settings = context.settings
+    steps = usual_steps(context)
+    one_pass = settings.effort * len(context.train) / (settings.network.batch_size * settings.workers)
     return max(steps, round(one_pass)) if settings.pretrain.steps == "auto" else steps
 
 
@@ -46,7 +46,7 @@ def pretraining_steps(problem: Problem) -> int:
 class Pretraining:
     """A sharded job. Shards average their gradients each step, or their weights every `sync_every` steps."""
 
-    problem: Problem
+    context: TrainingContext
     start: Predictor
     columns: Tensor
     steps: int
@@ -57,10 +57,10 @@ class Pretraining:
     key: str | None = None  # lets an executor resume this job, and no other, from its checkpoints
 
     def __call__(self, group: ShardGroup) -> dict[str, Tensor]:
-        device = resolve_device(self.problem.settings.device)
+        device = resolve_device(self.context.settings.device)
         job = replace(
             self,
-            problem=replace(self.problem, features=self.problem.features.to(device)),
+            context=replace(self.context, features=self.context.features.to(device)),
             start=self.start.copy(device),
             columns=self.columns.to(device),
         )
@@ -76,7 +76,7 @@ class Pretraining:
 
     def _replica(self, state: Tensor | None, step: int = 0) -> tuple[Predictor, PredictorOptimiser]:
         predictor = self.start.copy()
-        optimiser = self.problem.optimiser(predictor)
+        optimiser = self.context.optimiser(predictor)
         optimiser.counts[0].fill_(step)
         if state is not None:
             self._load(optimiser, state)
@@ -92,14 +92,14 @@ class Pretraining:
             mine.copy_(saved)
 
     def masked_batches(self, shard: int, first_step: int) -> Iterator[tuple[Batch, Tensor]]:
-        seed = self.problem.seed("pretrain", self.seed, shard, first_step)
+        seed = self.context.seed("pretrain", self.seed, shard, first_step)
         generator = torch.Generator().manual_seed(seed)
 
         def masks(cells: Tensor) -> Tensor:
             shown = self.columns.expand(len(cells), -1)
             return random_masks(len(cells), shown, generator) if self.masked else shown
 
-        return self.problem.batches(seed, masks, shard, self.shards)
+        return self.context.batches(seed, masks, shard, self.shards)
 
     def _run(self, group: ShardGroup, state: Tensor, steps: range) -> Tensor:
         """The steps between two checkpoints, which depend on nothing but the state and their own seeds."""
@@ -110,9 +110,9 @@ class Pretraining:
         replicas = [self._replica(state, steps.start) for _ in group.shards]
         streams = [self.masked_batches(shard, steps.start) for shard in group.shards]
         for step in steps:
-            rate = decayed(self.problem.settings.network.learning_rate, step / self.steps)
+            rate = lr_schedule(self.context.settings.network.learning_rate, step / self.steps)
             gradients = [
-                masked_gradient(predictor, self.problem.features, *next(stream))
+                masked_gradient(self.context, predictor, *next(stream))
                 for (predictor, _), stream in zip(replicas, streams, strict=True)
             ]
             if self.sync_every == 1:
@@ -132,12 +132,12 @@ class Pretraining:
 
 
 def pretrain(
-    problem: Problem, start: Predictor, executor: Executor, masked: bool = True, key: str | None = None
+    context: TrainingContext, start: Predictor, executor: Executor, masked: bool = True, key: str | None = None
 ) -> Predictor:
-    settings, steps = problem.settings, pretraining_steps(problem)
+    settings, steps = context.settings, pretraining_steps(context)
     sync_every = settings.pretrain.sync_every
     if sync_every == "auto":
-        sync_every = _SYNC_EVERY_IN_LONG_JOBS if steps > _LONG_JOB_STEPS and settings.workers > 1 else 1
+        sync_every = hp.LONG_JOB_SYNC_EVERY if steps > hp.LONG_JOB_STEPS and settings.workers > 1 else 1
     return Pretraining(
-        problem, start, problem.every_column, steps, 0, settings.workers, sync_every, masked, key
+        context, start, context.every_column, steps, 0, settings.workers, sync_every, masked, key
     ).run_on(executor)

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from diwift_dist.networks.ensemble import Ensemble
 from diwift_dist.networks.features import Batch
+from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import fit_calibration, recentred_losses
-from diwift_dist.training.focus import has_rare_class
-from diwift_dist.training.optimiser import PredictorOptimiser, decayed
+from diwift_dist.training.context import TrainingContext, require_finite
+from diwift_dist.training.importance_sampling import has_rare_class
+from diwift_dist.training.optimiser import PredictorOptimiser, lr_schedule
 from diwift_dist.training.pretrain import masked_gradient, random_masks
-from diwift_dist.training.problem import Problem, require_finite
 
 USUAL_STEPS = 1500
 _SMOOTH_SHARE = 0.4
@@ -32,7 +32,7 @@ _FEWEST_ROWS_TO_JUDGE = 20
 
 
 def _train_head(
-    problem: Problem,
+    context: TrainingContext,
     optimiser: PredictorOptimiser,
     head: Predictor,
     batches: Iterator[tuple[Batch, Tensor]],
@@ -40,16 +40,16 @@ def _train_head(
     steps: int,
 ) -> Predictor:
     """The running average of the weights that did best on validation rows."""
-    valid = problem.valid_sample
+    valid = context.valid_sample
 
     def valid_loss(candidate: Predictor) -> float:
-        return valid.mean(recentred_losses(candidate(valid_view), valid))
+        return valid.mean(recentred_losses(context.loss, candidate(valid_view), valid))
 
     average, best, best_loss, stale = head.copy(), head.copy(), valid_loss(head), 0
     between_checks = max(steps // _CHECKS, 1)
     for step, (batch, shown) in zip(range(steps), batches, strict=False):
-        rate = decayed(problem.settings.network.learning_rate * (0.7 if head.sharp else 0.5), step / steps)
-        optimiser.descend(masked_gradient(head, problem.features, batch, shown), rate)
+        rate = lr_schedule(context.settings.network.learning_rate * (0.7 if head.sharp else 0.5), step / steps)
+        optimiser.descend(masked_gradient(context, head, batch, shown), rate)
         average.weights.lerp_(head.weights, 1 / min(step / 2 + 1, between_checks))
         if (step + 1) % between_checks == 0:
             loss = valid_loss(require_finite(average, "retrain"))
@@ -60,16 +60,16 @@ def _train_head(
 
 
 def retrain(
-    problem: Problem, start: Predictor, masks: Callable[[Tensor], Tensor], steps: int, plain: bool = False
+    context: TrainingContext, start: Predictor, masks: Callable[[Tensor], Tensor], steps: int, plain: bool = False
 ) -> Ensemble:
     """A smooth head that carries on from `start` and a sharp one from fresh weights, blended on validation rows.
 
     The smooth one suits numbers and small tables, the sharp one interactions between categories. `plain` is the
     published retraining: one head, and no cells hidden beyond the masks.
     """
-    valid = problem.valid_sample
-    valid_view = problem.features.view(valid.inputs, masks(valid.cells))
-    borrows = not plain and has_rare_class(problem)
+    valid = context.valid_sample
+    valid_view = context.features.view(valid.inputs, masks(valid.cells))
+    borrows = not plain and has_rare_class(context)
 
     def training_masks(cells: Tensor) -> Tensor:
         shown = masks(cells)
@@ -79,51 +79,51 @@ def retrain(
         return torch.where(thin, random_masks(len(cells), shown), shown)
 
     smooth = start.copy()
-    batches = problem.batches(problem.seed("retrain"), training_masks)
+    batches = context.batches(context.seed("retrain"), training_masks)
     heads = [
         _train_head(
-            problem,
-            problem.optimiser(smooth),
+            context,
+            context.optimiser(smooth),
             smooth,
             batches,
             valid_view,
             steps if plain else round(_SMOOTH_SHARE * steps),
         )
     ]
-    if not plain and problem.features.width:
-        sharp = replace(problem.new_predictor(), sharp=True)
+    if not plain and context.features.width:
+        sharp = replace(context.new_predictor(), sharp=True)
         optimiser = PredictorOptimiser(
-            sharp, _SHARP_DECAY * max(1.0, _SHARP_DECAY_ROWS / problem.evidence) ** 0.5, decoupled=True
+            sharp, _SHARP_DECAY * max(1.0, _SHARP_DECAY_ROWS / context.effective_sample_size) ** 0.5, decoupled=True
         )
-        heads.append(_train_head(problem, optimiser, sharp, batches, valid_view, steps))
-    return _blend(heads, valid_view, valid)
+        heads.append(_train_head(context, optimiser, sharp, batches, valid_view, steps))
+    return _blend(context.loss, heads, valid_view, valid)
 
 
-def _blend(heads: list[Predictor], view: Tensor, valid: Batch) -> Ensemble:
+def _blend(loss: Loss, heads: list[Predictor], view: Tensor, valid: Batch) -> Ensemble:
     """Equal shares, unless the validation rows clearly prefer others."""
     outputs = torch.stack([head(view) for head in heads], -1)
     options = _BLENDS if len(heads) == 2 else [[1.0]]
 
     def regret(shares: Tensor) -> float:
-        return valid.mean(recentred_losses(outputs @ shares, valid)) + float(shares.max()) * 2 / len(valid)
+        return valid.mean(recentred_losses(loss, outputs @ shares, valid)) + float(shares.max()) * 2 / len(valid)
 
     shares = min(outputs.new_tensor(options), key=regret)
-    scale, intercept = fit_calibration(outputs @ shares, valid)
+    scale, intercept = fit_calibration(loss, outputs @ shares, valid)
     used = len(heads) if shares[-1] else 1
     return Ensemble(tuple(heads[:used]), scale * shares[:used], intercept)
 
 
-def constant_predictor(problem: Problem) -> Ensemble:
-    """The class rates, from no features at all."""
-    bias, valid = problem.class_logits, problem.valid_sample
-    return _blend([Predictor((0, len(bias)), bias)], valid.inputs[:, :0], valid)
+def constant_predictor(context: TrainingContext) -> Ensemble:
+    """The class rates or the mean, from no features at all."""
+    bias, valid = context.intercept, context.valid_sample
+    return _blend(context.loss, [Predictor((0, len(bias)), bias)], valid.inputs[:, :0], valid)
 
 
-def finds_signal(problem: Problem, predictor: Ensemble, masks: Callable[[Tensor], Tensor]) -> bool:
+def finds_signal(context: TrainingContext, predictor: Ensemble, masks: Callable[[Tensor], Tensor]) -> bool:
     """Whether the predictions go with the validation labels more than chance allows (a score test)."""
-    valid = problem.valid_sample
-    outputs = predictor(problem.features.view(valid.inputs, masks(valid.cells)))
-    labels = one_hot(valid.labels, len(problem.train.class_counts))[:, -outputs.shape[1] :]
+    valid = context.valid_sample
+    outputs = predictor(context.features.view(valid.inputs, masks(valid.cells)))
+    labels = context.loss.targets(valid.labels)
     shares = (valid.weights / valid.weights.sum()).double()
     scores, hits = (values.double() - shares @ values.double() for values in (outputs, labels))
     agreement = shares @ (scores * hits).sum(1)

@@ -8,7 +8,6 @@ from torch.func import grad, jacrev
 from diwift_dist.influence.cells import perturbation_influence, removal_influence, row_influence
 from diwift_dist.influence.solvers import conjugate_gradients
 from diwift_dist.networks.features import Batch, Features, Kind
-from diwift_dist.networks.loss import losses
 from tests.influence.dense import relative_error, small_problem
 
 L2 = 0.01
@@ -33,7 +32,7 @@ def logistic():
     small = small_problem(hidden=(), rows=300, dtype=torch.float64, steps=0)
     small.predictor = replace(small.predictor, weights=fit_logistic(small.x, small.y)[0])
     h = conjugate_gradients(small.system(damping=L2), tolerance=1e-10).vector
-    return small, perturbation_influence(small.predictor, h, small.x, small.y)
+    return small, perturbation_influence(small.loss, small.predictor, h, small.x, small.y)
 
 
 def test_logistic_regression_matches_its_closed_form(logistic):
@@ -50,7 +49,9 @@ def test_influence_predicts_real_retraining(logistic):
     small, phi = logistic
 
     def valid_loss(x):
-        return float(losses((with_ones(small.valid_x) @ fit_logistic(x, small.y)[0])[:, None], small.valid_y).mean())
+        return float(
+            small.loss.value((with_ones(small.valid_x) @ fit_logistic(x, small.y)[0])[:, None], small.valid_y).mean()
+        )
 
     rng, before = np.random.default_rng(0), valid_loss(small.x)
     predicted, observed = [], []
@@ -65,14 +66,14 @@ def test_influence_predicts_real_retraining(logistic):
     assert np.polyfit(predicted, observed, 1)[0] == pytest.approx(1, abs=0.05)
 
 
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("classes", [1, 2, 3])
 def test_a_small_network_matches_dense_mixed_derivatives(classes):
     small = small_problem(classes=classes, rows=60, dtype=torch.float64, steps=20)
     h = conjugate_gradients(small.system(), tolerance=1e-10).vector
-    phi = perturbation_influence(small.predictor, h, small.x, small.y)
+    phi = perturbation_influence(small.loss, small.predictor, h, small.x, small.y)
     dense_h = small.dense_solution()
     for row in range(5):
-        row_gradient = grad(lambda w, x, row=row: losses(small.outputs(w, x[None]), small.y[row, None]).sum())
+        row_gradient = grad(lambda w, x, row=row: small.loss.value(small.outputs(w, x[None]), small.y[row, None]).sum())
         mixed = jacrev(row_gradient, argnums=1)(small.predictor.weights, small.x[row])
         assert relative_error(phi[row], -dense_h @ mixed) < 1e-6
 
@@ -83,8 +84,8 @@ def test_removal_influence_is_shown_minus_hidden():
     features = Features(owners, torch.full((5,), Kind.RAMP), zeros, zeros, zeros, torch.zeros(3, 2), torch.zeros(3, 2))
     h = small.dense_solution().float()
     rows = Batch(small.x, small.x, small.y, torch.ones(50))
-    found = removal_influence(small.predictor, features, h, rows, torch.ones(3, dtype=torch.bool))
-    shown = row_influence(small.predictor, h, small.x, small.y)
+    found = removal_influence(small.loss, small.predictor, features, h, rows, torch.ones(3, dtype=torch.bool))
+    shown = row_influence(small.loss, small.predictor, h, small.x, small.y)
     for column in range(3):
-        hidden = row_influence(small.predictor, h, small.x * (owners != column), small.y)
+        hidden = row_influence(small.loss, small.predictor, h, small.x * (owners != column), small.y)
         torch.testing.assert_close(found[:, column], shown - hidden)

@@ -14,7 +14,7 @@ X = RNG.normal(size=5000)
 def designed(table, chance):
     data = dataset_from_frames(pd.DataFrame(table), np.random.default_rng(1).random(len(X)) < chance)
     rows = data.train.shard(0)
-    return data.encoder, design_features(data.encoder.columns, rows), rows
+    return data.encoder, design_features(data.encoder, rows), rows
 
 
 def test_steps_are_kept_for_jumps_and_not_for_smooth_curves():

@@ -3,15 +3,14 @@ import torch
 from scipy.stats import spearmanr
 
 from diwift_dist.baselines.task import in_memory
-from diwift_dist.executor import SerialExecutor
 from diwift_dist.influence.cells import removal_influence
 from diwift_dist.influence.curvature import Curvature, mean_loss_gradient
 from diwift_dist.influence.ekfac import Ekfac
 from diwift_dist.influence.solvers import System, conjugate_gradients
+from diwift_dist.networks.loss import BinaryLogLoss
 from diwift_dist.networks.runtime import seeded
-from diwift_dist.pipeline.fit import Fitting, Pretrained
+from diwift_dist.pipeline.fit import pretrain_network
 from diwift_dist.pipeline.influence import cell_influence
-from diwift_dist.stages import MemoryStages
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.stability.tables import twins
 
@@ -23,13 +22,13 @@ def test_cells_rank_as_with_a_converged_solve_on_every_row(quick_settings):
         table[name] = np.char.add("s", rng.integers(100, size=len(table)).astype(str))
     data = dataset_from_frames(table.drop(columns=["label", "split"]), table["label"])
     settings = quick_settings.updated({"effort": 1, "pretrain.steps": 600, "influence.steps": 60})
-    pretrained = Pretrained.from_tensors(Fitting(data, settings, SerialExecutor(), MemoryStages()).pretrain().tensors)
+    loss, pretrained = BinaryLogLoss(), pretrain_network(data, settings)
     features, predictor = pretrained.features, pretrained.predictor
     train, valid = (features.batch(in_memory(source)) for source in (data.train, data.valid))
     with seeded(0):
-        curvature = Curvature.of(predictor, train.inputs, train.labels, train.weights)
-        target = mean_loss_gradient(predictor, valid.inputs, valid.labels, valid.weights)
+        curvature = Curvature.of(loss, predictor, train.inputs, train.labels, train.weights)
+        target = mean_loss_gradient(loss, predictor, valid.inputs, valid.labels, valid.weights)
         h = conjugate_gradients(System(curvature, target, settings.influence.damping, Ekfac.of(curvature))).vector
-    exact = removal_influence(predictor, features, h, train, torch.ones(features.column_count, dtype=torch.bool))
+    exact = removal_influence(loss, predictor, features, h, train, torch.ones(features.column_count, dtype=torch.bool))
     ours = np.concatenate([values for _, values in cell_influence(pretrained, data, settings)])
     assert spearmanr(ours.ravel(), exact.ravel()).statistic > 0.996

@@ -4,28 +4,29 @@ import pytest
 import torch
 
 from diwift_dist.executor import SerialExecutor, SerialGroup
-from diwift_dist.networks.loss import losses
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.training.pretrain import Pretraining
-from tests.support import problem_for, synthetic_data
+from tests.support import context_for, synthetic_data
 
 
 @pytest.fixture(scope="module")
 def job(quick_settings):
-    problem = problem_for(synthetic_data("syn2", 2000)[1], quick_settings.updated({"network.l2": 0}))
+    context = context_for(synthetic_data("syn2", 2000)[1], quick_settings.updated({"network.l2": 0}))
     with seeded(0):
-        return Pretraining(problem, problem.new_predictor(), problem.every_column, steps=1, seed=0, shards=3)
+        return Pretraining(context, context.new_predictor(), context.every_column, steps=1, seed=0, shards=3)
 
 
 def test_a_sharded_step_equals_one_process_stepping_on_the_same_rows(job):
     batches, masks = zip(*(next(job.masked_batches(shard, 0)) for shard in range(3)), strict=True)
-    view = job.problem.features.view(torch.cat([batch.inputs for batch in batches]), torch.cat(masks))
+    view = job.context.features.view(torch.cat([batch.inputs for batch in batches]), torch.cat(masks))
     weights = job.start.weights.clone().requires_grad_()
-    losses(replace(job.start, weights=weights)(view), torch.cat([batch.labels for batch in batches])).mean().backward()
+    job.context.loss.value(
+        replace(job.start, weights=weights)(view), torch.cat([batch.labels for batch in batches])
+    ).mean().backward()
 
     stepped, running_mean, _ = job(SerialGroup(3))["state"].chunk(3)
     torch.testing.assert_close(running_mean, 0.1 * weights.grad, rtol=1e-4, atol=1e-9)
-    adams_first_step = job.problem.settings.network.learning_rate * weights.grad / (weights.grad.abs() + 1e-8)
+    adams_first_step = job.context.settings.network.learning_rate * weights.grad / (weights.grad.abs() + 1e-8)
     torch.testing.assert_close(stepped, weights.detach() - adams_first_step, rtol=0, atol=1e-4)
 
 
@@ -49,7 +50,9 @@ def test_a_job_resumed_from_its_checkpoint_ends_in_the_same_state(job, sync_ever
 
 
 def test_averaging_weights_now_and_then_learns_as_well_as_averaging_gradients(job):
-    valid = job.problem.valid_sample
+    valid = job.context.valid_sample
     each_step, rarely = (replace(job, steps=128, sync_every=every).run_on(SerialExecutor()) for every in (1, 32))
-    loss = [valid.mean(losses(predictor(valid.inputs), valid.labels)) for predictor in (each_step, rarely)]
+    loss = [
+        valid.mean(job.context.loss.value(predictor(valid.inputs), valid.labels)) for predictor in (each_step, rarely)
+    ]
     assert loss[1] < loss[0] + 0.02 < 0.5

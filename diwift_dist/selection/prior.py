@@ -5,18 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from diwift_dist.model import Model
 from diwift_dist.networks.tree import TreeSelector
+from diwift_dist.selection.tree.splitting import Split, TreeStructure
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.training.questions import Plan, Question
 
 NEUTRAL = 0.5
 # Above a half, so that where the bootstraps contradict it the previous model still tips the price.
 PREVIOUS_SHARE = 0.75
-# At alpha 1, how much dearer it makes other cells than those of the prior, as a share of the label entropy.
-PULL = 0.08
+# At alpha 1, how much dearer it makes other cells than those of the prior, as a share of the null loss.
+PRIOR_STRENGTH = 0.08
 
 
 def masks_of(model: Model, encoder: Encoder, cells: Cells) -> Masks:
@@ -31,12 +32,12 @@ class SelectorPrior:
     encoder: Encoder
     bootstraps: tuple[Model, ...] = ()
     previous: Model | None = None
-    pull: float = PULL
+    strength: float = PRIOR_STRENGTH
 
     @property
     def key(self) -> str:
         bootstraps = ",".join(model.digest for model in self.bootstraps)
-        return f"{bootstraps};{self.previous.digest if self.previous else ''};{self.pull}"
+        return f"{bootstraps};{self.previous.digest if self.previous else ''};{self.strength}"
 
     def __call__(self, cells: Cells) -> NDArray[np.float32]:
         frequencies = np.full(cells.shape, 0 if self.bootstraps else NEUTRAL, np.float32)
@@ -54,15 +55,15 @@ class SelectorPrior:
         frequencies[:, known] = share * read + (1 - share) * frequencies[:, known]
         return frequencies
 
-    def plan(self, cells: Cells) -> Plan | None:
-        """The previous model's questions, recoded to give its answers on these cells."""
+    def previous_tree(self, cells: Cells) -> TreeStructure | None:
+        """The previous model's splits, recoded to route these cells as it does."""
         if self.previous is None or not isinstance(tree := self.previous.selector, TreeSelector):
             return None
         names, theirs = self.previous.encoder.names, torch.tensor(self.encoder.translate(cells, self.previous.encoder))
 
-        def from_node(node: int) -> Plan | None:
+        def from_node(node: int) -> TreeStructure | None:
             left, right = tree.children[node].tolist()
-            old = Question(
+            old = Split(
                 int(tree.column[node]), float(tree.threshold[node]), tree.levels[node], bool(tree.missing[node])
             )
             if left == right or names[old.column] not in self.encoder.names:
@@ -70,7 +71,29 @@ class SelectorPrior:
             column = self.encoder.names.index(names[old.column])
             categorical = self.encoder.columns[column].kind == "category"
             values = torch.tensor(cells[:, column])
-            question = Question.matching(column, values, old.answers(theirs), categorical, old.missing)
-            return Plan(question, from_node(left), from_node(right))
+            split = Split.matching(column, values, old.goes_right(theirs), categorical, old.missing)
+            return TreeStructure(split, from_node(left), from_node(right))
 
         return from_node(0)
+
+
+@dataclass(frozen=True)
+class StabilityPenalty:
+    """A prior as selection uses it. `columns_per_row` is that of the fit without it; the price moves to keep it."""
+
+    prior: SelectorPrior
+    alpha: float
+    columns_per_row: float
+
+    @property
+    def key(self) -> str:
+        return f"{self.prior.key};{self.alpha};{self.columns_per_row}"
+
+    @property
+    def strength(self) -> float:
+        """A further charge for leaving the prior, as a share of the null loss."""
+        return self.prior.strength
+
+    def factors(self, cells: Tensor) -> Tensor:
+        """[rows, columns]: exp(-alpha (2 p - 1)) on each cell's price, where the prior reads it with frequency p."""
+        return torch.exp(-self.alpha * (2 * cells.new_tensor(self.prior(cells.cpu().numpy())) - 1))

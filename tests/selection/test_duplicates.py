@@ -3,12 +3,10 @@ import pandas as pd
 import pytest
 import torch
 
-from diwift_dist.executor import SerialExecutor
 from diwift_dist.networks.runtime import seeded
-from diwift_dist.pipeline.fit import Fitting
-from diwift_dist.stages import MemoryStages
+from diwift_dist.selection.filters.duplicates import copy_groups, spare_copies
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.training.copies import copy_groups, spare_copies
+from tests.support import pretrained_context
 
 
 def test_copies_are_found_under_other_names_and_units():
@@ -24,10 +22,9 @@ def spare(logits_of, settings, preferred=None):
     table = pd.DataFrame({"name": [f"s{each}" for each in code], "code": code, "x": x, "x_again": x})
     labels = rng.logistic(size=len(table)) < logits_of(table)
     settings = settings.updated({"effort": 1, "pretrain.steps": 400})
-    fitting = Fitting(dataset_from_frames(table, labels), settings, SerialExecutor(), MemoryStages())
-    problem, predictor = fitting.open(fitting.pretrain())
+    context, predictor = pretrained_context(dataset_from_frames(table, labels), settings)
     preference = torch.tensor(table.columns == preferred).long()
-    return list(table.columns[spare_copies(problem, predictor, problem.every_column, preference).numpy()])
+    return list(table.columns[spare_copies(context, predictor, context.every_column, preference).numpy()])
 
 
 @pytest.mark.parametrize(

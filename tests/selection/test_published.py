@@ -6,14 +6,15 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from diwift_dist.baselines.task import in_memory
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.networks.feature_design import design_features
+from diwift_dist.networks.loss import BinaryLogLoss
 from diwift_dist.networks.paper import PublishedSelector
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.pipeline.fit import fit_model
 from diwift_dist.runs.model_format import load_model, save_model
+from diwift_dist.selection.published import selection_loss, temperature
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
-from diwift_dist.training.paper import selection_loss, temperature
 from tests.baselines.tables import mixed
 
 
@@ -49,12 +50,12 @@ def test_the_temperature_falls_linearly_to_its_floor():
 
 def test_the_loss_is_equation_13_with_phi_from_its_definition(data):
     rows = in_memory(data.train)
-    features = design_features(data.encoder.columns, rows, unit_range=True)
+    features = design_features(data.encoder, rows, unit_range=True)
     batch = features.batch(rows.take(slice(5)))
     with seeded(0):
         predictor = Predictor.initial((features.width, 4, 1))
         h, p = torch.randn_like(predictor.weights), torch.rand(5, features.column_count, requires_grad=True)
-    gradient = torch.autograd.grad(selection_loss(predictor, features, h, batch, p), p)[0]
+    gradient = torch.autograd.grad(selection_loss(BinaryLogLoss(), predictor, features, h, batch, p), p)[0]
 
     for i in range(5):
         weights, x = predictor.weights.double().requires_grad_(), batch.inputs[i].double().requires_grad_()
@@ -68,7 +69,7 @@ def test_the_loss_is_equation_13_with_phi_from_its_definition(data):
 
 def test_a_cell_encoded_as_zero_is_not_selected_unless_it_is_always_read(data):
     rows = in_memory(data.train)
-    features = design_features(data.encoder.columns, rows, unit_range=True)
+    features = design_features(data.encoder, rows, unit_range=True)
     selector = PublishedSelector(features, torch.arange(features.column_count) == 1)
     torch.nn.init.constant_(selector.body.output.bias, 100)
     lowest = torch.tensor(np.nanmin(rows.cells, 0))[None]

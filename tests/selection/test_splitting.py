@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from diwift_dist.networks.runtime import seeded
-from diwift_dist.training.questions import best_questions
+from diwift_dist.selection.tree.splitting import best_splits
 
 NONE = torch.zeros(3, dtype=torch.bool)
 
@@ -12,15 +12,15 @@ def best(switch, right, categorical=False):
     with seeded(0):
         cells = torch.cat([switch[:, None], torch.randn(len(switch), 2)], 1)
     surplus = torch.where(right[:, None], torch.tensor([0.0, 1, -1]), torch.tensor([0.0, -1, 1]))
-    gain, question = best_questions(cells, surplus, [0, 1, 2], NONE, torch.tensor([categorical, False, False]), 5)[0]
-    assert torch.equal(question.answers(cells), right) or torch.equal(question.answers(cells), ~right)
-    return gain, question
+    gain, split = best_splits(cells, surplus, [0, 1, 2], NONE, torch.tensor([categorical, False, False]), 5)[0]
+    assert torch.equal(split.goes_right(cells), right) or torch.equal(split.goes_right(cells), ~right)
+    return gain, split
 
 
 def test_a_threshold_is_found_exactly():
     switch = torch.arange(100.0)
-    gain, question = best(switch, switch > 49)
-    assert (question.column, question.threshold, gain) == (0, 49.5, pytest.approx(100))
+    gain, split = best(switch, switch > 49)
+    assert (split.column, split.threshold, gain) == (0, 49.5, pytest.approx(100))
 
 
 def test_missing_cells_go_to_the_side_that_suits_them():
@@ -31,5 +31,5 @@ def test_missing_cells_go_to_the_side_that_suits_them():
 
 def test_categories_are_grouped_in_any_order_and_unseen_ones_follow_the_majority():
     switch = torch.arange(120.0) % 6 + 1
-    question = best(switch, (switch == 2) | (switch == 5), categorical=True)[1]
-    assert question.levels[0] == question.levels[1] == question.missing
+    split = best(switch, (switch == 2) | (switch == 5), categorical=True)[1]
+    assert split.levels[0] == split.levels[1] == split.missing

@@ -10,9 +10,10 @@ from torch import Tensor
 from diwift_dist.networks.features import Features
 from diwift_dist.networks.loss import class_logits
 from diwift_dist.networks.predictor import Predictor
-from diwift_dist.tables.batches import Focused, class_boosts
+from diwift_dist.tables.batches import Focused, stratum_boosts
 from diwift_dist.tables.rows import Cells
-from diwift_dist.training.problem import Problem
+from diwift_dist.tasks import Classification
+from diwift_dist.training.context import TrainingContext
 
 _SMALLEST_BOOST = 2.0
 _FULL_BOOST_PROBABILITY = 1 / 30
@@ -21,27 +22,28 @@ _BLOCK_VALUES = 250_000
 
 
 @dataclass(frozen=True)
-class _Resemblance:
+class HardExampleWeights:
     features: Features
     predictor: Predictor
     shown: Tensor
-    class_boosts: NDArray[np.float64]
+    stratum_boosts: NDArray[np.float64]
 
     def __call__(self, cells: Cells) -> NDArray[np.float64]:
         features, step = self.features, max(_BLOCK_VALUES // max(self.features.width, 1), 64)
         blocks = (features(features.tensor(cells[start : start + step])) for start in range(0, len(cells), step))
         outputs = torch.cat([self.predictor(features.view(inputs, self.shown)) for inputs in blocks])
         probabilities = class_logits(outputs).softmax(1).cpu().numpy()
-        return (np.minimum(probabilities / _FULL_BOOST_PROBABILITY, 1) * self.class_boosts).max(1)
+        return (np.minimum(probabilities / _FULL_BOOST_PROBABILITY, 1) * self.stratum_boosts).max(1)
 
 
-def has_rare_class(problem: Problem) -> bool:
-    return bool(class_boosts(problem.train.class_counts).max() > _SMALLEST_BOOST)
+def has_rare_class(context: TrainingContext) -> bool:
+    classifies = isinstance(context.task, Classification)
+    return classifies and bool(stratum_boosts(context.train.stratum_counts).max() > _SMALLEST_BOOST)
 
 
-def focused(problem: Problem, predictor: Predictor, shown: Tensor) -> Problem:
-    """The same losses, estimated from better chosen rows. Without a rare class it is the same problem."""
-    if not has_rare_class(problem):
-        return problem
-    boost = _Resemblance(problem.features, predictor.copy(), shown, class_boosts(problem.train.class_counts))
-    return replace(problem, train=Focused(problem.train, boost), valid=Focused(problem.valid, boost))
+def focused(context: TrainingContext, predictor: Predictor, shown: Tensor) -> TrainingContext:
+    """The same losses, estimated from better chosen rows. Without a rare class it is the same context."""
+    if not has_rare_class(context):
+        return context
+    boost = HardExampleWeights(context.features, predictor.copy(), shown, stratum_boosts(context.train.stratum_counts))
+    return replace(context, train=Focused(context.train, boost), valid=Focused(context.valid, boost))

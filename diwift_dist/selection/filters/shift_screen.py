@@ -5,21 +5,23 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
+from diwift_dist.config.method import InfluenceSettings
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.influence.cells import removal_influence, toggled_outputs
-from diwift_dist.influence.estimate import CURVATURE_ROWS, InfluenceEstimator
+from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.influence.solvers import Solution
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import calibrated, paired_gain, recentred_losses
+from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.pretrain import Pretraining, usual_steps
-from diwift_dist.training.problem import Problem
 
 _COLUMNS_AT_ONCE = 32
 _REFIT_SHARE = 0.3
 _STANDARD_ERRORS = 3.0
 _SMALLEST_GAIN = 0.02
-"""As a share of the label entropy."""
+"""As a share of the null loss."""
 
 
 @dataclass(frozen=True)
@@ -38,46 +40,55 @@ class Screened:
 
 
 def solve_influence(
-    problem: Problem, predictor: Predictor, train: Batch, shown: Tensor, executor: Executor
+    context: TrainingContext,
+    settings: InfluenceSettings,
+    predictor: Predictor,
+    train: Batch,
+    shown: Tensor,
+    executor: Executor,
 ) -> Solution:
     """With the curvature of the rows in `train`."""
-    valid = problem.valid_sample
-    views = [problem.features.view(rows.inputs, shown) for rows in (train, valid)]
-    estimator = InfluenceEstimator(problem.settings.influence, executor, problem.seed("influence"))
+    valid = context.valid_sample
+    views = [context.features.view(rows.inputs, shown) for rows in (train, valid)]
+    estimator = InfluenceEstimator(context.loss, settings, executor, context.seed("influence"))
     return estimator.solve(predictor, train, views[0], valid, views[1])
 
 
-def _estimated_gains(problem: Problem, predictor: Predictor, allowed: Tensor, h: Tensor) -> Tensor:
+def _estimated_gains(context: TrainingContext, predictor: Predictor, allowed: Tensor, h: Tensor) -> Tensor:
     """What hiding each column would save on validation rows: directly, and through the trained weights."""
-    features = problem.features
-    train, valid = (rows.take(slice(CURVATURE_ROWS)) for rows in (problem.train_sample, problem.valid_sample))
+    features = context.features
+    train, valid = (rows.take(slice(hp.CURVATURE_ROWS)) for rows in (context.train_sample, context.valid_sample))
     means = []
     for columns in torch.arange(features.column_count).split(_COLUMNS_AT_ONCE):
         outputs = toggled_outputs(predictor, features, valid.inputs, allowed, columns.tolist())
-        shown, *hidden = (valid.mean(recentred_losses(one, valid)) for one in outputs)
+        shown, *hidden = (valid.mean(recentred_losses(context.loss, one, valid)) for one in outputs)
         means += hidden
-    influence = removal_influence(predictor, features, h, train, allowed)
+    influence = removal_influence(context.loss, predictor, features, h, train, allowed)
     return shown - h.new_tensor(means) + train.weights @ influence / train.weights.sum()
 
 
-def screen(problem: Problem, predictor: Predictor, protected: Tensor, executor: Executor) -> Screened:
+def screen(
+    context: TrainingContext, settings: InfluenceSettings, predictor: Predictor, protected: Tensor, executor: Executor
+) -> Screened:
     """Estimate each column's removal, confirm the best by a refit against an equally long control, and repeat."""
-    allowed, valid = problem.every_column, problem.valid_sample
-    steps = max(1, round(_REFIT_SHARE * usual_steps(problem)))
-    smallest_gain = _SMALLEST_GAIN * problem.entropy
+    allowed, valid = context.every_column, context.valid_sample
+    steps = max(1, round(_REFIT_SHARE * usual_steps(context)))
+    smallest_gain = _SMALLEST_GAIN * context.null_loss
     withheld: list[Withheld] = []
 
     def refitted_losses(columns: Tensor) -> Tensor:
-        result = Pretraining(problem, predictor, columns, steps, seed=1 + len(withheld)).run_on(SerialExecutor())
-        return recentred_losses(result(problem.features.view(valid.inputs, columns)), valid)
+        result = Pretraining(context, predictor, columns, steps, seed=1 + len(withheld)).run_on(SerialExecutor())
+        return recentred_losses(context.loss, result(context.features.view(valid.inputs, columns)), valid)
 
     while True:
-        centred = calibrated(predictor, problem.features.view(valid.inputs, allowed), valid, rescale=False)
-        train = problem.train_sample.take(slice(2 * CURVATURE_ROWS))
-        solution = solve_influence(problem, centred, train, allowed, executor)
-        if not problem.settings.influence.screen or allowed.sum() < 2:
+        centred = calibrated(
+            context.loss, predictor, context.features.view(valid.inputs, allowed), valid, rescale=False
+        )
+        train = context.train_sample.take(slice(2 * hp.CURVATURE_ROWS))
+        solution = solve_influence(context, settings, centred, train, allowed, executor)
+        if not settings.screen or allowed.sum() < 2:
             break
-        gains = _estimated_gains(problem, centred, allowed, solution.vector).where(allowed & ~protected, -torch.inf)
+        gains = _estimated_gains(context, centred, allowed, solution.vector).where(allowed & ~protected, -torch.inf)
         if gains.max() < smallest_gain / 2:
             break
         column = int(gains.argmax())
@@ -87,7 +98,7 @@ def screen(problem: Problem, predictor: Predictor, protected: Tensor, executor: 
         if gain < max(_STANDARD_ERRORS * error, smallest_gain):
             break
         # A predictor that leaned on the column has neglected the others, so it starts again.
-        again = Pretraining(problem, problem.new_predictor(), fewer, usual_steps(problem), seed=-1 - len(withheld))
+        again = Pretraining(context, context.new_predictor(), fewer, usual_steps(context), seed=-1 - len(withheld))
         predictor, allowed = again.run_on(SerialExecutor()), fewer
         withheld.append(Withheld(column, gain, error))
     return Screened(predictor, allowed, withheld, solution)

@@ -1,4 +1,4 @@
-"""The question about one cell that best separates rows which need different columns."""
+"""Find the split on one cell that best separates rows which need different columns."""
 
 import math
 from collections.abc import Iterator
@@ -12,20 +12,25 @@ from diwift_dist.networks.tree import LEVEL_CODES, goes_right, level_codes
 
 
 @dataclass(frozen=True)
-class Question:
+class Split:
+    """A test on one cell. It goes right for a number above `threshold`, for a category marked in `levels`
+    (bool [LEVEL_CODES]), and for a missing cell if `missing`.
+    """
+
     column: int
     threshold: float = math.nan
     levels: Tensor = field(default_factory=lambda: torch.zeros(LEVEL_CODES, dtype=torch.bool))
     missing: bool = False
 
-    def answers(self, cells: Tensor) -> Tensor:
+    def goes_right(self, cells: Tensor) -> Tensor:
+        """bool [rows]."""
         values = cells[:, self.column]
         level = self.levels.to(cells.device)[level_codes(values)]
         return goes_right(values, values.new_tensor(self.threshold), level, level.new_tensor(self.missing))
 
     @classmethod
-    def matching(cls, column: int, values: Tensor, answers: Tensor, categorical: bool, missing: bool) -> "Question":
-        """The question that gives these answers, for when they were found with another coding of the values."""
+    def matching(cls, column: int, values: Tensor, answers: Tensor, categorical: bool, missing: bool) -> "Split":
+        """The split that gives these answers, for when they were found with another coding of the values."""
         left, right = (values[side & ~values.isnan()] for side in (~answers, answers))
         if categorical:
             levels = torch.zeros(LEVEL_CODES, dtype=torch.bool).index_fill_(0, level_codes(right), True)
@@ -36,12 +41,12 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A tree's questions, without its columns."""
+class TreeStructure:
+    """A tree's splits, without its columns."""
 
-    question: Question
-    left: "Plan | None"
-    right: "Plan | None"
+    split: Split
+    left: "TreeStructure | None"
+    right: "TreeStructure | None"
 
 
 def _between(low: Tensor, high: Tensor) -> float:
@@ -49,28 +54,28 @@ def _between(low: Tensor, high: Tensor) -> float:
     return float(middle if middle < high else low)
 
 
-def _best_cut(keys: Tensor, surplus: Tensor, fewest_rows: int) -> tuple[float, float]:
+def _best_cut(keys: Tensor, surplus: Tensor, min_samples_leaf: int) -> tuple[float, float]:
     """Over thresholds on the keys, the most that the two sides earn if each reads only the columns that pay."""
     keys, order = keys.sort()
     left = surplus.index_select(0, order).cumsum(0)
     earned = (left.clamp(min=0) + (left[-1] - left).clamp(min=0)).sum(1)[:-1]
-    earned = earned.where(keys[1:] > keys[:-1], -torch.inf)[fewest_rows - 1 : len(keys) - fewest_rows]
+    earned = earned.where(keys[1:] > keys[:-1], -torch.inf)[min_samples_leaf - 1 : len(keys) - min_samples_leaf]
     best = int(earned.argmax())
-    return float(earned[best]), _between(*keys[best + fewest_rows - 1 : best + fewest_rows + 1].nan_to_num())
+    return float(earned[best]), _between(*keys[best + min_samples_leaf - 1 : best + min_samples_leaf + 1].nan_to_num())
 
 
-def _number_questions(
-    column: int, values: Tensor, surplus: Tensor, fewest_rows: int
-) -> Iterator[tuple[float, Question]]:
+def _number_splits(
+    column: int, values: Tensor, surplus: Tensor, min_samples_leaf: int
+) -> Iterator[tuple[float, Split]]:
     gaps = bool(values.isnan().any())
     for missing in (False, True)[: 1 + gaps]:
-        earned, cut = _best_cut(values.nan_to_num(torch.inf if missing else -torch.inf), surplus, fewest_rows)
-        yield earned, Question(column, cut, missing=missing if gaps else bool((values > cut).float().mean() > 0.5))
+        earned, cut = _best_cut(values.nan_to_num(torch.inf if missing else -torch.inf), surplus, min_samples_leaf)
+        yield earned, Split(column, cut, missing=missing if gaps else bool((values > cut).float().mean() > 0.5))
 
 
-def _category_questions(
-    column: int, values: Tensor, surplus: Tensor, fewest_rows: int
-) -> Iterator[tuple[float, Question]]:
+def _category_splits(
+    column: int, values: Tensor, surplus: Tensor, min_samples_leaf: int
+) -> Iterator[tuple[float, Split]]:
     """Levels are put in order by how much their rows need in all, and by the main contrast in what they need."""
     codes = level_codes(values).where(~values.isnan(), LEVEL_CODES)
     counts = torch.bincount(codes, minlength=LEVEL_CODES + 1)
@@ -82,17 +87,17 @@ def _category_questions(
     centred = squashed - counts.float() @ squashed / len(codes)
     contrast = torch.linalg.eigh((centred * counts[:, None]).T.double() @ centred.double())[1][:, -1].float()
     for keys in (squashed.sum(1), centred @ contrast):
-        earned, cut = _best_cut(keys[codes], surplus, fewest_rows)
+        earned, cut = _best_cut(keys[codes], surplus, min_samples_leaf)
         right = (keys > cut).where(counts > 0, (keys[codes] > cut).float().mean() > 0.5).cpu()
-        yield earned, Question(column, levels=right[:-1], missing=bool(right[-1]))
+        yield earned, Split(column, levels=right[:-1], missing=bool(right[-1]))
 
 
-def best_questions(
-    cells: Tensor, surplus: Tensor, columns: list[int], opened: Tensor, categorical: Tensor, fewest_rows: int
-) -> list[tuple[float, Question]]:
-    """`surplus[i, j]` is what row i's cell in `columns[j]` is worth beyond its price; asking about a cell reads it.
+def best_splits(
+    cells: Tensor, surplus: Tensor, columns: list[int], opened: Tensor, categorical: Tensor, min_samples_leaf: int
+) -> list[tuple[float, Split]]:
+    """`surplus[i, j]` is what row i's cell in `columns[j]` is worth beyond its price; a split reads its own cell.
 
-    Returns each column's best question, best first, with what it gains over one set of columns for all the rows.
+    Returns each column's best split, best first, with what it gains over one set of columns for all the rows.
     """
     surplus = surplus * ~opened[columns]
     totals = surplus.sum(0)
@@ -100,7 +105,7 @@ def best_questions(
     for place, column in enumerate(columns):
         others = surplus.clone()
         others[:, place] = 0
-        questions = _category_questions if categorical[column] else _number_questions
-        earned, question = max(questions(column, cells[:, column], others, fewest_rows), key=itemgetter(0))
-        ranked.append((earned + float(totals[place] - totals.clamp(min=0).sum()), question))
+        candidates = _category_splits if categorical[column] else _number_splits
+        earned, split = max(candidates(column, cells[:, column], others, min_samples_leaf), key=itemgetter(0))
+        ranked.append((earned + float(totals[place] - totals.clamp(min=0).sum()), split))
     return sorted(ranked, key=itemgetter(0), reverse=True)

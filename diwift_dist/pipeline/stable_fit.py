@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.stats import entropy
 
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.metrics import Estimate, mean, row_losses
+from diwift_dist.evaluation.metrics import Estimate, mean
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.fit import Fitted, fit_model
-from diwift_dist.stability.priors import SelectorPrior
+from diwift_dist.selection.prior import SelectorPrior
 from diwift_dist.stability.samples import scored_rows
 from diwift_dist.stages import Stages
 from diwift_dist.tables.dataset import Dataset
@@ -25,7 +24,7 @@ _STANDARD_ERRORS = 2.0
 _OPTIMISM = 12.0  # nats over all validation rows: selecting sees them too, which flatters the freer fit
 
 
-def fit_steadily(
+def fit_with_prior(
     data: Dataset,
     settings: Settings,
     executor: Executor,
@@ -43,19 +42,19 @@ def fit_steadily(
     if prior is None:
         return free, None
     rows = scored_rows(data.valid, len(data.encoder.names), settings.seed)
-    label_entropy = float(entropy(data.train.class_counts))
-    free_score = _score(free.model, rows, label_entropy)
+    null_loss = free.facts["null_loss"]
+    free_score = _score(free.model, rows, null_loss)
     fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=warm_start)
-    cost = _score(fitted.model, rows, label_entropy) - free_score
-    noise = _STANDARD_ERRORS * cost.standard_error + _OPTIMISM / len(data.valid) / label_entropy
+    cost = _score(fitted.model, rows, null_loss) - free_score
+    noise = _STANDARD_ERRORS * cost.standard_error + _OPTIMISM / len(data.valid) / null_loss
     held = cost.value - noise <= settings.stability.alpha * REFERENCE_PRICE
     if not held:
         logger.info("The earlier selection no longer suits these rows, so it only tilts the prices")
-        fitted = fit_model(data, settings, executor, stages, prior=replace(prior, pull=0.0), warm_start=warm_start)
+        fitted = fit_model(data, settings, executor, stages, prior=replace(prior, strength=0.0), warm_start=warm_start)
     return fitted, {"held": bool(held), "valid": fitted.facts["valid"], "valid_without_penalty": free.facts["valid"]}
 
 
-def _score(model: Model, rows: Rows, label_entropy: float) -> Estimate:
+def _score(model: Model, rows: Rows, null_loss: float) -> Estimate:
     probabilities, masks = model.score(rows.cells)
-    scores = row_losses(rows.labels, probabilities) / label_entropy + REFERENCE_PRICE * masks.sum(1)
+    scores = model.encoder.task.row_losses(rows.labels, probabilities) / null_loss + REFERENCE_PRICE * masks.sum(1)
     return mean(scores, rows.weights.astype(np.float64))

@@ -9,7 +9,7 @@ import torch
 
 from diwift_dist.networks.tree import LEVEL_CODES, TreeSelector
 from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.stability.priors import SelectorPrior
+from diwift_dist.selection.prior import SelectorPrior
 from diwift_dist.tables.frames import dataset_from_frames
 
 NAMES = ["size", "colour", "signal", "this", "that"]
@@ -44,17 +44,17 @@ def test_its_questions_are_recoded_for_other_units_levels_and_column_orders(prev
     frame, labels = table(1, ["blue", "green", "red"])
     encoder = dataset_from_frames(frame[NAMES[::-1]], labels).encoder
     cells = encoder.encode(frame).cells
-    plan = SelectorPrior(encoder, previous=previous).plan(cells)
-    np.testing.assert_array_equal(plan.question.answers(torch.tensor(cells)), frame["size"] > 0.1)
-    np.testing.assert_array_equal(plan.left.question.answers(torch.tensor(cells)), frame["colour"] == "red")
+    plan = SelectorPrior(encoder, previous=previous).previous_tree(cells)
+    np.testing.assert_array_equal(plan.split.goes_right(torch.tensor(cells)), frame["size"] > 0.1)
+    np.testing.assert_array_equal(plan.left.split.goes_right(torch.tensor(cells)), frame["colour"] == "red")
     assert plan.left.left is None
 
 
 def test_a_question_about_a_removed_column_is_dropped(previous):
     frame, labels = table(1, ["green", "red"])
     encoder = dataset_from_frames(frame.drop(columns="colour"), labels).encoder
-    plan = SelectorPrior(encoder, previous=previous).plan(encoder.encode(frame).cells)
-    assert (plan.question.column, plan.left, plan.right) == (0, None, None)
+    plan = SelectorPrior(encoder, previous=previous).previous_tree(encoder.encode(frame).cells)
+    assert (plan.split.column, plan.left, plan.right) == (0, None, None)
 
 
 def test_a_tree_that_greedy_growth_would_miss_is_kept(previous, quick_settings):

@@ -6,19 +6,19 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from diwift_dist.executor import SerialExecutor
 from diwift_dist.networks.runtime import seeded
-from diwift_dist.pipeline.fit import Fitting
-from diwift_dist.stages import MemoryStages
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.frames import dataset_from_frames
+from diwift_dist.training import importance_sampling
 from diwift_dist.training.retrain import retrain
+from tests.support import pretrained_context
 
 
 def opened(labels_of, settings):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, 2)), columns=["x", "y"])
-    fitting = Fitting(dataset_from_frames(table, labels_of(table)), settings, SerialExecutor(), MemoryStages())
-    return fitting.data, fitting.open_focused(fitting.pretrain())[0]
+    data = dataset_from_frames(table, labels_of(table))
+    context, predictor = pretrained_context(data, settings)
+    return data, importance_sampling.focused(context, predictor, context.every_column)
 
 
 @pytest.mark.parametrize(
@@ -30,32 +30,32 @@ def opened(labels_of, settings):
     ],
 )
 def test_rows_near_a_rare_class_are_drawn_more_often_at_lower_weights(labels_of, quick_settings):
-    data, problem = opened(labels_of, quick_settings)
-    plain, focused = (sample(source, 3000, 0) for source in (data.train, pickle.loads(pickle.dumps(problem)).train))
+    data, context = opened(labels_of, quick_settings)
+    plain, focused = (sample(source, 3000, 0) for source in (data.train, pickle.loads(pickle.dumps(context)).train))
 
     def near(rows):
-        return (rows.cells[:, 0] > 2.2) & (rows.labels != data.train.class_counts.argmin())
+        return (rows.cells[:, 0] > 2.2) & (rows.labels != data.train.stratum_counts.argmin())
 
     assert near(focused).sum() > 2 * near(plain).sum()
-    samples = (sample(problem.train, 3000, seed) for seed in range(40))
+    samples = (sample(context.train, 3000, seed) for seed in range(40))
     estimate = np.mean([np.average(near(rows), weights=rows.weights) for rows in samples])
     assert estimate == pytest.approx(near(data.train.shard(0)).mean(), rel=0.05)
 
 
 def test_balanced_labels_need_no_focus(quick_settings):
-    data, problem = opened(lambda table: table.x > 0, quick_settings)
-    assert problem.train is data.train
+    data, context = opened(lambda table: table.x > 0, quick_settings)
+    assert context.train is data.train
 
 
 def test_with_a_rare_class_each_mask_learns_from_rows_that_are_routed_elsewhere(quick_settings):
-    _, problem = opened(lambda table: table.x * np.sign(table.y) > 2, quick_settings)
+    _, context = opened(lambda table: table.x * np.sign(table.y) > 2, quick_settings)
 
     def masks(cells):  # x is read only where y is positive
         return torch.stack([cells[:, 1] > 0, torch.ones(len(cells), dtype=torch.bool)], 1)
 
     with seeded(0):
-        predictor = retrain(problem, problem.new_predictor(), masks, steps=400)
-    valid = problem.valid_sample
+        predictor = retrain(context, context.new_predictor(), masks, steps=400)
+    valid = context.valid_sample
     elsewhere = valid.cells[:, 1] < 0
-    outputs = predictor(problem.features.view(valid.inputs, problem.every_column))
+    outputs = predictor(context.features.view(valid.inputs, context.every_column))
     assert roc_auc_score(valid.labels[elsewhere], outputs[elsewhere, 0]) > 0.9

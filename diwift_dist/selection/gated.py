@@ -9,35 +9,28 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
+from diwift_dist.config.method import SelectionSettings
 from diwift_dist.influence.cells import toggle_influence, toggled_outputs
 from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.gated import GatedSelector, Turn
 from diwift_dist.networks.gates import draw_gates, gate_gradient
-from diwift_dist.networks.loss import soft_losses
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.tree import TreeSelector
-from diwift_dist.training.evidence import blended_targets, influence_direction
-from diwift_dist.training.optimiser import Adam, decayed
+from diwift_dist.selection.objective import Prices
+from diwift_dist.selection.samples import blended_targets, influence_direction
+from diwift_dist.training.context import TrainingContext
+from diwift_dist.training.optimiser import Adam, lr_schedule
 from diwift_dist.training.pretrain import masked_gradient, random_masks
-from diwift_dist.training.prices import Prices
-from diwift_dist.training.problem import Problem
 
-_USUAL_STEPS = 800
-_GATE_RATE = 0.01
-_LABEL_SHARE = 0.6
-_IMITATION_SHARE = 0.4
-_REFRESH_EVERY = 120
-_RANDOMLY_MASKED_SHARE = 0.15
-"""These rows keep the predictor valid for cells that the gates have shut."""
-_MOST_TOGGLES = 16
-_IMITATED_VALUE = 50.0
 _BISECTIONS = 10
 
 
 @dataclass
 class _GateTraining:
-    problem: Problem
+    context: TrainingContext
+    settings: SelectionSettings
     predictor: Predictor
     selector: GatedSelector
     tree: TreeSelector
@@ -53,55 +46,64 @@ class _GateTraining:
 
     def _values(self, teacher: Predictor, h: Tensor | None, batch: Batch, masks: Tensor, columns: list[int]) -> Tensor:
         """By how much each cell lowers loss_i + influence_weight * s_i, given the rest of its row's mask."""
-        features = self.problem.features
-        targets = blended_targets(teacher(batch.inputs), batch.labels, _LABEL_SHARE)
-        losses = soft_losses(toggled_outputs(self.predictor, features, batch.inputs, masks, columns), targets)
+        features, loss = self.context.features, self.context.loss
+        targets = blended_targets(loss, teacher(batch.inputs), batch.labels, hp.GATE_LABEL_SHARE)
+        losses = loss.soft_value(toggled_outputs(self.predictor, features, batch.inputs, masks, columns), targets)
         values = (losses[1:] - losses[:1]).T * torch.where(masks[:, columns], 1.0, -1.0)
-        return values if h is None else values - toggle_influence(self.predictor, features, h, batch, masks, columns)
+        return (
+            values if h is None else values - toggle_influence(loss, self.predictor, features, h, batch, masks, columns)
+        )
 
     def run(self, steps: int) -> None:
-        problem, selector, prices = self.problem, self.selector, self.prices
+        """Imitate the tree, then open each gate where its cell is worth more than its price."""
+        context, selector, prices = self.context, self.selector, self.prices
         weights, teacher = list(selector.parameters()), self.predictor.copy()
-        gate_optimiser, predictor_optimiser = Adam([*weights]), problem.optimiser(self.predictor)
+        gate_optimiser, predictor_optimiser = Adam([*weights]), context.optimiser(self.predictor)
         gated = (selector.needed & ~selector.fixed).nonzero()[:, 0]
-        imitating = round(_IMITATION_SHARE * steps)
-        stream = problem.batches(problem.seed("gates"), prices.factors)
+        imitating = round(hp.GATE_IMITATION_SHARE * steps)
+        stream = context.batches(context.seed("gates"), prices.prior_factors)
         for step, (batch, factors) in zip(range(steps), stream, strict=False):
             opened = self._opened(batch)
             logits = selector.logits(batch.cells, opened)
             free, share = opened | selector.fixed, (batch.weights / len(batch))[:, None]
             with torch.no_grad():
                 if step < imitating:
-                    slope = gate_gradient(logits, _IMITATED_VALUE * self.tree.masks(batch.cells))
+                    slope = gate_gradient(logits, hp.GATE_IMITATED_VALUE * self.tree.masks(batch.cells))
                 else:
-                    if (step - imitating) % _REFRESH_EVERY == 0:
-                        h = influence_direction(problem, self.predictor, selector.masks, self.influence)
+                    if (step - imitating) % hp.GATE_INFLUENCE_EVERY == 0:
+                        h = influence_direction(
+                            context, self.predictor, selector.masks, self.influence, self.settings.influence_weight
+                        )
                     done = (step - imitating) / (steps - imitating)
-                    temperature = problem.settings.selection.temperature**done
+                    temperature = self.settings.temperature**done
                     masks = free | (selector.needed & draw_gates(logits, temperature))
-                    columns = gated[torch.randperm(len(gated))[:_MOST_TOGGLES]].tolist()
-                    values = self._values(teacher, h, batch, masks, columns) - prices.surcharges(factors)[:, columns]
+                    columns = gated[torch.randperm(len(gated))[: hp.GATE_MAX_TOGGLES]].tolist()
+                    values = (
+                        self._values(teacher, h, batch, masks, columns) - prices.prior_penalties(factors)[:, columns]
+                    )
                     slope = torch.zeros_like(logits)
                     slope[:, columns] = gate_gradient(
-                        logits[:, columns], values / (self.price * factors[:, columns] + 1e-9)
+                        logits[:, columns], values / (self.price * (prices.column_costs * factors)[:, columns] + 1e-9)
                     )
-                    wild = torch.rand_like(share) < _RANDOMLY_MASKED_SHARE
+                    wild = torch.rand_like(share) < hp.GATE_RANDOM_MASK_SHARE
                     masks = torch.where(wild, random_masks(len(batch), selector.needed), masks)
-                    gradient = masked_gradient(self.predictor, problem.features, batch, masks)
-                    predictor_optimiser.descend(gradient, decayed(problem.settings.network.learning_rate / 2, done))
+                    gradient = masked_gradient(context, self.predictor, batch, masks)
+                    predictor_optimiser.descend(gradient, lr_schedule(context.settings.network.learning_rate / 2, done))
             gradients = torch.autograd.grad(logits, weights, slope * share * (selector.needed & ~free))
-            gate_optimiser.step([gradient.contiguous() for gradient in gradients], decayed(_GATE_RATE, step / steps))
+            gate_optimiser.step(
+                [gradient.contiguous() for gradient in gradients], lr_schedule(hp.GATE_LEARNING_RATE, step / steps)
+            )
 
 
 @torch.no_grad()
-def _keep_limits(problem: Problem, selector: GatedSelector, prices: Prices) -> bool:
+def _keep_limits(context: TrainingContext, selector: GatedSelector, prices: Prices) -> bool:
     """Raise the bar for opening a cell until the column count is allowed, if any bar makes it so."""
     bias = selector.body.output.bias
     trained = bias.clone()
 
     def within(shift: float) -> bool:
         bias.copy_(trained - shift)
-        return prices.allows(selector.masks(problem.valid_sample.cells).sum(1), problem.valid_sample.weights)
+        return prices.allows(selector.masks(context.valid_sample.cells).sum(1), context.valid_sample.weights)
 
     if within(0.0):
         return True
@@ -112,8 +114,9 @@ def _keep_limits(problem: Problem, selector: GatedSelector, prices: Prices) -> b
     return within(high)
 
 
-def soften(
-    problem: Problem,
+def distill_to_gates(
+    context: TrainingContext,
+    settings: SelectionSettings,
     predictor: Predictor,
     tree: TreeSelector,
     always: Tensor,
@@ -122,10 +125,9 @@ def soften(
     influence: InfluenceEstimator,
 ) -> GatedSelector | TreeSelector:
     """A neural selector on the tree's routing columns; the tree itself if gates cannot keep the budget."""
-    settings = problem.settings.selection
     turn = torch.where(tree.routing, Turn.EARLY, torch.where(tree.needed, Turn.LAST, Turn.NEVER))
     turn[tree.routing & tree.always_read] = Turn.FIRST
-    selector = GatedSelector(problem.features, turn, always, settings.body)
-    steps = problem.steps(settings.steps, _USUAL_STEPS)
-    _GateTraining(problem, predictor, selector, tree, prices, price, influence).run(steps)
-    return selector if _keep_limits(problem, selector, prices) else tree
+    selector = GatedSelector(context.features, turn, always, settings.body)
+    steps = context.steps(settings.steps, hp.GATE_STEPS)
+    _GateTraining(context, settings, predictor, selector, tree, prices, price, influence).run(steps)
+    return selector if _keep_limits(context, selector, prices) else tree

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from diwift_dist.config.method import InfluenceSettings
+from diwift_dist.config.paper import PaperSettings
 from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import Executor
 from diwift_dist.influence.cells import perturbation_influence
 from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.influence.solvers import Solution
 from diwift_dist.networks.features import Batch, Features
+from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.paper import PublishedSelector
 from diwift_dist.networks.predictor import Predictor
+from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.optimiser import Adam
-from diwift_dist.training.problem import Problem
 
 _USUAL_STEPS = 320
 _SOLVE_ROWS = 2048
@@ -26,19 +28,26 @@ def temperature(epoch: int, epochs: int, lowest: float) -> float:
     return max(lowest, 1 - (1 - lowest) * epoch / epochs)
 
 
-def selection_loss(predictor: Predictor, features: Features, h: Tensor, batch: Batch, probabilities: Tensor) -> Tensor:
+def selection_loss(
+    loss: Loss, predictor: Predictor, features: Features, h: Tensor, batch: Batch, probabilities: Tensor
+) -> Tensor:
     """Eq. 13, as a mean over rows: phi_i . (p_i * 1(x_i > 0)), with Algorithm 1's phi_i held constant."""
     fixed = probabilities.detach()
-    by_view = perturbation_influence(predictor, h, features.view(batch.inputs, fixed), batch.labels)
+    by_view = perturbation_influence(loss, predictor, h, features.view(batch.inputs, fixed), batch.labels)
     phi = features.view(by_view, fixed)  # Eq. 12 differentiates by x, and the network sees p * x
     return (batch.weights * (features.column_sums(phi * (batch.inputs > 0)) * probabilities).sum(1)).mean()
 
 
 def train_selector(
-    problem: Problem, predictor: Predictor, always: Tensor, executor: Executor
+    context: TrainingContext,
+    settings: PaperSettings,
+    chains: int,
+    predictor: Predictor,
+    always: Tensor,
+    executor: Executor,
 ) -> tuple[PublishedSelector, Solution]:
     """The selector, and the last of its solves."""
-    features, settings = problem.features, problem.settings.paper
+    features = context.features
     selector = PublishedSelector(features, always)
     torch.nn.init.constant_(selector.body.output.bias, settings.initial_logit)
     parameters: list[Tensor] = list(selector.parameters())
@@ -48,13 +57,13 @@ def train_selector(
         preconditioner="none",
         damping=settings.damping,
         steps=settings.lissa_steps,
-        chains=problem.settings.influence.chains,
+        chains=chains,
     )
-    solver = InfluenceEstimator(plain, executor, problem.seed("paper"))
-    train, valid = problem.train_sample.take(slice(_SOLVE_ROWS)), problem.valid_sample
-    steps = problem.steps(settings.steps, _USUAL_STEPS)
+    solver = InfluenceEstimator(context.loss, plain, executor, context.seed("paper"))
+    train, valid = context.train_sample.take(slice(_SOLVE_ROWS)), context.valid_sample
+    steps = context.steps(settings.steps, _USUAL_STEPS)
     epochs = min(settings.epochs, steps)
-    batches = problem.batches(problem.seed("paper", "batches"))
+    batches = context.batches(context.seed("paper", "batches"))
     for epoch in range(epochs):
         tau = temperature(epoch, epochs, settings.min_temperature)
         with torch.no_grad():
@@ -63,7 +72,7 @@ def train_selector(
         # Adam ignores the loss's scale, except where its gradients sink to Adam's epsilon.
         h = h / h.norm().clamp(min=1e-30)
         for batch, _ in islice(batches, math.ceil(steps / epochs)):
-            loss = selection_loss(predictor, features, h, batch, selector(batch.inputs, tau))
+            loss = selection_loss(context.loss, predictor, features, h, batch, selector(batch.inputs, tau))
             gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, parameters)]
             optimiser.step(gradients, settings.learning_rate)
         if not all(parameter.isfinite().all() for parameter in parameters):

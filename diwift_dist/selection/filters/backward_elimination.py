@@ -8,11 +8,10 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from diwift_dist.networks.features import Batch
-from diwift_dist.networks.loss import losses
 from diwift_dist.networks.predictor import Predictor
+from diwift_dist.selection.elimination import cheapest_first
 from diwift_dist.training.calibration import calibrated
-from diwift_dist.training.elimination import cheapest_first
-from diwift_dist.training.problem import Problem
+from diwift_dist.training.context import TrainingContext
 
 _ROWS = 6000
 _WORTH_CONSIDERING = 0.15
@@ -24,15 +23,16 @@ _BUDGET_PRICE_SHARE = 0.8
 class _Side:
     """The training or the validation rows, as the first layer's sums over the columns that are left."""
 
-    def __init__(self, problem: Problem, predictor: Predictor, rows: Batch, shown: Tensor) -> None:
-        self.rows, self.spans = rows.take(slice(_ROWS)), problem.features.spans
-        view = problem.features.view(self.rows.inputs, shown)
-        self.predictor = calibrated(predictor, view, self.rows)
+    def __init__(self, context: TrainingContext, predictor: Predictor, rows: Batch, shown: Tensor) -> None:
+        self.rows, self.spans = rows.take(slice(_ROWS)), context.features.spans
+        self.row_loss = context.loss.value
+        view = context.features.view(self.rows.inputs, shown)
+        self.predictor = calibrated(context.loss, predictor, view, self.rows)
         self.sums = linear(view, *self.predictor.layers[0])
         self.loss = self._loss(self.sums)
 
     def _loss(self, sums: Tensor) -> float:
-        return self.rows.mean(losses(self.predictor.trace(self.rows.inputs, sums).outputs, self.rows.labels))
+        return self.rows.mean(self.row_loss(self.predictor.trace(self.rows.inputs, sums).outputs, self.rows.labels))
 
     def _part(self, column: int) -> Tensor:
         span = self.spans[column]
@@ -55,19 +55,26 @@ class Shortlist:
     budget_price: float  # about what a cell must cost for the budget to be kept; zero where it cannot bind
 
 
-def shortlist(problem: Problem, predictor: Predictor, shown: Tensor, kept: Tensor, ladder: list[float]) -> Shortlist:
-    """Backward elimination of the columns that are worth far less than the ladder's prices.
+def shortlist(
+    context: TrainingContext,
+    predictor: Predictor,
+    shown: Tensor,
+    kept: Tensor,
+    price_grid: list[float],
+    max_columns: float,
+) -> Shortlist:
+    """Backward elimination of the columns that are worth far less than the price_grid's prices.
 
     Overfitting flatters a column on training rows as much as it harms it on validation rows, so its value is the
     mean of the two. Hiding overrates a useless column and swapping a redundant one, so the lesser counts.
     """
-    train, valid = (_Side(problem, predictor, rows, shown) for rows in (problem.train_sample, problem.valid_sample))
+    train, valid = (_Side(context, predictor, rows, shown) for rows in (context.train_sample, context.valid_sample))
 
     def worth(column: int) -> float:
-        return float((train.rises(column) + valid.rises(column)).min()) / 2 / problem.entropy
+        return float((train.rises(column) + valid.rises(column)).min()) / 2 / context.null_loss
 
-    price = min(ladder[0], 4 * ladder[-1])
-    excess = math.ceil(max(int(shown.sum()) - (problem.settings.selection.max_columns or math.inf), 0))
+    price = min(price_grid[0], 4 * price_grid[-1])
+    excess = math.ceil(max(int(shown.sum()) - max_columns, 0))
     removals: list[tuple[int, float]] = []
     for column, value in cheapest_first((shown & ~kept).nonzero()[:, 0].tolist(), worth, math.inf):
         if value > price and len(removals) >= excess:
@@ -78,7 +85,7 @@ def shortlist(problem: Problem, predictor: Predictor, shown: Tensor, kept: Tenso
     budget_price = _BUDGET_PRICE_SHARE * max([0.0, *(value for _, value in removals[:excess])])
     floor = max(
         _WORTH_CONSIDERING * max(price, budget_price),
-        min(price, _CHANCE_VALUE / problem.evidence) / (6 if excess else 1),
+        min(price, _CHANCE_VALUE / context.effective_sample_size) / (6 if excess else 1),
     )
     columns = shown.clone()
     for column, value in removals:

@@ -1,0 +1,126 @@
+"""What each stage of a fit returns, and how it is kept as an `Artifact`."""
+
+from dataclasses import dataclass
+from typing import NotRequired, Self, TypedDict
+
+from torch import Tensor
+
+from diwift_dist.influence.solvers import SolverReport
+from diwift_dist.model import Model
+from diwift_dist.networks.features import Features
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.networks.restore import restore_selector, selector_tensors
+from diwift_dist.networks.selector import Selector
+from diwift_dist.stages import Artifact
+
+
+class WithheldColumn(TypedDict):
+    """A column that the shift screen withheld, and the validation loss that this saved."""
+
+    column: str
+    gain: float
+    standard_error: float
+
+
+class ValidationScore(TypedDict):
+    """Means over the validation sample."""
+
+    loss: float  # the task's own
+    log_loss: NotRequired[float]  # the same, for classes only
+    columns_per_row: float
+
+
+class FitFacts(TypedDict, total=False):
+    """What a fit found out. Each stage adds its keys, and they end in `metrics.json` and `facts_`."""
+
+    pretrain_steps: int
+    null_loss: float
+    label_entropy: float  # the null loss, for classes only
+    influence: SolverReport
+    withheld: list[WithheldColumn]
+    price: float  # of one cell, as a share of the null loss
+    valid: ValidationScore
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A predictor that is valid under any mask, and its features."""
+
+    features: Features
+    predictor: Predictor
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        return self.features.to_tensors() | self.predictor.to_tensors()
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
+        return cls(Features.from_tensors(tensors), Predictor.from_tensors(tensors))
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """The result of pretraining or screening: the network that selection works with.
+
+    allowed: bool [columns], those that the screen did not withhold.
+    """
+
+    network: Pretrained
+    allowed: Tensor
+    facts: FitFacts
+    key: str = ""
+
+    def to_artifact(self) -> Artifact:
+        return Artifact(self.network.to_tensors() | {"allowed": self.allowed.cpu()}, {"facts": self.facts})
+
+    @classmethod
+    def from_artifact(cls, kept: Artifact) -> Self:
+        return cls(Pretrained.from_tensors(kept.tensors), kept.tensors["allowed"], kept.facts["facts"], kept.key)
+
+
+@dataclass(frozen=True)
+class Selected:
+    """The result of selection: a frozen selector, and the network on the columns that it can read."""
+
+    network: Pretrained
+    selector: Selector
+    columns_per_row: float  # on training rows
+    facts: FitFacts
+    key: str = ""
+
+    def to_artifact(self) -> Artifact:
+        return Artifact(
+            self.network.to_tensors() | selector_tensors(self.selector),
+            {"selector": self.selector.describe(), "columns_per_row": self.columns_per_row, "facts": self.facts},
+        )
+
+    @classmethod
+    def from_artifact(cls, kept: Artifact) -> Self:
+        network = Pretrained.from_tensors(kept.tensors)
+        selector = restore_selector(network.features, kept.facts["selector"], kept.tensors)
+        return cls(network, selector, kept.facts["columns_per_row"], kept.facts["facts"], kept.key)
+
+
+@dataclass(frozen=True)
+class Retrained:
+    """The result of retraining: the finished model."""
+
+    model: Model
+    facts: FitFacts
+    key: str = ""
+
+    def to_artifact(self) -> Artifact:
+        return Artifact(self.model.tensors(), {"model": self.model.description(), "facts": self.facts})
+
+    @classmethod
+    def from_artifact(cls, kept: Artifact) -> Self:
+        return cls(Model.restore(kept.facts["model"], kept.tensors), kept.facts["facts"], kept.key)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The result of a whole fit. `key` changes whenever the data or a setting that shaped the model does."""
+
+    model: Model
+    key: str
+    facts: FitFacts
+    pretrained: Pretrained

@@ -1,0 +1,1 @@
+"""Passes that rule columns out for the whole table."""
