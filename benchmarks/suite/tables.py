@@ -13,6 +13,7 @@ from sklearn.model_selection import train_test_split
 from benchmarks import datasets
 from benchmarks.sources import local_folder
 from diwift_dist.errors import InputError
+from diwift_dist.synthetic import Synthetic
 
 MAX_ROWS = 30_000
 SPLITS = (0, 1, 2)
@@ -123,6 +124,8 @@ TABLES = {
 }
 DESIGN = tuple(name for name, entry in TABLES.items() if not entry.held_out)
 HELD_OUT = tuple(name for name, entry in TABLES.items() if entry.held_out)
+CLASSIFICATION = tuple(name for name, entry in TABLES.items() if entry.task != "regression")
+REGRESSION = tuple(name for name, entry in TABLES.items() if entry.task == "regression")
 
 
 class Part(NamedTuple):
@@ -140,6 +143,7 @@ class Split:
     train: Part
     valid: Part
     test: Part
+    known: Synthetic | None = None  # of a synthetic table, by the parts' index
 
     @property
     def width(self) -> int:

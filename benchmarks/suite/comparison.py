@@ -1,0 +1,56 @@
+"""Questions to the kept results. Methods are compared only on the tables and splits that both have."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import pandas as pd
+
+from benchmarks.suite.runs import OURS
+
+_PLACE = ["table", "split"]
+_RATIOS = {"share": ("columns", "width"), "spent": ("cost", "limit")}
+
+
+class Contender(NamedTuple):
+    method: str
+    setting: str
+    label: str = ""
+
+
+LIGHTGBM, CATBOOST = Contender("lightgbm_all", "none"), Contender("catboost", "none")
+FIXED, CEGB = Contender("lightgbm_fixed", "budget"), Contender("cegb", "budget")
+
+
+def ours(setting: str, label: str = "") -> Contender:
+    return Contender(OURS, setting, label)
+
+
+class Kept:
+    """`runs` has a row for each kept run, with its place and its figures."""
+
+    def __init__(self, runs: pd.DataFrame) -> None:
+        self.runs = runs.reindex(columns=runs.columns.union([*_PLACE, *Contender._fields], sort=False))
+
+    def only(self, tables: Collection[str], splits: Collection[int] | None = None) -> "Kept":
+        runs = self.runs[self.runs["table"].isin(tables)]
+        return Kept(runs if splits is None else runs[runs["split"].isin(splits)])
+
+    def values(self, contender: Contender, figure: str = "points") -> pd.Series:
+        """By table and split. `share` is the percentage of cells read, and `spent` that of the limit."""
+        runs = self.runs[(self.runs[list(Contender._fields)] == contender).all(axis=1)].set_index(_PLACE)
+        if figure in _RATIOS:
+            part, whole = (self.values(contender, name) for name in _RATIOS[figure])
+            return (100 * part / whole).dropna()
+        return runs.reindex(columns=[figure])[figure].dropna()
+
+    def means(self, contender: Contender, figure: str = "points") -> pd.Series:
+        """By table, over its splits."""
+        return self.values(contender, figure).groupby("table").mean()
+
+    def gaps(self, contender: Contender, other: Contender, figure: str = "points") -> pd.Series:
+        """`contender` less `other`, by table and split."""
+        return (self.values(contender, figure) - self.values(other, figure)).dropna()
+
+    def mean_gaps(self, contender: Contender, other: Contender, figure: str = "points") -> pd.Series:
+        """By table, over the splits that both have."""
+        return self.gaps(contender, other, figure).groupby("table").mean()

@@ -1,0 +1,52 @@
+"""Our method, fitted and scored through the public estimators as a user would."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import diwift_dist
+from benchmarks.suite.peers import Outcome
+from benchmarks.suite.tables import Split
+
+COVERAGE = 0.9
+
+
+@cache
+def warm_up() -> None:
+    """A tiny fit, so that no timed one pays for imports."""
+    X = np.random.default_rng(0).standard_normal((200, 3))
+    diwift_dist.DIWIFTClassifier(settings={"effort": 0.01}).fit(X, np.arange(len(X)) % 2)
+
+
+def fit(split: Split, seed: int, overrides: Mapping[str, Any]) -> Any:
+    """An override's name says what it changes.
+
+    `max_columns` is a parameter of the estimator, `selection.depth` and `effort` are settings, and
+    `package.module:NAME` is a constant, which is replaced during the fit.
+    """
+    estimator = diwift_dist.DIWIFTRegressor() if split.task == "regression" else diwift_dist.DIWIFTClassifier()
+    constants = {name: value for name, value in overrides.items() if ":" in name}
+    parameters = {name: value for name, value in overrides.items() if name in estimator.get_params()}
+    settings = {name: value for name, value in overrides.items() if name not in constants | parameters}
+    estimator.set_params(**{"random_state": seed, "settings": settings} | parameters)
+    with ExitStack() as replaced:
+        for name, value in constants.items():
+            replaced.enter_context(patch(name.replace(":", "."), value))
+        return estimator.fit(*split.train, *split.valid)
+
+
+def outcome(split: Split, seed: int, overrides: Mapping[str, Any]) -> Outcome:
+    warm_up()
+    start, (X, y) = time.process_time(), split.test
+    model = fit(split, seed, overrides)
+    facts = {"fit_seconds": round(time.process_time() - start, 2), "withheld": list(model.model_.withheld_columns)}
+    masks = model.select(X).to_numpy()
+    if split.task != "regression":
+        return Outcome(model.predict_proba(X), masks, facts)
+    low, high = np.asarray(model.predict_interval(X, coverage=COVERAGE)).T
+    return Outcome(model.predict(X), masks, facts | {"coverage": np.mean((low <= y) & (y <= high)), "rows": len(y)})

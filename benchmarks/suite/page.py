@@ -1,0 +1,255 @@
+"""The tables of docs/benchmarks.md, from whatever results are kept. A figure that was not measured is a dash."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.pages import markdown_table, write_block
+from benchmarks.sources import SOURCES
+from benchmarks.suite import cases, prices
+from benchmarks.suite.ablations import ABLATIONS
+from benchmarks.suite.comparison import CATBOOST, CEGB, FIXED, LIGHTGBM, Contender, Kept, ours
+from benchmarks.suite.ours import COVERAGE
+from benchmarks.suite.runs import AGREEMENT
+from benchmarks.suite.tables import CLASSIFICATION, HELD_OUT, REGRESSION, TABLES
+
+# Our setting's title, that setting, and the peer's title and runs.
+_MATCHES = (
+    ("`max_columns`", "budget", "LightGBM, as many fixed columns", FIXED),
+    ("`max_columns`", "budget", "CEGB, as many columns", CEGB),
+    ("The default", "default", "LightGBM, all columns", LIGHTGBM),
+    ('`objective="none"`', "none", "LightGBM, all columns", LIGHTGBM),
+    ('`objective="none"`', "none", "CatBoost, all columns", CATBOOST),
+)
+_COST_MATCHES = (
+    ("`max_cost`", "cost", "LightGBM, best fixed set within the cost", FIXED._replace(setting="cost")),
+    ("`max_cost`", "cost", "CEGB, the same costs", CEGB._replace(setting="cost")),
+)
+_AGREEMENT_MATCHES = ((f"`agreement={AGREEMENT}`", "agreement", "LightGBM, all columns", LIGHTGBM),)
+Column = tuple[pd.Series, str]  # by table, and the format of a value
+
+
+def _shown(value: object, style: str) -> str:
+    return "-" if pd.isna(value) else format(value, style)
+
+
+def _by_table(names: Iterable[str], columns: Mapping[str, Column]) -> str:
+    """A row for each table that has any of these figures."""
+    rows = [
+        [
+            cases.CASES[name].title if name in cases.CASES else name + (" †" if name in HELD_OUT else ""),
+            *(_shown(values.get(name), style) for values, style in columns.values()),
+        ]
+        for name in names
+        if any(name in values.index for values, _ in columns.values())
+    ]
+    return markdown_table(["Table", *columns], rows) if rows else ""
+
+
+def _matches(kept: Kept, matches: Iterable[tuple[str, str, str, Contender]], label: str, figure: str = "points") -> str:
+    rows = []
+    for title, setting, peer_title, peer in matches:
+        if (gaps := kept.mean_gaps(own := ours(setting, label), peer, figure)).empty:
+            continue
+        mean = f"**{gaps.mean():+.2f}**" + (f" ± {gaps.sem():.2f}" if len(gaps) > 1 else "")
+        held_out = _shown(gaps[gaps.index.isin(HELD_OUT)].mean(), "+.2f")
+        share, worst = f"{kept.means(own, 'share')[gaps.index].mean():.0f}%", f"{gaps.min():+.2f} ({gaps.idxmin()})"
+        rows.append([title, share, peer_title, mean, held_out, f"{(gaps > 0).sum()} of {len(gaps)}", worst])
+    header = ["Setting", "Cells read", "Beside", f"{figure.capitalize()} ahead", "Held out", "Ahead on", "Worst table"]
+    return markdown_table(header, rows) if rows else ""
+
+
+def _overspending(kept: Kept, contender: Contender) -> str:
+    spent = kept.means(contender, "spent")
+    return "" if spent.empty else f"On test rows it spends at most {spent.max():.1f}% of its limit ({spent.idxmax()})."
+
+
+def _joined(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _summary(kept: Kept, label: str) -> str:
+    return _joined(_matches(kept, _MATCHES, label), _overspending(kept, ours("budget", label)))
+
+
+def _each_table(kept: Kept, names: tuple[str, ...], label: str) -> str:
+    budget, default = ours("budget", label), ours("default", label)
+    columns = {
+        "Columns": (kept.means(LIGHTGBM, "width"), ".0f"),
+        "Budget": (kept.means(FIXED, "limit"), ".0f"),
+        "Ours at the budget": (kept.means(budget), ".1f"),
+        "LightGBM, fixed": (kept.means(FIXED), ".1f"),
+        "CEGB": (kept.means(CEGB), ".1f"),
+        "Our default": (kept.means(default), ".1f"),
+        "Its columns": (kept.means(default, "columns"), ".1f"),
+        "Ours on all": (kept.means(ours("none", label)), ".1f"),
+        "LightGBM on all": (kept.means(LIGHTGBM), ".1f"),
+        "CatBoost": (kept.means(CATBOOST), ".1f"),
+    }
+    return _by_table(names, {title: column for title, column in columns.items() if not column[0].empty})
+
+
+def _coverage(kept: Kept, label: str) -> str:
+    default = ours("default", label)
+    error = 100 * np.sqrt(2 * COVERAGE * (1 - COVERAGE) / kept.means(default, "rows"))
+    columns = {
+        "At the budget, %": (100 * kept.means(ours("budget", label), "coverage"), ".1f"),
+        "By default, %": (100 * kept.means(default, "coverage"), ".1f"),
+        "Standard error of one split": (error, ".1f"),
+    }
+    return _by_table(REGRESSION, columns)
+
+
+def _costs(kept: Kept, label: str) -> str:
+    own, fixed, cegb = ours("cost", label), *(peer for *_, peer in _COST_MATCHES)
+    columns = {
+        "Limit": (kept.means(fixed, "limit"), ".1f"),
+        "Ours": (kept.means(own), ".1f"),
+        "Its cost": (kept.means(own, "cost"), ".1f"),
+        "LightGBM, fixed": (kept.means(fixed), ".1f"),
+        "CEGB": (kept.means(cegb), ".1f"),
+        "Fit time over that at `max_columns`": (
+            kept.means(own, "fit_seconds") / kept.means(ours("budget", label), "fit_seconds"),
+            ".1f",
+        ),
+    }
+    return _joined(_matches(kept, _COST_MATCHES, label), _by_table(prices.PRICED, columns))
+
+
+def _seconds(kept: Kept, label: str) -> str:
+    timed = {
+        "Our default": kept.means(ours("default", label), "fit_seconds"),
+        "Ours at the budget": kept.means(ours("budget", label), "fit_seconds"),
+        "LightGBM on all": kept.means(LIGHTGBM, "cpu_seconds"),
+        "LightGBM, fixed, with its search": kept.means(FIXED, "cpu_seconds"),
+        "CEGB, with its search": kept.means(CEGB, "cpu_seconds"),
+        "CatBoost": kept.means(CATBOOST, "cpu_seconds"),
+    }
+    rows = [[title, f"{s.median():.1f}", f"{s.max():.0f} ({s.idxmax()})"] for title, s in timed.items() if len(s)]
+    return markdown_table(["CPU seconds", "Median table", "Slowest table"], rows) if rows else ""
+
+
+def _hard(kept: Kept, label: str) -> str:
+    default = ours("default", label)
+    columns = {
+        "Our default": (kept.means(default), ".1f"),
+        "LightGBM on all": (kept.means(LIGHTGBM), ".1f"),
+        "Columns read": (kept.means(default, "columns"), ".1f"),
+        "Rows that read the noise category": (kept.means(default, "noise_read"), ".1%"),
+        "CPU seconds": (kept.means(default, "fit_seconds"), ".1f"),
+    }
+    adult = kept.means(default, "fit_seconds").get("adult")
+    return _joined(table := _by_table(cases.HARD, columns), table and adult and f"A fit on Adult takes {adult:.1f}.")
+
+
+def _withheld(kept: Kept, contender: Contender) -> pd.Series:
+    def described(lists: pd.Series) -> str:
+        counts = lists.explode().value_counts()
+        return ", ".join(f"{name} in {count} of {len(lists)}" for name, count in counts.items()) or "none"
+
+    return kept.values(contender, "withheld").groupby("table").agg(described)
+
+
+def _known(kept: Kept, label: str) -> str:
+    default = ours("default", label)
+    columns = {
+        "TPR": (kept.means(default, "tpr"), ".1f"),
+        "FDR": (kept.means(default, "fdr"), ".1f"),
+        "Worst split's FDR": (kept.values(default, "fdr").groupby("table").max(), ".1f"),
+        "Points": (kept.means(default), ".1f"),
+        "Ceiling": (kept.means(default, "ceiling"), ".1f"),
+        "Withheld": (_withheld(kept, default), ""),
+    }
+    return _by_table(cases.KNOWN, columns)
+
+
+def _beside_no_selection(kept: Kept, names: Iterable[str], label: str) -> str:
+    default, none = ours("default", label), ours("none", label)
+    columns = {
+        "Our default": (kept.means(default), ".1f"),
+        "Columns read": (kept.means(default, "columns"), ".1f"),
+        "Ahead of ours on all": (kept.mean_gaps(default, none), "+.2f"),
+        "Its standard error": (kept.gaps(default, none).groupby("table").sem(), ".2f"),
+        "LightGBM on all": (kept.means(LIGHTGBM), ".1f"),
+        "Withheld": (_withheld(kept, default), ""),
+    }
+    return _by_table(names, columns)
+
+
+def _false_alarms(kept: Kept, label: str) -> str:
+    withheld = kept.values(ours("default", label), "withheld").map(len)
+    if withheld.empty:
+        return ""
+    return (
+        f"On the suite, where nothing shifts, {(withheld > 0).sum()} of {len(withheld)} default fits withhold a column."
+    )
+
+
+def _against_defaults(kept: Kept, title: str, setting: str, label: str) -> list[list[str]]:
+    variant, base = ours(setting, label), ours(setting)
+    if (gaps := kept.mean_gaps(variant, base)).empty:
+        return []
+    columns, seconds = (kept.mean_gaps(variant, base, figure) for figure in ("columns", "fit_seconds"))
+    mean = f"{gaps.mean():+.2f}" + (f" ± {gaps.sem():.2f}" if len(gaps) > 1 else "")
+    extremes = f"{gaps.min():+.2f} ({gaps.idxmin()})", f"{gaps.max():+.2f} ({gaps.idxmax()})"
+    return [[title, setting, mean, *extremes, f"{columns.mean():+.1f}", f"{seconds.median():+.1f}", len(gaps)]]
+
+
+def _variants(kept: Kept, variants: Iterable[tuple[str, str, str]]) -> str:
+    rows = [row for variant in variants for row in _against_defaults(kept, *variant)]
+    header = ["Change", "Setting", "Points", "Largest loss", "Largest gain", "Columns", "CPU seconds", "Tables"]
+    return markdown_table(header, rows) if rows else ""
+
+
+def ablations(kept: Kept) -> str:
+    listed = ABLATIONS.items()
+    return _variants(kept, [(each.title, setting, label) for label, each in listed for setting in each.settings])
+
+
+def _blocks(kept: Kept, label: str = "") -> dict[str, str]:
+    suite, classes, numbers = (kept.only(names) for names in (TABLES, CLASSIFICATION, REGRESSION))
+    return {
+        "classification": _summary(classes, label),
+        "classification-tables": _each_table(classes, CLASSIFICATION, label),
+        "regression": _summary(numbers, label),
+        "regression-tables": _each_table(numbers, REGRESSION, label),
+        "coverage": _coverage(numbers, label),
+        "costs": _costs(suite, label),
+        "agreement": _matches(classes, _AGREEMENT_MATCHES, label, "accuracy"),
+        "seconds": _seconds(suite, label),
+        "hard": _hard(kept, label),
+        "known": _known(kept, label),
+        "small": _beside_no_selection(kept, cases.SMALL, label),
+        "shifted": _joined(_beside_no_selection(kept, cases.SHIFTED, label), _false_alarms(suite, label)),
+    }
+
+
+def overview(kept: Kept, label: str = "") -> str:
+    """What the page would say of one variant, and how that differs from the defaults."""
+    changes = _variants(kept, [(label, setting, label) for setting in kept.runs["setting"].unique() if label])
+    blocks = _blocks(kept, label) | {"against the defaults": changes}
+    return "".join(f"\n{name}\n{text}\n" for name, text in blocks.items() if text)
+
+
+def _credits() -> str:
+    suite = [[name + " †" * entry.held_out, entry.credit, entry.preparation] for name, entry in TABLES.items()]
+    others = [[f"[{name}]({source.page})", source.credit, source.licence] for name, source in SOURCES.items()]
+    return _joined(
+        markdown_table(["In the suite", "Made by", "Preparation"], suite),
+        markdown_table(["Read as published", "Made by", "Licence, as reported"], others),
+    )
+
+
+def redraw(kept: Kept, docs: Path) -> None:
+    from benchmarks.suite.plot import accuracy_against_cells
+
+    picture = ""
+    if figure := accuracy_against_cells(kept.only(CLASSIFICATION)):
+        (docs / "images").mkdir(exist_ok=True)
+        figure.savefig(docs / "images" / "suite.png", dpi=130, metadata={"Software": None})
+        picture = "![Accuracy against the share of cells read, beside the peers](images/suite.png)"
+    blocks = _blocks(kept) | {"picture": picture, "ablations": ablations(kept), "credits": _credits()}
+    for name, text in blocks.items():
+        write_block(docs / "benchmarks.md", name, text or "Not measured.")
