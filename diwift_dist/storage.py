@@ -76,6 +76,15 @@ class Location:
         return posixpath.basename(self.path)
 
     @property
+    def parent(self) -> "Location":
+        """The folder that holds this one. A root or a bucket is its own parent."""
+        if self.is_local:
+            return Location(posixpath.dirname(self.uri))
+        base, mark, query = self.uri.partition("?")
+        scheme, _, path = base.rstrip("/").partition("://")
+        return Location(f"{scheme}://{posixpath.dirname(path) or path}{mark}{query}")
+
+    @property
     def filesystem(self) -> fs.FileSystem:
         if self.is_local:
             return fs.LocalFileSystem()

@@ -21,6 +21,7 @@ from diwift_dist.pipeline.tracking import StepRunner, TrackedStages, run_directl
 from diwift_dist.pipeline.train import train
 from diwift_dist.pipeline.tuning import Sweeper
 from diwift_dist.report.page import render_report
+from diwift_dist.runs.carry_over import previous_warnings
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.stages import Artifact
@@ -51,7 +52,9 @@ def run_stages(
     run_step: StepRunner = run_directly,
 ) -> dict[str, Any]:
     """The stages in order, into a folder that the caller holds."""
-    stages = TrackedStages(folder.stages, run_step)
+    stages, warnings = TrackedStages(folder.stages, run_step), previous_warnings(settings)
+    for warning in warnings:
+        log.warning("%s", warning)
     data = ingested(settings, stages, executor)
     for notice in data.notices:
         log.info("%s", notice)
@@ -73,6 +76,7 @@ def run_stages(
     }
     evaluation = stages.run("evaluate", inputs, measure)
     metrics = {**evaluation.facts, **trained.facts, **_front(folder.location, data), "seconds": dict(stages.seconds)}
+    metrics["warnings"] = [*warnings, *metrics.get("warnings", ())]
     details = metrics.pop("details")
     config = _config(settings, tuned, data, evaluation.key)
 

@@ -130,12 +130,7 @@ def _owner(place: Location, registry_runs: bool) -> Location | None:
 
 def _ancestors(place: Location) -> Iterator[tuple[Location, str]]:
     """Each folder above `place`, nearest first, with the name in it that leads to `place`."""
-    if place.is_local:
-        path = Path(place.path).resolve()
-        yield from ((Location(str(entry.parent)), entry.name) for entry in (path, *path.parents) if entry.name)
-        return
-    base, mark, query = place.uri.partition("?")
-    base = base.rstrip("/")
-    while "/" in base.partition("://")[2]:
-        base, _, name = base.rpartition("/")
-        yield Location(base + mark + query), name
+    place = Location(str(Path(place.path).resolve())) if place.is_local else place
+    while place.parent != place:
+        yield place.parent, place.name
+        place = place.parent
