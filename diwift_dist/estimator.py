@@ -20,7 +20,7 @@ from diwift_dist.model import Model
 from diwift_dist.pipeline.fit import pretrain_network
 from diwift_dist.pipeline.influence import cell_influence
 from diwift_dist.pipeline.train import train
-from diwift_dist.runs.model_format import load_model, save_model, saved_digest
+from diwift_dist.runs.model_format import load_with_estimator, save_model
 from diwift_dist.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
@@ -31,8 +31,6 @@ from diwift_dist.tables.text import locate
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-_FILE = "estimator.json"
 _PARAMETER_KEYS = {
     "objective": "selection.objective",
     "price": "selection.price",
@@ -161,13 +159,11 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None
         saved = {
-            "format_version": FORMAT_VERSION,
             "parameters": json.loads(json.dumps(parameters, default=_plain)),
             "columns": self._names,
             "named": self._named,
         }
-        save_model(self.model_, folder)
-        (folder / _FILE).write_json(saved | {"model": saved_digest(folder)})
+        save_model(self.model_, folder, saved)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -233,23 +229,8 @@ class DIWIFTClassifier(ClassifierMixin, OneToOneFeatureMixin, TransformerMixin, 
 
 def load(path: str | os.PathLike[str]) -> DIWIFTClassifier:
     """The classifier in a folder written by `DIWIFTClassifier.save` or by `diwift run`."""
-    folder = Location.of(path)
-    model = load_model(folder)
-    saved: dict[str, Any] = {
-        "parameters": {"objective": model.objective},
-        "columns": model.encoder.names,
-        "named": True,
-    }
-    if (folder / _FILE).exists():
-        try:
-            found = (folder / _FILE).read_json()
-            version, digest = found["format_version"], found["model"]
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{folder / _FILE} is damaged") from None
-        if version > FORMAT_VERSION:
-            raise InputError(f"{folder} was saved by a newer version of diwift-dist; upgrade to read it")
-        if digest == saved_digest(folder):  # or else another model has been written over the one that it describes
-            saved = found
+    model, saved = load_with_estimator(Location.of(path))
+    saved = saved or {"parameters": {"objective": model.objective}, "columns": model.encoder.names, "named": True}
     classifier = DIWIFTClassifier(**saved["parameters"])
     classifier._adopt(model, saved["columns"], saved["named"])
     return classifier

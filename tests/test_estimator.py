@@ -1,4 +1,3 @@
-import json
 import pickle
 import random
 import subprocess
@@ -151,10 +150,6 @@ def test_load_takes_a_run_folder_and_names_what_is_wrong_with_others(model, tmp_
         load(tmp_path)
     save_model(model.model_, Location.of(tmp_path / "model"))
     np.testing.assert_array_equal(load(tmp_path).predict_proba(NEW), model.predict_proba(NEW))
-    for text, cause in (("{", "damaged"), (json.dumps({"format_version": 99, "model": ""}), "newer version")):
-        (tmp_path / "estimator.json").write_text(text)
-        with pytest.raises(InputError, match=cause):
-            load(tmp_path)
 
 
 def test_101_read_only_rows_really_train_and_survive_loading_by_position(tmp_path):

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from diwift_dist.model.neural_selectors import ATTENTION_HEADS
 from diwift_dist.networks.features import Features
 
 _HIDDEN = 64
 _EMBEDDING = 16
-_HEADS = 2
 
 
 class MlpBody(nn.Module):
@@ -33,7 +33,7 @@ class AttentionBody(nn.Module):
         self.tokens = len(present)
         self.register_buffer("owner", owner, persistent=False)
         self.embedding = nn.Parameter(torch.randn(features.width, _EMBEDDING))
-        self.attention = nn.MultiheadAttention(_EMBEDDING, _HEADS, batch_first=True)
+        self.attention = nn.MultiheadAttention(_EMBEDDING, ATTENTION_HEADS, batch_first=True)
         self.hidden = nn.Sequential(nn.Flatten(), nn.Linear(self.tokens * _EMBEDDING, _HIDDEN), nn.ReLU())
         self.output = nn.Linear(_HIDDEN, features.column_count)
 

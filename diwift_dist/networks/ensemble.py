@@ -1,10 +1,14 @@
-"""Several heads behind one mask."""
+"""Several networks behind one mask, as retraining leaves them."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from diwift_dist.model import flat_arrays
+from diwift_dist.model.predictors import Blend
+from diwift_dist.networks.arrays import as_arrays
+from diwift_dist.networks.features import Features
 from diwift_dist.networks.predictor import Predictor
 
 
@@ -17,32 +21,12 @@ class Ensemble:
     intercept: Tensor
 
     def __call__(self, view: Tensor) -> Tensor:
-        return self._blend([head(view) for head in self.heads])
+        outputs = [share * head(view) for share, head in zip(self.shares, self.heads, strict=True)]
+        return torch.stack(outputs).sum(0) + self.intercept
 
-    def of_sums(self, parts: Tensor, subsets: Tensor) -> Tensor:
-        """[subsets, rows, outputs], for the views that each subset of [parts, rows, width] adds up to.
-
-        The first layer is linear, so each part passes through it once and not once for each subset.
-        """
-        outputs = []
-        for head in self.heads:
-            matrix, bias = head.layers[0]
-            outputs.append(head.trace(parts, torch.tensordot(subsets, parts @ matrix.T, 1).add_(bias)).outputs)
-        return self._blend(outputs)
-
-    def _blend(self, outputs: list[Tensor]) -> Tensor:
-        return (
-            torch.stack([share * one for share, one in zip(self.shares, outputs, strict=True)]).sum(0) + self.intercept
-        )
-
-    def to_tensors(self) -> dict[str, Tensor]:
-        tensors = {"ensemble.shares": self.shares.cpu(), "ensemble.intercept": self.intercept.cpu()}
+    def fitted(self, features: Features) -> Blend:
+        """As a model keeps it: a blend with one head, which holds these networks and the features that they take."""
+        arrays = {"shares": self.shares, "intercept": self.intercept}
         for index, head in enumerate(self.heads):
-            tensors |= head.to_tensors(f"ensemble.{index}")
-        return tensors
-
-    @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Ensemble":
-        shares = tensors["ensemble.shares"]
-        heads = tuple(Predictor.from_tensors(tensors, f"ensemble.{index}") for index in range(len(shares)))
-        return cls(heads, shares, tensors["ensemble.intercept"])
+            arrays |= head.to_tensors(str(index))
+        return flat_arrays.blend(features.fitted, as_arrays(arrays))

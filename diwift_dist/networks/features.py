@@ -1,7 +1,6 @@
-"""Cells as network inputs. Every feature depends on one cell, and is zero where that cell is hidden."""
+"""A `FeatureMap` as training uses it: on tensors, with soft masks, and in batches."""
 
 from dataclasses import dataclass, fields, replace
-from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -9,20 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from diwift_dist.model.features import FeatureMap, Kind
 from diwift_dist.tables.rows import Cells, Rows
 
+__all__ = ["Batch", "Features", "Kind"]  # pickles of version 0.1.0 look for Kind here
+
 _SPREAD_BY_PRODUCT_BELOW = 48
-
-
-class Kind(IntEnum):
-    """What a feature computes from its cell x and its two parameters. Saved models hold these numbers."""
-
-    SMOOTH = 0  # x's normal score, interpolated between the column's knots
-    RAMP = 1  # (x - a) b, held within 0 and 1
-    LEVEL = 2  # whether x = a
-    WAVE = 3  # sin(a + b x)
-    MISSING = 4
-    SHOWN = 5  # always one, so that a hidden cell differs from an average one
 
 
 @dataclass(frozen=True)
@@ -46,7 +37,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Features:
-    """One entry for each feature, in the order of their columns; `knots` and `scores` have a row for each column."""
+    """The fields of a `FeatureMap`, on the device that trains."""
 
     column: Tensor
     kind: Tensor
@@ -75,8 +66,9 @@ class Features:
         return [slice(start, stop) for start, stop in pairwise(accumulate(counts, initial=0))]
 
     @cached_property
-    def _groups(self) -> list[tuple[Kind, Tensor]]:
-        return [(kind, (self.kind == kind).nonzero()[:, 0]) for kind in Kind if (self.kind == kind).any()]
+    def fitted(self) -> FeatureMap:
+        """The same features as NumPy data, which computes them and which a model keeps."""
+        return FeatureMap(**{field.name: getattr(self, field.name).cpu().numpy() for field in fields(self)})
 
     @cached_property
     def _membership(self) -> Tensor:
@@ -84,34 +76,7 @@ class Features:
 
     def __call__(self, cells: Tensor) -> Tensor:
         """The features with every cell shown, [rows, width]."""
-        by_column = cells.T.contiguous()  # whole rows of the transpose copy far faster than strided columns
-        missing = by_column.isnan()
-        values, present = by_column.nan_to_num(0.0), (~missing).to(cells.dtype)
-        inputs = cells.new_empty(self.width, len(cells))
-        for kind, members in self._groups:
-            columns = self.column[members]
-            if kind == Kind.SHOWN:
-                inputs.index_fill_(0, members, 1.0)
-            elif kind == Kind.MISSING:
-                inputs.index_copy_(0, members, 1 - present.index_select(0, columns))
-            else:
-                block = self._compute(kind, members, values.index_select(0, columns))
-                block.sub_(self.centre[members, None]).mul_(present.index_select(0, columns))
-                inputs.index_copy_(0, members, block)
-        return inputs.T
-
-    def _compute(self, kind: Kind, members: Tensor, values: Tensor) -> Tensor:
-        a, b = self.a[members, None], self.b[members, None]
-        if kind == Kind.RAMP:
-            return values.sub_(a).mul_(b).clamp_(0, 1)
-        if kind == Kind.LEVEL:
-            return values.eq_(a)
-        if kind == Kind.WAVE:
-            return values.mul_(b).add_(a).sin_()
-        knots, scores = self.knots[self.column[members]], self.scores[self.column[members]]
-        below = torch.searchsorted(knots[:, 1:-1].contiguous(), values, right=True)
-        share = (values - knots.gather(1, below)) / knots.diff().clamp(min=1e-30).gather(1, below)
-        return scores.gather(1, below) + share.clamp_(0, 1) * scores.diff().gather(1, below)
+        return torch.from_numpy(self.fitted(cells.cpu().numpy())).to(cells.device)
 
     def view(self, inputs: Tensor, masks: Tensor) -> Tensor:
         """The inputs with hidden cells zeroed. Masks are per column, for each row or for all, and may be soft."""

@@ -1,22 +1,15 @@
 """A selector that routes with a network, which sees only the cells that are already open."""
 
-from enum import IntEnum
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from diwift_dist.model import flat_arrays, selectors
+from diwift_dist.model.neural_selectors import Turn
+from diwift_dist.networks.arrays import as_arrays
 from diwift_dist.networks.bodies import BODIES
 from diwift_dist.networks.features import Features
-
-
-class Turn(IntEnum):
-    """When a column can first be opened. Saved models hold these numbers."""
-
-    FIRST = 0  # a routing column, open in every row
-    EARLY = 1  # a routing column that the first ones may call for
-    LAST = 2
-    NEVER = 3
 
 
 class GatedSelector(nn.Module):
@@ -54,6 +47,9 @@ class GatedSelector(nn.Module):
         for step in (Turn.EARLY, Turn.LAST):
             opened = opened | ((self.logits(cells, opened) > 0) & (self.turn <= step))
         return opened | self.fixed
+
+    def fitted(self) -> selectors.Selector:
+        return flat_arrays.selector(self.describe(), self.features.fitted, as_arrays(self.state_dict()))
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "gated", "body": self.body_name}

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from diwift_dist.model import flat_arrays, selectors
+from diwift_dist.networks.arrays import as_arrays
 from diwift_dist.networks.bodies import AttentionBody
 from diwift_dist.networks.features import Features
 
@@ -37,6 +39,9 @@ class PublishedSelector(nn.Module):
         """Eq. 11 at temperature zero. As in Eq. 1, a cell that is encoded as zeros counts as not selected."""
         inputs = self.features(cells).contiguous()
         return ((self.body(inputs) > 0) & (self.features.column_sums(inputs) > 0)) | self.always
+
+    def fitted(self) -> selectors.Selector:
+        return flat_arrays.selector(self.describe(), self.features.fitted, as_arrays(self.state_dict()))
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "published"}

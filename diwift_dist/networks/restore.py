@@ -1,4 +1,4 @@
-"""A torch selector to and from the tensors that stages and models save."""
+"""A torch selector to and from the tensors that stages save."""
 
 from collections.abc import Callable, Mapping
 

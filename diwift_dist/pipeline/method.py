@@ -170,5 +170,6 @@ def _finish(
     if isinstance(context.task, Classification):
         score["log_loss"] = loss
     withheld = facts.get("withheld", [])
-    model = Model(encoder, context.features, selector, predictor, objective, [entry["column"] for entry in withheld])
+    names = [entry["column"] for entry in withheld]
+    model = Model(encoder, selector.fitted(), predictor.fitted(context.features), objective, names)
     return Retrained(model, facts | FitFacts(withheld=withheld, valid=score))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from diwift_dist.influence.solvers import SolverReport
 from diwift_dist.model import Model
+from diwift_dist.networks.arrays import as_tensors
 from diwift_dist.networks.features import Features
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.restore import restore_selector, selector_tensors
@@ -109,7 +110,7 @@ class Retrained:
     key: str = ""
 
     def to_artifact(self) -> Artifact:
-        return Artifact(self.model.tensors(), {"model": self.model.description(), "facts": self.facts})
+        return Artifact(as_tensors(self.model.tensors()), {"model": self.model.description(), "facts": self.facts})
 
     @classmethod
     def from_artifact(cls, kept: Artifact) -> Self:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from diwift_dist.model import Model
-from diwift_dist.networks.tree import TreeSelector
-from diwift_dist.selection.tree.splitting import Split, TreeStructure
+from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.tree import Tree
+from diwift_dist.selection.tree.splitting import TreeStructure, matching_split
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells, Masks
 
@@ -57,21 +58,19 @@ class SelectorPrior:
 
     def previous_tree(self, cells: Cells) -> TreeStructure | None:
         """The previous model's splits, recoded to route these cells as it does."""
-        if self.previous is None or not isinstance(tree := self.previous.selector, TreeSelector):
+        if self.previous is None or not isinstance(tree := self.previous.selector, Tree):
             return None
-        names, theirs = self.previous.encoder.names, torch.tensor(self.encoder.translate(cells, self.previous.encoder))
+        names, theirs = self.previous.encoder.names, self.encoder.translate(cells, self.previous.encoder)
 
         def from_node(node: int) -> TreeStructure | None:
             left, right = tree.children[node].tolist()
-            old = Split(
-                int(tree.column[node]), float(tree.threshold[node]), tree.levels[node], bool(tree.missing[node])
-            )
-            if left == right or names[old.column] not in self.encoder.names:
+            old = tree.splits[node]
+            if not isinstance(old, ThresholdSplit | LevelSplit) or names[old.column] not in self.encoder.names:
                 return None
             column = self.encoder.names.index(names[old.column])
             categorical = self.encoder.columns[column].kind == "category"
             values = torch.tensor(cells[:, column])
-            split = Split.matching(column, values, old.goes_right(theirs), categorical, old.missing)
+            split = matching_split(column, values, torch.tensor(old.goes_right(theirs)), categorical, old.missing_right)
             return TreeStructure(split, from_node(left), from_node(right))
 
         return from_node(0)

@@ -1,5 +1,6 @@
 """Carry an earlier model's predictor over to a table whose columns, levels and scales may have changed."""
 
+import numpy as np
 import torch
 
 from diwift_dist.model import Model
@@ -15,17 +16,21 @@ def warm_start_weights(previous: Model, context: TrainingContext, encoder: Encod
 
     A predictor of another shape, or for other classes, has nothing to carry over.
     """
-    old = previous.predictor.heads[0].copy(context.features.device)
-    if old.sizes[1:] != fresh.sizes[1:] or previous.encoder.classes.tolist() != encoder.classes.tolist():
+    head, device = previous.predictor.network_head, context.features.device
+    if head is None or previous.encoder.classes.tolist() != encoder.classes.tolist():
         return fresh
-    rows, old_features = context.train_sample, previous.features.to(context.features.device)
-    old_inputs = old_features(old_features.tensor(encoder.translate(rows.cells.cpu().numpy(), previous.encoder)))
-    old_spans = dict(zip(previous.encoder.names, old_features.spans, strict=True))
+    (old_matrix, old_bias), *later_layers = old_layers = head.networks[0].layers
+    if tuple(len(bias) for _, bias in old_layers) != fresh.sizes[1:]:
+        return fresh
+    rows = context.train_sample
+    old_inputs = head.features(encoder.translate(rows.cells.cpu().numpy(), previous.encoder))
     matrix = fresh.layers[0][0].clone()
     for name, span in zip(encoder.names, context.features.spans, strict=True):
         if name in previous.needed_columns and span.stop > span.start:
             inputs = rows.inputs[:, span].double()
-            fed = (old_inputs[:, old_spans[name]] @ old.layers[0][0][:, old_spans[name]].T).double()
+            own = head.features.column == previous.encoder.names.index(name)
+            fed = (torch.tensor(old_inputs[:, own]) @ torch.tensor(old_matrix[own])).to(device).double()
             ridge = _RIDGE * torch.eye(inputs.shape[1], device=inputs.device)
             matrix[:, span] = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ fed).T.float()
-    return Predictor(fresh.sizes, torch.cat([matrix.flatten(), old.weights[old.layers[0][0].numel() :]]))
+    kept = np.concatenate([old_bias, *(part.T.ravel() for layer in later_layers for part in layer)])
+    return Predictor(fresh.sizes, torch.cat([matrix.flatten(), torch.tensor(kept, device=device)]))

@@ -92,7 +92,7 @@ def test_a_higher_price_reads_fewer_columns_but_always_the_columns_asked_for(swi
 def test_neural_bodies_route_and_keep_the_guarantee(switch, body):
     known, data = switch
     model = fit_model(data, Settings().updated({"selection": {"body": body, "price": 0.01, "steps": 250}})).model
-    assert model.selector.describe() == {"kind": "gated", "body": body}
+    assert model.selector.to_saved()["body"]["kind"] == body
     tpr, fdr = recovered(model, known)
     assert tpr > 85
     assert fdr < 20

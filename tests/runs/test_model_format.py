@@ -22,7 +22,7 @@ KINDS = {"run": "tree", "mlp": "gated", "attention": "gated", "published": "publ
 @pytest.mark.parametrize(("name", "kind"), KINDS.items())
 def test_saved_models_still_predict_what_they_did(name, kind):
     model, rows, expected = load(SAVED / name), pd.read_csv(SAVED / "rows.csv"), pd.read_csv(SAVED / f"{name}.csv")
-    assert model.model_.selector.describe()["kind"] == kind
+    assert model.model_.selector.to_saved()["kind"] == kind
     assert model.predict(rows).tolist() == expected["prediction"].tolist()
     assert np.array_equal(model.select(rows), expected[rows.columns])
     np.testing.assert_allclose(model.predict_proba(rows), expected[["p_leaves", "p_stays"]], atol=1e-5)

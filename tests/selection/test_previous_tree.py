@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
-from diwift_dist.networks.tree import LEVEL_CODES, TreeSelector
+from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.tree import Tree
 from diwift_dist.pipeline.fit import fit_model
 from diwift_dist.selection.prior import SelectorPrior
 from diwift_dist.tables.frames import dataset_from_frames
@@ -27,16 +27,9 @@ def previous(quick_settings):
     """It reads `this` or `that` by whether size and colour agree, which no single question gives away."""
     model = fit_model(dataset_from_frames(*table(0, ["green", "red"])), quick_settings).model
     border, red = model.encoder.encode(table(0, ["red"])[0].assign(size=0.1)).cells[0, :2].tolist()
-    levels, reads = torch.zeros(7, LEVEL_CODES, dtype=torch.bool), torch.zeros(7, 5, dtype=torch.bool)
-    levels[1:3, int(red)] = reads[3:, :3] = reads[[3, 6], 3] = reads[[4, 5], 4] = True
-    tree = TreeSelector(
-        torch.tensor([0, 1, 1, 0, 0, 0, 0]),
-        torch.tensor([border, *[torch.nan] * 6]),
-        levels,
-        torch.zeros(7, dtype=torch.bool),
-        torch.tensor([[1, 2], [3, 4], [5, 6], [3, 3], [4, 4], [5, 5], [6, 6]]),
-        reads,
-    )
+    this, that = (Tree.leaf(np.isin(NAMES, ["signal", name])) for name in ("this", "that"))
+    colour = LevelSplit(1, (int(red),))
+    tree = Tree.branch(ThresholdSplit(0, border), Tree.branch(colour, this, that), Tree.branch(colour, that, this))
     return replace(model, selector=tree)
 
 
@@ -45,8 +38,8 @@ def test_its_questions_are_recoded_for_other_units_levels_and_column_orders(prev
     encoder = dataset_from_frames(frame[NAMES[::-1]], labels).encoder
     cells = encoder.encode(frame).cells
     plan = SelectorPrior(encoder, previous=previous).previous_tree(cells)
-    np.testing.assert_array_equal(plan.split.goes_right(torch.tensor(cells)), frame["size"] > 0.1)
-    np.testing.assert_array_equal(plan.left.split.goes_right(torch.tensor(cells)), frame["colour"] == "red")
+    np.testing.assert_array_equal(plan.split.goes_right(cells), frame["size"] > 0.1)
+    np.testing.assert_array_equal(plan.left.split.goes_right(cells), frame["colour"] == "red")
     assert plan.left.left is None
 
 

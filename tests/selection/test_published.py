@@ -79,7 +79,7 @@ def test_a_cell_encoded_as_zero_is_not_selected_unless_it_is_always_read(data):
 
 def test_the_fit_follows_the_paper(fit, data):
     model, executor = fit
-    inputs = model.features(torch.tensor(in_memory(data.test).cells))
+    inputs = torch.tensor(model.selector.body.features(in_memory(data.test).cells))
     assert (inputs.min(), inputs.max()) == (0, 1)
     assert (inputs.std(0) > 0).any()
     assert not (inputs == 1).all(0).any()  # no mask channel

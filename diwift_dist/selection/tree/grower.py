@@ -8,11 +8,12 @@ from torch.nn.functional import linear
 
 from diwift_dist import hyperparameters as hp
 from diwift_dist.influence.cells import toggled_outputs
+from diwift_dist.model.splits import Split
 from diwift_dist.networks.features import Features, Kind
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.selection.elimination import cheapest_first
 from diwift_dist.selection.samples import SelectionSamples
-from diwift_dist.selection.tree.splitting import Split, TreeStructure, best_splits
+from diwift_dist.selection.tree.splitting import TreeStructure, best_splits
 
 _BLOCK_VALUES = 200_000
 
@@ -130,7 +131,7 @@ class TreeGrower:
     ) -> Node:
         """The structure's splits for as far as they apply, and new ones below them."""
         min_samples_leaf = min_samples_leaf or _default_min_samples(samples)
-        if structure is None or depth == self.max_depth or not self.candidates[structure.split.column]:
+        if structure is None or depth == self.max_depth or not self.candidates[list(structure.split.columns)].all():
             return self.grow(samples, opened, depth, min_samples_leaf)
         sides, asked = _partition(structure.split, samples, opened)
         if not all(len(side.rows) for side in sides):
@@ -163,7 +164,7 @@ def _default_min_samples(samples: SelectionSamples) -> int:
 
 
 def _partition(split: Split, samples: SelectionSamples, opened: Tensor) -> tuple[list[SelectionSamples], Tensor]:
-    right = split.goes_right(samples.rows.cells)
+    right = torch.from_numpy(split.goes_right(samples.rows.cells.cpu().numpy())).to(opened.device)
     asked = opened.clone()
-    asked[split.column] = True
+    asked[list(split.columns)] = True
     return [samples.take(side.nonzero()[:, 0]) for side in (~right, right)], asked

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from diwift_dist.model.splits import Split
+from diwift_dist.model.tree import Tree
 from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.selection.tree.grower import Branch, Node
-from diwift_dist.selection.tree.splitting import Split
 
 _BISECTIONS = 24
 _LOWEST_PRICE, _HIGHEST_PRICE = 1e-9, 1e9
@@ -70,10 +72,11 @@ def _upgrades(pruned: Pruned, price: float) -> Iterator[Pruned]:
 
 def as_selector(root: Node, pruned: Pruned) -> TreeSelector:
     places = dict(pruned.leaves)
-    nodes, splits, children, reads = [root], [], [], []
+    splits: list[Split | None] = []
+    nodes, children, reads = [root], [], []
     for index, node in enumerate(nodes):  # the list grows as it is walked
         if node in places:
-            splits.append(Split(0))
+            splits.append(None)
             children.append([index, index])
             reads.append(node.column_sets[places[node]])
         else:
@@ -82,11 +85,4 @@ def as_selector(root: Node, pruned: Pruned) -> TreeSelector:
             children.append([len(nodes), len(nodes) + 1])
             reads.append(torch.zeros_like(node.column_sets[0]))
             nodes += [left, right]
-    return TreeSelector(
-        torch.tensor([split.column for split in splits]),
-        torch.tensor([split.threshold for split in splits]),
-        torch.stack([split.levels for split in splits]),
-        torch.tensor([split.missing for split in splits]),
-        torch.tensor(children),
-        torch.stack(reads),
-    )
+    return TreeSelector(Tree(tuple(splits), np.array(children), torch.stack(reads).numpy()))

@@ -2,42 +2,26 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import itemgetter
 
 import torch
 from torch import Tensor
 
-from diwift_dist.networks.tree import LEVEL_CODES, goes_right, level_codes
+from diwift_dist.model.splits import LevelSplit, Split, ThresholdSplit
+
+_SEARCHED_LEVELS = 256
+"""A category's commonest codes are placed one by one, and the others together with the last of these."""
 
 
-@dataclass(frozen=True)
-class Split:
-    """A test on one cell. It goes right for a number above `threshold`, for a category marked in `levels`
-    (bool [LEVEL_CODES]), and for a missing cell if `missing`.
-    """
-
-    column: int
-    threshold: float = math.nan
-    levels: Tensor = field(default_factory=lambda: torch.zeros(LEVEL_CODES, dtype=torch.bool))
-    missing: bool = False
-
-    def goes_right(self, cells: Tensor) -> Tensor:
-        """bool [rows]."""
-        values = cells[:, self.column]
-        level = self.levels.to(cells.device)[level_codes(values)]
-        return goes_right(values, values.new_tensor(self.threshold), level, level.new_tensor(self.missing))
-
-    @classmethod
-    def matching(cls, column: int, values: Tensor, answers: Tensor, categorical: bool, missing: bool) -> "Split":
-        """The split that gives these answers, for when they were found with another coding of the values."""
-        left, right = (values[side & ~values.isnan()] for side in (~answers, answers))
-        if categorical:
-            levels = torch.zeros(LEVEL_CODES, dtype=torch.bool).index_fill_(0, level_codes(right), True)
-            return cls(column, levels=levels, missing=missing)
-        if not (len(left) and len(right)):
-            return cls(column, math.inf if len(left) else -math.inf, missing=missing)
-        return cls(column, _between(left.max(), right.min()), missing=missing)
+def matching_split(column: int, values: Tensor, answers: Tensor, categorical: bool, missing: bool) -> Split:
+    """The split that gives these answers, for when they were found with another coding of the values."""
+    left, right = (values[side & ~values.isnan()] for side in (~answers, answers))
+    if categorical:
+        return LevelSplit(column, tuple(right.long().unique().tolist()), missing)
+    if not (len(left) and len(right)):
+        return ThresholdSplit(column, math.inf if len(left) else -math.inf, missing)
+    return ThresholdSplit(column, _between(left.max(), right.min()), missing)
 
 
 @dataclass(frozen=True)
@@ -70,17 +54,17 @@ def _number_splits(
     gaps = bool(values.isnan().any())
     for missing in (False, True)[: 1 + gaps]:
         earned, cut = _best_cut(values.nan_to_num(torch.inf if missing else -torch.inf), surplus, min_samples_leaf)
-        yield earned, Split(column, cut, missing=missing if gaps else bool((values > cut).float().mean() > 0.5))
+        yield earned, ThresholdSplit(column, cut, missing if gaps else bool((values > cut).float().mean() > 0.5))
 
 
 def _category_splits(
     column: int, values: Tensor, surplus: Tensor, min_samples_leaf: int
 ) -> Iterator[tuple[float, Split]]:
     """Levels are put in order by how much their rows need in all, and by the main contrast in what they need."""
-    codes = level_codes(values).where(~values.isnan(), LEVEL_CODES)
-    counts = torch.bincount(codes, minlength=LEVEL_CODES + 1)
+    codes = values.nan_to_num(0.0).clamp(0, _SEARCHED_LEVELS - 1).long().where(~values.isnan(), _SEARCHED_LEVELS)
+    counts = torch.bincount(codes, minlength=_SEARCHED_LEVELS + 1)
     means = (
-        surplus.new_zeros(LEVEL_CODES + 1, surplus.shape[1]).index_add_(0, codes, surplus)
+        surplus.new_zeros(_SEARCHED_LEVELS + 1, surplus.shape[1]).index_add_(0, codes, surplus)
         / counts.clamp(min=1)[:, None]
     )
     squashed = means.sign() * means.abs().sqrt()
@@ -89,7 +73,8 @@ def _category_splits(
     for keys in (squashed.sum(1), centred @ contrast):
         earned, cut = _best_cut(keys[codes], surplus, min_samples_leaf)
         right = (keys > cut).where(counts > 0, (keys[codes] > cut).float().mean() > 0.5).cpu()
-        yield earned, Split(column, levels=right[:-1], missing=bool(right[-1]))
+        right = right ^ right[-2]  # the codes that are not searched go left
+        yield earned, LevelSplit(column, tuple(right[:-1].nonzero()[:, 0].tolist()), bool(right[-1]))
 
 
 def best_splits(

@@ -3,7 +3,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from diwift_dist.evaluation import shapley
+from diwift_dist.model import shapley
 
 
 def shapley_shares(value, masks):

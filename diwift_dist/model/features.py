@@ -1,0 +1,139 @@
+"""Cells as network inputs. Every feature depends on one cell, and is zero where that cell is hidden."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.model.saved import Saved
+from diwift_dist.tables.rows import Cells, Masks
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+
+
+class Kind(IntEnum):
+    """What a feature computes from its cell x and its two parameters. Saved models hold these numbers."""
+
+    SMOOTH = 0  # x's normal score, interpolated between the column's knots
+    RAMP = 1  # (x - a) b, held within 0 and 1
+    LEVEL = 2  # whether x = a
+    WAVE = 3  # sin(a + b x)
+    MISSING = 4
+    SHOWN = 5  # always one, so that a hidden cell differs from an average one
+
+
+@dataclass(frozen=True)
+class Group:
+    """The features of one kind. members, columns: [features]. a, b, centre: [features, 1]."""
+
+    kind: Kind
+    members: Indices
+    columns: Indices
+    a: Floats
+    b: Floats
+    centre: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """The map from a row's cells to a network's inputs.
+
+    column, kind, a, b: [width], in the order of the columns. centre: [width], subtracted where the cell has a value.
+    knots, scores: [columns, knots], the points between which a SMOOTH feature interpolates.
+    """
+
+    column: Indices
+    kind: Indices
+    a: Floats
+    b: Floats
+    centre: Floats
+    knots: Floats
+    scores: Floats
+
+    @property
+    def width(self) -> int:
+        return len(self.column)
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        found = ((kind, np.flatnonzero(self.kind == kind)) for kind in Kind)
+        return [
+            Group(kind, at, self.column[at], self.a[at, None], self.b[at, None], self.centre[at, None])
+            for kind, at in found
+            if len(at)
+        ]
+
+    def __call__(self, cells: Cells, masks: Masks | None = None) -> Floats:
+        """[rows, width], from the cells that `masks` show, or from all."""
+        by_column = np.ascontiguousarray(cells.T)  # whole rows of the transpose copy far faster than strided columns
+        shown = np.ones(by_column.shape, bool) if masks is None else np.ascontiguousarray(masks.T)
+        present = shown & ~np.isnan(by_column)
+        # Hidden cells are blanked before any arithmetic, so not even the sign of a zero can depend on them.
+        values, factors = np.where(present, by_column, 0), present.astype(cells.dtype)
+        inputs = np.empty((self.width, len(cells)), cells.dtype)
+        for group in self.groups:
+            if group.kind == Kind.SHOWN:
+                inputs[group.members] = shown.take(group.columns, 0)
+            elif group.kind == Kind.MISSING:
+                inputs[group.members] = (shown ^ present).take(group.columns, 0)
+            else:
+                block = self._compute(group, values.take(group.columns, 0))
+                block -= group.centre
+                block *= factors.take(group.columns, 0)
+                inputs[group.members] = block
+        return inputs.T
+
+    def _compute(self, group: Group, values: Floats) -> Floats:
+        """values: [features, rows], overwritten."""
+        if group.kind == Kind.RAMP:
+            values -= group.a
+            values *= group.b
+            return _within_unit(values)
+        if group.kind == Kind.LEVEL:
+            return np.equal(values, group.a, out=values)
+        if group.kind == Kind.WAVE:
+            values *= group.b
+            values += group.a
+            return np.sin(values, out=values)
+        inner_knots, first_segment, segments = self._segments
+        segment = (values >= inner_knots).view(np.uint8).sum(0, dtype=np.uint8) + first_segment
+        start, length, score, rise = segments.take(segment, 1)
+        return score + _within_unit((values - start) / length) * rise
+
+    @cached_property
+    def _segments(self) -> tuple[Floats, Indices, Floats]:
+        """Of the SMOOTH features: [knots - 2, features, 1]; [features, 1], indices into the third; [4, segments]."""
+        columns = self.column[self.kind == Kind.SMOOTH]
+        knots, scores = self.knots[columns], self.scores[columns]
+        segments = np.stack([knots[:, :-1], np.diff(knots).clip(min=1e-30), scores[:, :-1], np.diff(scores)])
+        first_segment = np.arange(len(columns))[:, None] * (knots.shape[1] - 1)
+        return knots.T[1:-1, :, None].copy(), first_segment, segments.reshape(4, -1)
+
+    def restricted(self, columns: Masks) -> "FeatureMap":
+        """Only the features of the marked columns."""
+        kept = columns[self.column]
+        return replace(self, **{name: getattr(self, name)[kept] for name in ("column", "kind", "a", "b", "centre")})
+
+    def to_saved(self) -> Saved:
+        """The knots of a column that has no features say something of its values, so they are left out."""
+        used = np.isin(np.arange(len(self.knots)), self.column)[:, None]
+        return {
+            "column": self.column,
+            "kind": self.kind,
+            "a": self.a,
+            "b": self.b,
+            "centre": self.centre,
+            "knots": np.where(used, self.knots, 0),
+            "scores": np.where(used, self.scores, 0),
+        }
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "FeatureMap":
+        return cls(*(saved[key] for key in ("column", "kind", "a", "b", "centre", "knots", "scores")))
+
+
+def _within_unit(values: Floats) -> Floats:
+    return np.minimum(np.maximum(values, 0, out=values), 1, out=values)  # np.clip is several times slower on one row

@@ -1,0 +1,201 @@
+"""A fitted model: a selector, and a predictor that sees only what the selector opened."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from diwift_dist.costs import CostModel
+from diwift_dist.model import flat_arrays
+from diwift_dist.model.features import FeatureMap
+from diwift_dist.model.predictors import Blend
+from diwift_dist.model.saved import Arrays, Saved, by_kind, insert_arrays, separate_arrays
+from diwift_dist.model.selectors import SELECTORS, Selector
+from diwift_dist.model.shapley import shapley_shares
+from diwift_dist.tables.encoder import Column, Encoder
+from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tasks import Classification, Multiclass, Task
+
+Floats = NDArray[np.float64]
+
+_BLOCK_ROWS = 1536
+"""Rows that pass through the predictor together: few enough for the processor's cache, and whole tiles."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`base` [rows] and a row's `shares` [rows, columns] add up to what is explained.
+
+    That is the log-odds of the second of two classes, or of the likeliest of several, or a predicted number in the
+    target's units. `masks` and `predictions` are those of `Model.predict_with_mask`.
+    """
+
+    shares: Floats
+    base: Floats
+    masks: Masks
+    predictions: Floats
+
+    @property
+    def probabilities(self) -> Floats:
+        return self.predictions
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Its methods take cells: float32 [rows, columns], as `encoder` codes them."""
+
+    encoder: Encoder
+    selector: Selector
+    predictor: Blend
+    objective: str
+    withheld_columns: list[str]
+    threshold: float | None = None  # of the second class's probability; None predicts the likeliest class
+    costs: CostModel | None = None  # None where none were given
+
+    @cached_property
+    def task(self) -> Task:
+        return self.encoder.task
+
+    @cached_property
+    def cost_model(self) -> CostModel:
+        """The costs that were given, or else 1 for each cell."""
+        return self.costs or CostModel.uniform(len(self.encoder.columns))
+
+    @property
+    def routing_columns(self) -> list[str]:
+        return list(compress(self.encoder.names, self.selector.routing))
+
+    @property
+    def needed_columns(self) -> list[str]:
+        return list(compress(self.encoder.names, self.selector.needed))
+
+    def masks(self, cells: Cells) -> Masks:
+        return self.selector.masks(cells)
+
+    def raw_predict(self, cells: Cells, masks: Masks) -> NDArray:
+        """[rows, outputs]: calibrated and before the task's link, from the cells that `masks` show."""
+        raw = np.empty((len(cells), self.task.n_outputs))
+        for start in range(0, len(cells), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            raw[rows] = self.predictor.raw_predict(np.where(masks[rows], cells[rows], 0), masks[rows])
+        return raw
+
+    def logits(self, cells: Cells, masks: Masks) -> NDArray:
+        """[rows, classes]."""
+        assert isinstance(self.task, Classification)
+        return self.task.logits(self.raw_predict(cells, masks))
+
+    def predict_with_mask(self, cells: Cells) -> tuple[Floats, Masks]:
+        """Probabilities [rows, classes], or numbers [rows, 1] on the labels' scale; and the cells that were read."""
+        masks = self.masks(cells)
+        return self.task.inverse_link(self.raw_predict(cells, masks)), masks
+
+    score = predict_with_mask
+
+    def decide(self, probabilities: Floats) -> NDArray[np.int64]:
+        """Each row's class code."""
+        if self.threshold is None:
+            return probabilities.argmax(1)
+        return (probabilities[:, 1] >= self.threshold).astype(np.int64)
+
+    def answers(self, predictions: Floats) -> NDArray:
+        """[rows]: what the user is told: a class, or a number in the target's units."""
+        labels = self.decide(predictions) if isinstance(self.task, Classification) else predictions[:, 0]
+        return self.encoder.decode_targets(labels)
+
+    def explain(self, cells: Cells) -> Explanation:
+        predictions, masks = self.predict_with_mask(cells)
+        likeliest, read = predictions.argmax(1), np.where(masks, cells, 0)
+
+        def value(rows: NDArray[np.int64], columns: NDArray[np.int64], coalitions: Masks) -> Floats:
+            raw = np.empty((len(rows), len(coalitions), self.task.n_outputs))
+            step = max(_BLOCK_ROWS // len(coalitions), 1)
+            for start in range(0, len(rows), step):
+                block = slice(start, start + step)
+                raw[block] = self.predictor.coalition_predict(read[rows[block]], columns[block], coalitions)
+            if not isinstance(self.task, Multiclass):
+                return raw[..., 0]
+            own = np.arange(raw.shape[2]) == likeliest[rows, None, None]
+            return np.where(own, raw, 0).sum(2) - np.logaddexp.reduce(np.where(own, -np.inf, raw), axis=2)
+
+        shares, base = shapley_shares(value, masks)
+        if (target := self.encoder.target_scale) is not None:
+            shares, base = shares * target.scale, target.restore(base)
+        return Explanation(shares, base, masks, predictions)
+
+    def without_unread_values(self) -> "Model":
+        """The same model, keeping only the name and kind of each column that it can never read."""
+        columns = zip(self.encoder.columns, self.selector.needed, strict=True)
+        kept = tuple(column if needed else Column(column.name, column.kind) for column, needed in columns)
+        return replace(self, encoder=replace(self.encoder, columns=kept))
+
+    def to_saved(self) -> Saved:
+        return {
+            "objective": self.objective,
+            "threshold": self.threshold,
+            "withheld_columns": self.withheld_columns,
+            "encoder": self.encoder.to_json(),
+            "costs": self.costs and self.costs.to_saved(),
+            "selector": self.selector.to_saved(),
+            "predictor": self.predictor.to_saved(),
+        }
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "Model":
+        return cls(
+            Encoder.from_json(saved["encoder"]),
+            by_kind(SELECTORS, saved["selector"]),
+            by_kind({"blend": Blend.from_saved}, saved["predictor"]),
+            saved["objective"],
+            saved["withheld_columns"],
+            saved["threshold"],
+            saved["costs"] and CostModel.from_saved(saved["costs"]),
+        )
+
+    def description(self) -> Saved:
+        """The JSON half of the saved form."""
+        return separate_arrays(self.to_saved())[0]
+
+    def tensors(self) -> Arrays:
+        """The arrays that `description` names."""
+        return separate_arrays(self.to_saved())[1]
+
+    @classmethod
+    def restore(cls, description: Saved, tensors: Mapping[str, ArrayLike]) -> "Model":
+        """From those two halves, in either format. Format 1 has no "predictor"."""
+        if "predictor" in description:
+            return cls.from_saved(insert_arrays(description, tensors))
+        features = FeatureMap.from_saved(flat_arrays.under("features", tensors))
+        return cls(
+            Encoder.from_json(description["encoder"]),
+            flat_arrays.selector(description["selector"], features, flat_arrays.under("selector", tensors)),
+            flat_arrays.blend(features, flat_arrays.under("ensemble", tensors)),
+            description["objective"],
+            description["withheld_columns"],
+            description["threshold"],
+        )
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever the model does. It may also differ between releases, so nothing saved may rely on it."""
+        description, arrays = separate_arrays(self.without_unread_values().to_saved())
+        digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+        for name, array in sorted(arrays.items()):
+            digest.update(name.encode() + array.tobytes())
+        return digest.hexdigest()[:16]
+
+    def __getstate__(self) -> Saved:
+        """A pickle holds the saved form, so that it outlives any change to these classes."""
+        return {"saved": self.to_saved()}
+
+    def __setstate__(self, state: Saved) -> None:
+        if "saved" in state:
+            vars(self).update(vars(Model.from_saved(state["saved"])))
+        else:  # version 0.1.0 pickled the objects that trained
+            features = state.pop("features")
+            vars(self).update(state, selector=state["selector"].fitted(), predictor=state["predictor"].fitted(features))
