@@ -28,8 +28,6 @@ class PartSource:
         strata = len(self.source.stratum_counts)
         return np.sum([np.bincount(rows.strata, minlength=strata) for rows in scan(self)], axis=0)
 
-    class_counts = property(lambda self: self.stratum_counts)
-
     def __len__(self) -> int:
         return int(self.stratum_counts.sum())
 

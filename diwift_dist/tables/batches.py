@@ -23,9 +23,6 @@ def stratum_boosts(totals: NDArray) -> NDArray[np.float64]:
     return np.maximum(1.0, RARE_STRATUM_SHARE / max(len(shares) - 1, 1) / shares)
 
 
-class_boosts = stratum_boosts
-
-
 @dataclass(frozen=True)
 class Focused(DerivedSource):
     """A source whose rows are also drawn more often for looking like a rare class, as those set its border."""

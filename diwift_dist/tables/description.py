@@ -16,7 +16,9 @@ def describe(found: Preview) -> str:
     rows = [("column", "read as", "missing", "values")]
     for name in plan.first.names:
         if name == plan.data.target:
-            rows.append((name, "target", "", quoted(encoder.classes)))
+            rows.append((name, "target", "", _target(found)))
+        elif name in plan.data.audit_columns:
+            rows.append((name, "audit", "", "the report's figures are broken down by it; no model is given it"))
         else:
             rows.append(columns.get(name) or (name, "set aside", "", encoder.set_aside[name]))
     widths = [min(40, max(len(row[at]) for row in rows)) for at in range(3)]
@@ -50,9 +52,18 @@ def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
     return column.name, column.kind, f"{1 - len(known) / len(cells):.1%}" if len(known) < len(cells) else "", values
 
 
+def _target(found: Preview) -> str:
+    if found.targets is None or not len(found.targets):
+        return quoted(found.encoder.classes)
+    low, middle, high = np.quantile(found.targets, [0, 0.5, 1], method="lower")
+    return f"{low:.10g} to {high:.10g}, median {middle:.10g}"
+
+
 def _splits(found: Preview) -> list[str]:
     if found.plan.data.target is None:
         return ["Add --target COL to see the classes, the splits and any sign of a leak."]
+    if found.targets is not None:
+        return [f"{split}: {sum(counts):,} rows" for split, counts in found.counts.items()]
     return [
         f"{split}: {sum(counts):,} rows ("
         + ", ".join(f"{count:,} of {str(label)!r}" for label, count in zip(found.encoder.classes, counts, strict=True))

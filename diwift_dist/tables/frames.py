@@ -1,29 +1,33 @@
-"""Datasets from tables that are already in memory."""
+"""Datasets from tables that are already in memory. They take the same steps as files do."""
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
-from diwift_dist.seeds import derive_seed
+from diwift_dist.executor import SerialExecutor
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.audit import audit
-from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, VALID, by_name, check_counts, deal, fifths
-from diwift_dist.tables.limits import sample_rows
-from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.ingest.parts import Part
+from diwift_dist.tables.ingest.roles import Roles, assign_roles, with_exact_names
+from diwift_dist.tables.ingest.sequence import prepare
+from diwift_dist.tables.ingest.splits import TEST, TRAIN, UNUSED, VALID, by_name
+from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.rows import MemorySource, Rows
-from diwift_dist.tables.schema import target as labelling
-from diwift_dist.tables.schema.inference import Hints, infer_schema, refuse_many_columns, varies
-from diwift_dist.tables.schema.parsing import evidence, noted
-from diwift_dist.tables.text import as_array, column_at, locate, names_of, quoted
+from diwift_dist.tables.schema.inference import refuse_many_columns
+from diwift_dist.tables.schema.target import USE_REGRESSION, classes_from_values, count_spellings
+from diwift_dist.tables.text import as_array, clean_name, locate, names_of, quoted
+
+TaskName = Literal["classification", "regression"]
 
 
 def as_frame(X: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -58,38 +62,25 @@ def dataset_from_frames(
     sample_weight: Any = None,
     categorical: Collection[str] = (),
     seed: int = 0,
+    task: TaskName | None = None,
+    settings: DataSettings | None = None,
 ) -> Dataset:
-    """Without validation rows, a stratified fifth of X is held out. Rows with no label or no weight are left out."""
-    frame = as_frame(X)
-    names = list(frame.columns)
-    refuse_many_columns(len(names), "X")
-    if 0 in frame.shape:
-        unit = "feature" if len(frame) else "sample"
-        raise InputError(f"X has 0 {unit}(s) (shape={frame.shape}) while a minimum of 1 is required.")
-    labels = _labels(y, len(frame), "y")
-    weights = _weights(sample_weight, len(frame))
-    classes, notices = _classes(labels[weights > 0])
-    codes = np.where(weights > 0, labelling.label_codes(as_array(labels), classes), labelling.NO_LABEL)
-    used = np.flatnonzero(codes >= 0)
-    if unlabelled := int((weights > 0).sum()) - len(used):
-        notices.append(f"Left out {unlabelled:,} row{'s' * (unlabelled > 1)} with no label.")
-    splits = np.full(len(frame), UNUSED)
-    turns = fifths([VALID] if X_val is None else [])
-    splits[used] = deal(codes[used], turns, np.zeros(len(classes), np.int64), derive_seed(seed, "split"))
+    """Without validation rows, a stratified fifth of X is held out. Rows with no target or no weight are left out.
 
-    encoder, schema_notices = _fit(frame, np.flatnonzero(splits == TRAIN), classes, categorical, X, seed)
-    rows = Rows(_cells(encoder, frame, splits != UNUSED, "X"), codes, weights, np.arange(len(frame)))
-    parts = {split: rows.take(splits == split) for split in (TRAIN, VALID)}
-    for split, what, other, other_labels in ((VALID, "val", X_val, y_val), (TEST, "test", X_test, y_test)):
-        if (other is None) != (other_labels is None):
-            raise InputError(f"X_{what} and y_{what} must be given together")
-        if other is not None:
-            parts[split] = _held_out(encoder, as_frame(other, names), other_labels, what, notices)
-    return _dataset(encoder, parts, notices + schema_notices)
+    `settings` gives X's columns their roles, as for a file; `task` and `categorical` are short for two of its fields.
+    """
+    data = settings or DataSettings()
+    data = data.model_copy(update={"task": task or data.task, "categorical": (*data.categorical, *categorical)})
+    given = {TRAIN: (X, y), VALID: (X_val, y_val), TEST: (X_test, y_test)}
+    return _dataset(_frames(given, sample_weight, data), seed)
 
 
 def dataset_from_table(
-    table: pd.DataFrame, target: str = "label", split_column: str = "split", seed: int = 0
+    table: pd.DataFrame,
+    target: str = "label",
+    split_column: str = "split",
+    seed: int = 0,
+    task: TaskName = "classification",
 ) -> Dataset:
     """A table with a column that says train, valid or test. Row ids are positions in the table."""
     absent = [name for name in (target, split_column) if name not in table.columns]
@@ -99,17 +90,103 @@ def dataset_from_table(
     if (splits == UNUSED).any():
         raise InputError(f"Column {split_column!r} must say train, valid or test in every row")
     features = table.drop(columns=[target, split_column])
-    positions = [np.flatnonzero(splits == split) for split in (TRAIN, VALID, TEST)]
-    arguments: list[Any] = []
-    for rows in positions:
-        arguments += [features.iloc[rows], table[target].iloc[rows]] if len(rows) else [None, None]
-    data = dataset_from_frames(*arguments, seed=seed)
-    parts = {}
-    for split, source in enumerate((data.train, data.valid, data.test)):
-        if source is not None:
-            origin = positions[split] if len(positions[split]) else positions[TRAIN]
-            parts[split] = replace(source.shard(0), ids=origin[source.shard(0).ids])
-    return replace(data, **_sources(parts, data.encoder), key=_key(data.encoder, parts))
+    positions = {split: np.flatnonzero(splits == split) for split in (TRAIN, VALID, TEST)}
+    given = {
+        split: (features.iloc[rows], table[target].iloc[rows])
+        for split, rows in positions.items()
+        if len(rows) or split == TRAIN
+    }
+    return _dataset(_frames(given, None, DataSettings(task=task)), seed, positions)
+
+
+@dataclass(frozen=True)
+class _InMemory:
+    block: Block
+
+    def read(self, names: Collection[str] | None = None) -> Block:
+        return self.block
+
+
+@dataclass(frozen=True)
+class _Frames:
+    """Training and held-out frames, as a `Table`."""
+
+    roles: Roles
+    parts: list[Part]
+    labels: NDArray  # of the training frame, as the user gave them
+    held_out = (VALID,)
+
+    @property
+    def delimiters(self) -> list[str | None]:
+        return [","] * len(self.parts)  # text in a frame is taken to be written as a CSV's is
+
+    def classes(self, groups: list[list[str]]) -> NDArray:
+        known = count_spellings(as_array(self.labels))
+        if unknown := [group[0] for group in groups if group[0] not in known]:
+            raise InputError(f"y_val or y_test holds the label {quoted(unknown[:1])}, which no training row has")
+        return classes_from_values(self.labels, groups)
+
+
+def _frames(given: Mapping[int, tuple[Any, Any]], sample_weight: Any, data: DataSettings) -> _Frames:
+    """given: X and y by split."""
+    X, y = given[TRAIN]
+    frame = as_frame(X)
+    names = list(frame.columns)
+    refuse_many_columns(len(names), "X")
+    if 0 in frame.shape:
+        unit = "feature" if len(frame) else "sample"
+        raise InputError(f"X has 0 {unit}(s) (shape={frame.shape}) while a minimum of 1 is required.")
+    locate(names, names)
+    labels = _labels(y, len(frame), "y")
+    if sample_weight is not None and data.weight_column:
+        raise InputError("Give sample_weight or a weight column, not both")
+    data = with_exact_names(data.model_copy(update={"target": None}), lambda name, flag: _find(name, names, flag))
+    # Whoever builds an array has chosen its columns, so none is taken for an id.
+    roles = replace(assign_roles(data, names, "X", "y"), typed=True, find_ids=hasattr(X, "columns"))
+
+    added = {"target": _spare_name("y", names)}
+    columns, counted = {added["target"]: labels}, labels
+    if sample_weight is not None:
+        added["weight_column"] = _spare_name("sample_weight", names)
+        columns[added["weight_column"]] = weights = _weights(sample_weight, len(frame))
+        counted = labels[weights > 0]
+    if data.task == "classification":
+        _refuse_continuous(counted)
+    roles = replace(roles, data=data.model_copy(update=added))
+
+    everywhere = [*roles.features, *filter(None, [data.segment_column, data.weight_column])]
+    parts = [_part(0, TRAIN, "X", frame, everywhere + roles.splitting, columns)]
+    for split, what in ((VALID, "val"), (TEST, "test")):
+        other, other_labels = given.get(split, (None, None))
+        if (other is None) != (other_labels is None):
+            raise InputError(f"X_{what} and y_{what} must be given together")
+        if other is not None:
+            other = as_frame(other, names)
+            columns = {added["target"]: _labels(other_labels, len(other), f"y_{what}")}
+            parts.append(_part(len(parts), split, f"X_{what}", other, everywhere, columns))
+    return _Frames(roles, parts, labels)
+
+
+def _part(
+    index: int, split: int, what: str, frame: pd.DataFrame, wanted: list[str], added: Mapping[str, NDArray]
+) -> Part:
+    """Those of the wanted columns that the frame has, and the added ones."""
+    series = [column for _, column in frame.items()]
+    columns = {name: series[at] for name, at in locate(wanted, list(frame.columns)).items()}
+    table = pa.table({name: as_array(values) for name, values in {**columns, **added}.items()})
+    block = Block(table, np.arange(1, len(frame) + 1), f"{what}, row")
+    return Part(_InMemory(block), index, index, split, 0, len(frame), whole=True)
+
+
+def _find(name: str, names: list[str], flag: str) -> str:
+    if not (found := locate([name := clean_name(name)], names)):
+        setting = flag.removeprefix("--").replace("-", "_")
+        raise InputError(f"{setting} names {name!r}, but X has only {quoted(names)}")
+    return names[found[name]]
+
+
+def _spare_name(name: str, names: list[str]) -> str:
+    return _spare_name(name + "'", names) if name in names else name
 
 
 def _labels(y: Any, rows: int, what: str) -> NDArray:
@@ -127,9 +204,7 @@ def _labels(y: Any, rows: int, what: str) -> NDArray:
     return labels
 
 
-def _weights(sample_weight: Any, rows: int) -> NDArray[np.float32]:
-    if sample_weight is None:
-        return np.ones(rows, np.float32)
+def _weights(sample_weight: Any, rows: int) -> NDArray[np.float64]:
     weights = np.asarray(sample_weight, np.float64)
     if weights.shape != (rows,):
         raise InputError(f"sample_weight has shape {weights.shape}, expected {(rows,)}")
@@ -137,76 +212,45 @@ def _weights(sample_weight: Any, rows: int) -> NDArray[np.float32]:
         raise InputError("sample_weight must be finite and not negative")
     if not weights.any():
         raise InputError("Sample weights must contain at least one non-zero number")
-    return (weights / weights[weights > 0].mean()).astype(np.float32)
+    return weights
 
 
-def _classes(labels: NDArray) -> tuple[NDArray, list[str]]:
+def _refuse_continuous(labels: NDArray) -> None:
     if labels.dtype.kind == "f" and (np.isinf(labels).any() or (labels != np.trunc(labels))[~np.isnan(labels)].any()):
-        raise InputError("Unknown label type: y is continuous or holds infinity, and a classifier needs class labels")
-    groups = labelling.group_spellings(labelling.count_spellings(as_array(labels)))
-    labelling.check_classes(groups, "y")
-    return labelling.classes_from_values(labels, groups), labelling.merged_notices(groups)
+        raise InputError(
+            "Unknown label type: y is continuous or holds infinity, and a classifier needs class labels. "
+            + USE_REGRESSION
+        )
 
 
-def _fit(
-    frame: pd.DataFrame, train: NDArray, classes: NDArray, categorical: Collection[str], original: Any, seed: int
-) -> tuple[Encoder, list[str]]:
-    names = list(frame.columns)
-    locate(names, names)
-    declared = locate(categorical, names)
-    if absent := [name for name in categorical if name not in declared]:
-        raise InputError(f"categorical names {quoted(absent)}, but X has only {quoted(names)}")
-    rng = np.random.default_rng(derive_seed(seed, "sample"))
-    chosen = np.sort(rng.permutation(train)[: sample_rows(len(names))])
-    arrays = {name: column_at(frame, index) for index, name in enumerate(names)}
-    sample = {name: array.take(chosen) for name, array in arrays.items()}
-    hints = Hints(
-        categorical={names[index] for index in declared.values()},
-        varying={name for name in names if len(chosen) < len(train) and varies(arrays[name].take(train))},
-        notations={name: noted(evidence(array), Notation(comma="thousands")) for name, array in sample.items()},
-        # Whoever builds an array has chosen its columns, so none is taken for an id.
-        find_ids=hasattr(original, "columns"),
-        typed=True,
+def _dataset(frames: _Frames, seed: int, ids: Mapping[int, NDArray[np.int64]] | None = None) -> Dataset:
+    """ids: for each frame, by its split, what to call its rows in place of their positions."""
+    prepared = prepare(frames, seed, SerialExecutor())
+    pieces: dict[int, list[Rows]] = {}
+    for part in frames.parts:
+        rows, splits = prepared.encode(part)
+        rows = rows if ids is None else replace(rows, ids=ids[part.split][rows.ids])
+        for split in np.unique(splits).tolist():
+            pieces.setdefault(split, []).append(rows.take(splits == split))
+    by_split = {split: Rows.concatenate(pieces[split]) for split in sorted(pieces)}
+    sources = {split: MemorySource(rows, prepared.counts.shape[1]) for split, rows in by_split.items()}
+    encoder = replace(prepared.encode.encoder, target=None)  # y is no column of the user's
+    data = Dataset(
+        encoder,
+        sources[TRAIN],
+        sources[VALID],
+        sources.get(TEST),
+        _key(encoder, by_split),
+        segment_names=tuple(prepared.segment_names),
+        facts={**prepared.facts, "target": None},
     )
-    schema = infer_schema(sample, chosen, hints)
-    return Encoder(schema.columns, classes, schema.set_aside), schema.notices
+    return replace(data, notices=(*prepared.notices, *audit(data)))
 
 
-def _cells(encoder: Encoder, frame: pd.DataFrame, used: NDArray[np.bool_], what: str) -> NDArray[np.float32]:
-    encoded = encoder.encode(frame)
-    encoded.refuse_bad(used[:, None], lambda row: f"{what}, row {row + 1:,}")
-    return encoded.cells
-
-
-def _held_out(encoder: Encoder, frame: pd.DataFrame, y: Any, what: str, notices: list[str]) -> Rows:
-    labels = _labels(y, len(frame), f"y_{what}")
-    codes = labelling.label_codes(as_array(labels), encoder.classes)
-    if (unknown := codes == labelling.UNKNOWN_LABEL).any():
-        raise InputError(f"y_{what} holds the label {quoted(labels[unknown][:1])}, which no training row has")
-    if unlabelled := int((codes < 0).sum()):
-        notices.append(f"Left out {unlabelled:,} rows of X_{what} that have no label.")
-    cells = _cells(encoder, frame, codes >= 0, f"X_{what}")
-    return Rows(cells, codes, np.ones(len(frame), np.float32), np.arange(len(frame))).take(codes >= 0)
-
-
-def _dataset(encoder: Encoder, parts: dict[int, Rows], notices: list[str]) -> Dataset:
-    counts = np.zeros((len(SPLITS), len(encoder.classes)), np.int64)
-    for split, rows in parts.items():
-        counts[split] = np.bincount(rows.labels, minlength=len(encoder.classes))
-    notices = notices + check_counts(counts, encoder.classes, "y", sorted(parts))
-    data = Dataset(encoder, key=_key(encoder, parts), **_sources(parts, encoder))
-    return replace(data, notices=(*notices, *audit(data)))
-
-
-def _sources(parts: dict[int, Rows], encoder: Encoder) -> dict[str, Any]:
-    classes = len(encoder.classes)
-    return {name: MemorySource(parts[split], classes) if split in parts else None for split, name in enumerate(SPLITS)}
-
-
-def _key(encoder: Encoder, parts: dict[int, Rows]) -> str:
+def _key(encoder: Encoder, by_split: dict[int, Rows]) -> str:
     digest = hashlib.sha256(json.dumps(encoder.to_json(), sort_keys=True).encode())
-    for split, rows in sorted(parts.items()):
+    for split, rows in by_split.items():
         digest.update(f"{split}:{len(rows)}".encode())
-        for array in (rows.cells, rows.labels, rows.weights, rows.ids):
+        for array in rows.arrays().values():
             digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]

@@ -86,8 +86,6 @@ class MemorySource:
     def stratum_counts(self) -> NDArray[np.int64]:
         return np.bincount(self.rows.strata, minlength=self.n_strata)
 
-    class_counts = property(lambda self: self.stratum_counts)
-
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -108,8 +106,6 @@ class DerivedSource:
     @property
     def stratum_counts(self) -> NDArray[np.int64]:
         return self.source.stratum_counts
-
-    class_counts = property(lambda self: self.stratum_counts)
 
     def __len__(self) -> int:
         return len(self.source)

@@ -14,7 +14,7 @@ from diwift_dist.tables.text import quoted
 _ROWS = 20_000
 _FEWEST_ROWS = 30
 _BINS = 64
-_GIVEAWAY_ACCURACY = 0.97
+_GIVEAWAY_SCORE = 0.97
 _NOTABLE_REPEATS = 0.01
 _COLUMNS_SWAPPED = 5
 
@@ -36,35 +36,58 @@ def _some_rows(source: RowSource) -> Rows:
 
 
 def _giveaways(columns: tuple[Column, ...], train: Rows, valid: Rows) -> list[str]:
+    """Columns from which a look-up table alone nearly gives the target."""
     if len(valid) < _FEWEST_ROWS or len(np.unique(valid.labels)) < 2:
         return []
-    accuracy = {column.name: _accuracy_alone(column, index, train, valid) for index, column in enumerate(columns)}
-    names = [name for name in accuracy if accuracy[name] >= _GIVEAWAY_ACCURACY]
-    if not names:
+    if train.bins is None:
+        measure, what, score = "balanced accuracy", "label", partial(_accuracy, train.labels, valid.labels)
+    else:  # ranks, so that a skewed target's few largest values do not decide
+        ordered = np.sort(train.labels)
+        ranks = (_place(ordered, rows.labels) for rows in (train, valid))
+        measure, what, score = "R² of its rank", "target", partial(_r2, *ranks)
+    scores = {
+        column.name: score(_edges(column, train.cells[:, at]), train.cells[:, at], valid.cells[:, at])
+        for at, column in enumerate(columns)
+    }
+    if not (names := [name for name in scores if scores[name] >= _GIVEAWAY_SCORE]):
         return []
     return [
-        f"{quoted(names)} alone nearly gives the label away (balanced accuracy {max(accuracy.values()):.1%} on "
+        f"{quoted(names)} alone nearly gives the {what} away ({measure} {max(scores.values()):.1%} on "
         "validation rows). If it is not known when the decision is made, leave it out with --drop."
     ]
 
 
-def _accuracy_alone(column: Column, index: int, train: Rows, valid: Rows) -> float:
-    """Balanced accuracy of a look-up table from one column's bin to the class."""
-    known = np.sort(train.cells[:, index])
-    known = known[~np.isnan(known)]
+def _edges(column: Column, cells: NDArray) -> NDArray:
+    """The first value of each of a column's bins. A missing cell sorts after the last."""
+    known = np.sort(cells[~np.isnan(cells)])
     step = 1 if column.kind == "category" else max(5, len(known) // _BINS)
-    edges = np.r_[np.unique(known[::step]), np.inf]
+    return np.append(np.unique(known[::step]), np.inf)
 
-    def bins(rows: Rows) -> NDArray[np.intp]:
-        return np.searchsorted(edges, rows.cells[:, index], "right")  # a missing cell sorts last
 
-    classes = int(max(train.labels.max(), valid.labels.max())) + 1
-    counts = np.bincount(bins(train) * classes + train.labels, minlength=(len(edges) + 1) * classes).reshape(
-        -1, classes
+def _place(ordered: NDArray, values: NDArray) -> NDArray[np.intp]:
+    """Twice each value's rank among the ordered ones. A tie differs from its neighbours on both sides."""
+    return np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+
+
+def _accuracy(labels: NDArray, valid_labels: NDArray, edges: NDArray, cells: NDArray, valid_cells: NDArray) -> float:
+    """Balanced accuracy of the likeliest class in each bin."""
+    bins, valid_bins = (np.searchsorted(edges, values, "right") for values in (cells, valid_cells))
+    classes = int(max(labels.max(), valid_labels.max())) + 1
+    counts = np.bincount(bins * classes + labels, minlength=(len(edges) + 1) * classes).reshape(-1, classes)
+    right = (counts / np.maximum(counts.sum(axis=0), 1)).argmax(axis=1)[valid_bins] == valid_labels
+    totals = np.bincount(valid_labels)
+    return float(np.mean(np.bincount(valid_labels, right)[totals > 0] / totals[totals > 0]))
+
+
+def _r2(targets: NDArray, valid_targets: NDArray, edges: NDArray, cells: NDArray, valid_cells: NDArray) -> float:
+    """R² of the mean in each bin. An edge is a bin of its own, so a zero-inflated column's zeros stand apart."""
+    bins, size = _place(edges, cells), 2 * len(edges) + 1
+    rows = np.bincount(bins, minlength=size)
+    means = np.where(rows > 0, np.bincount(bins, targets, size) / np.maximum(rows, 1), targets.mean())
+    variance = valid_targets.var()
+    return (
+        float(1 - np.mean(np.square(means[_place(edges, valid_cells)] - valid_targets)) / variance) if variance else 0.0
     )
-    right = (counts / np.maximum(counts.sum(axis=0), 1)).argmax(axis=1)[bins(valid)] == valid.labels
-    totals = np.bincount(valid.labels)
-    return float(np.mean(np.bincount(valid.labels, right)[totals > 0] / totals[totals > 0]))
 
 
 def _unseen(columns: tuple[Column, ...], valid: Rows) -> list[str]:

@@ -9,7 +9,7 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.ingest.manifest import open_dataset
 from diwift_dist.tables.ingest.plan import Plan, make_plan
 from diwift_dist.tables.ingest.preview import preview
-from diwift_dist.tables.ingest.sharding import write_dataset
+from diwift_dist.tables.ingest.write import write_dataset
 from diwift_dist.tables.io.files import fingerprint_table
 from diwift_dist.tables.io.reader import names_file
 
@@ -29,7 +29,7 @@ def check_input(data: DataSettings, seed: int = 0) -> list[str]:
     """Raise what `ingest` would, as far as that can be told quickly. Returns the columns that a model may read."""
     found = preview(_plan(data), seed)
     # A column that is constant in a large table's first rows may vary later.
-    return found.encoder.names if found.counts else found.plan.features
+    return found.encoder.names if found.counts else found.plan.roles.features
 
 
 def ingest(data: DataSettings, seed: int, folder: Location, executor: Executor) -> None:
@@ -40,5 +40,5 @@ def ingest(data: DataSettings, seed: int, folder: Location, executor: Executor) 
 def _plan(data: DataSettings) -> Plan:
     plan = make_plan(data)
     if data.target is None:
-        raise InputError("Name the column of labels with --target")
+        raise InputError("Name the column to predict with --target")
     return plan

@@ -2,17 +2,26 @@
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, TypedDict
 
 from diwift_dist.errors import StorageError
 from diwift_dist.storage import Location
-from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.dataset import Dataset, DatasetFacts
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.shards import ParquetSource, Shard
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, VALID
 
 FORMAT_VERSION = 2
 MANIFEST = "dataset.json"
+
+
+class Manifest(TypedDict):
+    format_version: int
+    encoder: Any  # `Encoder.to_json`
+    shards: dict[str, list[Any]]  # by split, the fields of each `Shard`; version 1 has "class_counts"
+    notices: list[str]
+    segment_names: list[str]
+    facts: DatasetFacts
 
 
 def open_dataset(folder: Location) -> Dataset:
@@ -25,7 +34,7 @@ def open_dataset(folder: Location) -> Dataset:
     return dataset_of(folder, manifest)
 
 
-def dataset_of(folder: Location, manifest: dict[str, Any]) -> Dataset:
+def dataset_of(folder: Location, manifest: Manifest) -> Dataset:
     sources = []
     for split in SPLITS:
         counts = "class_counts" if manifest["format_version"] == 1 else "stratum_counts"

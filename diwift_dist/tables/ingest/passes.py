@@ -1,90 +1,148 @@
-"""What the ingest does to one block or one bucket. Each of these is a job for an executor."""
+"""What the ingest does to one part of a table. Each of these is a job for an executor."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from diwift_dist.config.data import DataSettings
-from diwift_dist.seeds import derive_seed
-from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest.parts import Part
+from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.ingest.segments import Segments
-from diwift_dist.tables.ingest.shards import Shard, write_shard
-from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, Splits
 from diwift_dist.tables.ingest.splitter import Splitter, given_splits
-from diwift_dist.tables.ingest.spool import Spooled, gather, scatter
-from diwift_dist.tables.limits import block_rows
+from diwift_dist.tables.ingest.targets import Target
+from diwift_dist.tables.ingest.weights import has_weights, is_weightless, read_weights
+from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.limits import SAMPLE_ROWS, sample_rows
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Rows
 from diwift_dist.tables.schema.conventions import Evidence, gather_evidence
 from diwift_dist.tables.schema.inference import varies
+from diwift_dist.tables.schema.parsing import Values
 from diwift_dist.tables.schema.target import count_spellings, group_spellings, refuse_many_classes
-from diwift_dist.tables.text import as_array
+from diwift_dist.tables.text import as_array, is_text
 
-SHARDS_A_BUCKET = 4
+Notations = Sequence[dict[str, Notation]]  # for each source, by column
+
+_SKETCH_VALUES = 2048  # of each part
 
 
 @dataclass(frozen=True)
 class Survey:
-    labels: list[Counter[str]]  # the spellings in each given split
+    rows: NDArray[np.int64]  # [splits]: the usable rows in each given split
+    weightless: int  # the rows of weight zero
+    spellings: list[Counter[str]]  # in classification, the labels in each given split
     evidence: Evidence
 
 
-def survey(data: DataSettings, about_target: str, spooled: Spooled) -> Survey:
-    block = spooled.read()
-    splits, target = given_splits(block, spooled.split, data), as_array(block.table[data.target])
-    labels = [count_spellings(target.filter(splits == split)) for split in range(len(SPLITS))]
-    refuse_many_classes(group_spellings(sum(labels, Counter())), about_target)
-    names = set(block.table.column_names) - {data.target, data.id_column, data.group_column, *data.categorical}
-    return Survey(labels, gather_evidence(block.table.filter(splits != UNUSED), names))
+def survey(roles: Roles, part: Part) -> Survey:
+    """Count the rows and the labels, and collect the signs of how numbers and dates are written."""
+    data, block = roles.data, part.stored.read()
+    splits = given_splits(block, part.split, data)
+    used, spellings = splits != UNUSED, []
+    unparsed = {data.id_column, data.group_column, *data.categorical}
+    if data.task == "classification":
+        target = as_array(block.table[data.target])
+        spellings = [count_spellings(target.filter(splits == split)) for split in range(len(SPLITS))]
+        refuse_many_classes(group_spellings(sum(spellings, Counter())), roles.about_target)
+        unparsed.add(data.target)
+    parsed = [field.name for field in block.table.schema if is_text(field.type) and field.name not in unparsed]
+    evidence = gather_evidence(block.table.select(parsed).filter(used), set(parsed)) if parsed else {}
+    weightless = int(is_weightless(block, data.weight_column).sum())
+    return Survey(np.bincount(splits[used], minlength=len(SPLITS)), weightless, spellings, evidence)
+
+
+def sketch(roles: Roles, read: Callable[[Block, int, NDArray[np.bool_]], Values], part: Part) -> tuple[Values, Values]:
+    """Evenly spaced ranks of a quantity over a part's training rows, and the number of rows that each stands for."""
+    block = part.stored.read(roles.deciding)
+    train = given_splits(block, part.split, roles.data) == TRAIN
+    values = np.sort(read(block, part.source, train)[train])
+    kept = values[:: max(1, len(values) // _SKETCH_VALUES)]
+    return kept, np.full(len(kept), len(values) / max(len(kept), 1))
+
+
+def count_strata(roles: Roles, target: Target, part: Part) -> NDArray[np.int64]:
+    """A part's training rows in each stratum, before any is held out."""
+    block = part.stored.read(roles.deciding)
+    train = given_splits(block, part.split, roles.data) == TRAIN
+    return np.bincount(target.strata(target.values(block, part.source, train)[train]), minlength=target.n_strata)
 
 
 @dataclass(frozen=True)
 class Sample:
-    table: pa.Table  # of training rows
-    positions: NDArray[np.int64]
-    varying: set[str]
-    counts: NDArray[np.int64]  # of the whole block, by split and class
-    times: tuple[float, float]  # the latest outside the test split and the earliest in it
+    """Some of a part's training rows, to fit the encoder on, and totals over the whole part."""
+
+    table: pa.Table
+    ids: NDArray[np.int64]
+    targets: NDArray  # of a sample of its own, since a wide table's has few rows
+    weights: Values  # of those rows
+    varying: set[str]  # the columns that are not constant, if the sample leaves rows out
+    counts: NDArray[np.int64]  # [splits, strata]
+    weighted: tuple[float, int]  # the total of the weight column, and the rows that it is over
+    times: tuple[float, float]  # the latest outside the test split, and the earliest in it
 
 
-def sample(splitter: Splitter, share: float, spooled: Spooled) -> Sample:
-    block = spooled.read()
-    labels, splits = splitter.assign(block, spooled)
-    counts = np.array([np.bincount(labels[splits == split], minlength=len(splitter.classes)) for split in range(3)])
-    rng = np.random.default_rng(derive_seed(splitter.seed, "sample", spooled.index))
-    chosen = np.flatnonzero((splits == TRAIN) & (rng.random(len(splits)) < share))
+def sample(roles: Roles, splitter: Splitter, notations: Notations, train_rows: float, part: Part) -> Sample:
+    """train_rows: about how many the whole table has."""
+    block, target = part.stored.read(), splitter.target
+    values, splits = splitter.assign(block, part)
+    used, train = splits != UNUSED, splits == TRAIN
+    counts = [np.bincount(target.strata(values[splits == split]), minlength=target.n_strata) for split in range(3)]
+    rng, wanted = np.random.default_rng(part.seed(splitter.seed, "sample")), sample_rows(len(roles.features))
+    if part.whole:
+        chosen = np.sort(rng.permutation(np.flatnonzero(train))[:wanted])
+    else:
+        chosen = np.flatnonzero(train & (rng.random(part.rows) < wanted / train_rows))
+    for_target = train & (rng.random(part.rows) < SAMPLE_ROWS / train_rows)
     varying = set()
-    if share < 1:
-        train = block.table.filter(splits == TRAIN)
-        varying = {
-            name for name, column in zip(train.column_names, train.columns, strict=True) if varies(as_array(column))
-        }
-    latest, earliest = -np.inf, np.inf
-    if splitter.clock and spooled.split == TRAIN:
-        times, is_test = splitter.clock.times(block, spooled.source, splits != UNUSED), splits[splits != UNUSED] == TEST
-        latest, earliest = times[~is_test].max(initial=latest), times[is_test].min(initial=earliest)
-    return Sample(block.table.take(chosen), spooled.first_row + chosen, varying, counts, (latest, earliest))
+    if len(chosen) < train.sum():
+        columns = zip(block.table.column_names, block.table.columns, strict=True)
+        varying = {name for name, column in columns if varies(as_array(column).filter(train))}
+    weights = _weights(block, roles.data.weight_column, notations[part.source], used)
+    return Sample(
+        block.table.take(chosen),
+        part.ids[chosen],
+        values[for_target],
+        np.ones(for_target.sum()) if weights is None else weights[for_target],
+        varying,
+        np.array(counts),
+        (0.0, 0) if weights is None else (float(weights[used].sum()), int(used.sum())),
+        _time_bounds(splitter, block, part, splits),
+    )
+
+
+def _weights(block: Block, name: str | None, notations: dict[str, Notation], used: NDArray[np.bool_]) -> Values | None:
+    if name is None or not has_weights(block, name):
+        return None
+    return read_weights(block, name, notations.get(name, Notation()), used)
+
+
+def _time_bounds(splitter: Splitter, block: Block, part: Part, splits: Splits) -> tuple[float, float]:
+    if splitter.time_column is None or part.split != TRAIN:
+        return -np.inf, np.inf
+    used = splits != UNUSED
+    times, is_test = splitter.time_column.times(block, part.source, used), splits == TEST
+    return times[used & ~is_test].max(initial=-np.inf), times[is_test].min(initial=np.inf)
 
 
 @dataclass(frozen=True)
-class Shuffle:
-    """Rows go to random buckets, and each bucket is then shuffled whole and cut into shards."""
+class RowEncoder:
+    """All that it takes to turn a part into encoded rows."""
 
     splitter: Splitter
     encoder: Encoder
     segments: Segments | None
-    notations: list[dict[str, Notation]]  # for each input file
-    buckets: list[int]  # the split of each bucket
-    scattered: list[Location]  # a file for each block
-    folder: Location
+    notations: Notations
+    mean_weight: float
 
-    def encode(self, spooled: Spooled) -> None:
-        block, notations = spooled.read(), self.notations[spooled.source]
-        labels, splits = self.splitter.assign(block, spooled)
+    def __call__(self, part: Part) -> tuple[Rows, Splits]:
+        """The part's usable rows, and the split of each."""
+        block, notations = part.stored.read(), self.notations[part.source]
+        values, splits = self.splitter.assign(block, part)
         used = splits != UNUSED
         encoded = self.encoder.encode(block.table, notations=notations)
         encoded.refuse_bad(used[:, None], block.place)
@@ -92,22 +150,7 @@ class Shuffle:
         if self.segments:
             name = self.segments.column.name
             segments = self.segments.codes(as_array(block.table[name]), notations.get(name, Notation()))
-        ids = spooled.first_row + np.arange(len(labels))
-        rows = Rows(encoded.cells, labels, np.ones(len(labels), np.float32), ids, segments).take(used)
-        first, end = (np.searchsorted(self.buckets, splits[used], side) for side in ("left", "right"))
-        buckets = np.random.default_rng(derive_seed(self.splitter.seed, "scatter", spooled.index)).integers(first, end)
-        scatter(rows, buckets, len(self.buckets), self.scattered[spooled.index])
-
-    def write(self, bucket: int) -> list[Shard]:
-        rows = gather(self.scattered, bucket)
-        order = np.random.default_rng(derive_seed(self.splitter.seed, "shuffle", bucket)).permutation(len(rows))
-        count = -(-len(rows) // block_rows(len(self.encoder.columns)))
-        return [
-            write_shard(
-                rows.take(part),
-                self.folder,
-                f"{SPLITS[self.buckets[bucket]]}-{bucket:05}-{index}.parquet",
-                len(self.encoder.classes),
-            )
-            for index, part in enumerate(np.array_split(order, count))
-        ]
+        weights = _weights(block, self.splitter.data.weight_column, notations, used)
+        weights = np.ones(part.rows) if weights is None else np.where(used, weights, 0) / self.mean_weight
+        rows = Rows(encoded.cells, values, weights.astype(np.float32), part.ids, segments)
+        return self.splitter.target.labelled(rows if used.all() else rows.take(used), self.encoder), splits[used]

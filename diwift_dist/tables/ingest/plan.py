@@ -1,57 +1,43 @@
-"""The input files of a run, and the part that each column plays."""
+"""The input files of a run, and where each has the columns that are read."""
 
 import difflib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
+from diwift_dist.tables.ingest.roles import Roles, assign_roles, named_columns, with_exact_names
 from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID
-from diwift_dist.tables.io.reader import Block, TableFile, open_table
+from diwift_dist.tables.io.reader import TableFile, open_table
 from diwift_dist.tables.text import clean_name, locate, quoted
-
-_ROLES = {
-    "split_column": "it says which split a row is in",
-    "time_column": "it splits the rows by time",
-    "group_column": "it keeps related rows in one split",
-    "id_column": "it identifies the rows",
-}
 
 
 @dataclass(frozen=True)
 class Input:
     file: TableFile
     split: int  # TRAIN for the main tables, whose rows may still be dealt to the other splits
-    columns: dict[str, int]
+    columns: dict[str, int]  # the position of each column that the ingest reads
+    audited: dict[str, int]  # and of each audit column
 
 
 @dataclass(frozen=True)
 class Plan:
-    data: DataSettings  # with every column under its exact name
+    roles: Roles
     inputs: list[Input]
-    features: list[str]
-    set_aside: dict[str, str]
+
+    @property
+    def data(self) -> DataSettings:
+        return self.roles.data
 
     @property
     def first(self) -> TableFile:
         return self.inputs[0].file
 
-    @property
-    def about_target(self) -> str:
-        return f"{self.data.tables[0]}, column {self.data.target!r}"
-
-    def blocks(self) -> Iterator[tuple[int, Block]]:
-        for index, source in enumerate(self.inputs):
-            yield from ((index, block) for block in source.file.blocks(source.columns))
-
 
 def make_plan(data: DataSettings) -> Plan:
+    """Opens every file, and reads only its beginning."""
     if not data.tables:
         raise InputError("Name a table to read")
-    if data.time_column and data.group_column:
-        raise InputError("Rows cannot be split both by time and by group; give --time-column or --group-column")
-    expected = [name for name in (data.target, *(getattr(data, role) for role in _ROLES), *data.drop) if name]
-    files = [(file, TRAIN) for file in open_table(data.tables[0], data, expected)]
+    files = [(file, TRAIN) for file in open_table(data.tables[0], data, named_columns(data))]
     first = files[0][0]
     others = [*((path, TRAIN) for path in data.tables[1:]), (data.valid, VALID), (data.test, TEST)]
     files += [(file, split) for path, split in others if path for file in open_table(path, data, first.names)]
@@ -59,29 +45,20 @@ def make_plan(data: DataSettings) -> Plan:
     if len(set(locations)) < len(locations):
         raise InputError(f"{max(locations, key=locations.count)} is given twice, so its rows would be in two splits")
 
-    data = _with_exact_names(data, first)
-    set_aside = dict.fromkeys(data.drop, "it was dropped")
-    set_aside |= {getattr(data, role): why for role, why in _ROLES.items() if getattr(data, role)}
-    if data.target in set_aside:
-        raise InputError(f"{data.target!r} cannot be the target, because {set_aside[data.target]}")
-    features = [name for name in first.names if name != data.target and name not in set_aside]
-    everywhere = [*features, *(name for name in (data.target, data.segment_column) if name)]
-    splitting = [getattr(data, role) for role in _ROLES if getattr(data, role)]
+    data = with_exact_names(data, lambda name, flag: find_column(name, first, flag))
+    roles = assign_roles(data, first.names, data.tables[0], f"{data.tables[0]}, column {data.target!r}")
+    roles = replace(roles, header=tuple(first.names) if first.headerless else (), typed=first.typed)
+    everywhere = [*roles.features, *(name for name in (data.target, data.segment_column, data.weight_column) if name)]
     inputs = [
-        Input(file, split, _columns(file, everywhere + splitting if split == TRAIN else everywhere, first))
+        Input(
+            file,
+            split,
+            _columns(file, everywhere + roles.splitting if split == TRAIN else everywhere, first),
+            _columns(file, list(data.audit_columns), first),
+        )
         for file, split in files
     ]
-    return Plan(data, inputs, features, set_aside)
-
-
-def _with_exact_names(data: DataSettings, file: TableFile) -> DataSettings:
-    update: dict[str, object] = {}
-    for option in ("target", "segment_column", *_ROLES):
-        if (name := getattr(data, option)) is not None:
-            update[option] = find_column(name, file, "--" + option.replace("_", "-"))
-    for option in ("drop", "categorical", "numeric"):
-        update[option] = tuple(find_column(name, file, f"--{option}") for name in getattr(data, option))
-    return data.model_copy(update=update)
+    return Plan(roles, inputs)
 
 
 def find_column(name: str, file: TableFile, option: str) -> str:

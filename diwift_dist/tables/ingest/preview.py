@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
@@ -15,14 +16,17 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.manifest import open_dataset
 from diwift_dist.tables.ingest.plan import Plan
-from diwift_dist.tables.ingest.sharding import fit_encoder, write_dataset
+from diwift_dist.tables.ingest.sequence import fit_encoder
 from diwift_dist.tables.ingest.splits import SPLITS, TRAIN, UNUSED
 from diwift_dist.tables.ingest.splitter import given_splits
+from diwift_dist.tables.ingest.targets import NumberTarget
+from diwift_dist.tables.ingest.weights import read_weights
+from diwift_dist.tables.ingest.write import write_dataset
 from diwift_dist.tables.io.files import size_of
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.schema import target as labelling
-from diwift_dist.tables.schema.conventions import gather_evidence, training_notations
+from diwift_dist.tables.schema.conventions import Evidence, gather_evidence, training_notations
 from diwift_dist.tables.schema.inference import Hints
 from diwift_dist.tables.text import as_array
 
@@ -35,7 +39,8 @@ class Preview:
     encoder: Encoder
     cells: Cells  # of some training rows
     notices: list[str]
-    counts: dict[str, list[int]]  # each split's rows by class, if the whole table was read
+    counts: dict[str, list[int]]  # each split's rows by stratum, if the whole table was read
+    targets: NDArray[np.float64] | None = None  # in regression, of the rows in `cells`
 
 
 def preview(plan: Plan, seed: int = 0) -> Preview:
@@ -48,7 +53,8 @@ def preview(plan: Plan, seed: int = 0) -> Preview:
             dataset = open_dataset(Location.of(folder))
             sources = zip(SPLITS, (dataset.train, dataset.valid, dataset.test), strict=True)
             counts = {split: source.stratum_counts.tolist() for split, source in sources if source is not None}
-            return Preview(plan, dataset.encoder, dataset.train.shard(0).cells, list(dataset.notices), counts)
+            rows = dataset.train.shard(0)
+            return Preview(plan, dataset.encoder, rows.cells, list(dataset.notices), counts, rows.targets)
 
 
 @contextmanager
@@ -65,25 +71,36 @@ def _quiet() -> Iterator[None]:
 
 def _from_first_block(plan: Plan) -> Preview:
     data = plan.data
-    source, block = next(plan.blocks(), (0, None))
+    blocks = ((source, block) for source in plan.inputs for block in source.file.blocks(source.columns))
+    source, block = next(blocks, (plan.inputs[0], None))
     if block is None:
         raise InputError(f"{data.tables[0]} has no rows")
-    used = np.ones(len(block.lines), bool)
+    used, targets = np.ones(len(block.lines), bool), None
     if data.target is not None:
-        _check_labels(plan)
-        used = given_splits(block, plan.inputs[source].split, data) != UNUSED
+        used = given_splits(block, source.split, data) != UNUSED
+        if data.task == "regression":
+            evidence = gather_evidence(block.table.filter(used), {*plan.roles.features, data.target})
+            notation = _any_notations(evidence, plan).get(data.target, Notation())
+            targets = NumberTarget(data.target, (notation,)).values(block, 0, used)[used]
+        else:
+            _check_labels(plan)
+    if data.weight_column is not None:
+        read_weights(block, data.weight_column, labelling.ANY_READING, used)
     rows = np.flatnonzero(used) if used.any() else np.arange(len(used))
     table, notices = block.table.take(rows), list(plan.first.notices)
-    found = gather_evidence(table, set(plan.features))
-    # Later rows may yet settle a spelling with two readings, so none is refused here.
-    notations = {
-        name: Notation(notation.point or "decimal", notation.comma or "decimal", notation.first or "day")
-        for name, notation in training_notations(found, plan.first.delimiter, data).items()
-    }
-    encoder = fit_encoder(plan, [table], rows, Hints(notations=notations), notices)
+    found = gather_evidence(table, set(plan.roles.features))
+    encoder = fit_encoder(plan.roles, [table], rows, Hints(notations=_any_notations(found, plan)), notices)
     encoded = encoder.encode(block.table)
     encoded.refuse_bad(used[:, None], block.place)
-    return Preview(plan, encoder, encoded.cells[rows], notices, {})
+    return Preview(plan, encoder, encoded.cells[rows], notices, {}, targets)
+
+
+def _any_notations(found: Evidence, plan: Plan) -> dict[str, Notation]:
+    """Later rows may yet settle a spelling with two readings, so none is refused here."""
+    return {
+        name: Notation(notation.point or "decimal", notation.comma or "decimal", notation.first or "day")
+        for name, notation in training_notations(found, plan.first.delimiter, plan.data).items()
+    }
 
 
 def _check_labels(plan: Plan) -> None:
@@ -96,4 +113,4 @@ def _check_labels(plan: Plan) -> None:
         spellings += labelling.count_spellings(as_array(block.table[target]))
         if len(groups := labelling.group_spellings(spellings)) > 1:
             break
-    labelling.check_classes(groups, plan.about_target)
+    labelling.check_classes(groups, plan.roles.about_target)

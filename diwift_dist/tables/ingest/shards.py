@@ -14,6 +14,14 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.rows import Rows
 
 _CACHED_SHARDS = 6  # at most 16 MB each
+_COLUMNS = {
+    "labels": "label",
+    "weights": "weight",
+    "ids": "id",
+    "segments": "segment",
+    "bins": "bin",
+    "targets": "target",
+}
 
 
 @dataclass(frozen=True)
@@ -36,8 +44,6 @@ class ParquetSource:
     @cached_property
     def stratum_counts(self) -> NDArray[np.int64]:
         return np.sum([shard.stratum_counts for shard in self.shards], axis=0)
-
-    class_counts = property(lambda self: self.stratum_counts)
 
     def __len__(self) -> int:
         return int(self.stratum_counts.sum())
@@ -66,22 +72,22 @@ def _read(folder: Location, shard: Shard) -> Rows:
     )
 
 
-def write_shard(rows: Rows, folder: Location, name: str, classes: int) -> Shard:
+def write_shard(rows: Rows, folder: Location, name: str, n_strata: int) -> Shard:
     sink = pa.BufferOutputStream()
     pq.write_table(
         pa.table(batch_from_rows(rows)), sink, compression="lz4", use_dictionary=False, write_statistics=False
     )
     content = sink.getvalue().to_pybytes()
     (folder / name).write_bytes(content)
-    return Shard(name, tuple(np.bincount(rows.labels, minlength=classes).tolist()), len(content), zlib.crc32(content))
+    return Shard(name, tuple(np.bincount(rows.strata, minlength=n_strata).tolist()), len(content), zlib.crc32(content))
 
 
 def batch_from_rows(rows: Rows) -> pa.RecordBatch:
     """A row's cells are one value of fixed width, which is as quick to read for 10,000 columns as for ten."""
     cells = np.ascontiguousarray(rows.cells, "<f4")
     packed = pa.Array.from_buffers(pa.binary(4 * cells.shape[1]), len(rows), [None, pa.py_buffer(cells.reshape(-1))])
-    columns = {"cells": packed, "label": rows.labels, "weight": rows.weights, "id": rows.ids}
-    return pa.record_batch(columns if rows.segments is None else {**columns, "segment": rows.segments})
+    others = {_COLUMNS[field]: array for field, array in rows.arrays().items() if field != "cells"}
+    return pa.record_batch({"cells": packed, **others})
 
 
 def rows_from_batch(batch: pa.RecordBatch) -> Rows:
@@ -89,5 +95,6 @@ def rows_from_batch(batch: pa.RecordBatch) -> Rows:
     width = packed.type.byte_width // 4
     cells = np.frombuffer(packed.buffers()[1] or b"", "<f4", len(batch) * width, 4 * packed.offset * width)
     # Copies, because torch warns about arrays that cannot be written to.
-    labels, weights, ids, *segments = (column.to_numpy().copy() for column in batch.columns[1:])
-    return Rows(cells.reshape(-1, width).copy(), labels, weights, ids, segments[0] if segments else None)
+    stored = batch.schema.names
+    others = {field: batch[name].to_numpy().copy() for field, name in _COLUMNS.items() if name in stored}
+    return Rows(cells.reshape(-1, width).copy(), **others)

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from diwift_dist.errors import InputError
-from diwift_dist.tables.text import distinct, keys_of, quoted
+from diwift_dist.tables.text import distinct, keys_of
 
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
@@ -22,26 +21,27 @@ _SPLIT_NAMES = {
 }
 
 
-def fifths(wanted: Sequence[int]) -> Splits:
-    """The split of each of five rows in turn. A class of three rows reaches every wanted split."""
+def split_pattern(wanted: Sequence[int]) -> Splits:
+    """The split of each of five rows in turn. A stratum of three rows reaches every wanted split."""
     return np.array(
         [TRAIN, VALID if VALID in wanted else TRAIN, TEST if TEST in wanted else TRAIN, TRAIN, TRAIN], np.int8
     )
 
 
-def deal(labels: NDArray[np.int64], turns: Splits, dealt: NDArray[np.int64], seed: int) -> Splits:
-    """A stratified split, dealt like cards. `dealt` counts each class's rows so far and is updated, so a table can be
-    split piece by piece."""
-    order = np.random.default_rng(seed).permutation(len(labels))
-    splits = np.empty(len(labels), np.int8)
-    for label in np.unique(labels):
-        members = order[labels[order] == label]
-        splits[members] = turns[(dealt[label] + np.arange(len(members))) % len(turns)]
-        dealt[label] += len(members)
+def stratified_assign(strata: NDArray[np.int64], pattern: Splits, earlier: NDArray[np.int64], seed: int) -> Splits:
+    """Each stratum's rows, shuffled, take the pattern's splits in turn.
+
+    earlier: [strata]. The rows assigned before these, so that a table can be split part by part.
+    """
+    order = np.random.default_rng(seed).permutation(len(strata))
+    splits = np.empty(len(strata), np.int8)
+    for stratum in np.unique(strata):
+        members = order[strata[order] == stratum]
+        splits[members] = pattern[(earlier[stratum] + np.arange(len(members))) % len(pattern)]
     return splits
 
 
-def by_hash(array: pa.Array, turns: Splits, salt: str) -> Splits:
+def by_hash(array: pa.Array, pattern: Splits, salt: str) -> Splits:
     """Each value's split depends on that value alone, whatever its type or case; UNUSED where it is missing.
 
     Saved models are judged on these splits, so the hash must never change.
@@ -50,7 +50,7 @@ def by_hash(array: pa.Array, turns: Splits, salt: str) -> Splits:
     splits = [
         UNUSED
         if key is None
-        else turns[int.from_bytes(hashlib.sha256((salt + key).encode()).digest()[:8]) % len(turns)]
+        else pattern[int.from_bytes(hashlib.sha256((salt + key).encode()).digest()[:8]) % len(pattern)]
         for key in keys_of(text).to_pylist()
     ]
     return np.array(splits, np.int8)[index]
@@ -60,27 +60,3 @@ def by_name(array: pa.Array) -> Splits:
     """The splits that a column spells out; UNUSED for any other value."""
     text, index = distinct(array)
     return np.array([_SPLIT_NAMES.get(key, UNUSED) for key in keys_of(text).to_pylist()], np.int8)[index]
-
-
-def check_counts(
-    counts: NDArray[np.int64], classes: NDArray, what: str, needed: Sequence[int] = (TRAIN, VALID)
-) -> list[str]:
-    """Refuse a split that cannot be used, given the rows of each split and class. Returns notices."""
-    notices = []
-    for split in needed:
-        present = counts[split] > 0
-        if not present.any():
-            raise InputError(
-                f"{what}: the {SPLITS[split]} split has no rows with a label; it needs more rows or groups"
-            )
-        if present.all():
-            continue
-        totals = counts.sum(axis=0)[~present]
-        cause = (
-            f"{what}: the {SPLITS[split]} split has no row of class {quoted(classes[~present])} "
-            f"({totals.sum():,} in the whole table)"
-        )
-        if split == TRAIN or present.sum() < 2:
-            raise InputError(f"{cause}. Each class needs a row in each split: add rows, or merge or remove the class")
-        notices.append(f"{cause}, so its figures leave that class out.")
-    return notices

@@ -1,60 +1,62 @@
-"""Scratch files that carry blocks from one pass of the ingest to the next, and from process to process."""
+"""The first pass over files: each is decoded once, into scratch blocks that any process can read."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
+from diwift_dist.errors import InputError
+from diwift_dist.executor import Executor
 from diwift_dist.storage import Location
-from diwift_dist.tables.ingest.shards import batch_from_rows, rows_from_batch
+from diwift_dist.tables.ingest.parts import Part
+from diwift_dist.tables.ingest.plan import Plan
+from diwift_dist.tables.ingest.scratch import read_batch, write_batches
+from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID
 from diwift_dist.tables.io.reader import Block
-from diwift_dist.tables.rows import Rows
+
+logger = logging.getLogger(__name__)
+
+_BLOCKS_BETWEEN_MESSAGES = 32
 
 
 @dataclass(frozen=True)
 class Spooled:
-    """A block of the input, not yet parsed."""
+    """A block in a scratch file. Its first column is each row's line in the input."""
 
     location: Location
     origin: str
-    index: int
-    source: int  # which input file
-    split: int  # that file's split
-    first_row: int
     rows: int
+    positions: dict[str, int]  # of the columns that are ever read alone
 
-    def write(self, block: Block) -> None:
-        table = block.table.append_column("line", pa.array(block.lines))
-        _write(self.location, table.combine_chunks().to_batches(), "lz4")
+    @classmethod
+    def write(cls, block: Block, location: Location, alone: Collection[str]) -> "Spooled":
+        table = block.table.add_column(0, "line", pa.array(block.lines))
+        write_batches(location, table.combine_chunks().to_batches(), "lz4")
+        positions = {name: at for at, name in enumerate(block.table.column_names, 1) if name in alone}
+        return cls(location, block.origin, len(table), positions)
 
-    def read(self) -> Block:
-        table = pa.ipc.open_file(
-            self.location.read_bytes(), options=pa.ipc.IpcReadOptions(use_threads=False)
-        ).read_all()
-        last = table.num_columns - 1
-        return Block(table.remove_column(last), table.column(last).to_numpy(), self.origin)
-
-
-def scatter(rows: Rows, buckets: np.ndarray, count: int, location: Location) -> None:
-    """One file with a batch for each bucket, so that the number of files grows only with the table."""
-    order = np.argsort(buckets, kind="stable")
-    batch, starts = batch_from_rows(rows.take(order)), np.searchsorted(buckets[order], np.arange(count + 1))
-    _write(location, [batch[starts[bucket] : starts[bucket + 1]] for bucket in range(count)], None)
+    def read(self, names: Collection[str] | None = None) -> Block:
+        table = pa.table(read_batch(self.location, 0, None if names is None else [0, *self.positions.values()]))
+        return Block(table.remove_column(0), table.column(0).to_numpy(), self.origin)
 
 
-def gather(locations: Sequence[Location], bucket: int) -> Rows:
-    parts = []
-    for location in locations:
-        with location.filesystem.open_input_file(location.path) as source:
-            parts.append(rows_from_batch(pa.ipc.open_file(source).get_batch(bucket)))
-    return Rows.concatenate(parts)
+def spool(plan: Plan, place: Location, executor: Executor) -> list[Part]:
+    """Every file's blocks, in order."""
+    place.make_folder()
+    parts: list[Part] = []
+    rows = 0
+    for source, each in enumerate(plan.inputs):
+        for stored in _spooled(each.file.blocks(each.columns), place, f"{source}-0", plan.roles.deciding):
+            parts.append(Part(stored, len(parts), source, each.split, rows, stored.rows))
+            rows += stored.rows
+            if len(parts) % _BLOCKS_BETWEEN_MESSAGES == 0:
+                logger.info("Read %s rows", f"{rows:,}")
+    for split, path in ((TRAIN, plan.data.tables[0]), (VALID, plan.data.valid), (TEST, plan.data.test)):
+        if path and not any(part.split == split for part in parts):
+            raise InputError(f"{path} has no rows")
+    return parts
 
 
-def _write(location: Location, batches: Sequence[pa.RecordBatch], compression: str | None) -> None:
-    sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-    with pa.ipc.new_file(sink, batches[0].schema, options=options) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
-    location.write_bytes(sink.getvalue())
+def _spooled(blocks: Iterable[Block], place: Location, name: str, alone: Collection[str]) -> Iterator[Spooled]:
+    return (Spooled.write(block, place / f"{name}-{at}.arrow", alone) for at, block in enumerate(blocks))

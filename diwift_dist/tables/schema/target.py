@@ -11,10 +11,16 @@ from numpy.typing import NDArray
 
 from diwift_dist.errors import InputError
 from diwift_dist.tables.limits import MAX_CLASSES
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.schema.parsing import parse_numbers
 from diwift_dist.tables.text import as_array, distinct, keys_of, quoted
 
 NO_LABEL = -1
 UNKNOWN_LABEL = -2
+USE_REGRESSION = "To predict it as a number, add --task regression (in Python, use DIWIFTRegressor)"
+ANY_READING = Notation("decimal", "decimal", "day")
+"""Enough to tell numbers from text, and zero from the rest, before a column's notation is settled."""
+_MOST_GRADES = 20  # a value that is not whole counts twice
 
 
 def _label_keys(text: pa.Array) -> pa.Array:
@@ -46,10 +52,19 @@ def merged_notices(groups: list[list[str]]) -> list[str]:
 
 def refuse_many_classes(groups: list[list[str]], what: str) -> None:
     if len(groups) > MAX_CLASSES:
+        examples = quoted((group[0] for group in groups[:3]), 3)
+        advice = USE_REGRESSION if looks_like_a_quantity(groups) else "The target must be a class label"
         raise InputError(
-            f"{what} has more than {MAX_CLASSES} different values ({quoted((group[0] for group in groups[:3]), 3)}, "
-            "...), so it looks continuous or like an id. The target must be a class label"
+            f"{what} has more than {MAX_CLASSES} different values ({examples}, ...), so it looks continuous or like "
+            f"an id. {advice}"
         )
+
+
+def looks_like_a_quantity(groups: list[list[str]]) -> bool:
+    """Whether the classes are numbers, and too many to be codes or grades."""
+    numbers = parse_numbers(pa.array([group[0] for group in groups], pa.string()), ANY_READING)[0]
+    fractions = np.count_nonzero(numbers > np.floor(numbers))
+    return bool(np.isfinite(numbers).mean() > 0.9 and len(groups) + fractions > _MOST_GRADES)
 
 
 def check_classes(groups: list[list[str]], what: str) -> None:

@@ -35,7 +35,7 @@ class TargetScale:
     deviation: float = 1.0
 
     @classmethod
-    def fit(cls, values: Values) -> "TargetScale":
+    def fit(cls, values: Values, weights: Values | None = None) -> "TargetScale":
         """From finite training values that are not all equal. Their labels have mean zero and variance one."""
         origin = float(np.sort(values)[len(values) // 2])
         distances = np.sort(np.abs(values - origin))
@@ -45,7 +45,8 @@ class TargetScale:
         step = float(np.mean(np.minimum(distances, fence) / fence) * fence / STEPS_A_SPREAD)
         limit = float(np.floor(fence / step + _ROUNDING))
         steps = np.clip(cls(origin, step, limit)._steps(values), -limit, limit)
-        return cls(origin, step, limit, float(steps.mean()), float(steps.std()))
+        mean = float(np.average(steps, weights=weights))
+        return cls(origin, step, limit, mean, float(np.sqrt(np.average(np.square(steps - mean), weights=weights))))
 
     @property
     def center(self) -> float:

@@ -1,0 +1,70 @@
+"""The part that each column of a table plays."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from diwift_dist.config.data import DataSettings
+from diwift_dist.errors import InputError
+
+_SPLITTING = {
+    "split_column": "it says which split a row is in",
+    "time_column": "it splits the rows by time",
+    "group_column": "it keeps related rows in one split",
+    "id_column": "it identifies the rows",
+}
+_ROLES = {**_SPLITTING, "weight_column": "it weights the rows"}
+_LISTS = {"drop": "--drop", "audit_columns": "--audit-column", "categorical": "--categorical", "numeric": "--numeric"}
+
+
+@dataclass(frozen=True)
+class Roles:
+    data: DataSettings  # with every column under its exact name
+    features: list[str]
+    set_aside: dict[str, str]  # the columns that no model is given, and why
+    table: str  # what messages call the table
+    about_target: str  # and its target
+    header: tuple[str, ...] = ()  # the names given to a file without a header
+    typed: bool = False  # whether the table tells text from numbers
+    find_ids: bool = True  # whether a column may be set aside for looking like a row id
+
+    @property
+    def splitting(self) -> list[str]:
+        """The columns that decide a training row's split."""
+        return [name for role in _SPLITTING if (name := getattr(self.data, role))]
+
+    @property
+    def deciding(self) -> list[str]:
+        """The columns that decide whether a row is used, and in which split."""
+        return [name for name in (self.data.target, self.data.weight_column, *self.splitting) if name]
+
+
+def named_columns(data: DataSettings) -> list[str]:
+    """The columns that help to find a file's header."""
+    named = (data.target, *(getattr(data, role) for role in _ROLES), *data.drop, *data.audit_columns)
+    return [name for name in named if name]
+
+
+def with_exact_names(data: DataSettings, find: Callable[[str, str], str]) -> DataSettings:
+    """`find(name, flag)` gives the table's own name for a column."""
+    update: dict[str, object] = {}
+    for option in ("target", "segment_column", *_ROLES):
+        if (name := getattr(data, option)) is not None:
+            update[option] = find(name, "--" + option.replace("_", "-"))
+    for option, flag in _LISTS.items():
+        update[option] = tuple(find(name, flag) for name in getattr(data, option))
+    return data.model_copy(update=update)
+
+
+def assign_roles(data: DataSettings, names: Sequence[str], table: str, about_target: str) -> Roles:
+    """An audit column is set aside exactly as a dropped one is, so that naming one changes no dataset."""
+    if data.time_column and data.group_column:
+        raise InputError("Rows cannot be split both by time and by group; give --time-column or --group-column")
+    if data.target in data.audit_columns:
+        raise InputError(f"{data.target!r} cannot be both the target and an audit column")
+    dropped = {*data.drop, *data.audit_columns}
+    set_aside = {name: "it was dropped" for name in names if name in dropped}
+    set_aside |= {getattr(data, role): why for role, why in _ROLES.items() if getattr(data, role)}
+    if data.target in set_aside:
+        raise InputError(f"{data.target!r} cannot be the target, because {set_aside[data.target]}")
+    features = [name for name in names if name != data.target and name not in set_aside]
+    return Roles(data, features, set_aside, table, about_target)

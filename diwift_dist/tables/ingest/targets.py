@@ -1,0 +1,135 @@
+"""The target column in each task: which rows have one, their strata, and the labels that training sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.config.data import DataSettings
+from diwift_dist.errors import InputError
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest.parts import refuse_cells
+from diwift_dist.tables.ingest.splits import SPLITS, TRAIN
+from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.rows import Rows
+from diwift_dist.tables.schema.parsing import Values, parse_numbers
+from diwift_dist.tables.schema.target import ANY_READING, USE_REGRESSION, label_codes, looks_like_a_quantity
+from diwift_dist.tables.schema.target_scale import TargetScale
+from diwift_dist.tables.text import as_array, distinct, flags, quoted
+
+Flags = NDArray[np.bool_]
+
+_LARGEST_TARGET = 1e150  # its square is finite
+
+
+def has_target(block: Block, data: DataSettings) -> Flags:
+    array = as_array(block.table[data.target])
+    if data.task == "regression":
+        values, unreadable = parse_numbers(array, ANY_READING)
+        return unreadable | ~np.isnan(values)
+    text, index = distinct(array)
+    return flags(text.is_valid())[index]
+
+
+@dataclass(frozen=True)
+class ClassTarget:
+    """Its values are class codes, and each class is a stratum."""
+
+    name: str
+    classes: NDArray
+
+    @property
+    def n_strata(self) -> int:
+        return len(self.classes)
+
+    def values(self, block: Block, source: int, used: Flags) -> NDArray:
+        return label_codes(as_array(block.table[self.name]), self.classes)
+
+    def strata(self, values: NDArray) -> NDArray[np.int64]:
+        return values
+
+    def check(self, counts: NDArray[np.int64], splits: Sequence[int], what: str) -> list[str]:
+        """Refuse a split that lacks too many classes, given the rows of each split and class. Returns notices."""
+        notices = []
+        quantity = looks_like_a_quantity([[str(label)] for label in self.classes])
+        for split in splits:
+            present = counts[split] > 0
+            if present.all() or not (present.any() or quantity):  # an empty split has a message of its own
+                continue
+            cause = (
+                f"{what}: the {SPLITS[split]} split has no row of class {quoted(self.classes[~present])} "
+                f"({counts[:, ~present].sum():,} in the whole table)"
+            )
+            if split == TRAIN or present.sum() < 2:
+                advice = "Each class needs a row in each split: add rows, or merge or remove the class"
+                raise InputError(f"{cause}. {USE_REGRESSION if quantity else advice}")
+            notices.append(f"{cause}, so its figures leave that class out.")
+        if quantity:
+            notices.append(f"{what} holds {len(self.classes)} numbers, each read as a class. {USE_REGRESSION}.")
+        return notices
+
+    def fit(self, encoder: Encoder, values: NDArray, weights: Values, what: str, notices: list[str]) -> Encoder:
+        return replace(encoder, classes=self.classes)
+
+    def labelled(self, rows: Rows, encoder: Encoder) -> Rows:
+        return rows
+
+
+@dataclass(frozen=True)
+class NumberTarget:
+    """Its values are numbers in the target's own units, and its strata are quantile bins."""
+
+    name: str
+    notations: tuple[Notation, ...]  # for each source
+    edges: tuple[float, ...] = ()
+
+    @property
+    def n_strata(self) -> int:
+        return len(self.edges) + 1
+
+    def values(self, block: Block, source: int, used: Flags) -> NDArray:
+        array = as_array(block.table[self.name])
+        values, unreadable = parse_numbers(array, self.notations[source])
+        if (used & unreadable).any():
+            text = used & parse_numbers(array, ANY_READING)[1]
+            advice = "; to predict classes, leave out --task regression (in Python, use DIWIFTClassifier)"
+            cause = "is not a number, as a regression target must be"
+            refuse_cells(block, self.name, text, cause + advice if 2 * text.sum() > used.sum() else cause)
+        refuse_cells(block, self.name, used & (unreadable | np.isinf(values)))
+        refuse_cells(block, self.name, used & (np.abs(values) > _LARGEST_TARGET), "is too large to be a target")
+        return values
+
+    def strata(self, values: NDArray) -> NDArray[np.int64]:
+        return np.searchsorted(self.edges, values, "right")
+
+    def check(self, counts: NDArray[np.int64], splits: Sequence[int], what: str) -> list[str]:
+        """A split may lack any bin: the latest rows of a growing quantity all lie in the highest."""
+        return []
+
+    def fit(self, encoder: Encoder, values: NDArray, weights: Values, what: str, notices: list[str]) -> Encoder:
+        """The encoder with its target's scale, from training rows."""
+        if values.min() == values.max():
+            raise InputError(
+                f"{what} is constant: it is {values[0]:.10g} in all {len(values):,} training rows that were "
+                "sampled, so there is nothing to predict"
+            )
+        scale = TargetScale.fit(values, weights)
+        if (wild := values[scale.clipped(values)]).size:
+            worst = wild[np.abs(wild - scale.origin).argmax()]
+            limit = scale.restore(scale.standardise(worst))
+            notices.append(
+                f"{what} has values far beyond all the others, such as {worst:.7g}, which training takes as "
+                f"{limit:.4g}. Reported errors use the true values."
+            )
+        return replace(encoder, target_scale=scale)
+
+    def labelled(self, rows: Rows, encoder: Encoder) -> Rows:
+        """Rows whose labels are still `values`, with the labels that training sees."""
+        assert encoder.target_scale is not None
+        values = rows.labels
+        return replace(rows, labels=encoder.target_scale.standardise(values), bins=self.strata(values), targets=values)
+
+
+Target = ClassTarget | NumberTarget
