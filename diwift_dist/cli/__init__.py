@@ -2,6 +2,8 @@
 
 import signal
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -10,7 +12,6 @@ from diwift_dist.cli.console import printable, show_messages
 from diwift_dist.errors import DiwiftError
 
 app = typer.Typer(
-    help="Per-row feature selection for tables.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -18,6 +19,21 @@ app = typer.Typer(
 )
 for module in (run, tables, compare, stability, submit, production):
     app.add_typer(module.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"diwift-dist {version('diwift-dist')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Per-row feature selection for tables."""
 
 
 def main() -> None:

@@ -22,6 +22,18 @@ Seed = Annotated[int | None, _option("--seed", "N", "Seeds the split and the tra
 Price = Annotated[str | None, _option("--price", "X", "What reading one cell costs. [default: auto]")]
 MaxColumns = Annotated[float | None, _option("--max-columns", "K", "Bounds the mean number of columns read per row.")]
 Always = Annotated[list[str] | None, _option("--always", "COL", "A column to read for every row. Repeatable.")]
+Costs = Annotated[str | None, _option("--costs", "FILE", "A table of column, cost, group and group_cost.")]
+MaxCost = Annotated[float | None, _option("--max-cost", "X", "Bounds the mean cost of a row.")]
+CostCap = Annotated[float | None, _option("--cost-cap", "X", "Bounds the cost of every row.")]
+Agreement = Annotated[
+    float | None, _option("--agreement", "SHARE", "Stop reading once the decision is this likely to be settled.")
+]
+Increasing = Annotated[
+    list[str] | None, _option("--increasing", "COL", "The prediction may only rise with this column. Repeatable.")
+]
+Decreasing = Annotated[
+    list[str] | None, _option("--decreasing", "COL", "The prediction may only fall with this column. Repeatable.")
+]
 Objective = Annotated[str | None, _option("--objective", "routed|paper|none", "How to select. [default: routed]")]
 Engine = Annotated[
     str | None, _option("--engine", "ray|local", "Prefect and Ray, or this process alone. [default: ray]")
@@ -53,6 +65,14 @@ def build_settings(
     if "selection.price" in given and "selection.max_columns" in given:
         raise InputError("Give --price or --max-columns, not both: each decides how many columns are read")
     return load_settings(config, given | dict(map(_assignment, assignments or ())))
+
+
+def directions(increasing: Sequence[str] | None, decreasing: Sequence[str] | None) -> dict[str, int] | None:
+    """The setting `selection.monotone`, or None if neither flag was given."""
+    for name in increasing or ():
+        if name in (decreasing or ()):
+            raise InputError(f"Column {name!r} is given as both --increasing and --decreasing")
+    return dict.fromkeys(increasing or (), 1) | dict.fromkeys(decreasing or (), -1) or None
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -11,6 +11,7 @@ _NAMED_AFTER_THEIR_SETTING = (
     "selection.max_columns",
     "selection.always",
     "selection.objective",
+    *(f"selection.{name}" for name in ("costs", "max_cost", "cost_cap", "agreement")),
     "decision.positive",
     "decision.false_positive_cost",
     "decision.false_negative_cost",
@@ -38,6 +39,8 @@ def flattened(settings: Settings) -> dict[str, Any]:
 
 def as_flag(key: str, value: Any) -> list[str]:
     """The setting's own flag, once for each item of a list; `--set` where it has none or that cannot say the value."""
+    if key == "selection.monotone" and value and all(value.values()):
+        return [word for name, sign in value.items() for word in ("--increasing" if sign > 0 else "--decreasing", name)]
     items = value if isinstance(value, list) else [value]
     if key in FLAGS and items and all(isinstance(item, str | int | float) for item in items):
         return [word for item in items for word in (FLAGS[key], str(item))]

@@ -1,9 +1,10 @@
 """Settings of the method itself."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from diwift_dist.config.costs import CostRow
 from diwift_dist.config.section import Section
 
 
@@ -42,10 +43,30 @@ class SelectionSettings(Section):
     max_columns: PositiveFloat | None = None
     """A bound on the mean number of columns read per row."""
     always: tuple[str, ...] = ()
+    costs: str | tuple[CostRow, ...] | None = None
+    """The cost table: its path, its rows, or a mapping of column to cost. Without one, each cell costs 1."""
+    max_cost: NonNegativeFloat | None = None
+    """A bound on the mean cost of a row."""
+    cost_cap: NonNegativeFloat | None = None
+    """A bound on the cost of every row, whatever its values."""
+    agreement: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share of rows whose decision must match that of a model on all columns. A row stops reading early."""
+    monotone: dict[str, Literal[-1, 0, 1]] = Field(default_factory=dict)
+    """By column: 1 if the prediction may only rise with it, -1 if it may only fall."""
     temperature: PositiveFloat = 0.3
     """Where the temperature of a neural body's gates ends; it starts at 1."""
     influence_weight: NonNegativeFloat = 1.0
     steps: PositiveInt | Literal["auto"] = "auto"
+
+    @field_validator("costs", mode="before")
+    @classmethod
+    def _costs_as_rows(cls, costs: object) -> object:
+        return [{"column": name, "cost": cost} for name, cost in costs.items()] if isinstance(costs, dict) else costs
+
+    @field_validator("monotone", mode="before")
+    @classmethod
+    def _names_as_text(cls, directions: object) -> object:
+        return {str(name): sign for name, sign in directions.items()} if isinstance(directions, dict) else directions
 
 
 class RetrainSettings(Section):

@@ -8,6 +8,7 @@ from diwift_dist.runs.folder import check_writable, holds_model
 from diwift_dist.runs.outputs import check_output_folder, input_files
 from diwift_dist.runs.registry import resolve_run
 from diwift_dist.storage import Location, storage_errors
+from diwift_dist.tables.cost_table import read_costs
 from diwift_dist.tables.ingest.from_files import check_input
 
 
@@ -29,6 +30,8 @@ def check_settings(settings: Settings) -> None:
         with storage_errors(f"read {previous}"):
             if not holds_model(resolve_run(previous)):
                 raise InputError(f"--previous {previous} holds no finished model")
+    if settings.selection.costs is not None:
+        read_costs(settings.selection.costs)
     _check_always(settings, check_input(data, settings.seed))
     if settings.tuning.trials or settings.stability.previous:
         from diwift_dist.pipeline.train import check_training  # last, because it loads torch

@@ -1,14 +1,17 @@
 """One fit: its stages in order, each handed the settings that it reads."""
 
+from dataclasses import replace
+
 from diwift_dist.config import Settings
-from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
+from diwift_dist.pipeline.constraints import check_constraints
 from diwift_dist.pipeline.method import NoSelection, Pretrain, Retrain, Screen, Select
 from diwift_dist.pipeline.published import fit_published
 from diwift_dist.pipeline.results import Fitted, Pretrained
 from diwift_dist.selection.prior import SelectorPrior, StabilityPenalty
 from diwift_dist.stages import MemoryStages, Stages
+from diwift_dist.tables.cost_table import cost_model, with_cost_rows
 from diwift_dist.tables.dataset import Dataset
 
 __all__ = ["Fitted", "Pretrained", "fit_model", "fit_reference", "pretrain_network"]
@@ -25,8 +28,9 @@ def fit_model(
 ) -> Fitted:
     """Stages that `stages` already holds are reused. `prior` draws the selection towards earlier ones."""
     executor, stages = executor or SerialExecutor(), stages or MemoryStages()
+    settings = with_cost_rows(settings)
     training, selection, alpha = settings.training, settings.selection, settings.stability.alpha
-    _check_always(data, settings)
+    check_constraints(selection, data.encoder)
     if selection.objective == "paper":
         return fit_published(data, settings, executor, stages)
     pretrained = Pretrain(data, training, warm_start).run(executor, stages)
@@ -39,7 +43,10 @@ def fit_model(
             penalty = StabilityPenalty(prior, alpha, selected.columns_per_row)
             selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)
         final = Retrain(data, training, selected, settings.retrain, selection.always).run(executor, stages)
-    return Fitted(final.model, final.key, final.facts, pretrained.network)
+    if selection.costs is None:
+        return Fitted(final.model, final.key, final.facts, pretrained.network)
+    costs = cost_model(selection, data.encoder)
+    return Fitted(replace(final.model, costs=costs), f"{final.key}-{costs.key}", final.facts, pretrained.network)
 
 
 def fit_reference(
@@ -52,13 +59,3 @@ def fit_reference(
 def pretrain_network(data: Dataset, settings: Settings, executor: Executor | None = None) -> Pretrained:
     """The first stage alone, which is all that the influence of cells needs."""
     return Pretrain(data, settings.training).run(executor or SerialExecutor(), MemoryStages()).network
-
-
-def _check_always(data: Dataset, settings: Settings) -> None:
-    selection, encoder = settings.selection, data.encoder
-    for name in selection.always:
-        if name not in encoder.names:
-            cause = encoder.set_aside.get(name, "the table has no such column")
-            raise InputError(f"Column {name!r} cannot always be read: {cause}")
-    if selection.max_columns is not None and len(set(selection.always)) > selection.max_columns:
-        raise InputError(f"More columns are always read than max_columns = {selection.max_columns:g} allows")

@@ -145,6 +145,8 @@ class _BlockScorer:
             f"p_{label}": pa.array(column) for label, column in zip(encoder.classes, probabilities.T, strict=True)
         }
         outputs["columns_used"] = _joined(pa.array(encoder.names).take(masks.nonzero()[1]), masks)
+        if model.costs is not None:
+            outputs["cost"] = pa.array(model.costs.cost(masks))
         if self.reasons:
             shares = explanation.shares if explanation else np.zeros(masks.shape)
             # With two classes the shares are for the second, so a negative one supports the first.

@@ -8,7 +8,7 @@ from diwift_dist.config import Settings
 from diwift_dist.config.flags import as_flag, flattened
 from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import CONFIG, MODEL, read_config
-from diwift_dist.runs.model_format import load_model
+from diwift_dist.runs.model_format import load_with_estimator
 from diwift_dist.runs.registry import resolve_run
 from diwift_dist.storage import Location
 
@@ -52,11 +52,11 @@ def _differences(previous: Settings, settings: Settings) -> list[str]:
 
 def _differences_from_model(folder: Location, settings: Settings) -> list[str]:
     """A saved model has no config, but knows its dropped columns, its threshold and any estimator's parameters."""
-    model, keys = load_model(folder), flattened(settings)
+    (model, estimator), keys = load_with_estimator(folder), flattened(settings)
     dropped = [name for name, why in model.encoder.set_aside.items() if why == _DROPPED]
     known = {"data.drop": dropped or settings.data.drop, "selection.objective": model.objective}
-    if (folder / "estimator.json").exists():
-        parameters = (folder / "estimator.json").read_json()["parameters"]
+    if estimator is not None:
+        parameters = estimator["parameters"]
         known |= {key: parameters[name] for key in keys if (name := key.rpartition(".")[2]) in parameters}
         known |= parameters.get("settings") or {}
     previous = settings

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import re
 
 import safetensors.numpy
 from safetensors import SafetensorError
@@ -45,7 +44,7 @@ def _replaced_files(folder: Location) -> set[str]:
     """The files of the model that is there now. Refuses a folder where the new one would be hidden or do harm."""
     if folder.exists() and not folder.is_folder():
         raise InputError(f"{folder} is a file, and a saved model needs a folder")
-    in_run = folder.name == MODEL and is_run_folder(Location(re.sub(rf"/{MODEL}/?(?=\?|$)", "", folder.uri)))
+    in_run = folder.name == MODEL and is_run_folder(folder.parent)
     if in_run or is_run_folder(folder) or is_registry(folder) or (folder / MODEL / MODEL_MANIFEST).exists():
         raise InputError(f"{folder} belongs to a run or a schedule, which has its own model; save to another folder")
     if not (folder / MODEL_MANIFEST).exists():

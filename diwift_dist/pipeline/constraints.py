@@ -1,0 +1,36 @@
+"""Refuse selection settings that cannot be kept on a table's columns. It needs no torch, so it can come first."""
+
+from difflib import get_close_matches
+
+from diwift_dist.config.method import SelectionSettings
+from diwift_dist.errors import InputError
+from diwift_dist.tables.cost_table import cost_model
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tasks import Regression
+
+
+def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
+    for name in selection.always:
+        _require_column(name, encoder, "always be read")
+    if selection.max_columns is not None and len(set(selection.always)) > selection.max_columns:
+        raise InputError(f"More columns are always read than max_columns = {selection.max_columns:g} allows")
+    for name, direction in selection.monotone.items():
+        _require_column(name, encoder, "be monotone")
+        if direction and encoder.columns[encoder.names.index(name)].kind == "category":
+            raise InputError(f"Column {name!r} cannot be monotone: it holds categories, which have no order")
+    if any(selection.monotone.values()) and len(encoder.classes) > 2:
+        raise InputError(f"monotone needs two classes or a numeric target, not {len(encoder.classes)} classes")
+    if selection.agreement is not None and isinstance(encoder.task, Regression):
+        raise InputError("agreement stops reading once a decision is settled, and regression makes none; use max_cost")
+    if selection.objective == "paper":
+        for name in ("costs", "max_cost", "cost_cap", "agreement", "monotone"):
+            if getattr(selection, name) not in (None, {}):
+                raise InputError(f"The published objective looks at every cell of a row, so it cannot obey {name}")
+    cost_model(selection, encoder)
+
+
+def _require_column(name: str, encoder: Encoder, purpose: str) -> None:
+    if name not in encoder.names:
+        hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, encoder.names, n=1))
+        cause = encoder.set_aside.get(name, f"the table has no such column{hint}")
+        raise InputError(f"Column {name!r} cannot {purpose}: {cause}")
