@@ -33,6 +33,11 @@ LONG_JOB_SYNC_EVERY = 32  # steps between those averages
 CALIBRATION_SCALE_PRECISION = 50.0  # of a normal prior about 1, which rules when validation rows are few
 CALIBRATION_INTERCEPT_PRECISION = 10.0  # of a normal prior about 0
 
+# Prediction intervals
+INTERVAL_PARTS = 3  # one in so many validation rows is set aside for them
+INTERVAL_ROWS = 5000  # but about this many at most, which pins a coverage of 90% to within a point
+INTERVAL_MIN_VALID_ROWS = 27  # with fewer, the rows set aside could not vouch for 90%
+
 # Influence
 CURVATURE_ROWS = 2048  # the most training rows in the curvature, so that a solve does not grow with the table
 LISSA_BATCH = 256  # rows in each step of a chain

@@ -1,6 +1,7 @@
 """Tables whose true columns are known for every row.
 
 syn1 to invase6 follow Chen et al. (L2X) and Yoon et al. (INVASE): x ~ N(0, I) and P(y = 1) = 1 / (1 + exp(U)).
+In the regression tables, y is U plus normal noise, or a skewed or counted function of it.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from diwift_dist.errors import InputError
 
@@ -19,7 +21,7 @@ Array = NDArray[np.float64]
 class Synthetic:
     table: pd.DataFrame  # the columns x1, x2, ..., then `label` and `split`
     truth: pd.DataFrame  # which cells the label depends on
-    probabilities: Array  # the true ones, a column for each class
+    probabilities: Array  # the true ones, a column for each class; in regression, one column of y's true mean
     copies: dict[str, str]  # exact copy -> its original; `truth` marks only the original
 
 
@@ -78,6 +80,33 @@ def _multiclass(x: Array) -> _Rule:
     return _switch(10, x[:, 10] < 0, left, right)
 
 
+def _numeric(x: Array) -> _Rule:
+    left = _rule(x, [0, 1], x[:, 0] * x[:, 1] + x[:, 0])
+    right = _rule(x, [6, 7, 8], np.sin(2 * x[:, 6]) + abs(x[:, 7]) + 0.7 * x[:, 8] - 0.8)
+    return _switch(10, x[:, 10] < 0, left, right)
+
+
+def _normal_targets(u: Array, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The two sides of the switch differ in their noise too, which intervals should follow."""
+    return u + np.where(x[:, 10] < 0, 0.25, 0.75) * rng.standard_normal(len(u)), u
+
+
+def _lognormal_targets(u: Array, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    mean = 100 * np.logaddexp(0, 2 * u)
+    return mean * rng.lognormal(-(0.5**2) / 2, 0.5, len(u)), mean
+
+
+def _poisson_targets(u: Array, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    mean = np.logaddexp(0, 3 * u)
+    return rng.poisson(mean).astype(np.float64), mean
+
+
+_TARGETS = {
+    "regression": _normal_targets,
+    "regression-skewed": _lognormal_targets,
+    "regression-counts": _poisson_targets,
+}
+"""Each gives the targets and their true means."""
 _RULES: dict[str, Callable[[Array], _Rule]] = {
     "syn1": _product,
     "syn2": _additive,
@@ -93,20 +122,25 @@ _RULES: dict[str, Callable[[Array], _Rule]] = {
     "multiclass": _multiclass,
 }
 NAMES = tuple(_RULES)
+"""The tables of classes."""
+REGRESSION_NAMES = tuple(_TARGETS)
 _WIDTHS = {"syn3-wide": 100, "nested": 12}
 _SPURIOUS_VALID_ROWS = 300
 
 
 def generate(name: str, seed: int = 0, rows: int = 30_000, columns: int | None = None) -> Synthetic:
     """Draw a table, split 3:1:1 in row order. Columns beyond the rule's own are noise."""
-    if name not in _RULES:
-        raise InputError(f"There is no synthetic table {name!r}; choose from {', '.join(NAMES)}")
+    if name not in NAMES + REGRESSION_NAMES:
+        raise InputError(f"There is no synthetic table {name!r}; choose from {', '.join(NAMES + REGRESSION_NAMES)}")
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((rows, columns or _WIDTHS.get(name, 11)))
-    rule = _RULES[name](x)
-    logits = np.pad(-rule.energy, ((0, 0), (1, 0)))
-    odds = np.exp(logits - logits.max(1, keepdims=True))
-    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    rule = _RULES.get(name, _numeric)(x)
+    if name in _TARGETS:
+        labels, means = _TARGETS[name](rule.energy[:, 0], x, rng)
+        expected = means[:, None]
+    else:
+        logits = np.pad(-rule.energy, ((0, 0), (1, 0)))
+        labels, expected = (logits + rng.gumbel(size=logits.shape)).argmax(1), softmax(logits, axis=1)
     split = np.array(["train", "valid", "test"])[np.digitize(np.arange(rows), [0.6 * rows, 0.8 * rows])]
 
     table = pd.DataFrame(x, columns=[f"x{index + 1}" for index in range(x.shape[1])])
@@ -123,10 +157,7 @@ def generate(name: str, seed: int = 0, rows: int = 30_000, columns: int | None =
         table["x3"] = np.where(split == "train", 0.8 * (2 * labels - 1) + 0.6 * x[:, 2], x[:, 2])
         kept[np.flatnonzero(split == "valid")[_SPURIOUS_VALID_ROWS:]] = False
     table = table.assign(label=labels, split=split)
-    probabilities = odds / odds.sum(1, keepdims=True)
-    return Synthetic(
-        table[kept].reset_index(drop=True), truth[kept].reset_index(drop=True), probabilities[kept], copies
-    )
+    return Synthetic(table[kept].reset_index(drop=True), truth[kept].reset_index(drop=True), expected[kept], copies)
 
 
 def recovery(masks: pd.DataFrame, synthetic: Synthetic) -> tuple[float, float]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from diwift_dist.baselines.task import Task, Trial
 from diwift_dist.evaluation.faithfulness import Scorer
 from diwift_dist.evaluation.metrics import row_losses
+from diwift_dist.networks.runtime import seeded
 from diwift_dist.tables.rows import Cells, Masks
 
 _BATCH = 1024
@@ -65,7 +66,7 @@ def fit(task: Task, width: int, sparsity: float) -> Scorer:
     inputs = _Inputs(np.where(is_number, -4, missing_codes).astype(np.float32), is_number)
     batch = min(_BATCH, max(len(task.train) // 8, 2))
     epochs = math.ceil(_STEP_SHARE * task.steps / (len(task.train) // batch))
-    with torch.random.fork_rng(), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+    with seeded(task.seed), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")  # it reports progress through warnings and print
         classifier = TabNetClassifier(
             n_d=width,

@@ -16,6 +16,7 @@ from diwift_dist.errors import InputError
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
     from diwift_dist.executor import Executor
+    from diwift_dist.stability.front import Front
     from diwift_dist.stages import Stages
     from diwift_dist.storage import Location
     from diwift_dist.tables.dataset import Dataset
@@ -103,6 +104,8 @@ def stability(
         routed_only = {"alpha": alphas, "price": prices, "max-columns": max_columns, "previous": previous}
         _refuse_unused(method, routed_only | {"always": always})
         _check_shapes(shapes or [], fit)
+        if settings.data.task == "regression":
+            raise InputError("Biased RFE (--method rfe) is a logistic regression, so it cannot do --task regression")
     else:
         _refuse_unused(method, {"shape": shapes, "keep": keep, "fit": fit})
         _check_points(settings, alphas or [], prices or [])
@@ -118,7 +121,7 @@ def stability(
         _show(_routed_front(settings, folder, sorted(set(alphas or ALPHAS)), swept, halves), folder)
 
 
-def _refuse_unused(method: str, values: dict[str, Any]) -> None:
+def _refuse_unused(method: str, values: dict[str, object]) -> None:
     for flag, value in values.items():
         if value:
             raise InputError(f"--{flag} has no meaning with --method {method}")
@@ -163,7 +166,7 @@ def _opened(settings: "Settings", out: "Location") -> Iterator[tuple["Dataset", 
 
 def _routed_front(
     settings: "Settings", out: "Location", alphas: list[float], prices: list[float], halves: bool
-) -> dict[str, Any]:
+) -> "Front":
     from diwift_dist.cli.command_line import command_line
     from diwift_dist.pipeline.front import routed_front, save_front
 
@@ -175,7 +178,7 @@ def _routed_front(
     return front
 
 
-def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[float]) -> dict[str, Any]:
+def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[float]) -> "Front":
     from diwift_dist.cli.command_line import command_line
     from diwift_dist.pipeline.front import save_front
     from diwift_dist.pipeline.rfe import linear_rows
@@ -204,7 +207,7 @@ def _fit_rfe(settings: "Settings", out: "Location", keep: int, shape: float) -> 
     print(printable(f"Model: {out / 'rfe.json'}"))
 
 
-def _show(front: dict[str, Any], out: "Location") -> None:
+def _show(front: "Front", out: "Location") -> None:
     from diwift_dist.pipeline.front import PLOT
     from diwift_dist.stability.front import front_table
 

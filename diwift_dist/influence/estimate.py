@@ -34,7 +34,7 @@ class InfluenceEstimator:
     ) -> Solution:
         settings, last = self.settings, self.last
         seed = derive_seed(self.seed, self._solves)
-        with seeded(seed):
+        with seeded(seed, predictor.weights.device):
             curvature = Curvature.of(
                 self.loss, predictor, train_view, train.labels, train.weights, settings.curvature == "hessian"
             )

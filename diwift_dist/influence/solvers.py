@@ -88,7 +88,7 @@ def run_chain(plan: ChainPlan, seed: int) -> Tensor:
     Without a preconditioner this is the paper's Algorithm 1; with one, the steps also carry momentum.
     """
     system, warm_up = plan.system, plan.steps // 2
-    with seeded(seed):
+    with seeded(seed, plan.start.device):
         current, velocity, total = plan.start.clone(), torch.zeros_like(plan.start), torch.zeros_like(plan.start)
         momentum = 0.0 if system.preconditioner is None else hp.LISSA_MOMENTUM
         for step in range(plan.steps):
@@ -133,7 +133,7 @@ def lissa(
     """The average of independent chains. If they diverge, the damping is raised with a warning."""
     seeds = [derive_seed(seed, "chain", index) for index in range(chains)]
     for _ in range(_DAMPING_RAISES + 1):
-        with seeded(derive_seed(seed, "scale")):
+        with seeded(derive_seed(seed, "scale"), system.target.device):
             system = _drawing_by_leverage(system)
             scale = hp.LISSA_SCALE_MARGIN * _top_eigenvalue(system, batch)
             if start is None or not system.residual(start) < 1:  # a stale start is worse than none

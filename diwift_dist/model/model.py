@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from diwift_dist.costs import CostModel
+from diwift_dist.errors import InputError
 from diwift_dist.model import flat_arrays
 from diwift_dist.model.features import FeatureMap
+from diwift_dist.model.intervals import Intervals
 from diwift_dist.model.predictors import Blend
 from diwift_dist.model.saved import Arrays, Saved, by_kind, insert_arrays, separate_arrays
 from diwift_dist.model.selectors import SELECTORS, Selector
@@ -56,6 +58,7 @@ class Model:
     withheld_columns: list[str]
     threshold: float | None = None  # of the second class's probability; None predicts the likeliest class
     costs: CostModel | None = None  # None where none were given
+    intervals: Intervals | None = None  # for regression, given enough validation rows
 
     @cached_property
     def task(self) -> Task:
@@ -108,6 +111,18 @@ class Model:
         labels = self.decide(predictions) if isinstance(self.task, Classification) else predictions[:, 0]
         return self.encoder.decode_targets(labels)
 
+    def predict_interval(self, cells: Cells, coverage: float = 0.9) -> Floats:
+        """[rows, 2]: ends in the target's units, between which this share of new rows' targets lie."""
+        return self.interval_bounds(*self.predict_with_mask(cells), coverage)
+
+    def interval_bounds(self, predictions: Floats, masks: Masks, coverage: float) -> Floats:
+        """The same, from what `predict_with_mask` returned."""
+        if isinstance(self.task, Classification):
+            raise InputError("Intervals are for regression; this model predicts classes")
+        if self.intervals is None:
+            raise InputError("This model has no intervals: too few validation rows to set any aside for them")
+        return self.intervals.bounds(self.answers(predictions), masks, coverage)
+
     def explain(self, cells: Cells) -> Explanation:
         predictions, masks = self.predict_with_mask(cells)
         likeliest, read = predictions.argmax(1), np.where(masks, cells, 0)
@@ -141,6 +156,7 @@ class Model:
             "withheld_columns": self.withheld_columns,
             "encoder": self.encoder.to_json(),
             "costs": self.costs and self.costs.to_saved(),
+            "intervals": self.intervals and self.intervals.to_saved(),
             "selector": self.selector.to_saved(),
             "predictor": self.predictor.to_saved(),
         }
@@ -155,6 +171,7 @@ class Model:
             saved["withheld_columns"],
             saved["threshold"],
             saved["costs"] and CostModel.from_saved(saved["costs"]),
+            intervals=Intervals.from_saved(saved["intervals"]) if saved.get("intervals") else None,
         )
 
     def description(self) -> Saved:

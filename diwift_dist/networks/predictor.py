@@ -73,20 +73,20 @@ class Predictor:
             sums.append(linear(inputs[-1], *layer))
         return Trace(inputs, sums)
 
-    def _through_activation(self, change: Tensor, sums: Tensor) -> Tensor:
+    def _through_activation(self, change: Tensor, trace: Trace, layer: int) -> Tensor:
+        """`change` times the derivative of a hidden layer's activation."""
+        activations = trace.inputs[layer + 1]
         if self.sharp:
-            return torch.ops.aten.threshold_backward(change, sums, 0)
-        if not sums.requires_grad:
-            return torch.ops.aten.silu_backward(change, sums)
-        gate = sums.sigmoid()  # the fused kernel above has no derivative of its own
-        return change * gate * (1 + sums * (1 - gate))
+            return change * activations.sign()
+        gate = trace.pre_activations[layer].sigmoid()
+        return change * activations.lerp(activations.new_ones(()), gate)  # s + silu (1 - s)
 
     def jvp(self, trace: Trace, direction: Tensor, first_change: Tensor | None = None) -> Tensor:
         """The Jacobian-vector product, [rows, outputs]: how the outputs move when the weights do."""
         steps = self.split(direction)
         change = linear(trace.inputs[0], *steps[0]) if first_change is None else first_change
         for index in range(1, len(steps)):
-            carried = self._through_activation(change, trace.pre_activations[index - 1])
+            carried = self._through_activation(change, trace, index - 1)
             change = torch.addmm(linear(trace.inputs[index], *steps[index]), carried, self.layers[index][0].T)
         return change
 
@@ -94,9 +94,7 @@ class Predictor:
         """The vector-Jacobian product: the derivative of sum(cotangent * outputs) in each layer's pre-activations."""
         deltas = [cotangent]
         for index in range(len(self.layers) - 1, 0, -1):
-            deltas.insert(
-                0, self._through_activation(deltas[0] @ self.layers[index][0], trace.pre_activations[index - 1])
-            )
+            deltas.insert(0, self._through_activation(deltas[0] @ self.layers[index][0], trace, index - 1))
         return deltas
 
     def weight_gradient(self, trace: Trace, deltas: list[Tensor]) -> Tensor:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
-import torch
 from torch import Tensor
 
 from diwift_dist.networks.features import Features
 from diwift_dist.networks.gated import GatedSelector
 from diwift_dist.networks.paper import PublishedSelector
+from diwift_dist.networks.runtime import seeded
 from diwift_dist.networks.selector import Selector
 from diwift_dist.networks.tree import TreeSelector
 
@@ -24,5 +24,5 @@ def selector_tensors(selector: Selector) -> dict[str, Tensor]:
 
 def restore_selector(features: Features, description: Mapping[str, object], tensors: Mapping[str, Tensor]) -> Selector:
     state = {name.removeprefix("selector."): value for name, value in tensors.items() if name.startswith("selector.")}
-    with torch.random.fork_rng(devices=[]):  # building a module draws weights that are then overwritten
+    with seeded(0):  # building a module draws weights that are then overwritten
         return _KINDS[str(description["kind"])](features, description, state)

@@ -1,5 +1,6 @@
 """What makes torch repeatable, without changing it for the caller."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ import torch
 from diwift_dist.errors import InputError
 
 _DENORMAL = 1e-40
+_GENERATOR_LOCK = threading.RLock()
 
 
 def resolve_device(name: str) -> torch.device:
@@ -31,7 +33,15 @@ def one_thread() -> Iterator[None]:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    with one_thread(), torch.random.fork_rng():
-        torch.manual_seed(seed)
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed the CPU's generator, and that of `device` if it is a GPU; no other is touched. Both are put back after.
+
+    A process has one of each, so threads take turns.
+    """
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    with _GENERATOR_LOCK, one_thread(), torch.random.fork_rng(gpus, device_type="cuda"):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
         yield

@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.metrics import classification_metrics
+from diwift_dist.evaluation.metrics import Metrics, model_metrics
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.stable_fit import fit_with_prior
@@ -18,7 +17,7 @@ from diwift_dist.stability import summary
 from diwift_dist.stability.samples import out_of_bag_rows, probe_rows, scored_rows
 from diwift_dist.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import BootstrapSource, Rows
+from diwift_dist.tables.rows import BootstrapSource
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +36,17 @@ class Bootstrap:
 
 @dataclass(frozen=True)
 class BootstrapRun:
+    """One bootstrap's model, with its metrics on validation rows and on the training rows that it never drew."""
+
     model: Model
-    valid: dict[str, float | None]
-    out_of_bag: dict[str, float | None]
+    valid: Metrics
+    out_of_bag: Metrics
+
+
+class BootstrapSummary(summary.Agreement):
+    out_of_bag: dict[str, summary.MeanWithInterval | None]  # by metric
+    columns: list[summary.ColumnFrequency]
+    least_stable_rows: list[summary.UnstableRow]
 
 
 def run_bootstrap(job: Bootstrap) -> BootstrapRun:
@@ -53,7 +60,7 @@ def run_bootstrap(job: Bootstrap) -> BootstrapRun:
         columns = len(data.encoder.names)
         valid, out_of_bag = scored_rows(data.valid, columns, job.settings.seed), out_of_bag_rows(bag, columns)
         return Artifact(
-            facts={"valid": accuracy(fitted.model, valid), "out_of_bag": accuracy(fitted.model, out_of_bag)}
+            facts={"valid": model_metrics(fitted.model, valid), "out_of_bag": model_metrics(fitted.model, out_of_bag)}
         )
 
     facts = job.stages.run("bootstrap", {"model": fitted.key}, score).facts
@@ -67,7 +74,7 @@ def run_bootstraps(data: Dataset, settings: Settings, executor: Executor, stages
     return executor.map(run_bootstrap, [Bootstrap(unseen, settings, stages, index) for index in range(count)])
 
 
-def describe_bootstraps(runs: Sequence[BootstrapRun], data: Dataset, seed: int) -> dict[str, Any]:
+def describe_bootstraps(runs: Sequence[BootstrapRun], data: Dataset, seed: int) -> BootstrapSummary:
     names = data.encoder.names
     rows = probe_rows(data.valid, len(names), seed)
     masks = np.stack([run.model.masks(rows.cells) for run in runs])
@@ -79,13 +86,3 @@ def describe_bootstraps(runs: Sequence[BootstrapRun], data: Dataset, seed: int) 
         "columns": summary.column_frequencies(masks, names),
         "least_stable_rows": summary.least_stable_rows(masks, names, rows.ids),
     }
-
-
-def accuracy(model: Model, rows: Rows) -> dict[str, float | None]:
-    """None throughout where the rows do not hold two classes, as out-of-bag rows of a tiny table may not."""
-    if len(np.unique(rows.labels[rows.weights > 0])) < 2:
-        return dict.fromkeys(("auc", "accuracy", "log_loss"))
-    probabilities, _ = model.score(rows.cells)
-    metrics = classification_metrics(rows.labels, probabilities, rows.weights)
-    correct = np.average(model.decide(probabilities) == rows.labels, weights=rows.weights)
-    return {"auc": metrics["auc"], "accuracy": float(correct), "log_loss": metrics["log_loss"]}

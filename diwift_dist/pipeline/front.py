@@ -4,21 +4,22 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from diwift_dist.config import Settings
+from diwift_dist.evaluation.metrics import TITLES, primary_metric
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
-from diwift_dist.pipeline.bootstraps import Bootstrap, BootstrapRun, run_bootstrap, run_bootstraps
+from diwift_dist.pipeline.bootstraps import Bootstrap, run_bootstrap, run_bootstraps
+from diwift_dist.pipeline.intervals import set_aside
 from diwift_dist.pipeline.train import make_prior, train, usable_previous
-from diwift_dist.stability.front import Point, make_front
+from diwift_dist.stability.front import Front, Point, make_front
 from diwift_dist.stability.front_plot import front_png
 from diwift_dist.stability.measure import per_row_stability
 from diwift_dist.stability.parts import PartSource
 from diwift_dist.stability.samples import probe_rows
-from diwift_dist.stability.summary import mean_with_interval, phi_facts
+from diwift_dist.stability.summary import MeanWithInterval, mean_with_interval, phi_with_interval
 from diwift_dist.stages import Stages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
@@ -27,7 +28,7 @@ from diwift_dist.tables.rows import Cells
 logger = logging.getLogger(__name__)
 
 FRONT, PLOT = "front.json", "front.png"
-_FEWEST_OF_A_CLASS_TO_HALVE = 4
+_FEWEST_ROWS_TO_HALVE = 4  # of each stratum that has any
 _NOTE = (
     "Phi is per row, between bootstrap fits. Where it is given the prior, the fits share one prior, which makes them "
     "agree more than independent retrains would. Disjoint halves are two whole pipelines that share no training row."
@@ -42,17 +43,19 @@ def routed_front(
     alphas: Sequence[float],
     prices: Sequence[float | str] = (),
     halves: bool = True,
-) -> dict[str, Any]:
+) -> Front:
     """A point for each price and alpha; without prices, the settings' own price or column budget stands."""
-    data, settings = replace(data, test=None), settings.updated({"tuning.trials": 0})
+    whole, settings = replace(data, test=None), settings.updated({"tuning.trials": 0})
+    data, metric = set_aside(whole)[0], primary_metric(data.encoder.task)  # the rows that a run's bootstraps get
     previous, count = usable_previous(data, settings), settings.stability.bootstraps
     cells = probe_rows(data.valid, len(data.encoder.names), settings.seed).cells
-    halves = halves and data.train.stratum_counts.min() >= _FEWEST_OF_A_CLASS_TO_HALVE
+    counts = data.train.stratum_counts
+    halves = halves and counts[counts > 0].min() >= _FEWEST_ROWS_TO_HALVE
     points = []
     for level in [{"selection.price": price} for price in prices] or [{}]:
         priced = settings.updated(level)
         free = run_bootstraps(data, priced, executor, stages)
-        on_halves = _fit_halves(data, priced, executor, stages, alphas) if halves else [()] * len(alphas)
+        on_halves = _fit_halves(whole, priced, executor, stages, alphas) if halves else [()] * len(alphas)
         for alpha, pair in zip(alphas, on_halves, strict=True):
             changes = {**level, "stability.alpha": alpha}
             point = settings.updated(changes)
@@ -62,15 +65,26 @@ def routed_front(
             if prior or previous:  # fresh draws, or each fit would find its own selection in the prior
                 jobs = [Bootstrap(data, point, stages, count + index, prior, previous) for index in range(count)]
                 runs = executor.map(run_bootstrap, jobs)
-            named = {"label": label, "group": _budget(point), "changes": changes, "given_prior": runs is not free}
-            points.append(named | _measure(runs, pair, cells))
-    return make_front("routed", count, "validation AUC", _NOTE, points)
+            measured = Point(
+                label=label,
+                group=_budget(point),
+                changes=changes,
+                accuracy=mean_with_interval([run.valid[metric] for run in runs]),
+                stability=_phi([run.model for run in runs], cells),
+                columns=mean_with_interval([run.valid["columns_per_row"] for run in runs]),
+                given_prior=runs is not free,
+                disjoint=_phi(pair, cells)["mean"] if pair else None,
+            )
+            if runs[0].model.costs:
+                measured["cost"] = mean_with_interval([run.valid["cost_per_row"] for run in runs])
+            points.append(measured)
+    return make_front("routed", count, f"validation {TITLES[metric]}", _NOTE, points)
 
 
-def save_front(front: dict[str, Any], data: Dataset, out: Location) -> None:
+def save_front(front: Front, data: Dataset, out: Location) -> None:
     """A later run into the same folder, on the same rows, shows it in its report."""
     (out / PLOT).write_bytes(front_png(front))
-    (out / FRONT).write_json(front | {"data_key": data.key})
+    (out / FRONT).write_json({**front, "data_key": data.key})
 
 
 def _fit_halves(
@@ -88,16 +102,8 @@ def _fit_half(data: Dataset, settings: Settings, stages: Stages, alphas: Sequenc
     return [train(half, one, SerialExecutor(), stages).fitted.model for one in each]
 
 
-def _measure(runs: Sequence[BootstrapRun], pair: Sequence[Model], cells: Cells) -> Point:
-    masks = np.stack([run.model.masks(cells) for run in runs])
-    phi = phi_facts("phi", per_row_stability, masks)
-    disjoint = phi_facts("phi", per_row_stability, np.stack([model.masks(cells) for model in pair])) if pair else {}
-    return {
-        "accuracy": mean_with_interval([run.valid["auc"] for run in runs]),
-        "stability": {"mean": phi["phi"], "interval": phi["phi_interval"]},
-        "columns": mean_with_interval(masks.sum(2).mean(1).tolist()),
-        "disjoint": disjoint.get("phi"),
-    }
+def _phi(models: Sequence[Model], cells: Cells) -> MeanWithInterval:
+    return phi_with_interval(per_row_stability, np.stack([model.masks(cells) for model in models]))
 
 
 def _budget(settings: Settings) -> str:

@@ -1,7 +1,7 @@
 """An earlier run: loading it, and what changed since."""
 
 from itertools import compress
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,29 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.rows import RowSource
 
 
+class ColumnChange(TypedDict):
+    """The share of rows that read a column, under each model."""
+
+    column: str
+    before: float
+    after: float
+
+
+class Changes(summary.Agreement):
+    """How a model's masks differ from the previous model's."""
+
+    rows_changed: int
+    columns_came: list[str]
+    columns_went: list[str]
+    columns: list[ColumnChange]
+
+
 def load_previous(settings: Settings) -> Model | None:
     folder = settings.stability.previous
     return None if folder is None else load_model(follow_pointer(Location.of(folder)))
 
 
-def compare_models(previous: Model, model: Model, rows: RowSource, seed: int) -> dict[str, Any]:
+def compare_models(previous: Model, model: Model, rows: RowSource, seed: int) -> Changes:
     """How the explanations of held-out rows, coded by `model`'s encoder, differ between the two models."""
     names = list(dict.fromkeys([*model.encoder.names, *previous.encoder.names]))
     cells = probe_rows(rows, len(names), seed).cells

@@ -62,7 +62,7 @@ def run_stages(
 
     trained = train(data, settings, executor, stages, sweeper=sweeper, step=stages.step)
     tuned = trained.settings
-    reference = fit_reference(data, tuned, executor, stages)
+    reference = fit_reference(trained.data, tuned, executor, stages)
     fitted = replace(trained.fitted, model=with_threshold(trained.fitted.model, data.valid, tuned.decision))
 
     def measure() -> Artifact:

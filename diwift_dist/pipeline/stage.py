@@ -66,7 +66,7 @@ class Stage(ABC, Generic[Result]):
         """The result as it was kept, so that a resumed fit goes on from exactly what a fresh one does."""
 
         def compute() -> Artifact:
-            with seeded(derive_seed(self.settings.seed, self.stream)):
+            with seeded(derive_seed(self.settings.seed, self.stream), resolve_device(self.settings.device)):
                 return self.compute(executor).to_artifact()
 
         return self.result_type.from_artifact(stages.run(self.name, self.inputs, compute))  # type: ignore[return-value]

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
@@ -12,11 +12,14 @@ from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
 from diwift_dist.pipeline.fit import Fitted
+from diwift_dist.pipeline.intervals import set_aside, with_intervals
 from diwift_dist.pipeline.previous import compare_models, load_previous
+from diwift_dist.pipeline.search_space import search_space
 from diwift_dist.pipeline.stable_fit import fit_with_prior
 from diwift_dist.pipeline.tracking import StepRunner, run_directly
-from diwift_dist.pipeline.tuning import Sweeper, search_space, tune
+from diwift_dist.pipeline.tuning import Sweeper, TuningSummary, tune
 from diwift_dist.selection.prior import SelectorPrior
+from diwift_dist.stability.summary import Agreement
 from diwift_dist.stages import Stages
 from diwift_dist.tables.dataset import Dataset
 
@@ -28,11 +31,19 @@ _NOTES = {
 }
 
 
+class TrainFacts(TypedDict, total=False):
+    """Each where it ran. `stability` is a `BootstrapSummary` or an `Agreement`, with the keys that `_describe` adds."""
+
+    tuning: TuningSummary
+    stability: dict[str, object]
+
+
 @dataclass(frozen=True)
 class Trained:
     fitted: Fitted
     settings: Settings  # after tuning
-    facts: dict[str, Any]  # "stability" and "tuning", where they ran
+    facts: TrainFacts
+    data: Dataset  # as the fits saw it: without the validation rows that were set aside for intervals
 
 
 def check_training(settings: Settings) -> None:
@@ -53,7 +64,8 @@ def train(
 ) -> Trained:
     """`step` runs "tuning" and "bootstraps", each of which is many fits."""
     previous = usable_previous(data, settings)
-    facts: dict[str, Any] = {}
+    data, aside = set_aside(data)
+    facts = TrainFacts()
     if settings.tuning.trials:
         if sweeper is None:
             raise InputError("Tuning runs on Ray Tune: use `diwift run --tune` with --engine ray")
@@ -65,7 +77,9 @@ def train(
     fitted, penalty = fit_with_prior(data, settings, executor, stages, prior, previous)
     if runs or previous:
         facts["stability"] = _describe(data, settings, fitted.model, runs, previous) | {"penalty": penalty}
-    return Trained(fitted, settings, facts)
+    if aside is not None:
+        fitted = replace(fitted, model=with_intervals(fitted.model, data.valid, aside))
+    return Trained(fitted, settings, facts, data)
 
 
 def usable_previous(data: Dataset, settings: Settings) -> Model | None:
@@ -85,15 +99,14 @@ def make_prior(
 
 def _describe(
     data: Dataset, settings: Settings, model: Model, runs: Sequence[BootstrapRun], previous: Model | None
-) -> dict[str, Any]:
+) -> dict[str, object]:
     between = "bootstraps" if runs else "previous"
-    facts: dict[str, Any] = {"between": between, "alpha": settings.stability.alpha, "note": _NOTES[between]}
+    facts: dict[str, object] = {"between": between, "alpha": settings.stability.alpha, "note": _NOTES[between]}
     if runs:
         facts |= describe_bootstraps(runs, data, settings.seed)
     if previous:
         changes = facts["previous"] = compare_models(previous, model, data.valid, settings.seed)
         logger.info("The columns read changed for %(rows_changed)d of %(rows)d validation rows", changes)
         if not runs:
-            facts |= {name: value for name, value in changes.items() if name.startswith(("per_row", "global"))}
-            facts |= {name: changes[name] for name in ("runs", "rows", "columns_per_row")}
+            facts |= {name: value for name, value in changes.items() if name in Agreement.__annotations__}
     return facts

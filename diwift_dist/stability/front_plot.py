@@ -6,23 +6,24 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from diwift_dist.stability.front import Point, mean_of
+from diwift_dist.stability.front import Front, Point, mean_of, size_of
 
 
-def front_figure(front: dict[str, Any]) -> Figure:
+def front_figure(front: Front) -> Figure:
     """Accuracy against Phi, with 95% intervals and a line for each group. Beaten points are hollow."""
     figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     axes = figure.subplots()
     drawn = [point for point in front["points"] if None not in _place(point)]
     for index, (group, members) in enumerate(groupby(drawn, lambda point: point["group"])):
         points, colour = list(members), f"C{index}"
-        size = sum(point["columns"]["mean"] for point in points) / len(points)
-        axes.plot(*zip(*map(_place, points), strict=True), color=colour, label=f"{group} ({size:.1f} columns)")
+        size = sum(map(size_of, points)) / len(points)
+        described = f"cost {size:.4g}" if "cost" in points[0] else f"{size:.1f} columns"
+        axes.plot(*zip(*map(_place, points), strict=True), color=colour, label=f"{group} ({described})")
         for point in points:
             x, y = _place(point)
-            if interval := point["stability"]["interval"]:
+            if interval := point["stability"] and point["stability"]["interval"]:
                 axes.hlines(y, *interval, color=colour, alpha=0.3)
-            if interval := point["accuracy"]["interval"]:
+            if interval := point["accuracy"] and point["accuracy"]["interval"]:
                 axes.vlines(x, *interval, color=colour, alpha=0.3)
             axes.plot(x, y, "o", color=colour, markerfacecolor=colour if point["pareto"] else "white")
             name = point["label"].removeprefix(f"{group}, ")
@@ -38,7 +39,7 @@ def front_figure(front: dict[str, Any]) -> Figure:
     return figure
 
 
-def front_png(front: dict[str, Any]) -> bytes:
+def front_png(front: Front) -> bytes:
     buffer = BytesIO()
     front_figure(front).savefig(buffer, format="png", dpi=110)
     return buffer.getvalue()

@@ -12,12 +12,13 @@ from diwift_dist.tables.rows import Rows, RowSource, scan
 
 @dataclass(frozen=True)
 class PartSource:
-    """One of `parts` stratified shares of another source."""
+    """One of `parts` stratified shares of another source, or with `complement` all the others."""
 
     source: RowSource
     part: int
     parts: int
     seed: int
+    complement: bool = False
 
     @property
     def shard_count(self) -> int:
@@ -34,4 +35,6 @@ class PartSource:
     def shard(self, index: int) -> Rows:
         rows = self.source.shard(index)
         shuffle = np.random.default_rng(derive_seed(self.seed, "parts", index)).random(len(rows))
-        return rows.take(np.sort(np.lexsort((shuffle, rows.strata))[self.part :: self.parts]))
+        inside = np.zeros(len(rows), bool)
+        inside[np.lexsort((shuffle, rows.strata))[self.part :: self.parts]] = True
+        return rows.take(inside != self.complement)

@@ -1,7 +1,7 @@
 """Biased recursive feature elimination (Hamer and Dupont, 2019): one set of columns for all rows."""
 
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,9 @@ from scipy.special import logsumexp
 from scipy.stats import loggamma
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils._param_validation import Interval
+from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, check_X_y, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from diwift_dist.errors import InputError
 from diwift_dist.stability.ridge import Array, ridge_logistic
@@ -52,16 +51,6 @@ class BiasedRFE(SelectorMixin, BaseEstimator):
     beta_ : array of shape (n_features,)
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_features_to_select": [None, Interval(Integral, 1, None, closed="left")],
-        "shape": [None, Interval(Real, 0, None, closed="neither")],
-        "prior": [None, "array-like"],
-        "alpha": [Interval(Real, 0, None, closed="left")],
-        "l2": [Interval(Real, 0, None, closed="neither")],
-        "step": [Interval(Real, 0, 1, closed="neither")],
-        "random_state": ["random_state"],
-    }
-
     def __init__(
         self,
         n_features_to_select: int | None = None,
@@ -83,13 +72,13 @@ class BiasedRFE(SelectorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """A sample weight counts as that many copies of its row, so a bootstrap is a set of weights."""
-        self._validate_params()
+        self._check_parameters()
         validate_data(self, X, y, skip_check_array=True)
         # Checking a frame of 10,000 columns one by one would take longer than the fit.
         values = X.to_numpy(np.float64, na_value=np.nan) if isinstance(X, pd.DataFrame) else X
         x, labels = check_X_y(values, y, dtype=np.float64, ensure_min_samples=2, estimator=self)
         check_classification_targets(labels)
-        weights = _check_sample_weight(sample_weight, x, dtype=np.float64, ensure_non_negative=True)
+        weights = _row_weights(sample_weight, len(x))
         counted = weights > 0
         x, labels, weights = x[counted], labels[counted], weights[counted]
         classes = np.unique(labels)
@@ -113,6 +102,17 @@ class BiasedRFE(SelectorMixin, BaseEstimator):
             self.ranking_[remaining] = 1
         self.support_ = self.ranking_ == 1
         return self
+
+    def _check_parameters(self) -> None:
+        if self.n_features_to_select is not None:
+            check_scalar(self.n_features_to_select, "n_features_to_select", Integral, min_val=1)
+        if self.shape is not None:
+            check_scalar(self.shape, "shape", Real, min_val=0, max_val=np.inf, include_boundaries="neither")
+        check_scalar(self.alpha, "alpha", Real, min_val=0, max_val=np.inf, include_boundaries="left")
+        check_scalar(self.l2, "l2", Real, min_val=0, max_val=np.inf, include_boundaries="neither")
+        check_scalar(self.step, "step", Real, min_val=0, max_val=1, include_boundaries="neither")
+        if nan := [name for name in ("shape", "alpha", "l2", "step") if getattr(self, name) != getattr(self, name)]:
+            raise InputError(f"{nan[0]} must be a number, and not NaN")
 
     def _log_beta(self) -> Array:
         """In logarithms, because a small shape draws numbers that would all round to zero."""
@@ -143,6 +143,19 @@ class BiasedRFE(SelectorMixin, BaseEstimator):
         tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _row_weights(sample_weight: ArrayLike | None, rows: int) -> Array:
+    given = np.ones(rows) if sample_weight is None else sample_weight
+    given = np.full(rows, given) if isinstance(given, Real) else given
+    weights = check_array(
+        given, ensure_2d=False, dtype=np.float64, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise InputError(f"sample_weight has the shape {weights.shape}, but there are {rows} rows")
+    if not weights.any():
+        raise InputError("Every sample weight is zero")
+    return weights
 
 
 def _with_mean_one(log_beta: Array) -> Array:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +13,10 @@ from sklearn.preprocessing import StandardScaler
 
 from diwift_dist.executor import Executor
 from diwift_dist.seeds import derive_seed
-from diwift_dist.stability.front import Point, make_front
+from diwift_dist.stability.front import Front, Point, make_front
 from diwift_dist.stability.measure import nogueira
 from diwift_dist.stability.rfe import BiasedRFE
-from diwift_dist.stability.summary import mean_with_interval, phi_facts
+from diwift_dist.stability.summary import mean_with_interval, phi_with_interval
 from diwift_dist.tables.rows import BootstrapSource, MemorySource, Rows
 
 _CLASSIFIER_C = 0.1
@@ -53,14 +52,13 @@ def bootstrap_rfe(rows: Rows, bootstraps: int, seed: int, selector: BiasedRFE) -
 
 
 def rfe_point(runs: RfeRuns, shape: float) -> Point:
-    phi = phi_facts("phi", nogueira, runs.selections)
     kept = int(runs.selections[0].sum())
     return {
         "label": f"shape {shape:g}" if np.isfinite(shape) else "unbiased",
         "group": "biased RFE",
         "changes": {"shape": shape if np.isfinite(shape) else None},
         "accuracy": mean_with_interval(runs.accuracies),
-        "stability": {"mean": phi["phi"], "interval": phi["phi_interval"]},
+        "stability": phi_with_interval(nogueira, runs.selections),
         "columns": {"mean": kept, "interval": None},
         "given_prior": False,
         "disjoint": None,
@@ -72,9 +70,7 @@ def gamma_selector(keep: int, shape: float, seed: int) -> BiasedRFE:
     return BiasedRFE(keep, shape=shape if np.isfinite(shape) else None, random_state=derive_seed(seed, "beta") % 2**32)
 
 
-def rfe_front(
-    rows: Rows, keep: int, shapes: Sequence[float], bootstraps: int, seed: int, executor: Executor
-) -> dict[str, Any]:
+def rfe_front(rows: Rows, keep: int, shapes: Sequence[float], bootstraps: int, seed: int, executor: Executor) -> Front:
     selectors = [gamma_selector(keep, shape, seed) for shape in shapes]
     runs = executor.map(partial(bootstrap_rfe, rows, bootstraps, seed), selectors)
     note = "One Gamma draw, made without looking at the rows, is shared by all bootstraps of a point."

@@ -1,10 +1,10 @@
-"""What a set of runs' masks (runs x rows x columns) says about stability, as JSON. Undefined figures are None."""
+"""What a set of runs' masks, bool [runs, rows, columns], says about stability, as JSON. Undefined figures are None."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from itertools import compress
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,33 +24,91 @@ _LISTED_ROWS = 10
 _LISTED_SETS = 3
 
 
-def agreement(masks: Masks, names: Sequence[str], routing_columns: Collection[str]) -> dict[str, Any]:
-    """Phi for each row, the same without the columns that any run routes on, and Phi of the runs' column sets."""
+class MeanWithInterval(TypedDict):
+    """A figure over runs, and its 95% interval."""
+
+    mean: float | None
+    interval: list[float] | None
+
+
+# Phi for each row, the same without the columns that any run routes on, and Phi of the runs' column sets.
+Agreement = TypedDict(
+    "Agreement",
+    {
+        "runs": int,
+        "rows": int,
+        "columns_per_row": float,
+        "per_row": float | None,
+        "per_row_variance": float | None,
+        "per_row_interval": list[float] | None,
+        "per_row_without_routing": float | None,
+        "per_row_without_routing_variance": float | None,
+        "per_row_without_routing_interval": list[float] | None,
+        "global": float | None,
+        "global_variance": float | None,
+        "global_interval": list[float] | None,
+    },
+)
+
+
+class ColumnFrequency(TypedDict):
+    """The share of runs that read a column at all, and of its cells that they read."""
+
+    column: str
+    runs: float
+    cells: float
+
+
+class ColumnSet(TypedDict):
+    columns: list[str]
+    runs: int
+
+
+class UnstableRow(TypedDict):
+    """A row's position in the input, its own Phi, and the masks that it gets most often."""
+
+    row: int
+    phi: float
+    sets: list[ColumnSet]
+
+
+def agreement(masks: Masks, names: Sequence[str], routing_columns: Collection[str]) -> Agreement:
     routed = np.array([name not in routing_columns for name in names])
+    per_row, per_row_variance = _phi(per_row_stability, masks)
+    unrouted, unrouted_variance = _phi(per_row_stability, masks[:, :, routed])
+    overall, overall_variance = _phi(global_stability, masks)
     return {
         "runs": len(masks),
         "rows": masks.shape[1],
         "columns_per_row": float(masks.sum(2).mean()),
-        **phi_facts("per_row", per_row_stability, masks),
-        **phi_facts("per_row_without_routing", per_row_stability, masks[:, :, routed]),
-        **phi_facts("global", global_stability, masks),
+        "per_row": per_row["mean"],
+        "per_row_variance": per_row_variance,
+        "per_row_interval": per_row["interval"],
+        "per_row_without_routing": unrouted["mean"],
+        "per_row_without_routing_variance": unrouted_variance,
+        "per_row_without_routing_interval": unrouted["interval"],
+        "global": overall["mean"],
+        "global_variance": overall_variance,
+        "global_interval": overall["interval"],
     }
 
 
-def phi_facts(name: str, measure: Callable[[Masks], Stability], masks: Masks) -> dict[str, Any]:
+def phi_with_interval(measure: Callable[[Masks], Stability], masks: Masks) -> MeanWithInterval:
+    return _phi(measure, masks)[0]
+
+
+def _phi(measure: Callable[[Masks], Stability], masks: Masks) -> tuple[MeanWithInterval, float | None]:
+    """With its variance."""
     try:
         phi = measure(masks)
     except UndefinedStability:
-        return dict.fromkeys((name, f"{name}_variance", f"{name}_interval"))
-    known = not math.isnan(phi.variance)
-    return {
-        name: phi.value,
-        f"{name}_variance": phi.variance if known else None,
-        f"{name}_interval": list(phi.interval) if known else None,
-    }
+        return MeanWithInterval(mean=None, interval=None), None
+    if math.isnan(phi.variance):
+        return MeanWithInterval(mean=phi.value, interval=None), None
+    return MeanWithInterval(mean=phi.value, interval=list(phi.interval)), phi.variance
 
 
-def column_frequencies(masks: Masks, names: Sequence[str]) -> list[dict[str, Any]]:
+def column_frequencies(masks: Masks, names: Sequence[str]) -> list[ColumnFrequency]:
     runs, cells = column_sets(masks).mean(0), masks.mean((0, 1))
     return [
         {"column": names[index], "runs": float(runs[index]), "cells": float(cells[index])}
@@ -58,10 +116,10 @@ def column_frequencies(masks: Masks, names: Sequence[str]) -> list[dict[str, Any
     ]
 
 
-def least_stable_rows(masks: Masks, names: Sequence[str], ids: NDArray[np.int64]) -> list[dict[str, Any]]:
+def least_stable_rows(masks: Masks, names: Sequence[str], ids: NDArray[np.int64]) -> list[UnstableRow]:
     values = row_values(masks)
 
-    def commonest_sets(row: int) -> list[dict[str, Any]]:
+    def commonest_sets(row: int) -> list[ColumnSet]:
         sets = Counter(tuple(compress(names, mask)) for mask in masks[:, row])
         return [{"columns": list(columns), "runs": runs} for columns, runs in sets.most_common(_LISTED_SETS)]
 
@@ -72,7 +130,7 @@ def least_stable_rows(masks: Masks, names: Sequence[str], ids: NDArray[np.int64]
     ]
 
 
-def mean_with_interval(values: Sequence[float | None]) -> dict[str, Any] | None:
+def mean_with_interval(values: Sequence[float | None]) -> MeanWithInterval | None:
     """The mean over the runs that have a value, and Student's 95% interval for it."""
     known = [value for value in values if value is not None and math.isfinite(value)]
     if not known:

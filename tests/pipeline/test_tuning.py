@@ -11,8 +11,9 @@ from diwift_dist.config import Settings
 from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.fit import fit_model
+from diwift_dist.pipeline.search_space import search_space
 from diwift_dist.pipeline.train import train
-from diwift_dist.pipeline.tuning import Trial, final_score, measure_trial, search_space, tune
+from diwift_dist.pipeline.tuning import Trial, final_score, measure_trial, tune
 from diwift_dist.stages import MemoryStages
 from tests.stability.tables import TINY, Unreadable, twins_dataset
 
@@ -123,6 +124,25 @@ def test_the_built_in_space_is_a_valid_one(objective):
     assert search_space(settings.updated({"tuning.space": space})) == space
 
 
+@pytest.mark.parametrize(
+    ("selection", "temperatures"),
+    [
+        ({}, set()),
+        ({"body": "mlp"}, {"selection.temperature"}),
+        ({"body": "attention"}, {"selection.temperature"}),
+        ({"objective": "paper"}, {"paper.min_temperature"}),
+        ({"objective": "none"}, set()),
+    ],
+)
+def test_temperature_is_swept_for_each_selector_that_has_one(selection, temperatures):
+    assert {key for key in search_space(Settings().updated({"selection": selection})) if "temp" in key} == temperatures
+
+
+def test_a_setting_may_be_swept_if_any_trial_would_read_it():
+    space = {"selection.body": ("tree", "mlp"), "selection.temperature": (0.1, 1.0)}
+    assert search_space(Settings().updated({"tuning.space": space})) == space
+
+
 def test_what_the_user_has_set_is_not_tuned():
     left = search_space(Settings().updated({"network.hidden": 77, "selection.max_columns": 5}))
     assert set(search_space(Settings())) - set(left) == {"network.hidden", "selection.price"}
@@ -140,6 +160,8 @@ def test_what_the_user_has_set_is_not_tuned():
         ({"space": {"network.l2": []}}, "at least 1"),
         ({"search": "grid"}, "list of choices"),
         ({"search": "grid", "trials": 2, "space": {"network.hidden": [5, 6]}}, "--tune 3"),
+        ({"space": {"selection.temperature": [0.1, 1]}}, "a tree has no gates"),
+        ({"space": {"paper.damping": [0.1, 1]}}, "'routed' objective does not read it"),
         ({"bootstraps": 4}, "tuning.bootstraps"),
     ],
 )
