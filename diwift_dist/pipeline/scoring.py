@@ -15,20 +15,18 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
+from diwift_dist.pipeline.predictions import OutputColumns
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
-from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.incoming import IncomingBlock, IncomingTable
+from diwift_dist.tables.ingest.stamps import Watch
 from diwift_dist.tables.io.writer import check_output, table_writer
-from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.text import as_array, as_text, quoted
 
 logger = logging.getLogger(__name__)
 
 Edges = Mapping[str, Sequence[float]]
 
-_SEPARATOR = "; "
 _BLOCKS_AT_ONCE = 16
 _TELLING_ROWS = 10
 _ROWS_BETWEEN_MESSAGES = 1_000_000
@@ -71,16 +69,17 @@ class Scoring:
         *,
         keep: Sequence[str] = (),
         reasons: bool = True,
+        interval: float | None = None,
         data: DataSettings | None = None,
         edges: Edges | None = None,
     ) -> None:
         check_output(out)
-        self._out = out
+        self._out, self._watch = out, Watch([table])
         self._table = IncomingTable(table, model, keep, data or DataSettings())
         check_output_file(out, [table])
         typed = all(file.typed for file in self._table.files)
-        self._score = _BlockScorer(model, self._table.keep, typed, reasons, edges or {})
-        self._nothing = self._score.outputs(np.zeros((0, len(model.encoder.columns)), np.float32))[0]
+        self._score = _BlockScorer(OutputColumns(model, reasons, interval), self._table.keep, typed, edges or {})
+        self._nothing = self._score.outputs.empty()
         if taken := [name for name in self._table.keep if name in self._nothing]:
             raise InputError(f"--keep {quoted(taken)}: the output has a column of that name; rename it in the table")
 
@@ -88,7 +87,7 @@ class Scoring:
         executor = executor or SerialExecutor()
         at_once = 1 if isinstance(executor, SerialExecutor) else _BLOCKS_AT_ONCE
         summary, blocks = Summary(), iter(self._table)
-        with table_writer(self._out) as writer:
+        with table_writer(self._out) as writer, self._watch.unchanged():
             while wave := list(islice(blocks, at_once)):
                 before = summary.rows
                 for table, part in executor.map(self._score, wave):
@@ -109,18 +108,18 @@ class Scoring:
 
 @dataclass(frozen=True)
 class _BlockScorer:
-    model: Model
+    outputs: OutputColumns
     keep: list[str]
     keep_types: bool
-    reasons: bool
     edges: Edges
 
     def __call__(self, incoming: IncomingBlock) -> tuple[pa.Table, Summary]:
-        names = self.model.encoder.names
-        encoded, _ = incoming.encode(self.model)
+        model = self.outputs.model
+        names = model.encoder.names
+        encoded, _ = incoming.encode(model)
         outputs, masks = self.outputs(encoded.cells)
         # The published selector looks at every cell, whatever it then selects.
-        encoded.refuse_bad(masks | (self.model.objective == "paper"), incoming.block.place)
+        encoded.refuse_bad(masks | (model.objective == "paper"), incoming.block.place)
         kept = {name: as_array(incoming.block.table[name]) for name in self.keep}
         if not self.keep_types:
             kept = {name: pc.utf8_trim(as_text(array), " ") for name, array in kept.items()}
@@ -134,43 +133,3 @@ class _BlockScorer:
             if name in self.edges
         }
         return pa.table(kept | outputs), Summary(len(masks), reads, unseen, missing, histograms)
-
-    def outputs(self, cells: Cells) -> tuple[dict[str, pa.Array], Masks]:
-        model, encoder = self.model, self.model.encoder
-        explanation = model.explain(cells) if self.reasons and len(cells) else None
-        probabilities, masks = (explanation.probabilities, explanation.masks) if explanation else model.score(cells)
-        decisions = model.decide(probabilities)
-        outputs = {"prediction": as_array(encoder.classes).take(decisions)}
-        outputs |= {
-            f"p_{label}": pa.array(column) for label, column in zip(encoder.classes, probabilities.T, strict=True)
-        }
-        outputs["columns_used"] = _joined(pa.array(encoder.names).take(masks.nonzero()[1]), masks)
-        if model.costs is not None:
-            outputs["cost"] = pa.array(model.costs.cost(masks))
-        if self.reasons:
-            shares = explanation.shares if explanation else np.zeros(masks.shape)
-            # With two classes the shares are for the second, so a negative one supports the first.
-            support = np.where(decisions == 0, -1, 1) if len(encoder.classes) == 2 else np.ones(len(cells))
-            outputs["reasons"] = _reasons(encoder, cells, masks, shares, support)
-        return outputs, masks
-
-
-def _reasons(encoder: Encoder, cells: Cells, masks: Masks, shares: NDArray, support: NDArray) -> pa.Array:
-    """Such as "age = 39 (+0.412); job = admin (-0.051)", the strongest support for the prediction first."""
-    columns, rows = masks.T.nonzero()
-    statements = [pa.array([], pa.string())]
-    for at in np.unique(columns):
-        column = encoder.columns[at]
-        values, index = np.unique(cells[masks[:, at], at], return_inverse=True)
-        statements.append(pa.array([f"{column.name} = {text}" for text in cell_texts(column, values)]).take(index))
-    read = shares[rows, columns]
-    rounded, index = np.unique(read.round(3), return_inverse=True)
-    amounts = pa.array([f"({share:+z.3f})" for share in rounded], pa.string()).take(index)
-    items = pc.binary_join_element_wise(pa.concat_arrays(statements), amounts, " ")
-    return _joined(items.take(np.lexsort((-read * support[rows], rows))), masks)
-
-
-def _joined(items: pa.Array, masks: Masks) -> pa.Array:
-    """One text for each row, from an item for each of its read cells."""
-    offsets = np.r_[0, masks.sum(axis=1).cumsum()].astype(np.int32)
-    return pc.binary_join(pa.ListArray.from_arrays(offsets, items), _SEPARATOR)

@@ -1,28 +1,44 @@
 """From users' files to a dataset in shuffled Parquet shards."""
 
-from typing import Any
-
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
 from diwift_dist.storage import Location
+from diwift_dist.tables.dataset import Fingerprints
+from diwift_dist.tables.ingest.fingerprint import fingerprint_table
 from diwift_dist.tables.ingest.manifest import open_dataset
 from diwift_dist.tables.ingest.plan import Plan, make_plan
 from diwift_dist.tables.ingest.preview import preview
+from diwift_dist.tables.ingest.roles import DROPPED
+from diwift_dist.tables.ingest.stamps import Watch
 from diwift_dist.tables.ingest.write import write_dataset
-from diwift_dist.tables.io.files import fingerprint_table
 from diwift_dist.tables.io.reader import names_file
 
-__all__ = ["check_input", "fingerprint", "ingest", "open_dataset"]
+__all__ = ["check_input", "fingerprint", "ingest", "open_dataset", "shaping_settings", "watch"]
 
 
-def fingerprint(data: DataSettings) -> dict[str, Any]:
+def fingerprint(data: DataSettings, executor: Executor | None = None) -> Fingerprints:
     """The content of every input file, by the part that it plays."""
-    others = {"valid": data.valid, "test": data.test, "names": names_file(data)}
     return {
-        "tables": [fingerprint_table(path) for path in data.tables],
-        **{part: fingerprint_table(path) for part, path in others.items() if path},
+        "tables": [fingerprint_table(path, executor) for path in data.tables],
+        **{part: fingerprint_table(path, executor) for part, path in _other_inputs(data).items()},
     }
+
+
+def watch(data: DataSettings) -> Watch:
+    return Watch([*data.tables, *_other_inputs(data).values()])
+
+
+def _other_inputs(data: DataSettings) -> dict[str, str | Location]:
+    others = {"valid": data.valid, "test": data.test, "names": names_file(data)}
+    return {part: path for part, path in others.items() if path}
+
+
+def shaping_settings(data: DataSettings) -> DataSettings:
+    """The settings as far as they shape the dataset, to which an audit column is a dropped one."""
+    roles = _plan(data).roles
+    dropped = tuple(name for name, why in roles.set_aside.items() if why == DROPPED)
+    return roles.data.model_copy(update={"drop": dropped, "audit_columns": ()})
 
 
 def check_input(data: DataSettings, seed: int = 0) -> list[str]:

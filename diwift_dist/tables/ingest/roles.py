@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 
+DROPPED = "it was dropped"
 _SPLITTING = {
     "split_column": "it says which split a row is in",
     "time_column": "it splits the rows by time",
@@ -62,7 +63,7 @@ def assign_roles(data: DataSettings, names: Sequence[str], table: str, about_tar
     if data.target in data.audit_columns:
         raise InputError(f"{data.target!r} cannot be both the target and an audit column")
     dropped = {*data.drop, *data.audit_columns}
-    set_aside = {name: "it was dropped" for name in names if name in dropped}
+    set_aside = {name: DROPPED for name in names if name in dropped}
     set_aside |= {getattr(data, role): why for role, why in _ROLES.items() if getattr(data, role)}
     if data.target in set_aside:
         raise InputError(f"{data.target!r} cannot be the target, because {set_aside[data.target]}")
