@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from diwift_dist.estimator import DIWIFTClassifier, load
+    from diwift_dist.estimator import DIWIFTClassifier, DIWIFTRegressor, load
     from diwift_dist.stability.rfe import BiasedRFE
 
-__all__ = ["BiasedRFE", "DIWIFTClassifier", "load"]
+__all__ = ["BiasedRFE", "DIWIFTClassifier", "DIWIFTRegressor", "load"]
 
 # Imported on first use, so that `diwift --help` does not wait for torch.
-_HOMES = {"BiasedRFE": "stability.rfe", "DIWIFTClassifier": "estimator", "load": "estimator"}
+_HOMES = {"BiasedRFE": "stability.rfe"} | dict.fromkeys(["DIWIFTClassifier", "DIWIFTRegressor", "load"], "estimator")
 
 
 def __getattr__(name: str) -> Any:

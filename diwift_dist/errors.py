@@ -1,5 +1,8 @@
 """Errors whose message is written for the user; the command line shows them without a traceback."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class DiwiftError(Exception):
     """A failure with a known cause."""
@@ -34,3 +37,14 @@ class FolderBusyError(StorageError):
 
 class DivergenceError(DiwiftError, ArithmeticError):
     """A solver or a training loop whose numbers left the finite range."""
+
+
+class FetchError(InputError):
+    """Cells that a row needs were not supplied, so no prediction was made.
+
+    `columns` names them. `known` holds all that was given or fetched before; pass it to the same method to carry on.
+    """
+
+    def __init__(self, message: str, columns: Sequence[str] = (), known: Any = None) -> None:
+        super().__init__(message)
+        self.columns, self.known = list(columns), known

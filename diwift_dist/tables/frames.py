@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -32,7 +33,9 @@ TaskName = Literal["classification", "regression"]
 
 def as_frame(X: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     """A DataFrame with text for column names. An array's columns get `names`, or else x0, x1, ..."""
-    if isinstance(X, pa.Table) or (hasattr(X, "to_pandas") and not isinstance(X, pd.DataFrame)):
+    if (other := _other_library(X)) is not None:  # with Arrow's own types, so that no value is altered
+        X = other.to_arrow().to_pandas(types_mapper=pd.ArrowDtype)
+    elif not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas"):
         X = X.to_pandas()
     if isinstance(X, pd.DataFrame):
         return X if list(X.columns) == names_of(X) else X.set_axis(names_of(X), axis=1)
@@ -49,6 +52,23 @@ def as_frame(X: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
         raise InputError(f"X has {array.shape[1]} features, but the model is expecting {len(names)} features as input")
     columns = [f"x{index}" for index in range(array.shape[1])] if names is None else list(names)
     return pd.DataFrame(array, columns=columns, copy=False)
+
+
+def column_labels(X: Any) -> list[object] | None:
+    """A frame's own labels, as they are; None for an array."""
+    if (other := _other_library(X)) is not None:
+        return list(other.columns)
+    return list(X.columns) if hasattr(X, "columns") else None
+
+
+def _other_library(X: Any) -> nw.DataFrame | None:
+    """X, if it is a frame that is not pandas' own, such as Polars' or Arrow's."""
+    if isinstance(X, pd.DataFrame | np.ndarray):
+        return None
+    frame = nw.from_native(pa.table(X) if isinstance(X, pa.RecordBatch) else X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError("X is a lazy frame; collect it first")
+    return frame if isinstance(frame, nw.DataFrame) else None
 
 
 def dataset_from_frames(

@@ -1,0 +1,281 @@
+"""What the classifier and the regressor share: the same stages as `diwift run`, in this process."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from diwift_dist.config import Settings
+from diwift_dist.estimator import parameters
+from diwift_dist.estimator.columns import InputColumns
+from diwift_dist.model import Model
+from diwift_dist.model.acquisition import Fetch, Row, RowPrediction, RowScorer
+from diwift_dist.model.collection import Collection, FetchRows, PartialTable
+from diwift_dist.model.saved import Saved
+from diwift_dist.runs.model_format import save_model
+from diwift_dist.storage import Location
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.encoder import Encoded
+from diwift_dist.tables.frames import as_frame, dataset_from_frames
+from diwift_dist.tables.rows import Masks
+
+logger = logging.getLogger("diwift_dist.estimator")
+
+
+class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """With the default objective, a cell that was not selected changes neither the selection nor the prediction.
+
+    Parameters
+    ----------
+    objective : "routed", "paper" (the published DIWIFT, without the guarantee) or "none" (read every column)
+    price : what reading one cell must earn, as a share of the null loss; "auto" chooses it on the validation rows
+    max_columns : a bound on the mean number of columns read per row
+    random_state : the seed; None draws a fresh one
+    always : names of columns to read for every row
+    categorical : names of columns whose numbers are codes
+    costs : a path or a frame with column, cost, group and group_cost; or {column: cost}. By default a cell costs 1
+    max_cost : a bound on the mean cost of a row
+    cost_cap : a bound on the cost of every row, whatever its values
+    agreement : stop reading a row once this share of decisions match a model on all columns; for classes only
+    monotone : {column: 1} if the prediction may only rise with it, {column: -1} if it may only fall
+    weight_column : a column of X that holds each row's weight, in place of `sample_weight`
+    audit_columns : columns of X that the model is never given, for the report to compare groups by
+    device : "cpu", "cuda" or "auto"
+    settings : any other settings by dotted key, such as {"decision.alert_budget": 0.01}
+
+    Attributes
+    ----------
+    model_ : the fitted selector, predictor, schema, costs and threshold
+    n_features_in_, feature_names_in_ : as everywhere in scikit-learn
+    facts_ : what the fit measured and noticed; a run folder has that in metrics.json instead
+    """
+
+    _task: ClassVar[str]
+
+    def __init__(
+        self,
+        objective: str = "routed",
+        price: float | str = "auto",
+        max_columns: float | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        *,
+        always: Any = (),
+        categorical: Any = (),
+        costs: Any = None,
+        max_cost: float | None = None,
+        cost_cap: float | None = None,
+        agreement: float | None = None,
+        monotone: Mapping[str, int] | None = None,
+        weight_column: str | None = None,
+        audit_columns: Any = (),
+        device: str = "cpu",
+        settings: parameters.Parameters | None = None,
+    ) -> None:
+        self.objective = objective
+        self.price = price
+        self.max_columns = max_columns
+        self.random_state = random_state
+        self.always = always
+        self.categorical = categorical
+        self.costs = costs
+        self.max_cost = max_cost
+        self.cost_cap = cost_cap
+        self.agreement = agreement
+        self.monotone = monotone
+        self.weight_column = weight_column
+        self.audit_columns = audit_columns
+        self.device = device
+        self.settings = settings
+
+    def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None, sample_weight: Any = None) -> Self:
+        """Without validation rows, a stratified fifth of X is held out."""
+        from diwift_dist.evaluation.decisions import check_decision, with_threshold
+        from diwift_dist.executor import SerialExecutor
+        from diwift_dist.pipeline.train import train
+        from diwift_dist.stages import MemoryStages
+
+        settings = self._resolved_settings()
+        data = _dataset(settings, X, y, X_val, y_val, sample_weight)
+        check_decision(data.encoder.classes, settings.decision)
+        for notice in data.notices:
+            logger.warning("%s", notice)
+        trained = train(data, settings, SerialExecutor(), MemoryStages())
+        model = with_threshold(trained.fitted.model, data.valid, settings.decision)
+        self._adopt(model.without_unread_values(), InputColumns.of(X))
+        self.facts_ = parameters.as_json({**trained.fitted.facts, **trained.facts, "notices": data.notices})
+        return self
+
+    def predict(self, X: Any) -> NDArray:
+        """A number; or the likeliest class, unless the "decision" settings chose a threshold."""
+        predictions, _ = self._predict(X)
+        return self.model_.answers(predictions)
+
+    def select(self, X: Any) -> pd.DataFrame:
+        """True for each cell that the model reads."""
+        masks = self._masks(X)
+        return self._columns.like_input(X, pd.DataFrame(masks, columns=self.model_.encoder.names), False)
+
+    def cost(self, X: Any) -> pd.Series:
+        """What each row's cells cost. Without `costs`, that is their number."""
+        masks = self._masks(X)
+        return pd.Series(
+            self.model_.cost_model.cost(masks), X.index if isinstance(X, pd.DataFrame) else None, name="cost"
+        )
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Each read cell's signed share of the prediction, and zero elsewhere.
+
+        Shares are in the target's units, or in log-odds: of the second of two classes, or else of the predicted class.
+        A row's shares add up to its prediction, less the prediction with nothing read.
+        """
+        encoded = self._encode(X)
+        explanation = self.model_.explain(encoded.cells)
+        self._check_read(encoded, explanation.masks)
+        return self._columns.like_input(X, pd.DataFrame(explanation.shares, columns=self.model_.encoder.names), 0.0)
+
+    def transform(self, X: Any) -> Any:
+        """X's fitted columns with every unselected cell missing: a DataFrame for a frame, or else an array."""
+        selected = self.select(X)
+        frame = self._columns.in_fitted_order(self._frame(X))
+        hidden = frame.where(selected.to_numpy()).set_axis(selected.columns, axis=1)
+        return hidden if hasattr(X, "columns") else hidden.infer_objects().to_numpy()
+
+    def next_columns(self, known: Row) -> list[str]:
+        """The columns to fetch now for one row, or [] when it is done. In `known`, None is a missing cell."""
+        return self._row_scorer().next_columns(known)
+
+    def predict_one(self, row: Row, fetch: Fetch | None = None) -> RowPrediction:
+        """Predict one row, given as a mapping in which None is a missing cell.
+
+        `fetch(columns)` returns a mapping with those of the row's cells; it is called for the ones that the row needs
+        and lacks. If they cannot be had, a `FetchError` names them, and its `known` is the row so far.
+        """
+        return self._row_scorer().predict(row, fetch)
+
+    def collect(self, X: Any, fetch: FetchRows) -> pd.DataFrame:
+        """X, which holds the columns that are known already, with the other cells that each of its rows reads.
+
+        `fetch(index, columns)` returns a frame of those rows and columns. It is called once for each round and set of
+        columns. If it fails, a `FetchError` names the columns, and its `known` can be passed as X to carry on.
+        """
+        names = self._row_scorer().names
+        if not isinstance(X, pd.DataFrame | PartialTable):
+            X = as_frame(X) if hasattr(X, "columns") else self._frame(X)
+        return Collection(self.model_, names, X).run(fetch)
+
+    def influence(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> pd.DataFrame:
+        """How each cell of X moves the loss on the validation rows, through training; positive raises it.
+
+        It is measured on a network pretrained on these very rows, as `fit` would. Rows that take no part in
+        training (held out, or without a label) get NaN.
+        """
+        from diwift_dist.pipeline.fit import pretrain_network
+        from diwift_dist.pipeline.influence import cell_influence
+
+        frame = self._frame(X)
+        frame = self._columns.in_fitted_order(frame)
+        held_out = None if X_val is None else self._columns.in_fitted_order(self._frame(X_val))
+        settings = parameters.as_settings(self.get_params() | {"costs": None}, self._task)  # their file may be gone
+        data = _dataset(settings, frame if self._columns.named else frame.to_numpy(), y, held_out, y_val)
+        values, trained_on = np.zeros((len(frame), len(data.encoder.names))), np.zeros(len(frame), bool)
+        for ids, influence in cell_influence(pretrain_network(data, settings), data, settings):
+            values[ids], trained_on[ids] = influence, True
+        result = self._columns.like_input(X, pd.DataFrame(values, columns=data.encoder.names), 0.0)
+        result.iloc[~trained_on] = np.nan
+        return result
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder, local or on any pyarrow filesystem, that `load` and `diwift predict` both take."""
+        check_is_fitted(self)
+        saved = {
+            "parameters": parameters.to_json(self.get_params()),
+            "columns": self._columns.names,
+            "named": self._columns.named,
+            "textual": self._columns.textual,
+            "facts": parameters.as_json(getattr(self, "facts_", None)),
+        }
+        save_model(self.model_, Location.of(path), saved)
+
+    @classmethod
+    def _restore(cls, model: Model, saved: Saved | None) -> Self:
+        """`saved` is what `save` kept beside the model; a run folder has none."""
+        saved = saved or {"parameters": {"objective": model.objective}, "columns": model.encoder.names, "named": True}
+        estimator = cls(**parameters.from_json(saved["parameters"]))
+        estimator._adopt(model, InputColumns(saved["columns"], saved["named"], saved.get("textual", saved["named"])))
+        if saved.get("facts") is not None:
+            estimator.facts_ = saved["facts"]
+        return estimator
+
+    def __getstate__(self) -> Saved:
+        return {name: value for name, value in super().__getstate__().items() if name != "_scorer"}
+
+    def __setstate__(self, state: Saved) -> None:
+        """A pickle from an earlier release lacks the later parameters, and may keep its columns in two attributes."""
+        if "_names" in state:
+            named = state.pop("_named")
+            state["_columns"] = InputColumns(state.pop("_names"), named, named)
+        super().__setstate__(vars(BaseDIWIFT()) | state)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _resolved_settings(self) -> Settings:
+        return parameters.as_settings(self.get_params(), self._task)
+
+    def _adopt(self, model: Model, columns: InputColumns) -> None:
+        self.model_, self._columns, self.n_features_in_ = model, columns, len(columns.names)
+        if columns.textual:
+            self.feature_names_in_ = np.array(columns.names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _row_scorer(self) -> RowScorer:
+        """Kept between calls, because one row must be quick."""
+        scorer = vars(self).get("_scorer")
+        if scorer is None or scorer.model is not self.model_:
+            check_is_fitted(self)
+            scorer = self._scorer = RowScorer(self.model_, self._columns.as_spelled(self.model_.encoder.names))
+        return scorer
+
+    def _frame(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        return self._columns.frame(X, type(self).__name__)
+
+    def _encode(self, X: Any) -> Encoded:
+        frame = self._frame(X)
+        return self.model_.encoder.encode(frame, self.model_.needed_columns)
+
+    def _masks(self, X: Any) -> Masks:
+        encoded = self._encode(X)
+        masks = self.model_.masks(encoded.cells)
+        self._check_read(encoded, masks)
+        return masks
+
+    def _predict(self, X: Any) -> tuple[NDArray[np.float64], Masks]:
+        encoded = self._encode(X)
+        predictions, masks = self.model_.predict_with_mask(encoded.cells)
+        self._check_read(encoded, masks)
+        return predictions, masks
+
+    def _check_read(self, encoded: Encoded, masks: Masks) -> None:
+        # The published selector looks at every cell, whatever it then selects.
+        encoded.refuse_bad(masks | (self.model_.objective == "paper"))
+        if unseen := int((encoded.unseen & masks).sum()):
+            logger.warning("Cells read whose category training saw rarely or never: %d", unseen)
+
+
+def _dataset(settings: Settings, X: Any, y: Any, X_val: Any, y_val: Any, sample_weight: Any = None) -> Dataset:
+    if np.asarray(y).shape[1:] == (1,):
+        y = column_or_1d(y, warn=True)
+    return dataset_from_frames(
+        X, y, X_val, y_val, sample_weight=sample_weight, seed=settings.seed, settings=settings.data
+    )

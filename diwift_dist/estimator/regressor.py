@@ -1,0 +1,22 @@
+"""The estimator for a numeric target."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
+
+from diwift_dist.estimator.base import BaseDIWIFT
+
+
+class DIWIFTRegressor(RegressorMixin, BaseDIWIFT):
+    __doc__ = f"""A regressor that reads a few columns of each row, and says which.
+
+    {BaseDIWIFT.__doc__}"""
+
+    _task = "regression"
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> NDArray[np.float64]:
+        """[rows, 2]: a low and a high end, between which that share of new rows' targets fall."""
+        predictions, masks = self._predict(X)
+        return self.model_.interval_bounds(predictions, masks, coverage)
