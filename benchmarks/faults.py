@@ -20,7 +20,8 @@ from benchmarks.pages import DOCS, markdown_table, write_block
 from benchmarks.results import Results
 from benchmarks.servers import private_variables
 from diwift_dist.distributed.executor import CHECKPOINTS
-from diwift_dist.distributed.offline import environment, private_ray_environment, switches_reread
+from diwift_dist.distributed.isolation import private_ray_environment, reload_ray_constants
+from diwift_dist.environment import environment
 from diwift_dist.synthetic import generate
 
 # Pretraining is long enough for a fault to land between two checkpoints; the other stages are short.
@@ -83,7 +84,7 @@ def workers(out: Path) -> dict[str, Any]:
 
 @contextmanager
 def _three_nodes() -> Iterator[Any]:
-    with private_ray_environment() as private, environment(private), switches_reread():
+    with private_ray_environment() as private, environment(private), reload_ray_constants():
         from ray.cluster_utils import Cluster
 
         cluster = Cluster(shutdown_at_exit=False)

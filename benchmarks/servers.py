@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import httpx
 
-from diwift_dist.distributed.offline import environment, keep_offline
+from diwift_dist.environment import disable_telemetry, environment
 from diwift_dist.storage import Location
 
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ def eventually(probe: Callable[[], Result | None], seconds: float = 300) -> Resu
 
 def private_variables(prefect_home: Path) -> dict[str, str]:
     """This process's environment, less whatever names the developer's own server or cluster."""
-    keep_offline()
+    disable_telemetry()
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "RAY_ADDRESS"))}
     return kept | {
         "PREFECT_HOME": str(prefect_home),

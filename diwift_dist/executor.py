@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from diwift_dist.storage import Location
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Shared = TypeVar("Shared")
@@ -38,8 +40,20 @@ ShardedJob = Callable[[ShardGroup], dict[str, "Tensor"]]
 class Executor(Protocol):
     """Functions and their arguments must pickle. Each runs on one thread."""
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Independent jobs, results in order. A job that needs an executor itself uses the serial one."""
+    @property
+    def parallelism(self) -> int:
+        """How many jobs can run at once. It may size a batch of jobs, but no result may depend on it."""
+
+    def sees(self, location: "Location") -> bool:
+        """Whether every worker can read this existing file or folder itself."""
+
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], *, uses_device: bool = False
+    ) -> list[Result]:
+        """Independent jobs, results in order. A job that needs an executor itself uses the serial one.
+
+        uses_device: the jobs train on `Settings.device`, so each needs its share of a GPU if that is one.
+        """
 
     def train(self, job: ShardedJob, shards: int) -> dict[str, "Tensor"]:
         """Run a sharded training job and return its final state, which is the same in every process.
@@ -70,7 +84,14 @@ class SerialGroup:
 class SerialExecutor:
     """Runs everything in this process."""
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    parallelism = 1
+
+    def sees(self, location: "Location") -> bool:
+        return True
+
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], *, uses_device: bool = False
+    ) -> list[Result]:
         return [function(item) for item in items]
 
     def train(self, job: ShardedJob, shards: int) -> dict[str, "Tensor"]:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from diwift_dist.distributed.offline import environment, keep_offline
+from diwift_dist.environment import disable_telemetry, environment
 
-keep_offline()
+disable_telemetry()
 os.environ.pop("RAY_ADDRESS", None)  # tests never touch the developer's own cluster
 
 ROOT = Path(__file__).parents[1]

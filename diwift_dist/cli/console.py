@@ -3,20 +3,18 @@
 import logging
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from diwift_dist.errors import StorageError
+from diwift_dist.logs import log_file, package_logger, redirect_logger
 
 if TYPE_CHECKING:
     from diwift_dist.storage import Location
 
 LOG_FILE = "logs/diwift.log"
 _CONTROL_CODES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
-_package_log = logging.getLogger("diwift_dist")
 
 
 def printable(text: str) -> str:
@@ -69,53 +67,35 @@ def _line(record: logging.LogRecord) -> str:
 
 def show_messages() -> None:
     """Send the package's progress and notices to standard error."""
-    _package_log.handlers = [_Lines()]
-    _package_log.setLevel(logging.INFO)
-    _package_log.propagate = False
+    package_logger.handlers = [_Lines()]
+    package_logger.setLevel(logging.INFO)
+    package_logger.propagate = False
 
 
 @contextmanager
-def console_log(out: "Location") -> Iterator[None]:
-    """For long work: show progress, and send what libraries and their processes print to the log file in `out`."""
-    before = _package_log.handlers, _package_log.level, _package_log.propagate
+def console_log(out: "Location | None") -> Iterator[None]:
+    """For long work: show progress, and send what libraries and their processes print to the log file in `out`.
+
+    Work that has no folder gives None, and that output is dropped.
+    """
     with ExitStack() as stack:
-        file = stack.enter_context(_log_file(out))
+        if out:
+            file = stack.enter_context(log_file(out / LOG_FILE))
+        else:
+            file = stack.enter_context(Path(os.devnull).open("w", errors="replace"))
         screen = stack.enter_context(_divert_output(file))
         shown = _Spinner(screen) if screen.isatty() else _Lines(screen)
         if isinstance(shown, _Spinner):
             stack.enter_context(shown.progress)
         kept = logging.StreamHandler(file)
         kept.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        show_messages()
-        _package_log.handlers = [shown, kept]
+        stack.enter_context(redirect_logger(package_logger, [shown, kept], logging.INFO))
         try:
             yield
         except KeyboardInterrupt:
-            _package_log.info("Cancelled. The same command resumes after the last finished stage.")
+            if out:
+                package_logger.info("Cancelled. The same command resumes after the last finished stage.")
             raise
-        finally:
-            _package_log.handlers, _, _package_log.propagate = before
-            _package_log.setLevel(before[1])
-
-
-@contextmanager
-def _log_file(out: "Location") -> Iterator[TextIO]:
-    """An object cannot be appended to, so a remote folder gets its log at the end."""
-    from diwift_dist.storage import storage_errors
-
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(out.path if out.is_local else scratch, LOG_FILE)
-        with storage_errors(f"write to {out}"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = path.open("a", encoding="utf-8", errors="backslashreplace")
-        try:
-            yield file
-        finally:
-            with suppress(OSError):  # a full disk has been reported by now
-                file.close()
-            if not out.is_local:
-                with suppress(StorageError):
-                    (out / LOG_FILE).write_bytes(path.read_bytes())
 
 
 @contextmanager

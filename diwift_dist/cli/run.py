@@ -1,6 +1,7 @@
 """Train from a table."""
 
 import tempfile
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -156,9 +157,10 @@ def execute(settings: "Settings", out: "Location") -> dict[str, Any]:
             from diwift_dist.pipeline.run import run_stages
 
             return run_stages(settings, folder, SerialExecutor())
-        from diwift_dist.workflow.flow import run_flow
+        from diwift_dist.workflow.flow import run_flow, train_in_tasks
 
-        return run_flow(settings, folder)
+        record = {"settings": settings.model_dump(mode="json"), "out": str(out)}
+        return run_flow("diwift-run", settings, out, partial(train_in_tasks, settings, folder), record)
 
 
 def _show(metrics: dict[str, Any], out: "Location") -> None:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -147,17 +147,12 @@ def _check_points(settings: "Settings", alphas: list[float], prices: list[float]
 @contextmanager
 def _opened(settings: "Settings", out: "Location") -> Iterator[tuple["Dataset", "Executor", "Stages"]]:
     """The stages are those of a run folder, so that a printed command finds its bootstraps done."""
-    from diwift_dist.executor import SerialExecutor
+    from diwift_dist.distributed.factory import open_executor
     from diwift_dist.networks.runtime import one_thread
     from diwift_dist.pipeline.dataset import ingested
     from diwift_dist.runs.folder import RunFolder
 
-    with RunFolder.open(out) as folder, console_log(out), one_thread(), ExitStack() as stack:
-        executor: Executor = SerialExecutor()
-        if settings.engine.kind == "ray":
-            from diwift_dist.distributed.engine import ray_engine
-
-            executor = stack.enter_context(ray_engine(settings, out))
+    with RunFolder.open(out) as folder, console_log(out), one_thread(), open_executor(settings, out) as executor:
         data = ingested(settings, folder.stages, executor)
         for notice in data.notices:
             logger.info("%s", notice)

@@ -1,13 +1,12 @@
 """Inspect and score tables."""
 
-import tempfile
 from typing import Annotated
 
 import typer
 
 from diwift_dist.cli import options as data
 from diwift_dist.cli import settings as given
-from diwift_dist.cli.console import printable
+from diwift_dist.cli.console import console_log, printable
 
 app = typer.Typer()
 
@@ -43,22 +42,14 @@ def predict(
     check_output_file(target, [table, *input_files(settings)], model=Location.of(folder))
     list_files(table)  # before the seconds that torch takes to load
 
+    from diwift_dist.distributed.factory import open_executor
     from diwift_dist.pipeline.scoring import Scoring
     from diwift_dist.runs.model_format import load_model
 
     model = load_model(Location.of(folder))
     scoring = Scoring(model, table, target, keep=keep or (), reasons=reasons, data=settings.data)
-    if settings.engine.kind == "local":
-        summary = scoring.run()
-    else:
-        from diwift_dist.distributed.engine import ray_engine
-
-        # Blocks travel through Ray itself, so the workers need no folder in common.
-        with (
-            tempfile.TemporaryDirectory() as logs,
-            ray_engine(settings, Location.of(logs), shares_files=False) as executor,
-        ):
-            summary = scoring.run(executor)
+    with console_log(None), open_executor(settings) as executor:
+        summary = scoring.run(executor)
     read = f", reading {summary.reads.total() / summary.rows:.1f} columns a row" if summary.rows else ""
     print(printable(f"Wrote {summary.rows:,} predictions to {out}{read}"))
 

@@ -13,10 +13,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from diwift_dist.errors import DiwiftError, EngineError
+from diwift_dist.logs import package_logger, redirect_logger
 
 Value = TypeVar("Value")
-
-_PACKAGE = __name__.partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Reply(Generic[Value]):
     value: Value
     records: list[logging.LogRecord]
 
-    def open(self) -> Value:
+    def unwrap(self) -> Value:
         """Hand the log lines to this process's handlers, and return the value."""
         for record in self.records:
             logger = logging.getLogger(record.name)
@@ -40,13 +39,8 @@ def call(function: Callable[..., Value], *arguments: Any) -> Reply[Value]:
     if torch := sys.modules.get("torch"):  # jobs that need no torch are spared its import
         torch.set_num_threads(1)
     records: queue.Queue[logging.LogRecord] = queue.Queue()
-    handler, logger = QueueHandler(records), logging.getLogger(_PACKAGE)
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
+    with redirect_logger(package_logger, [QueueHandler(records)], logging.INFO):
         return Reply(function(*arguments), list(records.queue))
-    finally:
-        logger.removeHandler(handler)
 
 
 def result_of(reference: ray.ObjectRef, while_waiting: Callable[[], None] = lambda: None) -> Any:

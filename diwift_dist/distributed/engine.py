@@ -4,6 +4,8 @@ import logging
 import os
 import signal
 import socket
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,52 +14,45 @@ from urllib.parse import urlsplit
 import ray
 
 from diwift_dist.config import Settings
+from diwift_dist.distributed import isolation
 from diwift_dist.distributed.capacity import require_shared_storage
-from diwift_dist.distributed.chatter import chatter_to, cluster_notices_logged
 from diwift_dist.distributed.executor import RayExecutor
-from diwift_dist.distributed.offline import environment, private_ray_environment, switches_reread
+from diwift_dist.distributed.ray_logging import log_to_file
+from diwift_dist.environment import environment
 from diwift_dist.errors import EngineError, InputError
 from diwift_dist.storage import Location
 
 _OBJECT_STORE_BYTES = 512 * 2**20  # tables travel as files, so only networks and results pass through it
-_LEAN = {
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "RAY_enable_metrics_collection": "0",  # an embedded cluster has no dashboard to show these
-    "RAY_task_events_report_interval_ms": "0",
-    "RAY_worker_niceness": "0",  # the same priority as the local engine has
-}
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
 @contextmanager
-def ray_engine(settings: Settings, out: Location, *, shares_files: bool = True) -> Iterator[RayExecutor]:
+def ray_engine(settings: Settings, out: Location | None = None) -> Iterator[RayExecutor]:
     """An executor on a cluster that can hold the run. Enter it on the main thread: Ray ends with its starter's thread.
 
-    A connection that this process already has is used, and left open. Work that hands over no files under `out`
-    may say `shares_files=False`, and then needs no shared storage.
+    A connection that this process already has is used, and left open. Every node must see `out`, if it is given.
     """
     address = settings.engine.address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
-        stack.enter_context(chatter_to(out / "logs" / "ray.log", "ray"))
-        stack.enter_context(cluster_notices_logged())
+        folder = out or Location.of(stack.enter_context(tempfile.TemporaryDirectory(prefix="diwift-ray-")))
+        stack.enter_context(log_to_file(folder / "logs" / "ray.log", "ray"))
         if not ray.is_initialized():
             stack.enter_context(_embedded(settings.engine.cpus) if address == "local" else _attached(address))
-        executor = RayExecutor(settings, out)
+        executor = RayExecutor(settings, folder)
         stack.callback(executor.close)
-        capacity = executor.capacity
-        capacity.require(settings.workers)
-        capacity.gpu_share(settings.device, settings.workers)
-        if shares_files:
-            require_shared_storage(out, more_nodes_to_come=capacity.can_grow and not settings.engine.shared_folder)
+        executor.capacity.require(settings.workers, settings.device)
+        if out:
+            require_shared_storage(out, more_nodes_to_come=executor.expects_unchecked_nodes)
         yield executor
 
 
 @contextmanager
 def _embedded(cpus: int | None) -> Iterator[None]:
-    with private_ray_environment() as private:
+    if sys.platform == "win32":
+        raise EngineError("The embedded Ray engine runs on Linux and macOS. On Windows, run it inside WSL 2.")
+    with isolation.private_ray_environment() as private:
         lasting = {name: value for name, value in private.items() if name.startswith("RAY_")}
-        with environment(lasting), switches_reread():
+        with environment(lasting), isolation.reload_ray_constants():
             try:
                 _start(cpus, private)
                 logging.getLogger("ray").info("While it runs, Ray keeps its own logs under %s", private["RAY_TMPDIR"])
@@ -68,7 +63,7 @@ def _embedded(cpus: int | None) -> Iterator[None]:
 
 def _start(cpus: int | None, private: dict[str, str]) -> None:
     try:
-        with environment(private | _LEAN):
+        with environment(private | _ONE_THREAD | isolation.NO_DASHBOARD | isolation.SAME_PRIORITY):
             _connect("local", num_cpus=cpus, include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES)
     except Exception as error:  # Ray raises a bare Exception for most of these
         raise EngineError(f"Embedded Ray did not start; --engine local does without it. {error}") from error
@@ -80,7 +75,7 @@ def _attached(address: str) -> Iterator[None]:
         _require_listener(address)
     try:
         try:
-            with environment({"RAY_gcs_server_port_wait_time_s": "1"}):  # one attempt; Ray's twenty take ten minutes
+            with environment(isolation.CONNECT_ONCE):
                 _connect(address)
         except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
             raise EngineError(f"Cannot attach to the Ray cluster at {address}: {error}") from None

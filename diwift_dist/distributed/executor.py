@@ -7,7 +7,7 @@ import ray
 
 from diwift_dist.config import Settings
 from diwift_dist.distributed.calls import Reply, call, result_of
-from diwift_dist.distributed.capacity import Capacity
+from diwift_dist.distributed.capacity import Capacity, nodes_without
 from diwift_dist.executor import Item, Result, ShardedJob, Shared
 from diwift_dist.storage import Location
 
@@ -38,17 +38,37 @@ class RayExecutor:
         self.capacity = Capacity.of_cluster(settings.engine.cpus)
         self._actors: list[Any] = []
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        if len(items) < 2 and not self._gpu_share(1):  # nothing to run side by side, and a new worker takes seconds
+    @property
+    def parallelism(self) -> int:
+        return self.capacity.cpus
+
+    @property
+    def device_slots(self) -> int:
+        """How many jobs that train can run at once."""
+        return self.capacity.device_slots(self.settings.device)
+
+    @property
+    def expects_unchecked_nodes(self) -> bool:
+        """Whether the autoscaler may start nodes, and nobody has vouched that they will see the same local paths."""
+        return self.capacity.can_grow and not self.settings.engine.shared_folder
+
+    def sees(self, location: Location) -> bool:
+        return not location.is_local or not (self.expects_unchecked_nodes or nodes_without(location))
+
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], *, uses_device: bool = False
+    ) -> list[Result]:
+        gpus = self.claim_gpus(len(items)) if uses_device else 0
+        if len(items) < 2 and not gpus:  # nothing to run side by side, and a new worker takes seconds
             return [function(item) for item in items]
-        task = _task.options(num_cpus=1, num_gpus=self.claim_gpus(len(items)), max_retries=self.settings.engine.retries)
+        task = _task.options(num_cpus=1, num_gpus=gpus, max_retries=self.settings.engine.retries)
         stored = ray.put(function)
         return self._collect([task.remote(stored, item) for item in items])
 
     def train(self, job: ShardedJob, shards: int) -> dict[str, "Tensor"]:
         from diwift_dist.distributed.train import run_sharded  # Ray Train and torch are slow to import
 
-        self.capacity.require(shards)
+        self.capacity.require(shards, self.settings.device)
         if not self._gpu_share(shards):  # chains come next, and Ray Train leaves CPUs idle while it starts
             self._keep_actors(self.settings.influence.chains)
             for actor in self._actors:
@@ -75,10 +95,10 @@ class RayExecutor:
             ray.kill(self._actors.pop())
 
     def _gpu_share(self, workers: int) -> float:
-        return self.capacity.gpu_share(self.settings.device, min(max(workers, 1), self.capacity.cpus))
+        return self.capacity.gpu_share(self.settings.device, workers)
 
     def _keep_actors(self, chains: int) -> None:
-        count = min(chains, self.capacity.cpus)
+        count = min(chains, self.device_slots)
         if count <= len(self._actors):
             return
         actor = ray.remote(ChainActor).options(
@@ -95,7 +115,7 @@ class RayExecutor:
         results: list[Any] = []
         try:
             for reference in references:
-                results.append(result_of(reference, while_waiting=self.capacity.require_a_cpu_left).open())
+                results.append(result_of(reference, while_waiting=self.capacity.require_a_cpu_left).unwrap())
         finally:
             for reference in references[len(results) :]:
                 ray.cancel(reference)

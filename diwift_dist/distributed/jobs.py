@@ -13,7 +13,7 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
-from diwift_dist.distributed.offline import environment
+from diwift_dist.environment import environment
 from diwift_dist.errors import EngineError, InputError
 
 logger = logging.getLogger(__name__)

@@ -2,35 +2,27 @@
 
 import logging
 import posixpath
+import signal
 import tempfile
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import ray
 import ray.train
 import safetensors.torch
 import torch
-from ray.train.torch import TorchConfig
-from ray.train.v2._internal.callbacks import AcceleratorSetupCallback, BackendSetupCallback
-from ray.train.v2.api.config import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
-from ray.train.v2.api.result import Result
-from ray.train.v2.torch.torch_trainer import TorchTrainer
+from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchConfig, TorchTrainer
 from torch import Tensor, distributed
 
 from diwift_dist.config.engine import EngineSettings
-from diwift_dist.distributed.calls import Reply, call, result_of
+from diwift_dist.distributed.calls import Reply, call
 from diwift_dist.distributed.capacity import on_loopback
-from diwift_dist.distributed.controller import (
-    Controller,
-    LoopbackConfig,
-    RetryUnlessKnownCause,
-    ScalingWithoutRayData,
-    known_cause,
-)
-from diwift_dist.errors import EngineError
+from diwift_dist.distributed.signals import Stopped, deferred_signals
+from diwift_dist.distributed.train_config import LoopbackConfig, RaiseKnownErrors
+from diwift_dist.errors import DiwiftError, EngineError
 from diwift_dist.executor import ShardedJob
 from diwift_dist.storage import Location, storage_errors
 
@@ -81,32 +73,8 @@ class TrainWorkerGroup:
             ray.train.report({}, checkpoint=ray.train.Checkpoint.from_directory(folder))
 
 
-class _Trainer(TorchTrainer):
-    """A TorchTrainer that starts only what our jobs use, and leaves signal handlers alone."""
-
-    scaling_config: Any  # Ray's own annotations name the classes of its first Train API
-
-    def _create_default_callbacks(self) -> list[Any]:
-        # The others serve Ray Data and the dashboard, or free the placement group, which ends with the run anyway.
-        return [
-            AcceleratorSetupCallback(self.backend_config, self.scaling_config),
-            BackendSetupCallback(self.backend_config),
-        ]
-
-    def _initialize_and_run_controller(self, **arguments: Any) -> Result:
-        arguments["scaling_policy"] = ScalingWithoutRayData(self.scaling_config)
-        arguments["failure_policy"] = RetryUnlessKnownCause(cast(FailureConfig, self.run_config.failure_config))
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        controller: Any = ray.remote(Controller).options(num_cpus=0, label_selector=here).remote(**arguments)
-        try:
-            result_of(controller.run.remote())
-            return result_of(controller.get_result.remote())
-        except BaseException:
-            with suppress(ray.exceptions.RayError):  # hands back the workers' CPUs; the controller exits as it does so
-                ray.get(controller.abort.remote(), timeout=5)
-            raise
-        finally:
-            ray.kill(controller)
+class _ControllerDied(EngineError):
+    """Ray Train's controller ended without a result, as it does when its list of checkpoints is damaged."""
 
 
 def run_sharded(
@@ -123,14 +91,14 @@ def run_sharded(
         resuming = folder.exists()
         try:
             reply = _fit(train_loop, shards, gpu_share, engine, folder)
-        except EngineError as error:
-            if not (resuming and getattr(error.__cause__, "actor_init_failed", False)):
+        except _ControllerDied:
+            if not resuming:
                 raise
-            logger.warning("The list of training checkpoints is damaged, so training starts again.")
+            logger.warning("Ray Train cannot resume from its checkpoints, so training starts again.")
             folder.remove()
             reply = _fit(train_loop, shards, gpu_share, engine, folder)
         storage.remove()  # with those of abandoned jobs: a run folder has one run at a time
-    return safetensors.torch.load(reply.open())
+    return safetensors.torch.load(reply.unwrap())
 
 
 def _fit(
@@ -148,11 +116,25 @@ def _fit(
         checkpoint_config=CheckpointConfig(num_to_keep=2),
         # Each attempt to place the workers lasts a minute.
         failure_config=FailureConfig(max_failures=engine.retries, controller_failure_limit=engine.wait_minutes - 1),
+        callbacks=[RaiseKnownErrors()],
     )
-    with tempfile.TemporaryDirectory() as rendezvous:
+    with tempfile.TemporaryDirectory() as rendezvous, deferred_signals(_abort_training):
         backend: Any = LoopbackConfig(rendezvous) if on_loopback() else TorchConfig(backend="gloo")
         try:
-            result: Any = _Trainer(train_loop, torch_config=backend, scaling_config=scaling, run_config=run).fit()
+            result: Any = TorchTrainer(train_loop, torch_config=backend, scaling_config=scaling, run_config=run).fit()
+        except (SystemExit, KeyboardInterrupt):
+            raise Stopped from None
         except ray.train.TrainingFailedError as error:
-            raise known_cause(error) or EngineError(f"Sharded training on {shards} workers failed. {error}") from None
+            if isinstance(error, ray.train.ControllerError) and isinstance(error.controller_failure, DiwiftError):
+                raise error.controller_failure from None
+            raise EngineError(f"Sharded training on {shards} workers failed. {error}") from None
+        except ray.exceptions.RayActorError as error:
+            raise _ControllerDied(f"Sharded training lost its controller. {error}") from None
     return result.return_value
+
+
+def _abort_training(number: int) -> None:
+    """Once `fit` has started a job, its own SIGINT handler aborts the job, frees its workers and calls `sys.exit`."""
+    if number == signal.SIGINT:  # that handler is not in place yet
+        raise KeyboardInterrupt
+    signal.raise_signal(signal.SIGINT)

@@ -11,7 +11,7 @@ from diwift_dist.distributed.calls import call
 Measure = Callable[[Mapping[str, Any], int], dict[str, float]]
 
 
-class Rungs(tune.Trainable):
+class RungTrainable(tune.Trainable):
     """One step is one rung. A failure is reported, not raised: it would only come again, and cost a warm worker."""
 
     def setup(self, config: dict[str, Any], measure: Measure, reduction: int) -> None:  # type: ignore[override]

@@ -1,21 +1,18 @@
 """The Sweeper protocol on Ray Tune."""
 
-import signal
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
 from ray import tune
 from ray.tune.search import BasicVariantGenerator
 
 from diwift_dist.config.tuning import Range
-from diwift_dist.distributed.chatter import chatter_to
 from diwift_dist.distributed.executor import RayExecutor
-from diwift_dist.distributed.offline import environment
-from diwift_dist.distributed.trainable import Rungs
-from diwift_dist.distributed.trial_order import OrderedASHA, OrderedOptuna
+from diwift_dist.distributed.ordered_search import OrderedASHA, OrderedOptuna
+from diwift_dist.distributed.ray_logging import log_to_file
+from diwift_dist.distributed.signals import Stopped, deferred_signals
+from diwift_dist.distributed.trainable import RungTrainable
+from diwift_dist.environment import environment
 from diwift_dist.pipeline.tuning import Sweep, Trial
 
 
@@ -28,7 +25,7 @@ class RaySweeper:
     def __call__(self, sweep: Sweep) -> list[Trial]:
         executor, scheduler = self._executor, OrderedASHA(sweep)
         resources = {"cpu": 1, "gpu": executor.claim_gpus(sweep.trials)}
-        trainable = tune.with_parameters(Rungs, measure=sweep.measure, reduction=sweep.reduction)
+        trainable = tune.with_parameters(RungTrainable, measure=sweep.measure, reduction=sweep.reduction)
         switches = {
             "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints even at verbose=0
             "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -37,9 +34,9 @@ class RaySweeper:
             "TUNE_MAX_PENDING_TRIALS_PG": str(executor.capacity.cpus),
         }
         with (
-            _signals_between_steps() as interruption,
+            deferred_signals() as signals,
             environment(switches),
-            chatter_to(executor.out / "logs" / "tune.log", "ray.tune", "optuna"),
+            log_to_file(executor.out / "logs" / "tune.log", "ray.tune", "optuna"),
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         ):
             tune.Tuner(
@@ -56,7 +53,7 @@ class RaySweeper:
                     name=f"sweep-{sweep.key}",
                     storage_path=scratch,
                     verbose=0,
-                    callbacks=[interruption],
+                    callbacks=[_StopOnSignal(signals)],
                     failure_config=tune.FailureConfig(max_failures=executor.settings.engine.retries),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
@@ -76,33 +73,12 @@ def _searcher(sweep: Sweep) -> Any:
     return OrderedOptuna(sweep) if sweep.search == "optuna" else BasicVariantGenerator(random_state=sweep.seed % 2**32)
 
 
-class _Interrupted(Exception):
-    pass
+class _StopOnSignal(tune.Callback):
+    """Tune ends its workers only for an ordinary exception, so a signal becomes one between two of its steps."""
 
-
-class _Interruption(tune.Callback):
-    signal_number: int | None = None
-
-    def note(self, signal_number: int, frame: object) -> None:
-        self.signal_number = signal_number
+    def __init__(self, signals: list[int]) -> None:
+        self._signals = signals
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        if self.signal_number is not None:
-            raise _Interrupted
-
-
-@contextmanager
-def _signals_between_steps() -> Iterator[_Interruption]:
-    """Hold SIGINT and SIGTERM until Tune has ended its workers, which it does only for an ordinary exception."""
-    interruption = _Interruption()
-    held = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, interruption.note) for number in held}
-    try:
-        with suppress(_Interrupted):
-            yield interruption
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if interruption.signal_number is not None:
-        signal.raise_signal(interruption.signal_number)
-        raise KeyboardInterrupt  # the handler let it pass, but half a sweep is no result
+        if self._signals:
+            raise Stopped

@@ -1,5 +1,5 @@
 """Everything that imports Prefect."""
 
-from diwift_dist.distributed.offline import keep_offline
+from diwift_dist.environment import disable_telemetry
 
-keep_offline()  # Prefect's client reports usage as soon as it is imported
+disable_telemetry()  # Prefect's client reports usage as soon as it is imported

@@ -3,7 +3,7 @@
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
@@ -15,7 +15,9 @@ from prefect.exceptions import PrefectException, TerminationSignal
 from prefect.states import Cancelled, State
 
 from diwift_dist.config import Settings
-from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.distributed.factory import open_executor, sweeper_for
+from diwift_dist.executor import Executor
+from diwift_dist.logs import package_logger, redirect_logger
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.storage import Location
 from diwift_dist.workflow.server import configured_url, prefect_server
@@ -25,52 +27,42 @@ Result = TypeVar("Result")
 _CANCEL_POLL_SECONDS = 2
 
 
-def run_flow(settings: Settings, folder: RunFolder) -> dict[str, Any]:
-    """Run as a new flow run, on the configured Prefect server and Ray cluster or on embedded ones."""
+def run_flow(
+    name: str,
+    settings: Settings,
+    out: Location | None,
+    work: Callable[[Executor], Result],
+    record: Mapping[str, object],
+) -> Result:
+    """Do `work` as a new flow run, on the configured Prefect server and Ray cluster or on embedded ones.
+
+    out: as for `open_executor`. record: what was asked, which Prefect shows as the run's parameters.
+    """
     watch = _watch_for_cancellation if configured_url() else nullcontext
-    with prefect_server() as wait_for_server, engine(settings, folder.location) as executor:
+    with prefect_server() as wait_for_server, open_executor(settings, out) as executor:
         _load_libraries()
         wait_for_server()
         outcome = _Outcome()
 
-        @flow(name="diwift-run", persist_result=False)
-        def run(parameters: dict[str, Any], out: str) -> State | None:
-            """Ingest, train and evaluate. The parameters are a record of what was asked."""
+        @flow(name=name, persist_result=False)
+        def run(parameters: dict) -> State | None:
             with watch(), logs_to_prefect():
-                return outcome.of(lambda: train_in_tasks(settings, folder, executor))
+                return outcome.of(lambda: work(executor))
 
         try:
-            return outcome.result(run(settings.model_dump(mode="json"), str(folder.location), return_state=True))
+            return outcome.result(run(dict(record), return_state=True))
         except TerminationSignal:
             raise KeyboardInterrupt from None
 
 
 def train_in_tasks(settings: Settings, folder: RunFolder, executor: Executor) -> dict[str, Any]:
-    """The body of a flow: every stage as a task, then the metrics as an artifact."""
+    """The body of a training flow: every stage as a task, then the metrics as an artifact."""
     from diwift_dist.pipeline.run import run_stages
     from diwift_dist.workflow.artifacts import post_metrics
 
-    sweeper = None
-    if settings.tuning.trials:
-        from diwift_dist.distributed.executor import RayExecutor
-        from diwift_dist.distributed.tune import RaySweeper
-
-        assert isinstance(executor, RayExecutor)  # check_run refuses tuning on the local engine
-        sweeper = RaySweeper(executor)
-    metrics = run_stages(settings, folder, executor, sweeper=sweeper, run_step=as_task)
+    metrics = run_stages(settings, folder, executor, sweeper=sweeper_for(settings, executor), run_step=as_task)
     post_metrics(metrics, folder.location)
     return metrics
-
-
-@contextmanager
-def engine(settings: Settings, out: Location) -> Iterator[Executor]:
-    if settings.engine.kind == "local":
-        yield SerialExecutor()
-        return
-    from diwift_dist.distributed.engine import ray_engine
-
-    with ray_engine(settings, out) as executor:
-        yield executor
 
 
 def as_task(name: str, work: Callable[[], Result]) -> Result:
@@ -87,17 +79,9 @@ def as_task(name: str, work: Callable[[], Result]) -> Result:
 @contextmanager
 def logs_to_prefect() -> Iterator[None]:
     """Show the package's progress and notices in the flow run's log too."""
-    package, handler = logging.getLogger("diwift_dist"), _Forwarder(get_run_logger())
-    level, propagate = package.level, package.propagate
-    package.setLevel(logging.INFO)
-    package.propagate = False  # the run's logger prints them already
-    package.addHandler(handler)
-    try:
+    handlers = [*package_logger.handlers, _Forwarder(get_run_logger())]
+    with redirect_logger(package_logger, handlers, logging.INFO):
         yield
-    finally:
-        package.removeHandler(handler)
-        package.setLevel(level)
-        package.propagate = propagate
 
 
 class _Forwarder(logging.Handler):

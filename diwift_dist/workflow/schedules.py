@@ -6,6 +6,7 @@ from typing import Any
 from prefect.states import Completed, State
 
 from diwift_dist.config import Settings
+from diwift_dist.distributed.factory import open_executor
 from diwift_dist.errors import FolderBusyError
 from diwift_dist.production.drift import DriftLimits
 from diwift_dist.production.gates import Gates
@@ -15,7 +16,7 @@ from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.settings_file import load_settings
 from diwift_dist.storage import Location
 from diwift_dist.workflow.artifacts import as_text, post, table
-from diwift_dist.workflow.flow import as_task, engine, logs_to_prefect, train_in_tasks
+from diwift_dist.workflow.flow import as_task, logs_to_prefect, train_in_tasks
 
 __all__ = ["DriftLimits", "Gates", "load_settings", "scheduled_retrain", "scheduled_score"]
 
@@ -45,7 +46,7 @@ def scheduled_score(settings: Settings, home: str, keep: Sequence[str], limits: 
     """Scores `settings.data.tables` with the current model. Ends as Scored, Drifted or Skipped."""
     try:
         with logs_to_prefect():
-            batch = as_task("score", lambda: score_batch(settings, Location.of(home), keep, limits, engine))
+            batch = as_task("score", lambda: score_batch(settings, Location.of(home), keep, limits, open_executor))
     except FolderBusyError as error:
         return Completed(name="Skipped", message=str(error))
     if batch.unchanged:
@@ -56,7 +57,7 @@ def scheduled_score(settings: Settings, home: str, keep: Sequence[str], limits: 
 
 
 def _train(settings: Settings, folder: RunFolder) -> None:
-    with engine(settings, folder.location) as executor:
+    with open_executor(settings, folder.location) as executor:
         train_in_tasks(settings, folder, executor)
 
 

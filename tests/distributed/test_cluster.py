@@ -10,7 +10,7 @@ import pytest
 import yaml
 from ray.autoscaler._private.util import prepare_config
 
-from diwift_dist.distributed.offline import private_ray_environment
+from diwift_dist.distributed.isolation import private_ray_environment
 from diwift_dist.synthetic import generate
 from tests.distributed.support import driver_command, free_port, is_loopback, sockets_of
 from tests.engine_fixtures import ROOT

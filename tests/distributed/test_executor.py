@@ -6,7 +6,6 @@ from functools import partial
 import pytest
 import ray
 
-from diwift_dist.distributed.capacity import Capacity
 from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.errors import EngineError, InputError
 from tests.distributed.support import die_once, wait_until
@@ -95,11 +94,3 @@ def test_chains_stay_on_the_same_actors_and_hold_no_cpu(ray_executor):
 def test_a_killed_chain_actor_is_replaced(ray_executor, tmp_path):
     assert ray_executor.chains(survive, tmp_path / "died", [0, 1, 2, 3]) == [0, -1, -2, -3]
     assert (tmp_path / "died").exists()
-
-
-@pytest.mark.parametrize(
-    ("device", "gpus", "workers", "share"),
-    [("cpu", 2, 2, 0), ("auto", 0, 2, 0), ("auto", 4, 2, 1), ("cuda", 1, 3, 0.33), ("cuda", 2, 3, 0.5)],
-)
-def test_workers_share_the_gpus_that_there_are(device, gpus, workers, share):
-    assert Capacity(cpus=8, gpus=gpus, can_grow=False).gpu_share(device, workers) == share

@@ -7,7 +7,7 @@ import pytest
 import ray
 
 from diwift_dist.config.tuning import Range
-from diwift_dist.distributed.trial_order import OrderedASHA, OrderedOptuna
+from diwift_dist.distributed.ordered_search import OrderedASHA, OrderedOptuna
 from diwift_dist.distributed.tune import RaySweeper
 from diwift_dist.pipeline.tuning import Sweep
 from tests.distributed.measures import bowl, stored, troubled

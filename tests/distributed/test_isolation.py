@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from ray._common.usage import usage_lib
 
-from diwift_dist.distributed.offline import environment, private_ray_environment
+from diwift_dist.distributed.isolation import private_ray_environment
+from diwift_dist.environment import environment
 
 
 def test_environment_puts_back_what_it_found(monkeypatch):

@@ -6,7 +6,7 @@ and an interrupted sweep asks again for exactly the fits that it has already mad
 
 import logging
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from optuna.samplers import TPESampler
 from ray.tune.experiment import Trial as TuneTrial
@@ -35,9 +35,11 @@ class OrderedASHA(ASHAScheduler):
         last_budget = sweep.reduction ** (sweep.rungs - 1)
         super().__init__("budget", "score", "min", max_t=last_budget, grace_period=1, reduction_factor=sweep.reduction)
         self._entries: dict[str, _Entry] = {}
+        self._controller: Any = None  # Tune's, kept to pass on with results that have waited for their turn
         self._judged = [0] * sweep.rungs  # how many trials each rung is done with
 
     def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
+        self._controller = tune_controller
         self._entries.setdefault(trial.trial_id, _Entry(trial))  # a restarted trial keeps its place
         super().on_trial_add(tune_controller, trial)
 
@@ -73,7 +75,7 @@ class OrderedASHA(ASHAScheduler):
         entry.error = report["failure"] if report else "Its worker died more often than engine.retries allows"
         if report and not entry.error:
             entry.rung, entry.figures = rung, dict(report["figures"])
-            entry.closed = super().on_trial_result(cast(Any, None), entry.trial, report) == self.STOP
+            entry.closed = super().on_trial_result(self._controller, entry.trial, report) == self.STOP
             logger.info("Trial %d scores %.4f at rung %d", self._judged[rung] + 1, report["score"], rung + 1)
         else:
             entry.closed = True

@@ -1,53 +1,41 @@
-"""Every switch that keeps embedded Ray and Prefect on this machine.
+"""Keeps an embedded Ray on this machine. This is the only module that relies on Ray's internals.
 
-Left alone, both report usage, and Ray asks cloud metadata addresses where it runs and listens on every interface.
-This module imports neither library, because some switches are read on import.
+Left alone, Ray reports usage, asks cloud metadata addresses where it runs, and listens on every interface, and it has
+no public switch for the last two. tests/distributed/test_isolation.py fails if a new Ray ignores what is done here.
+Ray is not imported at the top, because it reads some of these switches on import.
 """
 
-import os
 import secrets
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_NO_REPORTS = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "RAY_USAGE_STATS_ENABLED": "0",
+from diwift_dist.environment import NO_TELEMETRY
+
+LAUNCH_FILE = "ray_bootstrap_config.yaml"
+"""The copy of cluster.yaml that `ray up` leaves in the head's home folder."""
+CONNECT_ONCE = {"RAY_gcs_server_port_wait_time_s": "1"}
+"""For attaching to a cluster: Ray's twenty attempts on an address that is not Ray's take ten minutes."""
+
+_LONGEST_TEMP_PATH = 20  # Ray's socket paths must fit in 103 bytes, and it adds about 65 of its own
+_SWITCHES = {
     "RAY_USAGE_STATS_REPORT_URL": "off",  # `ray start` reports once even when statistics are disabled
     "RAY_DATA_USAGE_DISABLED": "1",
+    # Despite its name this works on Linux: Ray takes loopback as its address, and probes for no other.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, each worker would download the packages anew
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # no cloud can take this node away
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # each checkpoint waits for this poll, which is cheap on loopback
+    "SPT_NOENV": "1",  # or Ray's process titles overwrite the HOME by which the reaper knows them
 }
-CLUSTER_FILE = "ray_bootstrap_config.yaml"
-_LONGEST_TEMP_PATH = 20  # Ray's socket paths must fit in 103 bytes, and it adds about 65 of its own
-
-
-def keep_offline() -> None:
-    """Turn off usage reports here and in child processes. Call it before importing Prefect.
-
-    A cluster or server that is already running keeps its own settings.
-    """
-    os.environ.update(_NO_REPORTS)
-    os.environ.setdefault("PREFECT_WORKER_WEBSERVER_HOST", "127.0.0.1")
-
-
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set environment variables for a while."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+NO_DASHBOARD = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+"""For a cluster without a dashboard, where nothing would show metrics or task events."""
+SAME_PRIORITY = {"RAY_worker_niceness": "0"}
+"""Workers run at the priority that the local engine has."""
 
 
 @contextmanager
@@ -59,21 +47,18 @@ def private_ray_environment() -> Iterator[dict[str, str]]:
     with _reaped_folder() as folder:
         home = Path(folder)
         # Without this file the head asks the metadata addresses, whatever the usage settings say.
-        (home / CLUSTER_FILE).write_text("{}")
+        (home / LAUNCH_FILE).write_text("{}")
         # Workers must still find the user's storage credentials and packages.
         for entry in Path.home().glob(".*"):
             if entry.name != ".ray":
                 (home / entry.name).symlink_to(entry)
         yield {
-            **_NO_REPORTS,
+            **NO_TELEMETRY,
+            **_SWITCHES,
             "HOME": folder,
-            "SPT_NOENV": "1",  # or Ray's process titles overwrite the HOME by which the reaper knows them
             "RAY_TMPDIR": folder,
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            # Despite its name this works on Linux: Ray takes loopback as its address, and probes for no other.
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, each worker would install the packages anew
             "GLOO_SOCKET_IFNAME": loopback_interface(),
         }
 
@@ -91,7 +76,7 @@ def _reaped_folder() -> Iterator[str]:
 
 
 @contextmanager
-def switches_reread() -> Iterator[None]:
+def reload_ray_constants() -> Iterator[None]:
     """Make a Ray that was imported earlier follow the private environment, and forget its token afterwards."""
     from ray._private import ray_constants
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
