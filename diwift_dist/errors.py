@@ -35,6 +35,10 @@ class FolderBusyError(StorageError):
         return f"Another run{holder and f' ({holder})'} is writing to {folder}; wait for it, or choose another folder"
 
 
+class RemoteStorageError(StorageError, OSError):
+    """A store that refuses a request, or does not answer."""
+
+
 class DivergenceError(DiwiftError, ArithmeticError):
     """A solver or a training loop whose numbers left the finite range."""
 

@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import posixpath
+import re
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,20 +13,38 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from pyarrow import ArrowException, fs
 
-from diwift_dist.errors import InputError, StorageError
+from diwift_dist.errors import InputError, RemoteStorageError, StorageError
 
-_BLOCK_BYTES = 1 << 22
+_UNESCAPED = "/=:@+,$&;!*'()"  # legal in the path of a URI
+_REMEDIES = {
+    r"ACCESS_DENIED|AccessDenied|Forbidden|PERMISSION_DENIED|status 403|\(403\)|INVALID_ACCESS_KEY|InvalidAccessKey"
+    r"|SIGNATURE_DOES_NOT|SignatureDoesNot|ExpiredToken|Unable to locate credentials": (
+        "Access was denied: check that this machine's credentials (for S3, AWS_PROFILE, AWS_ACCESS_KEY_ID or the "
+        "instance's role) are current, and may list, read, write and delete there."
+    ),
+    r"NETWORK_CONNECTION|Could not connect": "The store did not answer: check the address, the region and the network.",
+}
+
+
+def describe_failure(error: Exception) -> str:
+    """A store's own message on one line, followed by the remedy if one is known."""
+    text = " ".join(str(error).split())
+    remedy = next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, text)), None)
+    return f"{text.rstrip('.')}. {remedy}" if remedy and remedy not in text else text
 
 
 @cache
-def _filesystem(root: str) -> fs.FileSystem:
+def _open_store(scheme: str, authority: str, query: str) -> tuple[fs.FileSystem, str]:
+    """A store's filesystem, and the prefix of its paths: a bucket or container with a slash, or for HDFS a slash."""
     try:
-        return fs.FileSystem.from_uri(root)[0]
+        filesystem, path = fs.FileSystem.from_uri(f"{scheme}://{authority}/x?{query}".removesuffix("?"))
     except (ArrowException, OSError) as error:
-        raise InputError(f"Cannot open {root.rstrip('?')}: {error}") from None
+        raise InputError(f"Cannot open {scheme}://{authority}: {describe_failure(error)}") from None
+    return filesystem, path.removesuffix("x")
 
 
 @contextmanager
@@ -32,13 +52,18 @@ def storage_errors(action: str) -> Iterator[None]:
     """Turn a full disk, a missing permission or a failed upload into a message that names what was being done."""
     try:
         yield
+    except RemoteStorageError:
+        raise
     except OSError as error:
-        raise StorageError(f"Cannot {action}: {error}") from error
+        raise StorageError(f"Cannot {action}: {describe_failure(error)}") from error
 
 
 @dataclass(frozen=True)
 class Location:
-    """A local path or a filesystem URI. It holds only text, so it travels to other processes."""
+    """A local path or a filesystem URI. It holds only text, so it travels to other processes.
+
+    In a URI, as for pyarrow, %20 is a space and %25 a percent sign.
+    """
 
     uri: str
 
@@ -46,11 +71,19 @@ class Location:
     def of(cls, path: "str | os.PathLike[str] | Location") -> "Location":
         if isinstance(path, Location):
             return path
-        text = os.fspath(path).removeprefix("file://")
+        text = os.fspath(path)
+        if text.startswith("file://"):
+            return cls(str(Path(unquote(re.sub("^file://(localhost(?=/))?", "", text))).expanduser().absolute()))
         if "://" not in text:
             return cls(str(Path(text).expanduser().absolute()))
-        if text.startswith("s3://") and "@" in text.removeprefix("s3://").partition("/")[0]:
+        scheme, authority, _, query = cls(text)._parts()
+        user = authority.rpartition("@")[0]
+        if scheme == "s3" and user:
             raise InputError("Paths are saved and logged, so keep keys out of an s3:// address; set AWS_ACCESS_KEY_ID")
+        if ":" in user or re.search("(^|&)sig=", query):
+            raise InputError(
+                f"Paths are saved and logged, so keep keys out of a {scheme}:// address; use the environment"
+            )
         return cls(text)
 
     def __str__(self) -> str:
@@ -60,7 +93,7 @@ class Location:
         if self.is_local:
             return Location(posixpath.join(self.uri, name))
         base, mark, query = self.uri.partition("?")
-        return Location(posixpath.join(base, name) + mark + query)
+        return Location(posixpath.join(base, quote(name, _UNESCAPED)) + mark + query)
 
     @property
     def is_local(self) -> bool:
@@ -69,11 +102,16 @@ class Location:
     @property
     def path(self) -> str:
         """The path within `filesystem`."""
-        return self.uri if self.is_local else self.uri.partition("://")[2].partition("?")[0].rstrip("/")
+        if self.is_local:
+            return self.uri
+        scheme, authority, key, query = self._parts()
+        # Opening a bucket asks AWS for its region, which comparing two paths should not need.
+        prefix = f"{authority}/" if scheme == "s3" else _open_store(scheme, authority, query)[1]
+        return (prefix + key).rstrip("/") or prefix
 
     @property
     def name(self) -> str:
-        return posixpath.basename(self.path)
+        return posixpath.basename(self.uri if self.is_local else "/".join(self._parts()[1:3]).rstrip("/"))
 
     @property
     def parent(self) -> "Location":
@@ -88,34 +126,53 @@ class Location:
     def filesystem(self) -> fs.FileSystem:
         if self.is_local:
             return fs.LocalFileSystem()
-        scheme, query = self.uri.partition("://")[0], self.uri.partition("?")[2]
-        return _filesystem(f"{scheme}://{self.path.partition('/')[0]}?{query}")
+        scheme, authority, _, query = self._parts()
+        return _open_store(scheme, authority, query)[0]
+
+    def _parts(self) -> tuple[str, str, str, str]:
+        """A URI's scheme, authority, decoded path without its first slash, and query."""
+        scheme, _, rest = self.uri.partition("://")
+        base, _, query = rest.partition("?")
+        authority, _, key = base.partition("/")
+        return scheme, authority, unquote(key), query
+
+    @contextmanager
+    def _store_errors(self, action: str) -> Iterator[None]:
+        """Any call to a remote store can be refused, even one that only asks whether a file exists."""
+        try:
+            yield
+        except OSError as error:
+            if self.is_local or isinstance(error, FileNotFoundError | RemoteStorageError):
+                raise
+            raise RemoteStorageError(f"Cannot {action} {self}: {describe_failure(error)}") from error
+
+    def _type(self) -> fs.FileType:
+        with self._store_errors("look up"):
+            return self.filesystem.get_file_info(self.path).type
+
+    def _entries(self, *, recursive: bool) -> list[fs.FileInfo]:
+        with self._store_errors("list"):
+            return self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
 
     def exists(self) -> bool:
-        return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
+        return self._type() != fs.FileType.NotFound
 
     def is_folder(self) -> bool:
-        return self.filesystem.get_file_info(self.path).type == fs.FileType.Directory
+        return self._type() == fs.FileType.Directory
 
     def children(self) -> list["Location"]:
         """The files and folders directly inside, by name; none if the folder is absent."""
-        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return [self / name for name in sorted(entry.base_name for entry in entries)]
+        return [self / name for name in sorted(entry.base_name for entry in self._entries(recursive=False))]
 
     def file_sizes(self) -> dict[str, int]:
         """Every file below this folder, by its relative path."""
-        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
-        return dict(
-            sorted((posixpath.relpath(entry.path, self.path), entry.size) for entry in entries if entry.is_file)
-        )
+        files = [entry for entry in self._entries(recursive=True) if entry.is_file]
+        return dict(sorted((posixpath.relpath(file.path, self.path), file.size) for file in files))
 
     def checksum(self) -> str:
         """SHA-256 of a file of any size."""
-        digest = hashlib.sha256()
-        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
-            while block := stream.read(_BLOCK_BYTES):
-                digest.update(block)
-        return digest.hexdigest()
+        with self._store_errors("read"), self.filesystem.open_input_stream(self.path, compression=None) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
 
     def make_folder(self) -> None:
         if self.is_local:  # an object store has no folders to make
@@ -123,15 +180,44 @@ class Location:
 
     def remove(self) -> None:
         """Delete a file, or a folder with all that it holds. What is absent is no error."""
-        with suppress(FileNotFoundError):
+        with self._store_errors("delete"), suppress(FileNotFoundError):
             (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
 
     def move_to(self, target: "Location") -> None:
-        """Put this file in the place of another. Readers of `target` see the old content or the new."""
-        self.filesystem.move(self.path, target.path)
+        """Put this file in the place of another. Readers of `target` see the old content or the new.
+
+        S3 moves no object over 5 GB, so a file that may be large is written with `replacing`.
+        """
+        with target._store_errors("write"):
+            self.filesystem.move(self.path, target.path)
+
+    @contextmanager
+    def replacing(self) -> Iterator[Path]:
+        """A local draft to write, of any size. It takes this file's place if the block ends without an error.
+
+        A store receives it as one upload, which appears only when complete. If that fails, the draft is kept.
+        """
+        with storage_errors(f"write {self}"):
+            self.parent.make_folder()
+        draft = Path(self.parent.path if self.is_local else tempfile.gettempdir(), f".draft-{uuid.uuid4().hex}")
+        try:
+            yield draft
+        except BaseException:
+            with suppress(OSError):
+                draft.unlink()
+            raise
+        try:
+            if self.is_local:
+                draft.replace(self.path)
+            else:
+                fs.copy_files(str(draft), self.path, fs.LocalFileSystem(), self.filesystem)
+                draft.unlink()
+        except OSError as error:
+            cause = describe_failure(error).rstrip(".")
+            raise StorageError(f"Cannot write {self}: {cause}. The finished file is kept as {draft}") from error
 
     def read_bytes(self) -> bytes:
-        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+        with self._store_errors("read"), self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return stream.read()
 
     def write_bytes(self, data: bytes) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from diwift_dist.errors import FolderBusyError, InputError, StorageError
-from diwift_dist.storage import Location
+from diwift_dist.storage import Location, describe_failure
 
 try:
     import boto3
@@ -45,7 +45,7 @@ class Lease:
             if not self._write(IfNoneMatch="*"):
                 self._take_over()
         except (BotoCoreError, ClientError) as error:
-            raise StorageError(f"Cannot lock {self._folder}: {error}") from None
+            raise StorageError(f"Cannot lock {self._folder}: {describe_failure(error)}") from None
         self._renewer.start()
         return self
 
@@ -63,7 +63,7 @@ class Lease:
                     return
                 tag, lease = self._read()
             except (BotoCoreError, ClientError) as error:
-                raise StorageError(f"Cannot renew the lock on {self._folder}: {error}") from None
+                raise StorageError(f"Cannot renew the lock on {self._folder}: {describe_failure(error)}") from None
             if lease.get("owner") != self._owner:
                 raise StorageError(f"This run lost its lock on {self._folder} to another, so it writes no result")
             self._tag = tag  # an earlier write went through, and only its answer was lost

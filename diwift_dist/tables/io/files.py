@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from diwift_dist.errors import InputError
-from diwift_dist.storage import Location
+from diwift_dist.storage import Location, describe_failure
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -31,7 +31,7 @@ def reading(location: Location | str) -> Iterator[None]:
     except UnicodeError as error:
         raise InputError(f"{location} is not in one text encoding ({error}); name it with --encoding") from None
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{location} cannot be read: {error}") from None
+        raise InputError(f"{location} cannot be read: {describe_failure(error)}") from None
 
 
 def list_files(path: str | Location) -> list[tuple[Location, dict[str, str | None]]]:

@@ -1,6 +1,5 @@
 """Write a table piece by piece, as CSV or Parquet."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -69,24 +68,17 @@ class TableWriter:
 def table_writer(out: Location) -> Iterator[TableWriter]:
     """The file appears, or replaces an older one, only when the block ends without an error."""
     check_output(out)
-    base, mark, query = (out.uri, "", "") if out.is_local else out.uri.partition("?")
-    folder = Location(base.rpartition("/")[0] + "/" + mark + query)
-    draft = folder / f".draft-{uuid.uuid4().hex}"
-    with storage_errors(f"write {out}"):
-        folder.make_folder()
-        compression = "gzip" if out.name.lower().endswith(".gz") else None
-        writer = TableWriter(out, draft.filesystem.open_output_stream(draft.path, compression=compression))
-    try:
-        yield writer
-        writer.close()
+    compression = "gzip" if out.name.lower().endswith(".gz") else None
+    with out.replacing() as draft:
         with storage_errors(f"write {out}"):
-            draft.move_to(out)
-    except BaseException:
-        with suppress(Exception):
-            writer.close()
-        with suppress(OSError):
-            draft.remove()
-        raise
+            writer = TableWriter(out, pa.output_stream(draft, compression=compression))
+        try:
+            yield writer
+        except BaseException:
+            with suppress(Exception):
+                writer.close()
+            raise
+        writer.close()
 
 
 def _for_spreadsheets(array: pa.Array) -> pa.Array:
