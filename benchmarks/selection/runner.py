@@ -11,24 +11,24 @@ from benchmarks.datasets import load
 from benchmarks.results import Record, Results
 from benchmarks.selection.studies import CHECKPOINTS, FAITHFULNESS_TABLES, Run
 from diwift_dist.baselines import TRIALS
+from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
 from diwift_dist.baselines.methods import METHODS, Method, measure, tune
 from diwift_dist.baselines.network import judge
-from diwift_dist.baselines.task import Task, Trial, in_memory
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.faithfulness import Scorer
 from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.model import Model
 from diwift_dist.pipeline.fit import fit_model, fit_reference
 from diwift_dist.synthetic import Synthetic, recovery
+from diwift_dist.tables.rows import in_memory
 
 PICTURED_ROWS = 12
 
 
-def _fit_changed(changes: dict[str, Any], task: Task) -> Scorer:
+def _fit_changed(changes: dict[str, Any], task: BenchmarkData) -> MaskedPredictor:
     return fit_model(task.data, task.settings.updated(changes), stages=task.stages).model
 
 
-def _fit_pretrained_less(percent: int, task: Task) -> Scorer:
+def _fit_pretrained_less(percent: int, task: BenchmarkData) -> MaskedPredictor:
     usual = fit_reference(task.data, task.settings, stages=task.stages).facts["pretrain_steps"]
     return _fit_changed({"pretrain.steps": max(1, round(usual * percent / 100 / task.settings.effort))}, task)
 
@@ -64,9 +64,9 @@ def _pictured(known: Synthetic, masks: pd.DataFrame) -> dict[str, list[str]]:
 
 
 @lru_cache(maxsize=1)
-def _prepared(table: str, seed: int) -> tuple[Task, Synthetic | None]:
+def _prepared(table: str, seed: int) -> tuple[BenchmarkData, Synthetic | None]:
     loaded = load(table, seed)
-    return Task(loaded.dataset(seed), Settings(seed=seed)), loaded.known
+    return BenchmarkData(loaded.dataset(seed), Settings(seed=seed)), loaded.known
 
 
 def _compute(run: Run, trials: list[Trial] | None, base: Settings) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def _compute(run: Run, trials: list[Trial] | None, base: Settings) -> dict[str, 
     tuned = tune(method, task, trials or method.trials(task)[:TRIALS])
     judged = run.table in FAITHFULNESS_TABLES and run.seed < 3 and run.method in METHODS
     figures = measure(tuned, test, judge(task) if judged else None, run.seed)
-    probabilities, read = tuned.scorer.score(test.cells)
+    probabilities, read = tuned.scorer.predict_with_mask(test.cells)
     if task.class_count == 2:
         figures["calibration_gap"] = probabilities[:, 1].mean() - test.labels.mean()
     if isinstance(tuned.scorer, Model):

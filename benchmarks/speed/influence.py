@@ -14,7 +14,6 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 from benchmarks.speed.bench import Bench, Figures, timed
-from diwift_dist.baselines.task import in_memory
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.hyperparameters import CURVATURE_ROWS
 from diwift_dist.influence.cells import perturbation_influence, removal_influence
@@ -25,6 +24,7 @@ from diwift_dist.networks.features import Batch
 from diwift_dist.networks.loss import BinaryLogLoss
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.pipeline.influence import cell_influence
+from diwift_dist.tables.rows import in_memory
 from diwift_dist.training.context import TrainingContext
 
 SOLVE_ERROR = 0.05

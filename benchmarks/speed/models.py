@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.speed.bench import Bench, Figures, Split, splits, timed
 from diwift_dist import DIWIFTClassifier
 from diwift_dist.baselines import boosting
-from diwift_dist.baselines.task import Task
+from diwift_dist.baselines.data import BenchmarkData
 
 _TABNET_EPOCHS = 100  # the package's default; early stopping ends it sooner
 
@@ -97,13 +97,15 @@ def scoring(bench: Bench) -> None:
 
     @cache
     def tuned_booster() -> Any:
-        task = Task(data, bench.settings)
+        task = BenchmarkData(data, bench.settings)
         boosters = [boosting.fit(task, **shape).booster for shape in boosting.trials(task)]
         return min(boosters, key=lambda booster: booster.best_score["valid_0"]["binary_logloss"])
 
     def predict(_: int) -> Figures:
         model = fitted("diwift").model_
-        seconds, (_, masks) = timed(lambda: model.score(model.encoder.encode(X, model.needed_columns).cells))
+        seconds, (_, masks) = timed(
+            lambda: model.predict_with_mask(model.encoder.encode(X, model.needed_columns).cells)
+        )
         return {"seconds": seconds, "rows": len(X), "columns_per_row": masks.sum(1).mean()}
 
     def explain(_: int) -> Figures:

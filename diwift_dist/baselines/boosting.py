@@ -1,20 +1,24 @@
-"""LightGBM on all columns, and on the best few fixed ones."""
+"""LightGBM on all columns, and on the best fixed ones within a cost."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.baselines.task import Task, Trial, in_memory
-from diwift_dist.tables.rows import Cells, Masks, Rows
+from diwift_dist.baselines.data import BenchmarkData, Trial
+from diwift_dist.baselines.fixed_set import Columns, best_fixed_set
+from diwift_dist.costs import CostModel
+from diwift_dist.tables.rows import Cells, Masks, Rows, in_memory
+from diwift_dist.tasks import Task
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
+_ONE_THREAD = {"num_threads": 1, "verbosity": -1}
 # Without an L2 penalty, the first leaves that catch a very rare class overshoot and training never recovers.
-_COMMON = {"lambda_l2": 10, "num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
+_COMMON = {"lambda_l2": 10, "deterministic": True, "force_col_wise": True, **_ONE_THREAD}
 _SHAPES: list[Trial] = [
     {"num_leaves": 31, "learning_rate": 0.05, "feature_fraction": 1.0},
     {"num_leaves": 10, "learning_rate": 0.08, "feature_fraction": 0.8},
@@ -22,82 +26,84 @@ _SHAPES: list[Trial] = [
 ]
 _SCOUT: Trial = {"num_leaves": 16, "learning_rate": 0.4}
 _SCOUT_ROUNDS = 25
-_SPARE_CANDIDATES = 10
 
 
 @dataclass(frozen=True)
 class BoostedTrees:
+    task: Task
     booster: "Booster"
-    columns: list[int]
+    columns: Columns
 
-    def score(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
-        output = np.asarray(self.booster.predict(cells[:, self.columns], num_threads=1))
+    def predict_with_mask(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
+        """A column that no tree splits on does not count as read."""
+        raw = np.asarray(self.booster.predict(_inputs(cells, self.columns), raw_score=True, num_threads=1))
         masks = np.zeros(cells.shape, bool)
-        masks[:, self.columns] = self.booster.feature_importance() > 0
-        return np.stack([1 - output, output], 1) if output.ndim == 1 else output, masks
+        masks[:, self.columns] = self.booster.feature_importance()[: len(self.columns)] > 0
+        return self.task.inverse_link(raw.reshape(len(cells), -1)), masks
 
 
-def _boost(task: Task, train: Rows, valid: Rows, columns: Sequence[int], shape: Trial, rounds: int) -> "Booster":
-    """Stopped on validation log loss."""
+def _inputs(cells: Cells, columns: Columns) -> Cells:
+    """LightGBM needs a column, so with none it gets a constant."""
+    return cells[:, columns] if columns else np.zeros((len(cells), 1), np.float32)
+
+
+def _boost(table: BenchmarkData, train: Rows, valid: Rows, columns: Columns, shape: Trial, rounds: int) -> "Booster":
+    """Stopped on validation loss."""
     import lightgbm
 
-    kinds = [task.data.encoder.columns[column].kind for column in columns]
+    kinds = [table.data.encoder.columns[column].kind for column in columns]
     categories = [position for position, kind in enumerate(kinds) if kind == "category"]
-    goal: dict[str, Any] = {"objective": "multiclass", "num_class": task.class_count}
-    if task.class_count == 2:
-        goal = {"objective": "binary"}
+    few = max(len(train) // 20, 2)  # under LightGBM's own limits, a tiny table allows no split at all
+    parameters = {
+        **_COMMON,
+        "objective": table.task.name,
+        "num_class": table.task.n_outputs,
+        "min_data_in_leaf": min(20, few),
+        "min_data_per_group": min(100, few),
+        "seed": table.seed % 2**31,
+        **shape,
+    }
     fitting, checking = (
-        lightgbm.Dataset(rows.cells[:, columns], rows.labels, weight=rows.weights, categorical_feature=categories)
+        lightgbm.Dataset(
+            _inputs(rows.cells, columns),
+            rows.labels,
+            weight=rows.weights,
+            categorical_feature=categories,
+            params=_ONE_THREAD,
+        )
         for rows in (train, valid)
     )
-    few = max(len(train) // 20, 2)  # under LightGBM's own limits, a tiny table allows no split at all
-    limits = {"min_data_in_leaf": min(20, few), "min_data_per_group": min(100, few)}
-    return lightgbm.train(
-        {**_COMMON, **goal, **limits, **shape, "seed": task.seed % 2**31},
-        fitting,
-        rounds,
-        valid_sets=[checking],
-        callbacks=[lightgbm.early_stopping(30, verbose=False)],
-    )
+    stopping = lightgbm.early_stopping(30, verbose=False)
+    return lightgbm.train(parameters, fitting, rounds, valid_sets=[checking], callbacks=[stopping])
 
 
-def _best_columns(task: Task, count: int) -> list[int]:
-    """Greedy addition on validation loss, or elimination by gain, whichever ends better.
+def _best_columns(table: BenchmarkData, costs: CostModel, limit: float) -> Columns:
+    def scout(columns: Columns) -> tuple[float, NDArray[np.float64]]:
+        booster = _boost(table, table.train, table.valid, columns, _SCOUT, _SCOUT_ROUNDS)
+        return min(booster.best_score["valid_0"].values()), booster.feature_importance("gain")
 
-    Addition sees through redundant columns; elimination keeps columns that matter only together.
-    """
-
-    def scout(columns: Sequence[int]) -> "Booster":
-        return _boost(task, task.train, task.valid, columns, _SCOUT, _SCOUT_ROUNDS)
-
-    def loss(columns: Sequence[int]) -> float:
-        return min(scout(columns).best_score["valid_0"].values())
-
-    def eliminate(columns: list[int], size: int) -> list[int]:
-        while len(columns) > size:
-            order = np.argsort(-scout(columns).feature_importance("gain"), kind="stable")
-            columns = [columns[position] for position in order[: max(size, len(columns) * 9 // 10)]]
-        return columns
-
-    candidates = eliminate(list(range(task.width)), count + _SPARE_CANDIDATES)
-    added: list[int] = []
-    while len(added) < count:
-        added = min(([*added, column] for column in candidates if column not in added), key=loss)
-    return sorted(min(added, eliminate(candidates, count), key=loss))
+    return best_fixed_set(scout, costs, limit, map(table.data.encoder.names.index, table.settings.selection.always))
 
 
-def trials(task: Task) -> list[Trial]:
+def trials(table: BenchmarkData) -> list[Trial]:
     return _SHAPES
 
 
-def fixed_trials(task: Task) -> list[Trial]:
-    return [{"columns": task.column_counts()[0], **shape} for shape in _SHAPES]
+def fixed_trials(table: BenchmarkData) -> list[Trial]:
+    """Within the settings' bound on cost if they have one, and else on a number of columns."""
+    selection = table.settings.selection
+    bounds = selection.max_cost, selection.cost_cap, selection.max_columns if selection.costs is None else None
+    cost = min((bound for bound in bounds if bound is not None), default=math.inf)
+    limit = {"cost": cost} if cost < math.inf else {"columns": max(table.column_counts()[0], len(selection.always))}
+    return [{**limit, **shape} for shape in _SHAPES]
 
 
-def fit(task: Task, columns: int | None = None, **shape: Any) -> BoostedTrees:
-    """Trees need no thinning: the final fit has every training row."""
-    kept = list(range(task.width))
-    if columns is not None:
-        kept = task.shared(f"best {columns} columns", lambda: _best_columns(task, columns))
-    train, valid = in_memory(task.data.train), in_memory(task.data.valid)
-    return BoostedTrees(_boost(task, train, valid, kept, shape, task.steps), kept)
+def fit(table: BenchmarkData, columns: int | None = None, cost: float | None = None, **shape: float) -> BoostedTrees:
+    """On every column, or on the best within a number or a cost. Trees need no thinning, so it has every row."""
+    kept = tuple(range(table.width))
+    if cost is not None:
+        kept = table.shared(f"best for {cost}", lambda: _best_columns(table, table.costs, cost))
+    elif columns is not None:
+        kept = table.shared(f"best {columns}", lambda: _best_columns(table, CostModel.uniform(table.width), columns))
+    train, valid = in_memory(table.data.train), in_memory(table.data.valid)
+    return BoostedTrees(table.task, _boost(table, train, valid, kept, shape, table.steps), kept)

@@ -5,9 +5,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from diwift_dist.baselines.network import Bench, Chooser, any_mask_network, top_columns
-from diwift_dist.baselines.task import Task
-from diwift_dist.evaluation.faithfulness import Scorer
+from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor
+from diwift_dist.baselines.network import BaselineTrainer, Chooser, any_mask_network, top_columns
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.loss import class_logits
 
@@ -24,34 +23,34 @@ def _chooser(selector: nn.Module, count: int) -> Chooser:
     return lambda inputs: top_columns(selector(inputs), count)
 
 
-def fit_l2x(task: Task, columns: int, learning_rate: float) -> Scorer:
+def fit_l2x(table: BenchmarkData, columns: int, learning_rate: float) -> MaskedPredictor:
     """The selector and the predictor together maximise a bound on the subset's mutual information with the label."""
-    bench = Bench.of(task)
-    selector, predictor = bench.selector(), copy.deepcopy(bench.full_network())
+    trainer = BaselineTrainer.of(table)
+    selector, predictor = trainer.selector(), copy.deepcopy(trainer.full_network())
     choose = _chooser(selector, columns)
-    bench.optimise(
+    trainer.optimise(
         predictor,
         selector,
-        lambda batch: bench.losses(predictor, batch, relaxed_subset(selector(batch.inputs), columns)),
-        lambda batch: bench.losses(predictor, batch, choose(batch.inputs)),
+        lambda batch: trainer.losses(predictor, batch, relaxed_subset(selector(batch.inputs), columns)),
+        lambda batch: trainer.losses(predictor, batch, choose(batch.inputs)),
         learning_rate,
         step_share=0.7,
     )
     # The draws repeat columns, so the predictor has hardly met a full set of k.
-    return bench.scorer(choose, bench.train_behind(choose, learning_rate, step_share=0.4))
+    return trainer.scorer(choose, trainer.train_behind(choose, learning_rate, step_share=0.4))
 
 
-def fit_cl2x(task: Task, columns: int, learning_rate: float) -> Scorer:
+def fit_cl2x(table: BenchmarkData, columns: int, learning_rate: float) -> MaskedPredictor:
     """The selector picks the columns without which a frozen network loses its prediction; a predictor follows."""
-    frozen_bench, frozen = any_mask_network(task, "cl2x")
-    features, selector = frozen_bench.features, frozen_bench.selector()
+    frozen_trainer, frozen = any_mask_network(table, "cl2x")
+    features, selector = frozen_trainer.features, frozen_trainer.selector()
     choose = _chooser(selector, columns)
 
     def agreement(batch: Batch, removed: Tensor) -> Tensor:
         whole, rest = (class_logits(frozen(x)).T for x in (batch.inputs, features.view(batch.inputs, 1 - removed)))
         return (whole.softmax(0) * rest.log_softmax(0)).sum(0)
 
-    frozen_bench.optimise(
+    frozen_trainer.optimise(
         None,
         selector,
         lambda batch: agreement(batch, relaxed_subset(selector(batch.inputs), columns)),
@@ -59,4 +58,4 @@ def fit_cl2x(task: Task, columns: int, learning_rate: float) -> Scorer:
         learning_rate,
         step_share=0.3,
     )
-    return frozen_bench.scorer(choose, frozen_bench.train_behind(choose, learning_rate))
+    return frozen_trainer.scorer(choose, frozen_trainer.train_behind(choose, learning_rate))

@@ -3,28 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
-
-import numpy as np
 
 from diwift_dist.baselines import boosting, invase, l2x, rankings, tabnet
+from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
+from diwift_dist.baselines.faithfulness import Judge, flip_rate
 from diwift_dist.baselines.network import sized_trials
-from diwift_dist.baselines.task import Task, Trial, in_memory
-from diwift_dist.evaluation.faithfulness import Judge, Scorer, flip_rate, judged_auc
-from diwift_dist.evaluation.metrics import classification_metrics
+from diwift_dist.estimates import mean
+from diwift_dist.evaluation.metrics import primary_metric, values_of
 from diwift_dist.networks.runtime import one_thread, seeded
 from diwift_dist.pipeline.fit import fit_model, fit_reference
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables.rows import Rows
+from diwift_dist.tables.rows import Rows, in_memory
 
 
 @dataclass(frozen=True)
 class Method:
     title: str
-    fit: Callable[..., Scorer]  # takes a task, and a trial as keywords
-    trials: Callable[[Task], list[Trial]] = lambda task: [{}]  # the likeliest first
+    fit: Callable[..., MaskedPredictor]  # takes the table, and a trial as keywords
+    trials: Callable[[BenchmarkData], list[Trial]] = lambda table: [{}]  # the likeliest first
     module: str | None = None  # of an optional package
-    is_diwift: bool = False  # the others depend on no setting but the seed and max_columns
+    is_diwift: bool = False  # the others depend on no setting but the seed, the costs and the bounds
+    classes_only: bool = False
 
     @property
     def is_installed(self) -> bool:
@@ -33,27 +32,31 @@ class Method:
 
 @dataclass(frozen=True)
 class Tuned:
-    scorer: Scorer
+    """A method's best trial on a table, and its mean loss on validation rows."""
+
+    table: BenchmarkData
+    scorer: MaskedPredictor
     trial: Trial
-    valid_log_loss: float
+    valid_loss: float
 
 
-def _fit_routed(task: Task) -> Scorer:
-    return fit_model(task.data, task.settings.updated({"selection.objective": "routed"}), stages=task.stages).model
+def _fit_routed(table: BenchmarkData) -> MaskedPredictor:
+    return fit_model(table.data, table.settings.updated({"selection.objective": "routed"}), stages=table.stages).model
 
 
-def _fit_without_selection(task: Task) -> Scorer:
-    return fit_reference(task.data, task.settings, stages=task.stages).model
+def _fit_without_selection(table: BenchmarkData) -> MaskedPredictor:
+    return fit_reference(table.data, table.settings, stages=table.stages).model
 
 
-def _fit_published(task: Task, **changes: float) -> Scorer:
-    unpriced = {"objective": "paper", "price": "auto", "max_columns": None}
-    settings = task.settings.updated({"selection": unpriced, "paper": changes})
-    return fit_model(task.data, settings, stages=task.stages).model
+def _fit_published(table: BenchmarkData, **changes: float) -> MaskedPredictor:
+    unpriced: dict[str, object] = {"objective": "paper", "price": "auto", "monotone": {}}
+    unpriced |= dict.fromkeys(("max_columns", "costs", "max_cost", "cost_cap", "agreement"))
+    settings = table.settings.updated({"selection": unpriced, "paper": changes})
+    return fit_model(table.data, settings, stages=table.stages).model
 
 
-def _paper_trials(task: Task) -> list[Trial]:
-    return [{}, {"learning_rate": task.settings.paper.learning_rate / 5}, {"initial_logit": 0.0}]
+def _paper_trials(table: BenchmarkData) -> list[Trial]:
+    return [{}, {"learning_rate": table.settings.paper.learning_rate / 5}, {"initial_logit": 0.0}]
 
 
 METHODS = {
@@ -64,33 +67,37 @@ METHODS = {
     "lasso": Method("Lasso", rankings.fit_lasso, sized_trials),
     "tree": Method("Tree", rankings.fit_tree, sized_trials),
     "l2x": Method("L2X", l2x.fit_l2x, sized_trials),
-    "cl2x": Method("CL2X", l2x.fit_cl2x, sized_trials),
+    "cl2x": Method("CL2X", l2x.fit_cl2x, sized_trials, classes_only=True),
     "invase": Method("INVASE", invase.fit, invase.trials),
     "tabnet": Method("TabNet", tabnet.fit, tabnet.trials, "pytorch_tabnet"),
-    "paper": Method("DIWIFT, as published", _fit_published, _paper_trials, is_diwift=True),
+    "paper": Method("DIWIFT, as published", _fit_published, _paper_trials, is_diwift=True, classes_only=True),
 }
 
 
-def tune(method: Method, task: Task, trials: Sequence[Trial]) -> Tuned:
-    """The trial with the lowest validation log loss."""
-    valid = in_memory(task.data.valid)
+def tune(method: Method, table: BenchmarkData, trials: Sequence[Trial]) -> Tuned:
+    """The trial with the lowest validation loss."""
+    valid = in_memory(table.data.valid)
 
     def attempt(trial: Trial) -> Tuned:
-        with seeded(derive_seed(task.seed, "trial")):
-            scorer = method.fit(task, **trial)
-            figures = classification_metrics(valid.labels, scorer.score(valid.cells)[0], valid.weights)
-        return Tuned(scorer, trial, figures["log_loss"])
+        with seeded(derive_seed(table.seed, "trial")):
+            scorer = method.fit(table, **trial)
+            losses = table.task.row_losses(valid.labels, scorer.predict_with_mask(valid.cells)[0])
+        return Tuned(table, scorer, trial, mean(losses, valid.weights).value)
 
-    return min(map(attempt, trials), key=lambda tuned: tuned.valid_log_loss)
+    return min(map(attempt, trials), key=lambda tuned: tuned.valid_loss)
 
 
-def measure(tuned: Tuned, test: Rows, judge: Judge | None, seed: int) -> dict[str, Any]:
-    """Accuracy, size and, given a judge, faithfulness on the test rows."""
+def measure(tuned: Tuned, test: Rows, judge: Judge | None, seed: int) -> dict[str, object]:
+    """Accuracy, size and, given a judge, faithfulness on the test rows; then the trial and its validation error."""
+    table, metric = tuned.table, primary_metric(tuned.table.task)
     with one_thread():
-        probabilities, masks = tuned.scorer.score(test.cells)
-        figures = classification_metrics(test.labels, probabilities, test.weights)
-        figures["columns_per_row"] = float(np.average(masks.sum(1), weights=test.weights))
+        predictions, masks = tuned.scorer.predict_with_mask(test.cells)
+        metrics = values_of(table.estimates(test, predictions, masks))
         if judge is not None:
-            figures["flip_rate"] = flip_rate(tuned.scorer, test.cells, seed)
-            figures["judged_auc"] = judged_auc(judge, test, masks)
-    return figures | {"valid_log_loss": tuned.valid_log_loss, "trial": tuned.trial}
+            metrics["flip_rate"] = flip_rate(table.task, tuned.scorer, test.cells, seed)
+            metrics[f"judged_{metric}"] = values_of(table.estimates(test, judge(test.cells, masks), masks))[metric]
+    if (target := table.data.encoder.target_scale) is None:
+        metrics["valid_log_loss"] = tuned.valid_loss
+    else:
+        metrics["valid_rmse"] = (2 * tuned.valid_loss) ** 0.5 * target.scale
+    return {**metrics, "trial": tuned.trial}

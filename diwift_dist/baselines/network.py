@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.stats import entropy
 from torch import Tensor, nn
 
-from diwift_dist.baselines.task import Task, Trial
-from diwift_dist.evaluation.faithfulness import Judge, Scorer
+from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
+from diwift_dist.baselines.faithfulness import Judge
 from diwift_dist.networks.feature_design import design_features
 from diwift_dist.networks.features import Batch, Features, Kind
-from diwift_dist.networks.loss import class_logits, loss_for
+from diwift_dist.networks.loss import loss_for
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tasks import Task
 
 Chooser = Callable[[Tensor], Tensor]  # from a row's inputs, all shown, to its mask
 
@@ -39,12 +39,12 @@ def mlp(inputs: int, outputs: int) -> nn.Sequential:
     )
 
 
-def sized_trials(task: Task) -> list[Trial]:
+def sized_trials(table: BenchmarkData) -> list[Trial]:
     """For methods that read a set number of columns: that number is tuned or, where it is given, the learning rate."""
     return [
         {"columns": columns, "learning_rate": rate}
         for rate in (LEARNING_RATE, 3 * LEARNING_RATE, LEARNING_RATE / 3)
-        for columns in task.column_counts()
+        for columns in table.column_counts()
     ]
 
 
@@ -53,41 +53,39 @@ def top_columns(scores: Tensor, count: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Bench:
-    """A task's rows as network inputs."""
+class BaselineTrainer:
+    """A table's rows as network inputs."""
 
-    task: Task
+    table: BenchmarkData
     features: Features
     train: Batch
     valid: Batch
 
     @classmethod
-    def of(cls, task: Task, mask_channel: bool = False) -> "Bench":
+    def of(cls, table: BenchmarkData, mask_channel: bool = False) -> "BaselineTrainer":
         """The default method's features. As published, a baseline's network sees a hidden cell as plain zeros."""
 
-        def build() -> Bench:
-            features = task.shared("features", lambda: design_features(task.data.encoder, task.train))
+        def build() -> BaselineTrainer:
+            features = table.shared("features", lambda: design_features(table.data.encoder, table.train))
             kept = (features.kind != Kind.SHOWN) | mask_channel
             names = ("column", "kind", "a", "b", "centre")
             features = replace(features, **{name: getattr(features, name)[kept] for name in names})
-            return cls(task, features, features.batch(task.train), features.batch(task.valid))
+            return cls(table, features, features.batch(table.train), features.batch(table.valid))
 
-        return task.shared(f"bench {mask_channel}", build)
+        return table.shared(f"trainer {mask_channel}", build)
 
     @property
-    def label_entropy(self) -> float:
-        return float(entropy(np.bincount(self.task.train.labels)))
+    def null_loss(self) -> float:
+        return self.table.task.null_loss(np.bincount(self.table.train.strata))
 
     def predictor(self) -> nn.Sequential:
-        return mlp(self.features.width, self.task.data.encoder.task.n_outputs)
+        return mlp(self.features.width, self.table.task.n_outputs)
 
     def selector(self) -> nn.Sequential:
         return mlp(self.features.width, self.features.column_count)
 
     def losses(self, predictor: nn.Module, batch: Batch, masks: Tensor) -> Tensor:
-        return loss_for(self.task.data.encoder.task).value(
-            predictor(self.features.view(batch.inputs, masks)), batch.labels
-        )
+        return loss_for(self.table.task).value(predictor(self.features.view(batch.inputs, masks)), batch.labels)
 
     def optimise(
         self,
@@ -101,7 +99,7 @@ class Bench:
         """Adam at a falling rate. The networks end frozen, in the state that did best on validation."""
         together, rows = nn.ModuleList([predictor or nn.Identity(), selector or nn.Identity()]), len(self.train)
         together.requires_grad_(True)
-        decay = self.label_entropy * max(5e-5, 2 / rows)
+        decay = self.null_loss * max(5e-5, 2 / rows)
         optimiser = torch.optim.Adam([{"params": part.parameters()} for part in together], learning_rate, fused=True)
         predicting, selecting = optimiser.param_groups
         predicting["weight_decay"] = decay  # on a selector, whose gradients are faint, it would erase the choice
@@ -111,7 +109,7 @@ class Bench:
             predicting["lr"] = rate
             # A selector that follows an untrained predictor settles on the wrong columns, so it waits.
             selecting["lr"] = 0.0 if predictor and check < _WARM_UP else _SELECTOR_RATE_SHARE * rate
-            for _ in range(math.ceil(step_share * min(self.task.steps, max(rows, _SMALL_TABLE_STEPS)) / _CHECKS)):
+            for _ in range(math.ceil(step_share * min(self.table.steps, max(rows, _SMALL_TABLE_STEPS)) / _CHECKS)):
                 batch = self.train.take(torch.randint(rows, (_BATCH,)))
                 optimiser.zero_grad()
                 (row_losses(batch) * batch.weights).mean().backward()
@@ -139,55 +137,58 @@ class Bench:
         """Trained on every column, once for all the methods that start from it."""
 
         def train() -> nn.Module:
-            with seeded(derive_seed(self.task.seed, "full network")):
-                return self.train_behind(lambda _: torch.ones(self.task.width), LEARNING_RATE, step_share=0.4)
+            with seeded(derive_seed(self.table.seed, "full network")):
+                return self.train_behind(lambda _: torch.ones(self.table.width), LEARNING_RATE, step_share=0.4)
 
-        return self.task.shared("full network", train)
+        return self.table.shared("full network", train)
 
-    def scorer(self, choose: Chooser, predictor: nn.Module) -> Scorer:
-        return self.task.unthinned(_MaskedNetwork(self.features, choose, predictor))
+    def scorer(self, choose: Chooser, predictor: nn.Module) -> MaskedPredictor:
+        return self.table.unthinned(_MaskedNetwork(self.table.task, self.features, choose, predictor))
 
 
-def _probabilities(predictor: nn.Module, view: Tensor) -> NDArray[np.float64]:
-    return class_logits(predictor(view)).double().softmax(1).numpy()
+def _predictions(task: Task, predictor: nn.Module, view: Tensor) -> NDArray[np.float64]:
+    return task.inverse_link(predictor(view).numpy())
 
 
 @dataclass(frozen=True)
 class _MaskedNetwork:
+    task: Task
     features: Features
     choose: Chooser
     predictor: nn.Module
 
-    def score(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
-        probabilities, masks = [], []
+    def predict_with_mask(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
+        predictions, masks = [], []
         for block in self.features.tensor(cells).split(_BLOCK):
             inputs = self.features(block)
             masks.append(self.choose(inputs).expand(len(block), -1))
-            probabilities.append(_probabilities(self.predictor, self.features.view(inputs, masks[-1])))
-        return np.concatenate(probabilities), torch.cat(masks).numpy()
+            predictions.append(_predictions(self.task, self.predictor, self.features.view(inputs, masks[-1])))
+        return np.concatenate(predictions), torch.cat(masks).numpy()
 
 
-def any_mask_network(task: Task, purpose: str) -> tuple[Bench, nn.Module]:
+def any_mask_network(table: BenchmarkData, purpose: str) -> tuple[BaselineTrainer, nn.Module]:
     """A network trained under random masks of every density, and so valid under any. Each purpose has its own."""
-    bench = Bench.of(task, mask_channel=True)
+    trainer = BaselineTrainer.of(table, mask_channel=True)
 
     def random_masks(inputs: Tensor) -> Tensor:
-        return torch.rand(len(inputs), task.width) < 0.2 + 0.8 * torch.rand(len(inputs), 1)
+        return torch.rand(len(inputs), table.width) < 0.2 + 0.8 * torch.rand(len(inputs), 1)
 
     def train() -> nn.Module:
-        with seeded(derive_seed(task.seed, purpose)):
-            return bench.train_behind(random_masks, LEARNING_RATE, step_share=1.0)
+        with seeded(derive_seed(table.seed, purpose)):
+            return trainer.train_behind(random_masks, LEARNING_RATE, step_share=1.0)
 
-    return bench, task.shared(purpose, train)
+    return trainer, table.shared(purpose, train)
 
 
-def judge(task: Task) -> Judge:
-    """The network of `faithfulness.judged_auc`. It shares no weights with any method."""
-    bench, network = any_mask_network(task, "judge")
+def judge(table: BenchmarkData) -> Judge:
+    """The judge that `faithfulness` describes. It shares no weights with any method."""
+    trainer, network = any_mask_network(table, "judge")
 
-    def probabilities(cells: Cells, masks: Masks) -> NDArray[np.float64]:
-        features = bench.features
+    def predictions(cells: Cells, masks: Masks) -> NDArray[np.float64]:
+        features = trainer.features
         blocks = zip(features.tensor(cells).split(_BLOCK), torch.tensor(masks).split(_BLOCK), strict=True)
-        return np.concatenate([_probabilities(network, features.view(features(x), shown)) for x, shown in blocks])
+        return np.concatenate(
+            [_predictions(table.task, network, features.view(features(x), shown)) for x, shown in blocks]
+        )
 
-    return probabilities
+    return predictions

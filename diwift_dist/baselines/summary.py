@@ -13,46 +13,57 @@ from matplotlib.figure import Figure
 from diwift_dist.baselines.methods import METHODS
 from diwift_dist.storage import Location
 
+Results = Sequence[Mapping[str, Any]]
+
 TABLE, PLOT = "compare.csv", "compare.png"
-_FIGURES = {  # heading and format
+_METRICS = {  # heading and format; a comparison has those of its task
     "auc": ("AUC", "{:.4f}"),
     "average_precision": ("Avg. precision", "{:.4f}"),
     "log_loss": ("Log loss", "{:.4f}"),
+    "r2": ("R²", "{:.4f}"),
+    "rmse": ("RMSE", "{:.5g}"),
+    "mae": ("MAE", "{:.5g}"),
     "columns_per_row": ("Columns", "{:.1f}"),
+    "cost_per_row": ("Cost", "{:.4g}"),
     "flip_rate": ("Flips", "{:.1%}"),
     "judged_auc": ("Judged AUC", "{:.4f}"),
+    "judged_r2": ("Judged R²", "{:.4f}"),
 }
 _MARKERS = "*osDv^<>PXh"
 
 
-def as_text(results: Sequence[Mapping[str, Any]]) -> str:
+def as_text(results: Results) -> str:
     columns = {
         heading: ["-" if result[name] is None else style.format(result[name]) for result in results]
-        for name, (heading, style) in _FIGURES.items()
+        for name, (heading, style) in _METRICS.items()
+        if name in results[0]
     }
     return pd.DataFrame(columns, index=[result["title"] for result in results]).to_string()
 
 
-def draw(axes: Axes, results: Sequence[Mapping[str, Any]]) -> None:
-    """A method has the same marker and colour in every plot."""
+def draw(axes: Axes, results: Results) -> None:
+    """Accuracy against cost or columns. A method has the same marker and colour in every plot."""
+    size = "cost_per_row" if any("cost_per_row" in result for result in results) else "columns_per_row"
+    metric = "r2" if any("r2" in result for result in results) else "auc"
     for result in results:
-        if result["auc"] is not None:
+        if result[metric] is not None:
             index = list(METHODS).index(result["method"])
             axes.scatter(
-                result["columns_per_row"],
-                result["auc"],
+                result[size],
+                result[metric],
                 s=50 if index else 220,
                 marker=_MARKERS[index % len(_MARKERS)],
                 color=colormaps["tab10"](index - 1) if index else "black",
                 label=METHODS[result["method"]].title,
             )
-    axes.set(xlabel="Columns per row", ylabel="Test AUC")
+    axes.set(xlabel=f"{_METRICS[size][0]} per row", ylabel=f"Test {_METRICS[metric][0]}")
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
 
 
-def save(results: Sequence[Mapping[str, Any]], out: Location) -> None:
-    table = pd.DataFrame(results, columns=["method", *_FIGURES, "valid_log_loss"])
+def save(results: Results, out: Location) -> None:
+    names = [name for name in ("method", *_METRICS, "valid_log_loss", "valid_rmse") if name in results[0]]
+    table = pd.DataFrame(results, columns=names)
     table["trial"] = [json.dumps(result["trial"]) for result in results]
     figure, picture = Figure(figsize=(8, 4.2), layout="constrained"), io.BytesIO()
     axes = figure.subplots()

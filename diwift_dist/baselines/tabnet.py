@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from diwift_dist.baselines.task import Task, Trial
-from diwift_dist.evaluation.faithfulness import Scorer
-from diwift_dist.evaluation.metrics import row_losses
+from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tasks import Regression
 
 _BATCH = 1024
 _STEP_SHARE = 0.4  # its steps are twice the size of the other networks', at several times their learning rate
@@ -34,41 +33,47 @@ class _Inputs:
 
 @dataclass(frozen=True)
 class _TabNet:
-    classifier: Any
+    network: Any
+    is_regression: bool
     inputs: _Inputs
 
-    def score(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
+    def predict_with_mask(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
         """The mask is the set of columns with any weight in TabNet's own explanation."""
         x = self.inputs(cells)
-        return self.classifier.predict_proba(x).astype(np.float64), self.classifier.explain(x)[0] > 0
+        predict = self.network.predict if self.is_regression else self.network.predict_proba
+        return predict(x).astype(np.float64), self.network.explain(x)[0] > 0
 
 
-def trials(task: Task) -> list[Trial]:
+def trials(table: BenchmarkData) -> list[Trial]:
     return [{"width": 8, "sparsity": 1e-3}, {"width": 16, "sparsity": 1e-4}, {"width": 8, "sparsity": 1e-2}]
 
 
-def fit(task: Task, width: int, sparsity: float) -> Scorer:
+def fit(table: BenchmarkData, width: int, sparsity: float) -> MaskedPredictor:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it imports a retired part of scipy
         from pytorch_tabnet.metrics import Metric
-        from pytorch_tabnet.tab_model import TabNetClassifier
+        from pytorch_tabnet.tab_model import TabNetClassifier, TabNetRegressor
 
-    class LogLoss(Metric):
-        """The package's own fails when a class has no validation row."""
+    is_regression = isinstance(table.task, Regression)
+    train_y, valid_y = (rows.labels[:, None] if is_regression else rows.labels for rows in (table.train, table.valid))
 
-        _name, _maximize = "diwift_log_loss", False
+    class TaskLoss(Metric):
+        """The package's own log loss fails when a class has no validation row."""
 
-        def __call__(self, labels: NDArray, probabilities: NDArray) -> float:
-            return float(row_losses(labels.astype(np.int64), probabilities).mean())
+        _name, _maximize = "diwift_loss", False
 
-    columns = task.data.encoder.columns
+        def __call__(self, labels: NDArray, predictions: NDArray) -> float:
+            labels = labels[:, 0] if is_regression else labels.astype(np.int64)
+            return float(table.task.row_losses(labels, predictions).mean())
+
+    columns = table.data.encoder.columns
     is_number = np.array([column.kind != "category" for column in columns])
     missing_codes = np.array([len(column.levels) + 1 for column in columns])
     inputs = _Inputs(np.where(is_number, -4, missing_codes).astype(np.float32), is_number)
-    batch = min(_BATCH, max(len(task.train) // 8, 2))
-    epochs = math.ceil(_STEP_SHARE * task.steps / (len(task.train) // batch))
-    with seeded(task.seed), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+    batch = min(_BATCH, max(len(table.train) // 8, 2))
+    epochs = math.ceil(_STEP_SHARE * table.steps / (len(table.train) // batch))
+    with seeded(table.seed), warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")  # it reports progress through warnings and print
-        classifier = TabNetClassifier(
+        network = (TabNetRegressor if is_regression else TabNetClassifier)(
             n_d=width,
             n_a=width,
             lambda_sparse=sparsity,
@@ -79,19 +84,19 @@ def fit(task: Task, width: int, sparsity: float) -> Scorer:
             optimizer_params={"lr": 0.04, "fused": True},
             scheduler_fn=torch.optim.lr_scheduler.CosineAnnealingLR,
             scheduler_params={"T_max": epochs},
-            seed=task.seed,
+            seed=table.seed,
             device_name="cpu",
             verbose=0,
         )
-        classifier.fit(
-            inputs(task.train.cells),
-            task.train.labels,
-            eval_set=[(inputs(task.valid.cells), task.valid.labels)],
-            eval_metric=[LogLoss],
+        network.fit(
+            inputs(table.train.cells),
+            train_y,
+            eval_set=[(inputs(table.valid.cells), valid_y)],
+            eval_metric=[TaskLoss],
             max_epochs=epochs,
             patience=max(10, epochs // 3),
             batch_size=batch,
             virtual_batch_size=batch,
             compute_importance=False,
         )
-    return task.unthinned(_TabNet(classifier, inputs))
+    return table.unthinned(_TabNet(network, is_regression, inputs))

@@ -1,6 +1,5 @@
 """Compare with the baselines."""
 
-import logging
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,7 +7,8 @@ import typer
 from diwift_dist.baselines import NAMES, TRIALS
 from diwift_dist.cli import options
 from diwift_dist.cli import settings as flags
-from diwift_dist.cli.console import console_log, printable
+from diwift_dist.cli.console import printable
+from diwift_dist.cli.study import ONE_PLAIN_FIT, open_study
 from diwift_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from diwift_dist.storage import Location
 
 app = typer.Typer()
-logger = logging.getLogger(__name__)
 
 
 @app.command()
@@ -33,6 +32,9 @@ def compare(
     ] = TRIALS,
     max_columns: flags.MaxColumns = None,
     price: flags.Price = None,
+    costs: flags.Costs = None,
+    max_cost: flags.MaxCost = None,
+    cost_cap: flags.CostCap = None,
     valid: options.Valid = None,
     test: options.Test = None,
     split_column: options.SplitColumn = None,
@@ -63,27 +65,20 @@ def compare(
             raise InputError(f"--method {name!r}: choose from {', '.join(NAMES)}")
     data = options.data_changes(locals())
     given = {"seed": seed, "selection.price": price, "selection.max_columns": max_columns}
-    # An earlier run's config.json may ask for more than the one plain fit that is compared.
-    plain = {"tuning.trials": 0, "stability.bootstraps": 0, "stability.previous": None}
-    settings = flags.build_settings(data | given, config, assignments).updated(plain)
+    given |= {"selection.costs": costs, "selection.max_cost": max_cost, "selection.cost_cap": cost_cap}
+    settings = flags.build_settings(data | given, config, assignments).updated(ONE_PLAIN_FIT)
     folder = Location.of(out)
     check_run(settings, folder)
     _compare(settings, folder, methods or list(NAMES), trials)
 
 
 def _compare(settings: "Settings", out: "Location", methods: list[str], trials: int) -> None:
-    from diwift_dist.executor import SerialExecutor
-    from diwift_dist.pipeline.dataset import ingested
-    from diwift_dist.runs.folder import RunFolder
-
-    with RunFolder.open(out) as folder, console_log(out):
-        data = ingested(settings, folder.stages, SerialExecutor())
-        for notice in data.notices:
-            logger.info("%s", notice)
+    with open_study(settings.updated({"engine": {"kind": "local", "address": None}}), out) as (data, _, stages):
         from diwift_dist.baselines import comparison, summary  # after ingest, so that a bad table is refused sooner
-        from diwift_dist.baselines.task import Task
+        from diwift_dist.baselines.data import BenchmarkData
+        from diwift_dist.tables.cost_table import with_cost_rows
 
-        results = comparison.compare(Task(data, settings, stages=folder.stages), methods, trials)
+        results = comparison.compare(BenchmarkData(data, with_cost_rows(settings), stages), methods, trials)
         summary.save(results, out)
-    print(summary.as_text(results))
+    print(printable(summary.as_text(results)))
     print(printable(f"\nTable: {out / summary.TABLE}\nPlot: {out / summary.PLOT}"))

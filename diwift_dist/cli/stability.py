@@ -2,24 +2,20 @@
 
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from diwift_dist.cli import options
 from diwift_dist.cli import settings as flags
-from diwift_dist.cli.console import console_log, printable
+from diwift_dist.cli.console import printable
+from diwift_dist.cli.study import open_study
 from diwift_dist.errors import InputError
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
-    from diwift_dist.executor import Executor
     from diwift_dist.stability.front import Front
-    from diwift_dist.stages import Stages
     from diwift_dist.storage import Location
-    from diwift_dist.tables.dataset import Dataset
 
 app = typer.Typer()
 logger = logging.getLogger(__name__)
@@ -49,6 +45,9 @@ def stability(
     alphas: Annotated[list[float] | None, _values("--alpha", "A", "A stability penalty to try.", ALPHAS)] = None,
     prices: Annotated[list[float] | None, _values("--price", "X", "A price to try.", PRICES)] = None,
     max_columns: flags.MaxColumns = None,
+    costs: flags.Costs = None,
+    max_cost: flags.MaxCost = None,
+    cost_cap: flags.CostCap = None,
     halves: Annotated[bool, typer.Option(help="Also run whole pipelines on two disjoint halves.")] = True,
     previous: flags.Previous = None,
     shapes: Annotated[
@@ -83,7 +82,7 @@ def stability(
     config: flags.Config = None,
     assignments: flags.Set = None,
 ) -> None:
-    """Map the trade-off between accuracy, stability and columns read."""
+    """Map the trade-off between accuracy, stability and what is read."""
     from diwift_dist.pipeline.checks import check_run
     from diwift_dist.storage import Location
 
@@ -92,6 +91,9 @@ def stability(
         "seed": seed,
         "selection.price": prices[0] if prices else None,
         "selection.max_columns": max_columns,
+        "selection.costs": costs,
+        "selection.max_cost": max_cost,
+        "selection.cost_cap": cost_cap,
         "selection.always": always,
         "stability.bootstraps": bootstraps,
         "stability.previous": previous,
@@ -102,7 +104,9 @@ def stability(
     settings = settings.updated({"stability.bootstraps": settings.stability.bootstraps or BOOTSTRAPS[method]})
     if method == "rfe":
         routed_only = {"alpha": alphas, "price": prices, "max-columns": max_columns, "previous": previous}
-        _refuse_unused(method, routed_only | {"always": always})
+        _refuse_unused(
+            method, routed_only | {"always": always, "costs": costs, "max-cost": max_cost, "cost-cap": cost_cap}
+        )
         _check_shapes(shapes or [], fit)
         if settings.data.task == "regression":
             raise InputError("Biased RFE (--method rfe) is a logistic regression, so it cannot do --task regression")
@@ -116,7 +120,7 @@ def stability(
     elif method == "rfe":
         _show(_rfe_front(settings, folder, keep or KEEP, sorted(set(shapes or SHAPES), reverse=True)), folder)
     else:
-        budgeted = settings.selection.max_columns is not None or settings.selection.price != "auto"
+        budgeted = settings.selection.max_columns or settings.selection.max_cost or settings.selection.price != "auto"
         swept = sorted(set(prices or (() if budgeted else PRICES)))
         _show(_routed_front(settings, folder, sorted(set(alphas or ALPHAS)), swept, halves), folder)
 
@@ -137,26 +141,12 @@ def _check_shapes(shapes: list[float], fit: bool) -> None:
 def _check_points(settings: "Settings", alphas: list[float], prices: list[float]) -> None:
     if settings.selection.objective != "routed":
         raise InputError(f"The {settings.selection.objective!r} objective has no prices for alpha to scale")
-    if prices and settings.selection.max_columns is not None:
-        raise InputError("Give --price or selection.max_columns, not both: each decides how many columns are read")
+    for bound in ("max_columns", "max_cost"):
+        if prices and getattr(settings.selection, bound) is not None:
+            raise InputError(f"Give --price or selection.{bound}, not both: each decides how many columns are read")
     for key, values in (("stability.alpha", alphas), ("selection.price", prices)):
         for value in values:
             settings.updated({key: value})
-
-
-@contextmanager
-def _opened(settings: "Settings", out: "Location") -> Iterator[tuple["Dataset", "Executor", "Stages"]]:
-    """The stages are those of a run folder, so that a printed command finds its bootstraps done."""
-    from diwift_dist.distributed.factory import open_executor
-    from diwift_dist.networks.runtime import one_thread
-    from diwift_dist.pipeline.dataset import ingested
-    from diwift_dist.runs.folder import RunFolder
-
-    with RunFolder.open(out) as folder, console_log(out), one_thread(), open_executor(settings, out) as executor:
-        data = ingested(settings, folder.stages, executor)
-        for notice in data.notices:
-            logger.info("%s", notice)
-        yield data, executor, folder.stages
 
 
 def _routed_front(
@@ -165,7 +155,7 @@ def _routed_front(
     from diwift_dist.cli.command_line import command_line
     from diwift_dist.pipeline.front import routed_front, save_front
 
-    with _opened(settings, out) as (data, executor, stages):
+    with open_study(settings, out) as (data, executor, stages):
         front = routed_front(data, settings, executor, stages, alphas, prices, halves)
         for point in front["points"]:
             point["command"] = command_line("run", settings.updated(point["changes"]), ["--out", str(out)])
@@ -180,7 +170,7 @@ def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[fl
     from diwift_dist.stability.rfe_front import rfe_front
 
     one_fit = settings.updated({"stability.bootstraps": 0})
-    with _opened(settings, out) as (data, executor, _):
+    with open_study(settings, out) as (data, executor, _):
         rows = linear_rows(data, settings, keep)[0]
         logger.info("Fitting %d bootstraps at each of %d shapes", settings.stability.bootstraps, len(shapes))
         front = rfe_front(rows, keep, shapes, settings.stability.bootstraps, settings.seed, executor)
@@ -194,7 +184,7 @@ def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[fl
 def _fit_rfe(settings: "Settings", out: "Location", keep: int, shape: float) -> None:
     from diwift_dist.pipeline.rfe import fit_rfe
 
-    with _opened(settings, out) as (data, _, _):
+    with open_study(settings, out) as (data, _, _):
         model = fit_rfe(data, settings, keep, shape)
         (out / "rfe.json").write_json(model)
     for feature in model["features"]:

@@ -71,7 +71,8 @@ def run_bootstraps(data: Dataset, settings: Settings, executor: Executor, stages
     count = settings.stability.bootstraps
     logger.info("Fitting %d bootstraps", count)
     unseen = replace(data, test=None)
-    return executor.map(run_bootstrap, [Bootstrap(unseen, settings, stages, index) for index in range(count)])
+    jobs = [Bootstrap(unseen, settings, stages, index) for index in range(count)]
+    return executor.map(run_bootstrap, jobs, uses_device=True)
 
 
 def describe_bootstraps(runs: Sequence[BootstrapRun], data: Dataset, seed: int) -> BootstrapSummary:

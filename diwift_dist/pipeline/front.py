@@ -22,6 +22,7 @@ from diwift_dist.stability.samples import probe_rows
 from diwift_dist.stability.summary import MeanWithInterval, mean_with_interval, phi_with_interval
 from diwift_dist.stages import Stages
 from diwift_dist.storage import Location
+from diwift_dist.tables.cost_table import with_cost_rows
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells
 
@@ -45,7 +46,7 @@ def routed_front(
     halves: bool = True,
 ) -> Front:
     """A point for each price and alpha; without prices, the settings' own price or column budget stands."""
-    whole, settings = replace(data, test=None), settings.updated({"tuning.trials": 0})
+    whole, settings = replace(data, test=None), with_cost_rows(settings).updated({"tuning.trials": 0})
     data, metric = set_aside(whole)[0], primary_metric(data.encoder.task)  # the rows that a run's bootstraps get
     previous, count = usable_previous(data, settings), settings.stability.bootstraps
     cells = probe_rows(data.valid, len(data.encoder.names), settings.seed).cells
@@ -64,7 +65,7 @@ def routed_front(
             runs, prior = free, make_prior(data, point, free, previous)
             if prior or previous:  # fresh draws, or each fit would find its own selection in the prior
                 jobs = [Bootstrap(data, point, stages, count + index, prior, previous) for index in range(count)]
-                runs = executor.map(run_bootstrap, jobs)
+                runs = executor.map(run_bootstrap, jobs, uses_device=True)
             measured = Point(
                 label=label,
                 group=_budget(point),
@@ -92,7 +93,8 @@ def _fit_halves(
 ) -> list[tuple[Model, ...]]:
     """For each alpha, the final models of two whole pipelines, each with bootstraps and a seed of its own."""
     logger.info("Fitting two disjoint halves at %s", _budget(settings))
-    return list(zip(*executor.map(partial(_fit_half, data, settings, stages, alphas), [0, 1]), strict=True))
+    halves = executor.map(partial(_fit_half, data, settings, stages, alphas), [0, 1], uses_device=True)
+    return list(zip(*halves, strict=True))
 
 
 def _fit_half(data: Dataset, settings: Settings, stages: Stages, alphas: Sequence[float], part: int) -> list[Model]:
@@ -108,4 +110,6 @@ def _phi(models: Sequence[Model], cells: Cells) -> MeanWithInterval:
 
 def _budget(settings: Settings) -> str:
     selection = settings.selection
+    if selection.max_cost is not None:
+        return f"a mean cost of at most {selection.max_cost:g}"
     return f"price {selection.price}" if selection.max_columns is None else f"at most {selection.max_columns:g} columns"

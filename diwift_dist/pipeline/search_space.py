@@ -36,7 +36,7 @@ def search_space(settings: Settings) -> Space:
         for key, values in _BUILT_IN.items()
         if _value(settings, key) == _value(Settings(), key) and not _why_ignored(settings, key)
     }
-    if settings.selection.max_columns is not None:
+    if settings.selection.max_columns or settings.selection.max_cost:
         space.pop("selection.price", None)
     if not space:
         raise InputError("Every setting that is tuned by default has been set; name others in tuning.space")

@@ -21,6 +21,7 @@ from diwift_dist.pipeline.tuning import Sweeper, TuningSummary, tune
 from diwift_dist.selection.prior import SelectorPrior
 from diwift_dist.stability.summary import Agreement
 from diwift_dist.stages import Stages
+from diwift_dist.tables.cost_table import with_cost_rows
 from diwift_dist.tables.dataset import Dataset
 
 logger = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ def train(
     step: StepRunner = run_directly,
 ) -> Trained:
     """`step` runs "tuning" and "bootstraps", each of which is many fits."""
+    settings = with_cost_rows(settings)
     previous = usable_previous(data, settings)
     data, aside = set_aside(data)
     facts = TrainFacts()

@@ -165,7 +165,7 @@ def _final(data: Dataset, settings: Settings, executor: Executor, stages: Stages
         changed = settings.updated(trial.changes)
         jobs.append(partial(measure_trial, data, settings, stages, trial.changes, last))
         jobs += [partial(run_bootstrap, Bootstrap(data, changed, stages, index)) for index in range(tuning.bootstraps)]
-    outcomes: Iterator[Any] = iter(executor.map(_attempt, jobs))
+    outcomes: Iterator[Any] = iter(executor.map(_attempt, jobs, uses_device=True))
     finished = []
     for trial in trials:
         figures, *runs = (next(outcomes) for _ in range(1 + tuning.bootstraps))

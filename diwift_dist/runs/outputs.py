@@ -15,7 +15,7 @@ from diwift_dist.storage import Location, storage_errors
 Inputs = Iterable[str | Location | None]
 
 _RUN_FILES = (MODEL, METRICS, REPORT, CONFIG, STAGES, "logs", ".diwift-checkpoints", VERDICT, PROFILE, BASELINE)
-_STUDY_FILES = ("compare.csv", "compare.png", "front.json", "front.png", "rfe.json")
+_STUDY_FILES = ("compare.csv", "compare.png", "front.json", "front.png", "rfe.json", "tradeoff.json", "tradeoff.png")
 """What other commands write beside a run's files."""
 
 

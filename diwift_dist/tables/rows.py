@@ -76,6 +76,10 @@ def scan(source: RowSource) -> Iterator[Rows]:
     return (source.shard(index) for index in range(source.shard_count))
 
 
+def in_memory(source: RowSource) -> Rows:
+    return Rows.concatenate(list(scan(source)))
+
+
 @dataclass(frozen=True)
 class MemorySource:
     rows: Rows

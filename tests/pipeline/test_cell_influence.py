@@ -2,7 +2,6 @@ import numpy as np
 import torch
 from scipy.stats import spearmanr
 
-from diwift_dist.baselines.task import in_memory
 from diwift_dist.influence.cells import removal_influence
 from diwift_dist.influence.curvature import Curvature, mean_loss_gradient
 from diwift_dist.influence.ekfac import Ekfac
@@ -12,6 +11,7 @@ from diwift_dist.networks.runtime import seeded
 from diwift_dist.pipeline.fit import pretrain_network
 from diwift_dist.pipeline.influence import cell_influence
 from diwift_dist.tables.frames import dataset_from_frames
+from diwift_dist.tables.rows import in_memory
 from tests.stability.tables import twins
 
 

@@ -3,7 +3,6 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from diwift_dist.baselines.task import in_memory
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.networks.feature_design import design_features
 from diwift_dist.networks.loss import BinaryLogLoss
@@ -15,6 +14,7 @@ from diwift_dist.runs.model_format import load_model, save_model
 from diwift_dist.selection.published import selection_loss, temperature
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
+from diwift_dist.tables.rows import in_memory
 from tests.baselines.tables import mixed
 
 
@@ -93,7 +93,7 @@ def test_it_is_saved_and_loaded_like_any_model(fit, data, tmp_path):
     save_model(model, Location.of(tmp_path))
     probabilities, masks = load_model(Location.of(tmp_path)).score(test.cells)
     assert (probabilities.argmax(1) == test.labels).mean() > 0.7
-    np.testing.assert_array_equal(probabilities, model.score(test.cells)[0])
+    np.testing.assert_array_equal(probabilities, model.predict_with_mask(test.cells)[0])
     np.testing.assert_array_equal(masks, model.masks(test.cells))
 
 

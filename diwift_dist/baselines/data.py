@@ -4,19 +4,24 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.faithfulness import Scorer
+from diwift_dist.costs import CostModel
+from diwift_dist.estimates import mean
+from diwift_dist.evaluation.metrics import Estimates, classification_estimates, regression_estimates
 from diwift_dist.seeds import derive_seed
 from diwift_dist.stages import MemoryStages, Stages
+from diwift_dist.tables.cost_table import cost_model
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells, Masks, Rows, RowSource, scan
+from diwift_dist.tasks import Regression, Task
 
-Trial = dict[str, Any]
+Trial = dict[str, float]
+"""The settings of one attempt by a method."""
 Part = TypeVar("Part")
 
 _STEPS = 2000
@@ -25,18 +30,19 @@ _ROWS_PER_CLASS = (10_000, 100_000)
 _LARGEST_IMBALANCE = 30
 
 
-def in_memory(source: RowSource) -> Rows:
-    return Rows.concatenate(list(scan(source)))
+class MaskedPredictor(Protocol):
+    def predict_with_mask(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
+        """Predictions as `tasks` describes them, and the cells that the method says it used."""
 
 
 @dataclass(frozen=True)
-class Task:
+class BenchmarkData:
     """One table, as every method meets it. No method looks at `data.test`."""
 
     data: Dataset
     settings: Settings
     stages: Stages = field(default_factory=MemoryStages)
-    parts: dict[str, Any] = field(default_factory=dict, repr=False)
+    parts: dict[str, object] = field(default_factory=dict, repr=False)
 
     @property
     def seed(self) -> int:
@@ -52,16 +58,36 @@ class Task:
         return len(self.data.encoder.columns)
 
     @property
-    def class_count(self) -> int:
-        return len(self.data.encoder.classes)
+    def task(self) -> Task:
+        return self.data.encoder.task
+
+    @cached_property
+    def costs(self) -> CostModel:
+        return cost_model(self.settings.selection, self.data.encoder)
+
+    def estimates(self, rows: Rows, predictions: NDArray[np.float64], masks: Masks) -> Estimates:
+        """The task's three metrics, columns per row and, if the settings have costs, cost per row."""
+        counted = rows.weights > 0
+        rows, predictions, masks = rows.take(counted), predictions[counted], masks[counted]
+        weights = rows.weights.astype(np.float64)
+        if rows.targets is None:
+            estimates = classification_estimates(rows.labels, predictions, weights)
+        else:
+            estimates = regression_estimates(rows.targets, self.data.encoder.decode_targets(predictions[:, 0]), weights)
+        estimates["columns_per_row"] = mean(masks.sum(1), weights)
+        if self.settings.selection.costs is not None:
+            estimates["cost_per_row"] = mean(self.costs.cost(masks), weights)
+        return estimates
 
     @cached_property
     def kept_shares(self) -> NDArray[np.float64]:
-        """The share of each class that `train` and `valid` hold.
+        """The share of each stratum that `train` and `valid` hold.
 
         Thinning a very common class lets a few thousand batches meet enough of a rare one.
         """
         counts = np.maximum(self.data.train.stratum_counts, 1)
+        if isinstance(self.task, Regression):
+            return np.full(len(counts), min(1, _ROWS_PER_CLASS[1] / counts.sum()))
         return np.minimum(1, np.clip(_LARGEST_IMBALANCE * counts.min(), *_ROWS_PER_CLASS) / counts)
 
     @cached_property
@@ -74,18 +100,18 @@ class Task:
 
     def _thinned(self, source: RowSource, name: str) -> Rows:
         rng = np.random.default_rng(derive_seed(self.seed, "thin", name))
-        kept = [rows.take(rng.random(len(rows)) < self.kept_shares[rows.labels]) for rows in scan(source)]
+        kept = [rows.take(rng.random(len(rows)) < self.kept_shares[rows.strata]) for rows in scan(source)]
         return Rows.concatenate(kept)
 
-    def unthinned(self, scorer: Scorer) -> Scorer:
+    def unthinned(self, scorer: MaskedPredictor) -> MaskedPredictor:
         """A scorer fitted to `train`, with the table's own class balance put back."""
-        return _Reweighted(scorer, 1 / self.kept_shares)
+        return scorer if isinstance(self.task, Regression) else _Reweighted(scorer, 1 / self.kept_shares)
 
     def shared(self, name: str, compute: Callable[[], Part]) -> Part:
         """Work that several trials or methods have in common is done once."""
         if name not in self.parts:
             self.parts[name] = compute()
-        return self.parts[name]
+        return cast(Part, self.parts[name])
 
     def column_counts(self) -> list[int]:
         """`selection.max_columns`, or else half, three quarters and a quarter of the columns."""
@@ -97,10 +123,10 @@ class Task:
 
 @dataclass(frozen=True)
 class _Reweighted:
-    scorer: Scorer
+    scorer: MaskedPredictor
     class_weights: NDArray[np.float64]
 
-    def score(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
-        probabilities, masks = self.scorer.score(cells)
+    def predict_with_mask(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
+        probabilities, masks = self.scorer.predict_with_mask(cells)
         weighted = probabilities * self.class_weights
         return weighted / weighted.sum(1, keepdims=True), masks

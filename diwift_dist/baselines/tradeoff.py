@@ -1,0 +1,148 @@
+"""Accuracy against cost over a range of budgets, beside the best fixed set of columns within each."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from diwift_dist.baselines import TRIALS
+from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor
+from diwift_dist.baselines.methods import METHODS, Tuned, tune
+from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
+from diwift_dist.estimates import Estimate
+from diwift_dist.evaluation.metrics import Metrics, primary_metric, values_of
+from diwift_dist.executor import Executor
+from diwift_dist.networks.runtime import one_thread
+from diwift_dist.pipeline.constraints import check_constraints
+from diwift_dist.pipeline.fit import fit_reference
+from diwift_dist.pipeline.intervals import set_aside
+from diwift_dist.stability.samples import scored_rows
+from diwift_dist.stages import Artifact, Stages
+from diwift_dist.tables.cost_table import with_cost_rows
+from diwift_dist.tables.dataset import Dataset
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_BUDGET_SHARES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
+_MOST_COLUMNS = 48  # on a wider table, the shares are of this many average columns
+
+
+class BudgetPoint(TypedDict):
+    """One budget, on test rows. `gain` is the routed model's primary metric less the fixed set's, paired by row."""
+
+    budget: float
+    routed: Metrics
+    fixed: Metrics
+    fixed_columns: list[str]
+    fixed_method: str
+    gain: float | None
+    gain_interval: list[float] | None
+    command: NotRequired[str]
+
+
+class Tradeoff(TypedDict):
+    """What `tradeoff.json` holds. Without costs, budgets and costs count columns."""
+
+    format_version: int
+    metric: str
+    has_costs: bool
+    full_cost: float
+    rows: int
+    no_selection: Metrics
+    points: list[BudgetPoint]
+
+
+def with_budget(settings: Settings, budget: float) -> Settings:
+    """The settings of one point's routed model."""
+    return settings.updated({f"selection.{'max_columns' if settings.selection.costs is None else 'max_cost'}": budget})
+
+
+def default_budgets(table: BenchmarkData) -> list[float]:
+    """Shares of a full row's cost, as round numbers. None is too small to buy a column beyond those always read."""
+    costs, always = table.costs, np.isin(table.data.encoder.names, table.settings.selection.always)
+    if not costs.full_cost:
+        raise InputError("Every column is free, so there is no cost to trade accuracy for")
+    extra = costs.marginal(always)[~always]
+    least = float(costs.cost(always)) + min(extra[extra > 0].tolist(), default=0.0)
+    most = min(costs.full_cost, table.settings.selection.cost_cap or np.inf)
+    whole = costs.full_cost * min(1, _MOST_COLUMNS / table.width)
+    shares = [share * whole for share in _BUDGET_SHARES]
+    rounded = [round(x) if table.settings.selection.costs is None else float(f"{x:.2g}") for x in shares]
+    return sorted({float(f"{min(max(budget, least), most):.12g}") for budget in rounded})
+
+
+def tradeoff(
+    data: Dataset, settings: Settings, executor: Executor, stages: Stages, budgets: Sequence[float] = ()
+) -> Tradeoff:
+    """Each budget is one job. They share the pretraining, and a later `diwift run` at a budget finds its fit done."""
+    if data.test is None:
+        raise InputError("The trade-off is measured on test rows, and this table has none")
+    table = BenchmarkData(set_aside(data)[0], with_cost_rows(settings), stages)
+    budgets = sorted(set(budgets)) or default_budgets(table)
+    for budget in budgets:
+        check_constraints(with_budget(table.settings, budget).selection, data.encoder)
+    reference = fit_reference(table.data, table.settings, executor, stages).model
+    logger.info("Fitting at the budgets %s", ", ".join(f"{budget:g}" for budget in budgets))
+    rows = scored_rows(data.test, table.width, settings.seed)
+    return Tradeoff(
+        format_version=FORMAT_VERSION,
+        metric=primary_metric(table.task),
+        has_costs=settings.selection.costs is not None,
+        full_cost=table.costs.full_cost,
+        rows=len(rows),
+        no_selection=values_of(table.estimates(rows, *reference.predict_with_mask(rows.cells))),
+        points=executor.map(partial(_point, table), budgets, uses_device=True),
+    )
+
+
+def _point(table: BenchmarkData, budget: float) -> BudgetPoint:
+    table = replace(table, settings=with_budget(table.settings, budget), parts={})
+    inputs = {"data": table.data.key, **table.settings.model_dump(mode="json", exclude={"data", "engine"})}
+    return table.stages.run("tradeoff", inputs, lambda: Artifact(facts={"point": _measure(table, budget)})).facts[
+        "point"
+    ]
+
+
+@one_thread()
+def _measure(table: BenchmarkData, budget: float) -> BudgetPoint:
+    assert table.data.test is not None
+    rows, metric = scored_rows(table.data.test, table.width, table.seed), primary_metric(table.task)
+    routed = tune(METHODS["routed"], table, [{}]).scorer
+    method, fixed = _best_fixed(table)
+    predictions, masks = fixed.predict_with_mask(rows.cells)
+    ours, theirs = (
+        table.estimates(rows, *routed.predict_with_mask(rows.cells)),
+        table.estimates(rows, predictions, masks),
+    )
+    gain = _difference(ours[metric], theirs[metric])
+    return BudgetPoint(
+        budget=budget,
+        routed=values_of(ours),
+        fixed=values_of(theirs),
+        fixed_columns=list(compress(table.data.encoder.names, masks.any(0))),
+        fixed_method=method,
+        gain=None if gain is None else gain.value,
+        gain_interval=None if gain is None else gain.interval(),
+    )
+
+
+def _best_fixed(table: BenchmarkData) -> tuple[str, MaskedPredictor]:
+    """LightGBM on the best set that it finds, or this method unrouted: whichever has the lower validation loss."""
+    unrouted = replace(table, settings=table.settings.updated({"selection": {"depth": 0, "agreement": None}}))
+    boosted = METHODS["lightgbm-fixed"]
+    candidates: dict[str, Tuned] = {
+        "lightgbm": tune(boosted, table, boosted.trials(table)[:TRIALS]),
+        "unrouted": tune(METHODS["routed"], unrouted, [{}]),
+    }
+    method = min(candidates, key=lambda name: candidates[name].valid_loss)
+    return method, candidates[method].scorer
+
+
+def _difference(one: Estimate | None, other: Estimate | None) -> Estimate | None:
+    return None if one is None or other is None else one - other
