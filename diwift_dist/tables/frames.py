@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -151,12 +152,13 @@ def _frames(given: Mapping[int, tuple[Any, Any]], sample_weight: Any, data: Data
     """given: X and y by split."""
     X, y = given[TRAIN]
     frame = as_frame(X)
-    names = list(frame.columns)
+    names = frame.columns.tolist()
     refuse_many_columns(len(names), "X")
     if 0 in frame.shape:
         unit = "feature" if len(frame) else "sample"
         raise InputError(f"X has 0 {unit}(s) (shape={frame.shape}) while a minimum of 1 is required.")
-    locate(names, names)
+    if len(set(names)) < len(names):
+        locate(names, names)  # raises, with the name
     labels = _labels(y, len(frame), "y")
     if sample_weight is not None and data.weight_column:
         raise InputError("Give sample_weight or a weight column, not both")
@@ -191,11 +193,23 @@ def _part(
     index: int, split: int, what: str, frame: pd.DataFrame, wanted: list[str], added: Mapping[str, NDArray]
 ) -> Part:
     """Those of the wanted columns that the frame has, and the added ones."""
-    series = [column for _, column in frame.items()]
-    columns = {name: series[at] for name, at in locate(wanted, list(frame.columns)).items()}
+    names, values = frame.columns.tolist(), _columns(frame)
+    positions = {name: at for at, name in enumerate(names)} if split == TRAIN else locate(wanted, names)
+    columns = {name: values[positions[name]] for name in wanted if name in positions}
     table = pa.table({name: as_array(values) for name, values in {**columns, **added}.items()})
     block = Block(table, np.arange(1, len(frame) + 1), f"{what}, row")
     return Part(_InMemory(block), index, index, split, 0, len(frame), whole=True)
+
+
+def _columns(frame: pd.DataFrame) -> dict[int, NDArray | pd.Series]:
+    """By position. Plain numbers are taken out a type at a time, as a Series for each of thousands is slow."""
+    by_type = defaultdict(list)
+    for at, dtype in enumerate(frame.dtypes):
+        by_type[dtype if isinstance(dtype, np.dtype) and dtype.kind in "fiu" else None].append(at)
+    columns: dict[int, NDArray | pd.Series] = {at: frame.iloc[:, at] for at in by_type.pop(None, [])}
+    for positions in by_type.values():
+        columns.update(zip(positions, frame.iloc[:, positions].to_numpy().T, strict=True))
+    return columns
 
 
 def _find(name: str, names: list[str], flag: str) -> str:

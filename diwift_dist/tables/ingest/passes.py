@@ -78,7 +78,8 @@ class Sample:
 
     table: pa.Table
     ids: NDArray[np.int64]
-    targets: NDArray  # of a sample of its own, since a wide table's has few rows
+    values: NDArray  # of those rows' target
+    targets: NDArray  # the same of a sample of its own, since a wide table's has few rows
     weights: Values  # of those rows
     varying: set[str]  # the columns that are not constant, if the sample leaves rows out
     counts: NDArray[np.int64]  # [splits, strata]
@@ -106,6 +107,7 @@ def sample(roles: Roles, splitter: Splitter, notations: Notations, train_rows: f
     return Sample(
         block.table.take(chosen),
         part.ids[chosen],
+        values[chosen],
         values[for_target],
         np.ones(for_target.sum()) if weights is None else weights[for_target],
         varying,

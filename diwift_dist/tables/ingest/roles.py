@@ -26,6 +26,8 @@ class Roles:
     about_target: str  # and its target
     header: tuple[str, ...] = ()  # the names given to a file without a header
     typed: bool = False  # whether the table tells text from numbers
+    shortlist: bool = False
+    protected: tuple[str, ...] = ()
     find_ids: bool = True  # whether a column may be set aside for looking like a row id
 
     @property

@@ -18,6 +18,7 @@ from diwift_dist.tables.ingest.parts import Table
 from diwift_dist.tables.ingest.passes import Notations, RowEncoder, Sample, Survey
 from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.ingest.segments import Segments
+from diwift_dist.tables.ingest.shortlist import Shortlist
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN
 from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn, time_cuts
 from diwift_dist.tables.ingest.targets import ClassTarget, NumberTarget, Target
@@ -161,10 +162,14 @@ def _row_encoder(
     tables = [sample.table for sample in samples if len(sample.table)]
     ids = np.concatenate([sample.ids for sample in samples])
     varying = set().union(*(sample.varying for sample in samples))
-    encoder = fit_encoder(roles, tables, ids, Hints(varying=varying, notations=notations[0]), notices)
+    train_rows = sum(int(sample.counts[TRAIN].sum()) for sample in samples)
+    shortlist = Shortlist(tables, np.concatenate([sample.values for sample in samples]), train_rows)
+    hints = Hints(varying=varying, notations=notations[0])
+    encoder = fit_encoder(shortlist.before_inference(roles), tables, ids, hints, notices)
     targets = np.concatenate([sample.targets for sample in samples])
     weights = np.concatenate([sample.weights for sample in samples])
     encoder = splitter.target.fit(encoder, targets, weights, roles.about_target, notices)
+    encoder = shortlist.after_inference(roles, encoder, notices)
     segments = None
     if name := roles.data.segment_column:
         segments = Segments.fit(name, stack([table[name] for table in tables]), notations[0].get(name, Notation()))
