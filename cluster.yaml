@@ -1,4 +1,5 @@
-# An autoscaling Ray cluster on AWS. Run `ray up cluster.yaml` from this folder; docs/clusters.md has the rest.
+# An autoscaling Ray cluster on AWS. Create the roles of cluster-iam.yaml once, then run `ray up cluster.yaml` from
+# this folder. docs/clusters.md has the commands.
 cluster_name: diwift
 max_workers: 10
 idle_timeout_minutes: 5
@@ -27,6 +28,9 @@ available_node_types:
     resources: {CPU: 4}
     node_config:
       InstanceType: m6i.2xlarge
+      # Amazon's current image with Docker and an NVIDIA driver. The driver of Ray's default is too old for torch.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
+      IamInstanceProfile: {Name: diwift-head}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 256}
@@ -36,10 +40,9 @@ available_node_types:
     resources: {CPU: 8}
     node_config:
       InstanceType: m6i.2xlarge
+      ImageId: *image
+      IamInstanceProfile: {Name: diwift-worker}
       BlockDeviceMappings: *disk
-      # Workers read and write the run folder. This is the profile that `ray up` creates for the head, and it is broad:
-      # replace it with one that reaches only your bucket.
-      IamInstanceProfile: &bucket_access {Name: ray-autoscaler-v1}
   gpu:
     min_workers: 0
     max_workers: 0  # raise this to allow GPU nodes; docs/clusters.md says what else a GPU run needs
@@ -48,8 +51,12 @@ available_node_types:
       worker_image: rayproject/ray:2.61.0-py311-gpu
     node_config:
       InstanceType: g5.xlarge
+      ImageId: *image
+      IamInstanceProfile: {Name: diwift-worker}
       BlockDeviceMappings: *disk
-      IamInstanceProfile: *bucket_access
+    worker_setup_commands:  # in place of those below
+      - pip install uv
+      - cd ~/diwift-dist && uv pip install --system --torch-backend cu130 --constraint constraints.txt ".[s3]"
 
 file_mounts:
   ~/diwift-dist: .
@@ -58,7 +65,8 @@ rsync_filter: [.gitignore]
 
 # Each list replaces one of Ray's defaults, which install a nightly build and serve the dashboard to everyone.
 setup_commands:
-  - cd ~/diwift-dist && pip install --constraint constraints.txt ".[s3]"
+  - pip install uv  # it can choose torch's build for CPUs, which is several GB smaller
+  - cd ~/diwift-dist && uv pip install --system --torch-backend cpu --constraint constraints.txt ".[s3]"
 head_setup_commands: []
 worker_setup_commands: []
 head_start_ray_commands:

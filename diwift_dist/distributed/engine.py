@@ -14,15 +14,17 @@ from urllib.parse import urlsplit
 import ray
 
 from diwift_dist.config import Settings
+from diwift_dist.config.engine import EngineSettings
 from diwift_dist.distributed import isolation
 from diwift_dist.distributed.capacity import require_shared_storage
 from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.distributed.ray_logging import log_to_file
 from diwift_dist.environment import environment
 from diwift_dist.errors import EngineError, InputError
+from diwift_dist.logs import package_logger
 from diwift_dist.storage import Location
 
-_OBJECT_STORE_BYTES = 512 * 2**20  # tables travel as files, so only networks and results pass through it
+_STORE_BYTES = 512 * 2**20  # tables travel as files, so only networks and results pass through it
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
@@ -37,7 +39,7 @@ def ray_engine(settings: Settings, out: Location | None = None) -> Iterator[RayE
         folder = out or Location.of(stack.enter_context(tempfile.TemporaryDirectory(prefix="diwift-ray-")))
         stack.enter_context(log_to_file(folder / "logs" / "ray.log", "ray"))
         if not ray.is_initialized():
-            stack.enter_context(_embedded(settings.engine.cpus) if address == "local" else _attached(address))
+            stack.enter_context(_embedded(settings.engine) if address == "local" else _attached(address))
         executor = RayExecutor(settings, folder)
         stack.callback(executor.close)
         executor.capacity.require(settings.workers, settings.device)
@@ -47,26 +49,26 @@ def ray_engine(settings: Settings, out: Location | None = None) -> Iterator[RayE
 
 
 @contextmanager
-def _embedded(cpus: int | None) -> Iterator[None]:
+def _embedded(engine: EngineSettings) -> Iterator[None]:
+    """Ray gives its node a fixed 30 s to start, which a busy machine can miss, so that counts as a lost node."""
     if sys.platform == "win32":
         raise EngineError("The embedded Ray engine runs on Linux and macOS. On Windows, run it inside WSL 2.")
-    with isolation.private_ray_environment() as private:
-        lasting = {name: value for name, value in private.items() if name.startswith("RAY_")}
-        with environment(lasting), isolation.reload_ray_constants():
+    for retries_left in range(engine.retries, -1, -1):
+        with isolation.private_ray_environment() as private, ExitStack() as stack:
+            stack.enter_context(environment({name: private[name] for name in private if name.startswith("RAY_")}))
+            stack.enter_context(isolation.reload_ray_constants())
+            stack.callback(ray.shutdown)
             try:
-                _start(cpus, private)
-                logging.getLogger("ray").info("While it runs, Ray keeps its own logs under %s", private["RAY_TMPDIR"])
-                yield
-            finally:
-                ray.shutdown()
-
-
-def _start(cpus: int | None, private: dict[str, str]) -> None:
-    try:
-        with environment(private | _ONE_THREAD | isolation.NO_DASHBOARD | isolation.SAME_PRIORITY):
-            _connect("local", num_cpus=cpus, include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES)
-    except Exception as error:  # Ray raises a bare Exception for most of these
-        raise EngineError(f"Embedded Ray did not start; --engine local does without it. {error}") from error
+                with environment(private | _ONE_THREAD | isolation.NO_DASHBOARD | isolation.SAME_PRIORITY):
+                    _connect("local", num_cpus=engine.cpus, include_dashboard=False, object_store_memory=_STORE_BYTES)
+            except Exception as error:  # Ray raises a bare Exception for most of these
+                if retries_left and "timed out" in str(error).lower():
+                    package_logger.info("Ray was too slow to start, so it starts again")
+                    continue
+                raise EngineError(f"Embedded Ray did not start; --engine local does without it. {error}") from error
+            logging.getLogger("ray").info("While it runs, Ray keeps its own logs under %s", private["RAY_TMPDIR"])
+            yield
+            return
 
 
 @contextmanager

@@ -30,6 +30,7 @@ _SWITCHES = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, each worker would download the packages anew
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # no cloud can take this node away
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # each checkpoint waits for this poll, which is cheap on loopback
+    "RAY_worker_register_timeout_seconds": "600",  # on one machine, a slow worker is busy and not lost
     "SPT_NOENV": "1",  # or Ray's process titles overwrite the HOME by which the reaper knows them
 }
 NO_DASHBOARD = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}

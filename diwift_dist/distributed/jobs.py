@@ -52,13 +52,18 @@ def _client(dashboard: str) -> JobSubmissionClient:
         raise InputError(f"--dashboard must be an http:// or https:// address, not {dashboard!r}")
     dashboard = dashboard.rstrip("/")
     try:
-        requests.get(f"{dashboard}/api/version", timeout=15)  # Ray's client would wait for ever
+        without_token = requests.get(f"{dashboard}/api/version", timeout=15)  # Ray's client would wait for ever
     except requests.RequestException:
         raise EngineError(f"No Ray dashboard answers at {dashboard}") from None
     try:
         with environment({"RAY_API_SERVER_ADDRESS": dashboard}):  # or else RAY_ADDRESS would overrule the argument
             return JobSubmissionClient(dashboard)
     except AuthenticationError:
+        if without_token.ok:
+            raise EngineError(
+                f"The cluster at {dashboard} has authentication off, and Ray's client has it on. Start the cluster "
+                "with a token, or set RAY_AUTH_MODE=disabled here."
+            ) from None
         raise EngineError(
             f"The cluster at {dashboard} wants its token: put it in ~/.ray/auth_token or RAY_AUTH_TOKEN"
         ) from None

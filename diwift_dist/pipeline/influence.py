@@ -16,13 +16,14 @@ from diwift_dist.networks.runtime import one_thread
 from diwift_dist.pipeline.fit import Pretrained
 from diwift_dist.selection.filters.shift_screen import solve_influence
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import RowSource
+from diwift_dist.tables.rows import Rows, RowSource
 from diwift_dist.training.context import TrainingContext
 
 CellInfluence = tuple[NDArray[np.int64], NDArray[np.float32]]
 
 _BLOCK_ROWS = 1024
 _SHARDS_PER_WORKER = 4
+_MOST_SHARDS_AT_ONCE = 128  # the driver holds their results, of up to 16 MB each
 _CURVATURE_ROWS = 32_768
 """Ranking single cells takes a closer solve than judging whole columns does."""
 
@@ -34,8 +35,9 @@ class _ShardInfluence:
     h: Tensor
     source: RowSource
 
-    def __call__(self, index: int) -> CellInfluence:
-        features, rows = self.pretrained.features, self.source.shard(index)
+    def __call__(self, shard: int | Rows) -> CellInfluence:
+        """`shard` is an index, for the worker to read, or rows that the driver has read for it."""
+        features, rows = self.pretrained.features, self.source.shard(shard) if isinstance(shard, int) else shard
         everything, blocks = torch.ones(features.column_count, dtype=torch.bool), []
         with one_thread():
             for start in range(0, len(rows), _BLOCK_ROWS):
@@ -47,11 +49,17 @@ class _ShardInfluence:
 
 
 def cell_influence(
-    pretrained: Pretrained, data: Dataset, settings: Settings, executor: Executor | None = None
+    pretrained: Pretrained,
+    data: Dataset,
+    settings: Settings,
+    executor: Executor | None = None,
+    *,
+    workers_read: bool = True,
 ) -> Iterator[CellInfluence]:
     """Row ids, and for each of their cells s_i with it shown minus s_i with it hidden.
 
     Positive means that the cell raises the validation loss. Shards are computed a few at a time, as they are asked for.
+    Each worker reads its own shard, unless `workers_read` is false because only the driver can see them.
     """
     executor = executor or SerialExecutor()
     context = TrainingContext.of(data, pretrained.features, settings)
@@ -61,6 +69,7 @@ def cell_influence(
             context, settings.influence, pretrained.predictor, train, context.every_column, executor
         ).vector
     job, shards = _ShardInfluence(context.loss, pretrained, h, data.train), range(data.train.shard_count)
-    wave = settings.workers * _SHARDS_PER_WORKER if settings.workers > 1 else 1
+    wave = min(executor.parallelism * _SHARDS_PER_WORKER, _MOST_SHARDS_AT_ONCE) if executor.parallelism > 1 else 1
     for start in shards[::wave]:
-        yield from executor.map(job, shards[start : start + wave])
+        indices = shards[start : start + wave]
+        yield from executor.map(job, [index if workers_read else data.train.shard(index) for index in indices])

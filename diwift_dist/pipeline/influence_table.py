@@ -1,5 +1,6 @@
 """A finished run's cell influence, as a table in the order of the input's rows."""
 
+import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from diwift_dist.config import Settings
+from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.pipeline.fit import Pretrained
 from diwift_dist.pipeline.influence import CellInfluence, cell_influence
 from diwift_dist.runs.folder import STAGES, read_config
@@ -18,28 +20,49 @@ from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.ingest.from_files import open_dataset
 from diwift_dist.tables.io.writer import check_output, table_writer
 
+log = logging.getLogger(__name__)
+
 _BLOCK_CELLS = 4_000_000
 
 
+class InfluenceTable:
+    """A row for each training row: its position in the input, from 0, then each column's influence.
+
+    Making one refuses a bad output or an incomplete run folder, so that no engine need start for them.
+    """
+
+    def __init__(self, run: Location, out: Location) -> None:
+        check_output(out)
+        check_output_file(out, model=run)
+        run = resolve_run(run)
+        config, stages = read_config(run), FolderStages(run / STAGES)
+        self.out, keys = out, config["stages"]
+        self.settings = Settings().updated(config.get("tuned_settings", config["settings"]))
+        stages.require("ingest", keys["ingest"])
+        self._pretrained = Pretrained.from_tensors(stages.require("evaluate", keys["evaluate"]).tensors)
+        self._shards = stages.place("ingest", keys["ingest"])
+
+    def write(self, executor: Executor) -> int:
+        """Returns the number of rows, which are the same on any executor."""
+        data = open_dataset(self._shards)
+        names, position = data.encoder.names, "row"
+        while position in names:
+            position += "_"
+        workers_read = executor.sees(self._shards)
+        if not workers_read:
+            log.info("Not every node can see the run folder, so the driver reads the shards and sends them")
+        shards = cell_influence(self._pretrained, data, self.settings, executor, workers_read=workers_read)
+        with storage_errors(f"write {self.out}"), table_writer(self.out) as writer:
+            for ids, values in in_row_order(shards, _BLOCK_CELLS // len(names)):
+                block = pd.DataFrame(values, columns=names)
+                block.insert(0, position, ids)
+                writer.write(block)
+        return len(data.train)
+
+
 def write_influence(run: Location, out: Location) -> int:
-    """A row for each training row: its position in the input, from 0, then each column's influence."""
-    check_output(out)
-    check_output_file(out, model=run)
-    run = resolve_run(run)
-    config, stages = read_config(run), FolderStages(run / STAGES)
-    settings, keys = Settings().updated(config.get("tuned_settings", config["settings"])), config["stages"]
-    stages.require("ingest", keys["ingest"])
-    pretrained = Pretrained.from_tensors(stages.require("evaluate", keys["evaluate"]).tensors)
-    data = open_dataset(stages.place("ingest", keys["ingest"]))
-    names, position = data.encoder.names, "row"
-    while position in names:
-        position += "_"
-    with storage_errors(f"write {out}"), table_writer(out) as writer:
-        for ids, values in in_row_order(cell_influence(pretrained, data, settings), _BLOCK_CELLS // len(names)):
-            block = pd.DataFrame(values, columns=names)
-            block.insert(0, position, ids)
-            writer.write(block)
-    return len(data.train)
+    """An `InfluenceTable`, written by this process."""
+    return InfluenceTable(run, out).write(SerialExecutor())
 
 
 def in_row_order(shards: Iterable[CellInfluence], block_rows: int) -> Iterator[CellInfluence]:

@@ -37,8 +37,8 @@ def load_settings(file: str | None, changes: Mapping[str, Any]) -> Settings:
 def _read(file: Location) -> dict[str, Any]:
     try:
         tree = parse_yaml(file.read_bytes(), str(file)) or {}
-    except OSError:
-        raise InputError(f"Cannot read the config file {file}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {file}: {error.strerror or error}") from None
     if not isinstance(tree, dict):
         raise InputError(f"{file} must map sections to settings, such as `selection: {{max_columns: 6}}`")
     if tree.get("format") == "diwift-run":

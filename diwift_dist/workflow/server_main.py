@@ -1,9 +1,9 @@
-"""The private Prefect server's process. It serves an inherited socket, and ends with its parent however that ends."""
+"""The `prefect` command, made to end with its parent however that ends, and to take its PREFECT_HOME with it."""
 
 import gc
 import os
+import runpy
 import shutil
-import socket
 import sys
 import threading
 
@@ -14,18 +14,7 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-def main() -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    gc.set_threshold(
-        100_000
-    )  # starting makes millions of lasting objects, which the collector would scan again and again
-
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    app = create_app(ephemeral=True, webserver_only=True, final=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="error")).run([socket.socket(fileno=int(sys.argv[1]))])
-
-
 if __name__ == "__main__":
-    main()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.set_threshold(100_000)  # starting makes millions of lasting objects, which would be scanned again and again
+    runpy.run_module("prefect", run_name="__main__")

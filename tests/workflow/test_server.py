@@ -5,8 +5,11 @@ import sys
 import httpx
 import psutil
 import pytest
+from prefect.settings import temporary_settings
 
 from benchmarks.servers import eventually
+from diwift_dist.errors import EngineError
+from diwift_dist.workflow.server import check_reachable
 
 DRIVER = """
 from diwift_dist.workflow.server import configured_url, prefect_server
@@ -38,6 +41,8 @@ def test_the_embedded_server_is_private_and_dies_with_a_killed_driver(tmp_path):
             assert set(ends) == {"127.0.0.1"}
             assert server.environ()["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"
             assert httpx.post(f"{url}/flow_runs/filter", trust_env=False).status_code == 401
+            with temporary_settings({"api.url": url}), pytest.raises(EngineError, match="PREFECT_API_AUTH_STRING"):
+                check_reachable()
         finally:
             driver.kill()
     eventually(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
