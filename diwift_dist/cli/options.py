@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from diwift_dist.errors import InputError
+
 Tables = Annotated[
     list[str],
     typer.Argument(metavar="TABLE...", help="Parquet (file or folder), CSV, TSV, JSON Lines or xlsx; a path or URI."),
@@ -32,12 +34,22 @@ Categorical = Annotated[list[str] | None, typer.Option(metavar="COL", help="Read
 Numeric = Annotated[
     list[str] | None, typer.Option(metavar="COL", help="Read as numbers, even if it looks like an id. Repeatable.")
 ]
+Dates = Annotated[list[str] | None, typer.Option("--date", metavar="COL", help="Read as dates. Repeatable.")]
+Formats = Annotated[
+    list[str] | None,
+    typer.Option("--format", metavar="COL=FORMAT", help="Such as %d/%m/%Y, duration, excel or unix. Repeatable."),
+]
+Missing = Annotated[
+    list[str] | None, typer.Option(metavar="[COL=]CODE", help="A code for a missing value, such as -999. Repeatable.")
+]
 NoHeader = Annotated[bool, typer.Option("--no-header", help="The first row is data; columns are c1, c2, ...")]
 Names = Annotated[
     str | None, typer.Option(metavar="A,B,...", help="Column names for a file without a header, or a file of them.")
 ]
 Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, where the file leaves it open.")]
 DateOrder = Annotated[str | None, typer.Option(metavar="day|month", help="Which comes first in 01/02/2024.")]
+Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The zone of times that name none: Asia/Tokyo.")]
+FirstYear = Annotated[int | None, typer.Option(metavar="YEAR", help="The earliest year that two digits can mean.")]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="A text encoding other than UTF or Windows-1252.")]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook that has several.")]
 
@@ -50,4 +62,15 @@ def data_changes(arguments: dict[str, Any]) -> dict[str, Any]:
     if arguments["no_header"]:
         options["header"] = False
     options["names"] = [name.strip() for name in arguments["names"].split(",")] if arguments["names"] else None
-    return {f"data.{key}": value for key, value in options.items() if value not in (None, [], ())}
+    options["formats"] = dict(map(_of_column, options["formats"] or ()))
+    if "*" in options["formats"]:
+        raise InputError("--format takes a column and its format, as in --format born=%d/%m/%Y")
+    codes = [*map(_of_column, options["missing"] or ())]
+    options["missing"] = {column: [code for name, code in codes if name == column] for column, _ in codes}
+    return {f"data.{key}": value for key, value in options.items() if value not in (None, [], (), {})}
+
+
+def _of_column(argument: str) -> tuple[str, str]:
+    """The two sides of COL=VALUE. A value alone is for every column, "*"."""
+    column, _, value = argument.rpartition("=")
+    return column or "*", value

@@ -24,6 +24,10 @@ def predict(
     names: data.Names = None,
     decimal: data.Decimal = None,
     date_order: data.DateOrder = None,
+    formats: data.Formats = None,
+    missing: data.Missing = None,
+    timezone: data.Timezone = None,
+    first_year: data.FirstYear = None,
     encoding: data.Encoding = None,
     sheet: data.Sheet = None,
     engine: Annotated[str, typer.Option(metavar="local|ray", help="Score in this process, or on Ray.")] = "local",
@@ -70,16 +74,21 @@ def inspect(
     drop: data.Drop = None,
     categorical: data.Categorical = None,
     numeric: data.Numeric = None,
+    dates: data.Dates = None,
     no_header: data.NoHeader = False,
     names: data.Names = None,
     decimal: data.Decimal = None,
     date_order: data.DateOrder = None,
+    formats: data.Formats = None,
+    missing: data.Missing = None,
+    timezone: data.Timezone = None,
+    first_year: data.FirstYear = None,
     encoding: data.Encoding = None,
     sheet: data.Sheet = None,
     seed: given.Seed = None,
 ) -> None:
     """Show how each column of a table will be read, without training."""
-    from diwift_dist.tables.description import describe
+    from diwift_dist.cli.inspection import describe
     from diwift_dist.tables.ingest.plan import make_plan
     from diwift_dist.tables.ingest.preview import preview
 

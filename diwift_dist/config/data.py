@@ -1,10 +1,28 @@
 """Which table to read, and how."""
 
-from typing import Literal
+import re
+from typing import Annotated, Any, Literal
+from zoneinfo import available_timezones
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field, field_validator
 
 from diwift_dist.config.section import Section
+
+_DAY = 86_400
+EPOCHS = {
+    "excel": (-25_569 * _DAY, _DAY),
+    "sas": (-3_653 * _DAY, _DAY),
+    "sas-seconds": (-3_653 * _DAY, 1),
+    "stata": (-3_653 * _DAY, _DAY),
+    "stata-ms": (-3_653 * _DAY, 1e-3),
+    "spss": (-141_428 * _DAY, 1),
+    "unix": (0, 1),
+    "unix-days": (0, _DAY),
+    "unix-ms": (0, 1e-3),
+    "unix-us": (0, 1e-6),
+    "unix-ns": (0, 1e-9),
+}
+"""Formats of dates that are counts: where each starts, in seconds since 1970, and the seconds in its unit."""
 
 
 class DataSettings(Section):
@@ -29,10 +47,45 @@ class DataSettings(Section):
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
+    dates: tuple[str, ...] = ()
+    formats: dict[str, str] = Field(default_factory=dict)
+    """By column: a strptime pattern, "duration", or a count of days or seconds such as "excel" or "unix"."""
+    missing: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """By column, or under "*" for all: the codes that stand for a missing value."""
+    shortlist: bool = True
+    protected: tuple[str, ...] = ()
     header: bool = True
     names: tuple[str, ...] = ()
     """For files without a header: the columns' names, or the path of one file that lists them."""
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day", "month"] | None = None
+    timezone: str | None = None
+    """The zone of the times that name none, such as "Asia/Tokyo"."""
+    first_year: Annotated[int, Field(ge=1000, le=9900)] | None = None
+    """The earliest year that two digits can stand for."""
     encoding: str | None = None
     sheet: str | None = None
+
+    @field_validator("formats")
+    @classmethod
+    def _known_formats(cls, formats: dict[str, str]) -> dict[str, str]:
+        for pattern in set(formats.values()) - {*EPOCHS, "duration"}:
+            directives = [letter for letter in re.findall("%(.?)", pattern) if letter != "%"]
+            if not directives or len(set(directives) & set("aAbBdfGHIjmMpSuUVwWyYzZ")) < len(directives):
+                raise ValueError(f"a format is a pattern such as %d/%m/%Y, duration, or one of {', '.join(EPOCHS)}")
+            if {*"bBdj"} & {*directives} and not {*"yYG"} & {*directives}:
+                raise ValueError("a date's pattern needs its year")
+        return formats
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _codes_by_column(cls, missing: Any) -> Any:
+        by_column = missing if isinstance(missing, dict) else {"*": missing}
+        return {name: [codes] if isinstance(codes, str | int | float) else codes for name, codes in by_column.items()}
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        if zone is not None and zone not in available_timezones():
+            raise ValueError("a time zone is a name such as UTC, Europe/Paris or America/New_York")
+        return zone

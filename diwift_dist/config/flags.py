@@ -22,10 +22,10 @@ _NAMED_AFTER_THEIR_SETTING = (
     "stability.previous",
     *(f"data.{name}" for name in ("target", "task", "valid", "test", "drop", "categorical", "numeric")),
     *(f"data.{role}_column" for role in ("split", "time", "group", "id", "segment", "weight")),
-    *(f"data.{name}" for name in ("decimal", "date_order", "encoding", "sheet")),
+    *(f"data.{name}" for name in ("decimal", "date_order", "timezone", "first_year", "encoding", "sheet")),
 )
 FLAGS = {key: "--" + key.rpartition(".")[2].replace("_", "-") for key in _NAMED_AFTER_THEIR_SETTING}
-FLAGS |= {"engine.kind": "--engine", "data.audit_columns": "--audit-column"}
+FLAGS |= {"engine.kind": "--engine", "data.audit_columns": "--audit-column", "data.dates": "--date"}
 
 
 def flattened(settings: Settings) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import logging
 import os
 from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,6 +27,7 @@ from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.frames import as_frame, dataset_from_frames
 from diwift_dist.tables.rows import Masks
+from diwift_dist.tables.schema.reading import read_cells, unseen_warning
 
 logger = logging.getLogger("diwift_dist.estimator")
 
@@ -40,6 +43,12 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     random_state : the seed; None draws a fresh one
     always : names of columns to read for every row
     categorical : names of columns whose numbers are codes
+    numeric, dates : names of columns to read as numbers, or as dates, whatever they look like
+    formats : {column: format}, where that is a strptime pattern, "duration", or a count such as "excel" or "unix"
+    missing : {column: codes} that stand for a missing value, or just the codes, for every column
+    decimal, date_order : "." or ",", and "day" or "month", for text such as 1.234 and 01/02/2024
+    timezone, first_year : the zone of times that name none, and the earliest year that two digits can mean.
+        These and the four above also apply when predicting, so `set_params` can describe rows written another way
     costs : a path or a frame with column, cost, group and group_cost; or {column: cost}. By default a cell costs 1
     max_cost : a bound on the mean cost of a row
     cost_cap : a bound on the cost of every row, whatever its values
@@ -68,6 +77,14 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         *,
         always: Any = (),
         categorical: Any = (),
+        numeric: Any = (),
+        dates: Any = (),
+        formats: Mapping[str, str] | None = None,
+        missing: Any = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
+        timezone: str | None = None,
+        first_year: int | None = None,
         costs: Any = None,
         max_cost: float | None = None,
         cost_cap: float | None = None,
@@ -84,6 +101,14 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.random_state = random_state
         self.always = always
         self.categorical = categorical
+        self.numeric = numeric
+        self.dates = dates
+        self.formats = formats
+        self.missing = missing
+        self.decimal = decimal
+        self.date_order = date_order
+        self.timezone = timezone
+        self.first_year = first_year
         self.costs = costs
         self.max_cost = max_cost
         self.cost_cap = cost_cap
@@ -165,10 +190,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         `fetch(index, columns)` returns a frame of those rows and columns. It is called once for each round and set of
         columns. If it fails, a `FetchError` names the columns, and its `known` can be passed as X to carry on.
         """
-        names = self._row_scorer().names
+        scorer = self._row_scorer()
         if not isinstance(X, pd.DataFrame | PartialTable):
             X = as_frame(X) if hasattr(X, "columns") else self._frame(X)
-        return Collection(self.model_, names, X).run(fetch)
+        return Collection(scorer.model, scorer.names, X).run(fetch)
 
     def influence(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> pd.DataFrame:
         """How each cell of X moves the loss on the validation rows, through training; positive raises it.
@@ -240,10 +265,13 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _row_scorer(self) -> RowScorer:
         """Kept between calls, because one row must be quick."""
-        scorer = vars(self).get("_scorer")
-        if scorer is None or scorer.model is not self.model_:
+        model, written, scorer = vars(self).get("_scorer", (None, None, None))
+        if scorer is None or model is not self.model_ or written != parameters.how_written(self):
             check_is_fitted(self)
-            scorer = self._scorer = RowScorer(self.model_, self._columns.as_spelled(self.model_.encoder.names))
+            encoder = self.model_.encoder.declared(parameters.reading_settings(self))
+            model = self.model_ if encoder is self.model_.encoder else replace(self.model_, encoder=encoder)
+            scorer = RowScorer(model, self._columns.as_spelled(encoder.names))
+            self._scorer = self.model_, deepcopy(parameters.how_written(self)), scorer
         return scorer
 
     def _frame(self, X: Any) -> pd.DataFrame:
@@ -252,7 +280,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _encode(self, X: Any) -> Encoded:
         frame = self._frame(X)
-        return self.model_.encoder.encode(frame, self.model_.needed_columns)
+        return read_cells(self.model_, frame, parameters.reading_settings(self))
 
     def _masks(self, X: Any) -> Masks:
         encoded = self._encode(X)
@@ -269,8 +297,9 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _check_read(self, encoded: Encoded, masks: Masks) -> None:
         # The published selector looks at every cell, whatever it then selects.
         encoded.refuse_bad(masks | (self.model_.objective == "paper"))
-        if unseen := int((encoded.unseen & masks).sum()):
-            logger.warning("Cells read whose category training saw rarely or never: %d", unseen)
+        if values := encoded.unseen_values(masks):
+            counts = dict(zip(self.model_.encoder.names, (encoded.unseen & masks).sum(axis=0).tolist(), strict=True))
+            logger.warning("%s", unseen_warning(counts, values))
 
 
 def _dataset(settings: Settings, X: Any, y: Any, X_val: Any, y_val: Any, sample_weight: Any = None) -> Dataset:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from diwift_dist.config import Settings
+from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.cost_table import read_costs
 from diwift_dist.tables.frames import as_frame
@@ -17,6 +19,7 @@ from diwift_dist.tables.text import clean_name
 
 Parameters = dict[str, Any]
 
+_HOW_WRITTEN = ("formats", "missing", "decimal", "date_order", "timezone", "first_year")
 _KEYS = {
     "objective": "selection.objective",
     "price": "selection.price",
@@ -24,6 +27,7 @@ _KEYS = {
     "random_state": "seed",
     "always": "selection.always",
     "categorical": "data.categorical",
+    **{name: f"data.{name}" for name in ("numeric", "dates", *_HOW_WRITTEN)},
     "costs": "selection.costs",
     "max_cost": "selection.max_cost",
     "cost_cap": "selection.cost_cap",
@@ -33,8 +37,8 @@ _KEYS = {
     "audit_columns": "data.audit_columns",
     "device": "device",
 }
-_ABOUT_CELLS = tuple(f"data.{name}" for name in ("numeric", "decimal", "date_order", "types", "formats", "missing"))
-"""The data settings that apply to a frame as they do to a file."""
+how_written = attrgetter(*_HOW_WRITTEN)
+"""An estimator's parameters that say how cells are written."""
 
 
 def as_settings(parameters: Parameters, task: str) -> Settings:
@@ -42,13 +46,23 @@ def as_settings(parameters: Parameters, task: str) -> Settings:
     _refuse_misplaced(others)
     if not isinstance(monotone, Mapping):
         raise InputError(f'monotone must map columns to 1 or -1, such as {{"income": 1}}, and not be {monotone!r}')
-    values = parameters | {name: _names(parameters[name]) for name in ("always", "categorical", "audit_columns")}
+    values = parameters | {
+        name: _names(parameters[name]) for name in ("always", "categorical", "numeric", "dates", "audit_columns")
+    }
+    values |= {name: _plain({} if parameters[name] is None else parameters[name]) for name in ("formats", "missing")}
     values |= {
         "random_state": _seed(parameters["random_state"]),
         "costs": None if parameters["costs"] is None else read_costs(parameters["costs"]),
         "monotone": {clean_name(name): _plain(sign) for name, sign in monotone.items()},
     }
     return Settings().updated(others | {key: values[name] for name, key in _KEYS.items()} | {"data.task": task})
+
+
+def reading_settings(estimator: object) -> DataSettings | None:
+    """How new rows are written, if the estimator's parameters say."""
+    values = zip(_HOW_WRITTEN, how_written(estimator), strict=True)
+    given = {f"data.{name}": _plain(value) for name, value in values if value is not None}
+    return Settings().updated(given).data if given else None
 
 
 def to_json(parameters: Parameters) -> Parameters:
@@ -96,7 +110,7 @@ def _refuse_misplaced(settings: Parameters) -> None:
             raise InputError(f"Give {key!r} as the parameter {parameters[key]}, not in settings")
         if key == "data.task":
             raise InputError("The estimator's class sets the task: use DIWIFTClassifier or DIWIFTRegressor")
-        if key.startswith(("data.", "engine.")) and not key.startswith(_ABOUT_CELLS):
+        if key.startswith(("data.", "engine.")):
             raise InputError(f"The setting {key!r} is for `diwift run`; `fit` takes its rows as given, in this process")
 
 

@@ -1,5 +1,6 @@
 """Fetching one row's cells on demand: only those of its mask, each once, in as few rounds as its route allows."""
 
+import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,8 +11,11 @@ import numpy as np
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.model.model import Model
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tables.text import as_array, clean_name, locate, quoted
+from diwift_dist.tables.schema.reading import unseen_warning
+from diwift_dist.tables.text import clean_name, locate, quoted
 from diwift_dist.tasks import Binary, Regression
+
+logger = logging.getLogger(__name__)
 
 Row = Mapping[Any, object]
 Fetch = Callable[[list[str]], Row]
@@ -57,6 +61,7 @@ class RowScorer:
         self._routing = frozenset(np.flatnonzero(model.selector.routing).tolist())
         self._classes = list(model.encoder.classes) if model.encoder.classes.dtype.kind in "mM" else None
         self._classes = self._classes or model.encoder.classes.tolist()
+        self._categories = {at for at, column in enumerate(model.encoder.columns) if column.kind == "category"}
         self._key_sets: dict[tuple[Hashable, ...], dict[int, Hashable]] = {}
 
     def next_columns(self, known: Row) -> list[str]:
@@ -94,7 +99,7 @@ class RowScorer:
         columns = self.model.encoder.columns
         for column in self._routing.intersection(values) - encoded:
             try:
-                cells[0, column] = _encode_one(columns[column], values[column])
+                cells[0, column] = columns[column].encode_one(values[column])
             except InputError:  # raised again below, if the row does read this cell
                 continue
             encoded.add(column)
@@ -103,7 +108,7 @@ class RowScorer:
             if column not in values:
                 lacking.append(column)
             elif column not in encoded:
-                cells[0, column] = _encode_one(columns[column], values[column])
+                cells[0, column] = columns[column].encode_one(values[column])
                 encoded.add(column)
         return required, lacking
 
@@ -132,6 +137,9 @@ class RowScorer:
 
     def _answer(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> RowPrediction:
         model, read = self.model, masks[0].nonzero()[0].tolist()
+        if unseen := [column for column in read if column in self._categories and cells[0, column] == 0]:
+            examples = {self.names[column]: [str(values[column])] for column in unseen}
+            logger.warning("%s", unseen_warning(dict.fromkeys(examples, 1), examples))
         predictions = model.task.inverse_link(model.raw_predict(cells, masks))
         if isinstance(model.task, Regression):
             prediction, probabilities, sign = model.answers(predictions).item(), None, 0
@@ -150,15 +158,6 @@ class RowScorer:
 
         names = [self.names[column] for column in read]
         return RowPrediction(prediction, probabilities, names, model.cost_model.cost(masks).item(), reasons)
-
-
-def _encode_one(column: Any, value: object) -> float:
-    holder = np.empty(1, object)
-    holder[0] = value
-    cells, bad = column.encode(as_array(holder), column.notation)
-    if bad[0]:
-        raise InputError(f"Column {column.name!r}: {value!r} cannot be read")
-    return cells[0]
 
 
 def _as_dict(row: Row) -> dict[Any, object]:

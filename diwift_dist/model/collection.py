@@ -101,7 +101,9 @@ class Collection:
         for place, column in enumerate(columns):
             self.pieces.setdefault(column, []).append(frame.iloc[:, place].set_axis(rows)[readable[:, place]])
         try:
-            encoded.refuse_bad(place=lambda row: f"The fetched row {quoted([self.frame.index[rows[row]]])}")
+            encoded.refuse_bad(
+                place=lambda row: f"The fetched row {quoted([self.frame.index[rows[row]]])}", python=True
+            )
         except InputError as error:
             names = [self.names[column] for column in compress(columns, ~readable.all(0))]
             raise FetchError(str(error), names, self._so_far()) from None

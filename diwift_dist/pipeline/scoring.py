@@ -21,6 +21,7 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.incoming import IncomingBlock, IncomingTable
 from diwift_dist.tables.ingest.stamps import Watch
 from diwift_dist.tables.io.writer import check_output, table_writer
+from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import as_array, as_text, quoted
 
 logger = logging.getLogger(__name__)
@@ -39,11 +40,13 @@ class Summary:
     unseen: Counter[str] = field(default_factory=Counter)  # of those, the ones with a rare or new category
     missing: Counter[str] = field(default_factory=Counter)  # and the ones with no value
     histograms: dict[str, NDArray[np.int64]] = field(default_factory=dict)
+    unseen_values: dict[str, list[str]] = field(default_factory=dict)  # a few for each column
 
     def add(self, other: "Summary") -> None:
         self.rows += other.rows
         self.reads += other.reads
         self.unseen += other.unseen
+        self.unseen_values = other.unseen_values | self.unseen_values
         self.missing += other.missing
         for name, counts in other.histograms.items():
             self.histograms[name] = self.histograms.get(name, 0) + counts
@@ -100,9 +103,7 @@ class Scoring:
         if empty := [name for name, rows in summary.missing.items() if rows == summary.reads[name] >= _TELLING_ROWS]:
             logger.warning("Every cell that was read of %s is empty; is the export complete?", quoted(empty))
         if summary.unseen:
-            counts = ", ".join(f"{count:,} in {name!r}" for name, count in summary.unseen.most_common(8))
-            total = f"{summary.unseen.total():,}"
-            logger.warning("Cells read whose category training saw rarely or never: %s (%s)", total, counts)
+            logger.warning("%s", unseen_warning(summary.unseen, summary.unseen_values))
         return summary
 
 
@@ -116,7 +117,7 @@ class _BlockScorer:
     def __call__(self, incoming: IncomingBlock) -> tuple[pa.Table, Summary]:
         model = self.outputs.model
         names = model.encoder.names
-        encoded, _ = incoming.encode(model)
+        encoded = incoming.encode(model)
         outputs, masks = self.outputs(encoded.cells)
         # The published selector looks at every cell, whatever it then selects.
         encoded.refuse_bad(masks | (model.objective == "paper"), incoming.block.place)
@@ -132,4 +133,6 @@ class _BlockScorer:
             for at, name in enumerate(names)
             if name in self.edges
         }
-        return pa.table(kept | outputs), Summary(len(masks), reads, unseen, missing, histograms)
+        return pa.table(kept | outputs), Summary(
+            len(masks), reads, unseen, missing, histograms, encoded.unseen_values(masks)
+        )

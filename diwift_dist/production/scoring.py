@@ -16,7 +16,7 @@ from diwift_dist.runs.model_format import load_model
 from diwift_dist.runs.registry import current_run
 from diwift_dist.stages import stage_key
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.io.files import fingerprint_table
+from diwift_dist.tables.ingest.fingerprint import fingerprint_table
 
 log = logging.getLogger(__name__)
 

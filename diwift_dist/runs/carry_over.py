@@ -16,7 +16,19 @@ _DROPPED = "it was dropped"  # the reason that a saved model gives for a column 
 _EXPECTED_TO_CHANGE = ("seed", "workers", "device", "engine", "stability", "tuning")
 _DESCRIBES_THE_FILES = tuple(
     f"data.{name}"
-    for name in ("tables", "valid", "test", "header", "names", "decimal", "date_order", "encoding", "sheet")
+    for name in (
+        "tables",
+        "valid",
+        "test",
+        "header",
+        "names",
+        "decimal",
+        "date_order",
+        "timezone",
+        "first_year",
+        "encoding",
+        "sheet",
+    )
 )
 
 

@@ -1,30 +1,36 @@
 """The model's schema: how each of the user's values becomes one float32."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tables.schema.parsing import format_dates, parse_dates, parse_numbers, why_unreadable
+from diwift_dist.tables.schema.conventions import Evidence, declared
+from diwift_dist.tables.schema.kinds import Kind, kind_of, parse
+from diwift_dist.tables.schema.levels import LevelIndex
+from diwift_dist.tables.schema.parsing import Values, parse_numbers, units
+from diwift_dist.tables.schema.refusals import ROUNDED_CODE, why_unreadable
 from diwift_dist.tables.schema.target import NO_LABEL, label_codes
 from diwift_dist.tables.schema.target_scale import TargetScale
+from diwift_dist.tables.schema.times import format_dates
 from diwift_dist.tables.text import (
     Table,
     as_array,
     as_text,
     column_at,
-    distinct,
-    keys_of,
+    is_text,
     locate,
+    matches,
     names_of,
     quoted,
 )
@@ -37,31 +43,97 @@ _LARGEST_CELL = 1e6  # an absurd value must not overflow the network
 
 @dataclass(frozen=True)
 class Column:
+    """One column of the schema. `span`, `fine` and `unit` tell when a new cell may not mean what it seems to."""
+
     name: str
-    kind: Literal["number", "category", "date"]
-    levels: tuple[str, ...] = ()  # code i + 1 stands for levels[i]; code 0 for any rare or unseen value
-    center: float = 0.0  # of a number, or of a date in days since 1970
+    kind: Kind
+    levels: tuple[str, ...] = ()  # commonest first; code i + 1 stands for levels[i], and 0 for any other value
+    center: float = 0.0  # of a number, of a duration in seconds, or of a date in days since 1970
     scale: float = 1.0
-    periods: tuple[float, ...] = ()  # a date's cycles, in the units of its cells
+    periods: tuple[float, ...] = ()  # the cycles of a date or a time of day, in the units of its cells
     notation: Notation = field(default_factory=Notation)  # of the training text
+    span: tuple[float, float] | None = None  # generous bounds of a number's training values
+    fine: bool | None = None  # whether some had three decimals; None where 1.234 is never in doubt
+    unit: str | None = None  # "%", a currency's sign or ""; None if that is not known
 
-    def encode(self, array: pa.Array, notation: Notation) -> tuple[NDArray, Masks]:
-        """The cells, and which of them are unreadable or infinite."""
+    @cached_property
+    def index(self) -> LevelIndex:
+        return LevelIndex(self.levels, self.notation.missing)
+
+    def written(self, notation: Notation) -> Notation:
+        """The column's notation, with the decimal mark and the date order of another."""
+        return replace(self.notation, point=notation.point, comma=notation.comma, first=notation.first)
+
+    def encode(self, array: pa.Array, notation: Notation | None = None) -> tuple[NDArray, Masks]:
+        """The cells, and which of them are refused and so NaN. Without a notation, each is judged on its own."""
         if self.kind == "category":
-            text, index = distinct(array)
-            codes = pc.if_else(text.is_valid(), self.codes(text), None).to_numpy(zero_copy_only=False)
-            return codes[index], np.zeros(len(array), bool)
-        values, bad = (parse_dates if self.kind == "date" else parse_numbers)(array, notation)
-        infinite = np.isinf(values)
+            text = as_text(array).dictionary_encode(null_encoding="encode")
+            codes, index = self.index.codes(text.dictionary), text.indices.to_numpy()
+            rounded = (codes == 0) & matches(text.dictionary, ROUNDED_CODE)
+            return np.where(rounded, np.nan, codes)[index], rounded[index]
+        values, bad = parse(self.kind, array, notation or self.notation)
+        bad = bad | np.isinf(values)
+        if self.span and (self.unit == "%" or is_text(array.type)):
+            bad |= self._in_another_unit(array, values)
+            if notation is None and self.fine is not None and is_text(array.type):
+                bad |= self._mark_in_doubt(array, values)
         cells = self.standardised(values)
-        cells[infinite] = np.nan
-        return cells, bad | infinite
+        cells[bad] = np.nan
+        return cells, bad
 
-    def codes(self, text: pa.Array) -> pa.Array:
-        known, keys = keys_of(pa.array(self.levels, pa.string())), keys_of(text)
-        if set(known.to_pylist()) <= {"true", "false"}:  # databases export these as 1 and 0
-            keys = pc.replace_substring_regex(pc.replace_substring_regex(keys, "^1$", "true"), "^0$", "false")
-        return pc.add(pc.index_in(keys, known), 1).fill_null(0).cast(pa.float32())
+    def encode_one(self, value: object) -> float:
+        """One Python value as the float32 cell that `encode` gives it, and quickly for a number or a known level."""
+        if self.kind == "category":
+            if (value is None or type(value) is str) and (code := self.index.exact.get(value)):
+                return code
+            if type(value) in (int, bool) and (code := self.index.exact.get(str(value).lower())):
+                return code
+        elif value is None or (type(value) is float and value != value):
+            return math.nan
+        elif self._is_plain and isinstance(value, int | float | np.integer | np.floating) and abs(value) < 1e300:
+            cell = (float(value) - self.center) / self.scale
+            return float(np.float32(max(-_LARGEST_CELL, min(_LARGEST_CELL, cell))))
+        array = as_array(pd.Series([value]))
+        cells, bad = self.encode(array)
+        if bad[0]:
+            raise InputError(f"Column {self.name!r}: {self.refusal(array, python=True)}")
+        return float(np.float32(cells[0]))
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return self.kind == "number" and not (self.notation.format or self.notation.missing or self.unit == "%")
+
+    def _within_span(self, values: Values) -> Masks:
+        low, high = self.span or (-np.inf, np.inf)
+        return (low <= values) & (values <= high)
+
+    def _in_another_unit(self, array: pa.Array, values: Values) -> Masks:
+        """Such as 12 where training had 12%, 12% where it had 12, or euros where it had dollars."""
+        if self.unit is None:
+            return np.zeros(len(array), bool)
+        signs = units(array)
+        if self.unit == "%":
+            return (signs != "%") & (np.abs(values) > 1) & ~self._within_span(values)
+        other_currency = (signs != "") & (signs != self.unit) & bool(self.unit)
+        return other_currency | ((signs == "%") & self._within_span(np.array([-20.0, 20.0])).any())
+
+    def _mark_in_doubt(self, array: pa.Array, values: Values) -> Masks:
+        """The cells such as 1.234 whose other reading is as much like the training values as this one."""
+        doubtful = matches(array, r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
+        if doubtful.any():
+            own = values[doubtful]
+            small = parse_numbers(array.filter(doubtful), Notation("decimal", "decimal"))[0]
+            large_fits, small_fits = self._within_span(small * 1000), self._within_span(small) & bool(self.fine)
+            doubtful[doubtful] = np.where(own == small, large_fits & ~small_fits, small_fits) & ~np.isnan(own)
+        return doubtful
+
+    def refusal(self, cell: pa.Array, python: bool) -> str:
+        """A refused cell's value, the cause and the remedy."""
+        value = as_text(cell)[0].as_py()
+        if self.span and self._in_another_unit(cell, parse(self.kind, cell, self.notation)[0])[0]:
+            usual = f"with {self.unit}" if self.unit else "without a sign"
+            return f"{quoted([value])} may be in another unit than the training values, which were written {usual}"
+        return f"{quoted([value])} {why_unreadable(cell, self.kind, self.notation, self.name, python)}"
 
     def standardised(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         with np.errstate(over="ignore"):
@@ -82,25 +154,41 @@ class Column:
         return np.where(unit < 1, np.round(values * unit) * np.round(1 / unit), np.round(values * unit) / unit) + 0.0
 
 
+_BLANK = Column("", "number")
+
+
 @dataclass(frozen=True)
 class Encoded:
+    """Some rows' cells, [rows, columns], and what there is to say about them."""
+
     cells: Cells
-    bad: Masks  # unreadable or infinite; the cell is NaN
+    bad: Masks  # refused; the cell is NaN
     unseen: Masks  # a category that training saw rarely or never; the cell is 0
     columns: tuple[Column, ...]
-    table: Table
+    arrays: Mapping[int, pa.Array]  # the values as they were given, by the column's position
+    evidence: Evidence = field(default_factory=dict)  # what the cells that are read showed, if that was looked into
 
-    def refuse_bad(self, masks: Masks | bool = True, place: Callable[[int], str] | None = None) -> None:
-        """Raise if a bad cell is in `masks`. `place` describes a row for the message, given its position."""
+    def refuse_bad(
+        self, masks: Masks | bool = True, place: Callable[[int], str] | None = None, python: bool = False
+    ) -> None:
+        """Raise if a bad cell is in `masks`. `place` describes a row, given its position. With `python`, or with no
+        `place`, the remedy is given as a parameter and not as a flag."""
         bad = self.bad & masks
-        if not bad.any():
-            return
-        row, index = divmod(int(bad.argmax()), bad.shape[1])
-        column = self.columns[index]
-        array = column_at(self.table, locate([column.name], names_of(self.table))[column.name])
-        value = as_text(array[row : row + 1])[0].as_py()
-        where = place(row) if place else f"Row {row + 1:,}"
-        raise InputError(f"{where}, column {column.name!r}: {quoted([value])} {why_unreadable(value, column.kind)}")
+        if bad.any():
+            row, index = divmod(int(bad.argmax()), bad.shape[1])
+            column, where = self.columns[index], place(row) if place else f"Row {row + 1:,}"
+            refusal = column.refusal(self.arrays[index][row : row + 1], python or place is None)
+            raise InputError(f"{where}, column {column.name!r}: {refusal}")
+
+    def unseen_values(self, masks: Masks) -> dict[str, list[str]]:
+        """By column, the commonest few of the unseen categories within `masks`."""
+        unseen = self.unseen & masks
+        return {
+            self.columns[at].name: list(
+                as_text(self.arrays[at].filter(unseen[:, at])).to_pandas().value_counts().index[:3]
+            )
+            for at in np.flatnonzero(unseen.any(axis=0))
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,19 +211,44 @@ class Encoder:
     def encode(
         self, frame: Table, needed: Collection[str] | None = None, notations: Mapping[str, Notation] | None = None
     ) -> Encoded:
-        """Columns are found by name. One that is not `needed` may be absent, and is then missing in every row."""
+        """Columns are found by name. One that is not `needed` may be absent, and is then missing in every row.
+
+        `notations` are for training, and give a file's own decimal marks and date orders. For new rows, see
+        `schema.reading.read_cells`.
+        """
         names = names_of(frame)
         positions = locate(self.names, names)
         refuse_absent(self.names if needed is None else needed, positions, names)
         cells = np.full((len(self.columns), len(frame)), np.nan, np.float32)
-        bad = np.zeros(cells.shape, bool)
+        bad, arrays = np.zeros(cells.shape, bool), {}
         for index, column in enumerate(self.columns):
             if column.name in positions:
-                notation = (notations or {}).get(column.name, column.notation)
-                cells[index], bad[index] = column.encode(column_at(frame, positions[column.name]), notation)
+                arrays[index] = array = column_at(frame, positions[column.name])
+                notation = None if notations is None else column.notation
+                if notations and is_text(array.type) and column.name in notations:
+                    notation = column.written(notations[column.name])
+                cells[index], bad[index] = column.encode(array, notation)
         cells = np.ascontiguousarray(cells.T)
         unseen = (cells == 0) & np.array([column.kind == "category" for column in self.columns])
-        return Encoded(cells, bad.T, unseen, self.columns, frame)
+        return Encoded(cells, bad.T, unseen, self.columns, arrays)
+
+    def declared(self, data: DataSettings | None) -> "Encoder":
+        """This schema, for rows that are written as the settings say."""
+        if data is None or not any(
+            (data.decimal, data.date_order, data.formats, data.missing, data.timezone, data.first_year)
+        ):
+            return self
+        for one in self.columns:
+            notation = declared(Notation(), one.name, data)
+            if notation.format and one.kind not in ("category", kind_of(pa.array([]), notation)):
+                raise InputError(
+                    f"The model reads {one.name!r} as a {one.kind}, so {notation.format!r} is no format for it"
+                )
+        columns = (
+            replace(one, notation=declared(one.notation, one.name, data), fine=None if data.decimal else one.fine)
+            for one in self.columns
+        )
+        return replace(self, columns=tuple(columns))
 
     def encode_labels(self, labels: ArrayLike) -> NDArray:
         """A target's values as `Rows.labels`. Every row must have one."""
@@ -173,10 +286,11 @@ class Encoder:
             if source == column:
                 translated[:, index] = values
             elif source.kind == column.kind == "category":
-                codes = column.codes(pa.array(source.levels, pa.string())).to_numpy()
+                codes = column.index.codes(pa.array(source.levels, pa.string()))
                 translated[:, index] = np.r_[0, codes, np.nan][np.nan_to_num(values, nan=-1).astype(int)]
             else:  # through the readable value, so that a tie with one of the target's bin edges stays a tie
-                translated[:, index] = column.encode(as_array(np.asarray(source.decode(values))), source.notation)[0]
+                readable = as_array(np.asarray(source.decode(values)))
+                translated[:, index] = replace(column, span=None).encode(readable, Notation(comma="thousands"))[0]
         return translated
 
     def to_json(self) -> dict[str, Any]:
@@ -184,10 +298,7 @@ class Encoder:
         classes = [value.item() if isinstance(value, np.generic) else value for value in self.classes]
         return {
             "format_version": FORMAT_VERSION,
-            "columns": [
-                {**asdict(column), "levels": list(column.levels), "periods": list(column.periods)}
-                for column in self.columns
-            ],
+            "columns": [_saved(column) for column in self.columns],
             "classes": [value if plain and isinstance(value, int | float) else str(value) for value in classes],
             "class_type": self.classes.dtype.str,
             "set_aside": self.set_aside,
@@ -201,20 +312,27 @@ class Encoder:
         if saved["format_version"] > FORMAT_VERSION:
             raise InputError("This model's schema was saved by a newer version of diwift-dist; upgrade to read it")
         columns = tuple(
-            Column(
-                entry["name"],
-                entry["kind"],
-                tuple(entry["levels"]),
-                entry["center"],
-                entry["scale"],
-                tuple(entry["periods"]),
-                Notation(**entry["notation"]),
-            )
+            Column(**_tupled(entry) | {"notation": Notation(**_tupled(entry["notation"]))})
             for entry in saved["columns"]
         )
         classes = np.array(saved["classes"], saved["class_type"])
         scale = TargetScale(**saved["target_scale"]) if "target_scale" in saved else None
         return cls(columns, classes, dict(saved["set_aside"]), tuple(saved["header"]), saved["target"], scale)
+
+
+def _saved(column: Column) -> dict[str, object]:
+    """Keys that the first format lacked are left out at their defaults, so that its digests stay as they are."""
+
+    def entries(values: Column | Notation, default: Column | Notation, always: int) -> dict[str, object]:
+        pairs = ((item.name, getattr(values, item.name)) for item in fields(values))
+        kept = ((key, value) for at, (key, value) in enumerate(pairs) if at < always or value != getattr(default, key))
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in kept}
+
+    return entries(column, _BLANK, 7) | {"notation": entries(column.notation, _BLANK.notation, 3)}
+
+
+def _tupled(entry: Mapping[str, object]) -> Any:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
 
 
 def refuse_absent(needed: Collection[str], found: Collection[str], names: list[str]) -> None:

@@ -24,10 +24,10 @@ from diwift_dist.tables.ingest.roles import Roles, assign_roles, with_exact_name
 from diwift_dist.tables.ingest.sequence import prepare
 from diwift_dist.tables.ingest.splits import TEST, TRAIN, UNUSED, VALID, by_name
 from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.limits import refuse_many_columns
 from diwift_dist.tables.rows import MemorySource, Rows
-from diwift_dist.tables.schema.inference import refuse_many_columns
 from diwift_dist.tables.schema.target import USE_REGRESSION, classes_from_values, count_spellings
-from diwift_dist.tables.text import as_array, clean_name, locate, names_of, quoted
+from diwift_dist.tables.text import as_array, clean_name, is_categorical, locate, names_of, quoted
 
 TaskName = Literal["classification", "regression"]
 
@@ -165,6 +165,7 @@ def _frames(given: Mapping[int, tuple[Any, Any]], sample_weight: Any, data: Data
     data = with_exact_names(data.model_copy(update={"target": None}), lambda name, flag: _find(name, names, flag))
     # Whoever builds an array has chosen its columns, so none is taken for an id.
     roles = replace(assign_roles(data, names, "X", "y"), typed=True, find_ids=hasattr(X, "columns"))
+    roles = replace(roles, coded=tuple(name for name, dtype in frame.dtypes.items() if is_categorical(dtype)))
 
     added = {"target": _spare_name("y", names)}
     columns, counted = {added["target"]: labels}, labels
@@ -214,7 +215,7 @@ def _columns(frame: pd.DataFrame) -> dict[int, NDArray | pd.Series]:
 
 def _find(name: str, names: list[str], flag: str) -> str:
     if not (found := locate([name := clean_name(name)], names)):
-        setting = flag.removeprefix("--").replace("-", "_")
+        setting = {"--date": "dates", "--format": "formats"}.get(flag, flag.removeprefix("--").replace("-", "_"))
         raise InputError(f"{setting} names {name!r}, but X has only {quoted(names)}")
     return names[found[name]]
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import TypeAlias
 
 import numpy as np
@@ -66,6 +67,8 @@ def column_at(table: Table, position: int) -> pa.Array:
 def as_array(values: "pd.Series | NDArray | pa.Array | pa.ChunkedArray") -> pa.Array:
     """Numbers, dates and truth values keep their type; a mixture becomes text."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
+        if getattr(values.type, "extension_name", "") == "pandas.period":
+            return as_array(pa.table({"": values}).to_pandas()[""])
         array = values
     elif values.dtype.kind == "c":
         raise InputError("Complex data not supported")
@@ -81,7 +84,11 @@ def as_array(values: "pd.Series | NDArray | pa.Array | pa.ChunkedArray") -> pa.A
             array = _spelled(values)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    if pa.types.is_dictionary(array.type):
+        return as_array(array.dictionary).take(array.indices)
+    if isinstance(array.type, pa.BaseExtensionType) or array.type == pa.binary_view():  # such as a UUID
+        return _spelled(array.to_pylist())
+    return array.cast(pa.string()) if array.type == pa.string_view() else array  # a view's rows cannot be filtered
 
 
 def stack(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
@@ -98,16 +105,33 @@ def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+
+
+def is_date(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def is_categorical(dtype: object) -> bool:
+    """Of a pandas column."""
+    return isinstance(dtype, pd.CategoricalDtype) or isinstance(getattr(dtype, "pyarrow_dtype", 0), pa.DictionaryType)
+
+
 def spell(value: object) -> str | None:
-    """One Python value as the text that `as_text` gives for a column of its type."""
+    """One Python value as text that has only one reading."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()  # lone surrogates
     if pd.isna(value) is True:
         return None
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
+    if isinstance(value, float | Decimal):
+        text = f"{value:.16e}" if abs(value) >= 2**53 and isinstance(value, float) else f"{Decimal(str(value)):f}"
+        text = text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+        return text + "0" * (text[-4:-3] == ".")  # 1.234 could be a thousand and more; 1.2340 could not
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
@@ -122,25 +146,31 @@ def as_text(array: pa.Array) -> pa.Array:
     return _spelled(array.to_pylist())
 
 
-def distinct(array: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
+def distinct(array: pa.Array, missing: Sequence[str] = MISSING) -> tuple[pa.Array, NDArray[np.int32]]:
     """The different values, as tidy text with null for missing, and each cell's index among them."""
     encoded = as_text(array).dictionary_encode(null_encoding="encode")
     text = pc.utf8_trim(pc.replace_substring_regex(encoded.dictionary, _SPACES, " "), " ")
-    return without(text, MISSING), encoded.indices.to_numpy()
+    text = pc.replace_substring_regex(text, '^="(.*)"$', r"\1")  # how exports keep a spreadsheet off a code's zeros
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text), encoded.indices.to_numpy()
 
 
-def without(text: pa.Array, spellings: Sequence[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(spellings)), None, text)
+def folded(text: pa.Array) -> pa.Array:
+    """In lower case, with composed accents and typed punctuation."""
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return pc.ascii_lower(text)
+    return rewritten(pc.utf8_lower(pc.utf8_normalize(text, "NFC")), _PUNCTUATION)
 
 
 def keys_of(text: pa.Array) -> pa.Array:
     """What tidy spellings of one value share: "Yes" and "YES", or "7", "07" and "7.0"."""
-    folded = pc.utf8_lower(text)
-    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        folded = pc.utf8_lower(pc.utf8_normalize(text, "NFC"))
-        for typographic, typed in _PUNCTUATION:
-            folded = pc.replace_substring_regex(folded, typographic, typed)
-    return pc.replace_substring_regex(folded, r"^(-?)0*(\d+?)(?:[.,]00?)?$", r"\1\2")
+    return pc.replace_substring_regex(folded(text), r"^(-?)0*(\d+?)(?:[.,]00?)?$", r"\1\2")
+
+
+def rewritten(text: pa.Array, rules: Iterable[tuple[str, str]]) -> pa.Array:
+    """After each pair of a regular expression and its replacement, in turn."""
+    for pattern, replacement in rules:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
 
 
 def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:

@@ -7,7 +7,6 @@ import pytest
 from typer.testing import CliRunner
 
 from diwift_dist.cli import app
-from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.pipeline.fit import fit_model
 from diwift_dist.pipeline.scoring import Scoring
@@ -89,24 +88,6 @@ def test_a_bad_value_matters_only_in_a_cell_that_is_read(score):
         InputError, match=rf"in\.csv, line {unread.argmin() + 2}, column 'rate': 'oops' is not a number"
     ):
         score(TABLE.assign(rate="oops"))
-
-
-@pytest.mark.parametrize("delimiter", [",", "\t", ";"])
-def test_an_unread_cell_never_turns_a_decimal_point_into_thousands(score, delimiter):
-    table = pd.DataFrame({"kind": ["car", "home"], "rate": ["1.234", "2"], "term": ["3", "3"]})
-    clean = score(table)
-    assert "rate" not in clean["columns_used"][1]
-    text = table.assign(rate=["1.234", "2,5"]).to_csv(index=False, sep=delimiter)
-    with pytest.raises(InputError, match=r"'1\.234' could have .* --decimal"):
-        score(text)
-    pd.testing.assert_frame_equal(score(text, data=DataSettings(decimal=".")), clean)
-
-
-def test_cells_that_are_read_settle_the_decimal_mark_whatever_the_others_hold(score):
-    table = pd.DataFrame({"kind": ["car", "car", "home"], "rate": ["1.234", "2,5", "2.5"], "term": "3"})
-    out = score(table.to_csv(index=False, sep=";"))
-    assert "rate" not in out["columns_used"][2]
-    assert "rate = 1234 " in out["reasons"][0]
 
 
 def test_a_file_saved_differently_gives_the_same_output(score):

@@ -4,7 +4,9 @@ import pyarrow as pa
 import pytest
 
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.parsing import evidence, parse_dates, parse_numbers
+from diwift_dist.tables.schema.conventions import evidence
+from diwift_dist.tables.schema.parsing import parse_numbers
+from diwift_dist.tables.schema.times import parse_dates
 
 UNSETTLED = Notation(None, None, None)
 NUMBERS = {

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from diwift_dist.cli.inspection import describe
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables import limits
-from diwift_dist.tables.description import describe
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.ingest import preview

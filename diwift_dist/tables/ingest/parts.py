@@ -11,7 +11,9 @@ from diwift_dist.errors import InputError
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.io.reader import Block
-from diwift_dist.tables.schema.parsing import why_unreadable
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.schema.kinds import Kind
+from diwift_dist.tables.schema.refusals import why_unreadable
 from diwift_dist.tables.text import as_array, as_text, quoted
 
 
@@ -62,12 +64,12 @@ class Table(Protocol):
 
 
 def refuse_cells(
-    block: Block, name: str, faulty: NDArray[np.bool_], cause: str | None = None, kind: str = "number"
+    block: Block, name: str, faulty: NDArray[np.bool_], cause: str | None = None, kind: Kind = "number"
 ) -> None:
     """Raise for the first faulty cell of a column. Without a cause, it says why the cell is not of its `kind`."""
     if faulty.any():
         row = int(faulty.argmax())
-        value = as_text(as_array(block.table[name][row : row + 1]))[0].as_py() or ""
-        raise InputError(
-            f"{block.place(row)}, column {name!r}: {quoted([value])} {cause or why_unreadable(value, kind)}"
-        )
+        cell, python = as_array(block.table[name][row : row + 1]), block.origin.startswith("X")
+        value = as_text(cell)[0].as_py() or ""
+        cause = cause or why_unreadable(cell, kind, Notation(), name, python)
+        raise InputError(f"{block.place(row)}, column {name!r}: {quoted([value])} {cause}")

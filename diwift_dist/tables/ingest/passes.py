@@ -147,7 +147,7 @@ class RowEncoder:
         values, splits = self.splitter.assign(block, part)
         used = splits != UNUSED
         encoded = self.encoder.encode(block.table, notations=notations)
-        encoded.refuse_bad(used[:, None], block.place)
+        encoded.refuse_bad(used[:, None], block.place, python=not self.splitter.data.tables)
         segments = None
         if self.segments:
             name = self.segments.column.name

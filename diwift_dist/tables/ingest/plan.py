@@ -8,7 +8,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.tables.ingest.roles import Roles, assign_roles, named_columns, with_exact_names
 from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID
 from diwift_dist.tables.io.reader import TableFile, open_table
-from diwift_dist.tables.text import clean_name, locate, quoted
+from diwift_dist.tables.text import clean_name, locate, loose_name, quoted
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def make_plan(data: DataSettings) -> Plan:
 
     data = with_exact_names(data, lambda name, flag: find_column(name, first, flag))
     roles = assign_roles(data, first.names, data.tables[0], f"{data.tables[0]}, column {data.target!r}")
-    roles = replace(roles, header=tuple(first.names) if first.headerless else (), typed=first.typed)
+    roles = replace(roles, header=tuple(first.names) if first.headerless else (), typed=first.typed, coded=first.coded)
     everywhere = [*roles.features, *(name for name in (data.target, data.segment_column, data.weight_column) if name)]
     inputs = [
         Input(
@@ -58,6 +58,11 @@ def make_plan(data: DataSettings) -> Plan:
         )
         for file, split in files
     ]
+    known = set(map(loose_name, first.names))
+    for at, source in enumerate(inputs):
+        if source.file.names != first.names and (extra := [n for n in source.file.names if loose_name(n) not in known]):
+            notice = f"Left out {quoted(extra)}, which {first.location.name} lacks; the first file sets the columns."
+            inputs[at] = replace(source, file=replace(source.file, notices=(*source.file.notices, notice)))
     return Plan(roles, inputs)
 
 

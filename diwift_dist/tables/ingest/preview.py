@@ -5,7 +5,8 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +20,10 @@ from diwift_dist.tables.ingest.plan import Plan
 from diwift_dist.tables.ingest.sequence import fit_encoder
 from diwift_dist.tables.ingest.splits import SPLITS, TRAIN, UNUSED
 from diwift_dist.tables.ingest.splitter import given_splits
+from diwift_dist.tables.ingest.stamps import Stamp
 from diwift_dist.tables.ingest.targets import NumberTarget
 from diwift_dist.tables.ingest.weights import read_weights
 from diwift_dist.tables.ingest.write import write_dataset
-from diwift_dist.tables.io.files import size_of
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.schema import target as labelling
@@ -31,6 +32,8 @@ from diwift_dist.tables.schema.inference import Hints
 from diwift_dist.tables.text import as_array
 
 _SMALL_BYTES = 32 << 20
+_SMALL_CELLS = 8_000_000
+_BLOCKS_TO_FIND_CLASSES = 32
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Preview:
 def preview(plan: Plan, seed: int = 0) -> Preview:
     """A small table is ingested in earnest, into a temporary folder. A large one is judged by its first block."""
     with _quiet():
-        if plan.data.target is None or sum(size_of(source.file.location) for source in plan.inputs) > _SMALL_BYTES:
+        if plan.data.target is None or not _is_small(plan):
             return _from_first_block(plan)
         with tempfile.TemporaryDirectory(prefix="diwift-") as folder:
             write_dataset(plan, seed, Location.of(folder), SerialExecutor())
@@ -57,10 +60,18 @@ def preview(plan: Plan, seed: int = 0) -> Preview:
             return Preview(plan, dataset.encoder, rows.cells, list(dataset.notices), counts, rows.targets)
 
 
+def _is_small(plan: Plan) -> bool:
+    """By its cells too, since a small compressed file can hold any number."""
+    if sum(Stamp.of(source.file.location).size for source in plan.inputs) > _SMALL_BYTES:
+        return False
+    rows = (len(block.lines) for source in plan.inputs for block in source.file.blocks({"": 0}))
+    return all(total * max(len(plan.first.names), 8) <= _SMALL_CELLS for total in accumulate(rows))
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The real read says the same things again."""
-    logger = logging.getLogger(__package__)
+    logger = logging.getLogger("diwift_dist.tables")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
@@ -90,7 +101,7 @@ def _from_first_block(plan: Plan) -> Preview:
     table, notices = block.table.take(rows), list(plan.first.notices)
     found = gather_evidence(table, set(plan.roles.features))
     encoder = fit_encoder(plan.roles, [table], rows, Hints(notations=_any_notations(found, plan)), notices)
-    encoded = encoder.encode(block.table)
+    encoded = encoder.encode(block.table, notations={})
     encoded.refuse_bad(used[:, None], block.place)
     return Preview(plan, encoder, encoded.cells[rows], notices, {}, targets)
 
@@ -98,18 +109,26 @@ def _from_first_block(plan: Plan) -> Preview:
 def _any_notations(found: Evidence, plan: Plan) -> dict[str, Notation]:
     """Later rows may yet settle a spelling with two readings, so none is refused here."""
     return {
-        name: Notation(notation.point or "decimal", notation.comma or "decimal", notation.first or "day")
+        name: replace(
+            notation,
+            point=notation.point or "decimal",
+            comma=notation.comma or "decimal",
+            first=notation.first or "day",
+        )
         for name, notation in training_notations(found, plan.first.delimiter, plan.data).items()
     }
 
 
 def _check_labels(plan: Plan) -> None:
-    """Reads on only until it has met two classes."""
+    """Reads on only until it has met two classes, or leaves the question to the ingest."""
     target = str(plan.data.target)
     spellings: Counter[str] = Counter()
     groups: list[list[str]] = []
     sources = (source for source in plan.inputs if source.split == TRAIN)
-    for block in (block for source in sources for block in source.file.blocks({target: source.columns[target]})):
+    blocks = (block for source in sources for block in source.file.blocks({target: source.columns[target]}))
+    for count, block in enumerate(blocks):
+        if count == _BLOCKS_TO_FIND_CLASSES:
+            return
         spellings += labelling.count_spellings(as_array(block.table[target]))
         if len(groups := labelling.group_spellings(spellings)) > 1:
             break

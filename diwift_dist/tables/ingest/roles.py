@@ -14,7 +14,13 @@ _SPLITTING = {
     "id_column": "it identifies the rows",
 }
 _ROLES = {**_SPLITTING, "weight_column": "it weights the rows"}
-_LISTS = {"drop": "--drop", "audit_columns": "--audit-column", "categorical": "--categorical", "numeric": "--numeric"}
+_LISTS = {
+    "drop": "--drop",
+    "audit_columns": "--audit-column",
+    "categorical": "--categorical",
+    "numeric": "--numeric",
+    "dates": "--date",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Roles:
     typed: bool = False  # whether the table tells text from numbers
     shortlist: bool = False
     protected: tuple[str, ...] = ()
+    coded: tuple[str, ...] = ()  # the columns that the table itself types as categories
     find_ids: bool = True  # whether a column may be set aside for looking like a row id
 
     @property
@@ -55,7 +62,13 @@ def with_exact_names(data: DataSettings, find: Callable[[str, str], str]) -> Dat
             update[option] = find(name, "--" + option.replace("_", "-"))
     for option, flag in _LISTS.items():
         update[option] = tuple(find(name, flag) for name in getattr(data, option))
-    return data.model_copy(update=update)
+    formats = {find(name, "--format"): pattern for name, pattern in data.formats.items()}
+    missing = {name if name == "*" else find(name, "--missing"): codes for name, codes in data.missing.items()}
+    data = data.model_copy(update=update | {"formats": formats, "missing": missing})
+    others = {*data.numeric, *data.dates, *formats}
+    if clash := sorted({*data.categorical} & others | {*data.numeric} & {*data.dates}):
+        raise InputError(f"{clash[0]!r} is declared to be of two types; keep one of them")
+    return data
 
 
 def assign_roles(data: DataSettings, names: Sequence[str], table: str, about_target: str) -> Roles:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from diwift_dist.tables.encoder import RARE, Column
 from diwift_dist.tables.limits import MAX_SEGMENTS
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.inference import kind_of
-from diwift_dist.tables.schema.parsing import format_dates, parse_dates, parse_numbers
+from diwift_dist.tables.schema.kinds import kind_of, parse
+from diwift_dist.tables.schema.times import format_dates
 from diwift_dist.tables.text import distinct, keys_of
 
 MISSING = "(missing)"
@@ -28,9 +28,9 @@ class Segments:
 
     @classmethod
     def fit(cls, name: str, array: pa.Array, notation: Notation) -> "Segments":
-        kind = kind_of(array)
+        kind = kind_of(array, notation)
         if kind != "category":
-            values = (parse_dates if kind == "date" else parse_numbers)(array, notation)[0]
+            values = parse(kind, array, notation)[0]
             if len(np.unique(values := values[np.isfinite(values)])) > _FEW_NUMBERS:
                 edges = np.unique(np.quantile(values, [0.2, 0.4, 0.6, 0.8], method="lower"))
                 return cls(Column(name, kind), tuple(edges.tolist()))
@@ -57,6 +57,6 @@ class Segments:
         if not self.edges:
             values = codes = self.column.encode(array, notation)[0]
         else:
-            values = (parse_dates if self.column.kind == "date" else parse_numbers)(array, notation)[0]
+            values = parse(self.column.kind, array, notation)[0]
             codes = np.searchsorted(self.edges, values)
         return np.where(np.isnan(values), len(self.names) - 1, codes).astype(np.int32)

@@ -181,9 +181,7 @@ def fit_encoder(roles: Roles, tables: list[pa.Table], ids: NDArray, hints: Hints
     """An encoder of the columns, still without its classes or its target's scale, from some training rows."""
     data = roles.data
     columns = {name: stack([table[name] for table in tables]) for name in roles.features}
-    hints = replace(
-        hints, categorical=data.categorical, numeric=data.numeric, find_ids=roles.find_ids, typed=roles.typed
-    )
+    hints = replace(hints, data=data, coded=roles.coded, find_ids=roles.find_ids, typed=roles.typed)
     try:
         schema = infer_schema(columns, ids, hints)
     except InputError as error:

@@ -23,8 +23,8 @@ from diwift_dist.tables.ingest.targets import Target, has_target
 from diwift_dist.tables.ingest.weights import is_weightless
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.inference import kind_of
-from diwift_dist.tables.schema.parsing import Values, parse_dates, parse_numbers
+from diwift_dist.tables.schema.kinds import Kind, kind_of, parse
+from diwift_dist.tables.schema.parsing import Values
 from diwift_dist.tables.text import as_array, distinct, quoted
 
 
@@ -43,12 +43,12 @@ class TimeColumn:
     """How to read the time column."""
 
     name: str
-    kind: str
+    kind: Kind
     notations: tuple[Notation, ...]  # for each source
 
     @classmethod
     def of(cls, name: str, first: Block, notations: tuple[Notation, ...]) -> "TimeColumn":
-        kind = kind_of(as_array(first.table[name]))
+        kind = kind_of(as_array(first.table[name]), notations[0])
         if kind == "category":
             example = quoted(distinct(as_array(first.table[name]))[0].drop_null()[:3].to_pylist())
             raise InputError(
@@ -57,8 +57,7 @@ class TimeColumn:
         return cls(name, kind, notations)
 
     def times(self, block: Block, source: int, rows: NDArray[np.bool_]) -> Values:
-        parse = parse_dates if self.kind == "date" else parse_numbers
-        times, bad = parse(as_array(block.table[self.name]), self.notations[source])
+        times, bad = parse(self.kind, as_array(block.table[self.name]), self.notations[source])
         refuse_cells(block, self.name, rows & (bad | np.isinf(times)), kind=self.kind)
         refuse_cells(block, self.name, rows & np.isnan(times), "is missing, and a split by time needs every row's time")
         return times

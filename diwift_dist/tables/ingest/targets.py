@@ -14,7 +14,7 @@ from diwift_dist.tables.ingest.splits import SPLITS, TRAIN
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Rows
-from diwift_dist.tables.schema.parsing import Values, parse_numbers
+from diwift_dist.tables.schema.parsing import Values, declared_missing, parse_numbers
 from diwift_dist.tables.schema.target import ANY_READING, USE_REGRESSION, label_codes, looks_like_a_quantity
 from diwift_dist.tables.schema.target_scale import TargetScale
 from diwift_dist.tables.text import as_array, distinct, flags, quoted
@@ -26,11 +26,12 @@ _LARGEST_TARGET = 1e150  # its square is finite
 
 def has_target(block: Block, data: DataSettings) -> Flags:
     array = as_array(block.table[data.target])
+    notation = replace(ANY_READING, missing=data.missing.get(str(data.target), ()))
     if data.task == "regression":
-        values, unreadable = parse_numbers(array, ANY_READING)
+        values, unreadable = parse_numbers(array, notation)
         return unreadable | ~np.isnan(values)
     text, index = distinct(array)
-    return flags(text.is_valid())[index]
+    return (flags(text.is_valid()) & ~declared_missing(text, notation))[index]
 
 
 @dataclass(frozen=True)

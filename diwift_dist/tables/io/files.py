@@ -1,26 +1,33 @@
-"""Find a table's files and open them as bytes or text."""
+"""Find a table's files and open them as bytes or text. The libraries for that are imported only when they are used."""
 
-import hashlib
 import io
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO
 from urllib.parse import unquote
 
-import charset_normalizer
-import pyarrow as pa
 from pyarrow import fs
 
-from diwift_dist.errors import InputError
+from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.storage import Location, describe_failure
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+Partition = dict[str, str | None]  # the columns that a file's `key=value` folders stand for
+
 _PIECE = 1 << 20
-_PIECES_TO_JUDGE_ENCODING = 256
+_OTHER_LAKES = {
+    r"(^|/)metadata/[^/]*\.metadata\.json": "an Iceberg",
+    r"(^|/)\.hoodie/": "a Hudi",
+    "/_delta_log/": "a Delta",
+}
+_HIDDEN = re.compile(r"(^|/)([._]|~\$)|_\$folder\$$")
+_ENDINGS = re.compile(r"(?i)(\.(parquet|csv|tsv|txt|jsonl?|xlsx|gz|bz2|xz|zst|bak)|~)+$")
+
+
+class EmptyFileError(InputError):
+    """A file with neither rows nor columns. In a folder, it is skipped."""
 
 
 @contextmanager
@@ -28,14 +35,16 @@ def reading(location: Location | str) -> Iterator[None]:
     """Turn a library's complaint about a file into a message that names the file."""
     try:
         yield
+    except DiwiftError:
+        raise
     except UnicodeError as error:
         raise InputError(f"{location} is not in one text encoding ({error}); name it with --encoding") from None
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{location} cannot be read: {describe_failure(error)}") from None
+    except Exception as error:  # a damaged archive surfaces as almost any type
+        raise InputError(f"{location} cannot be read: {describe_failure(error)}") from error
 
 
-def list_files(path: str | Location) -> list[tuple[Location, dict[str, str | None]]]:
-    """A file, or a folder's files in order, each with the columns that its `key=value` folders stand for."""
+def list_files(path: str | Location) -> list[tuple[Location, Partition]]:
+    """A file, or a folder's files in order."""
     location = Location.of(path)
     with reading(path):
         kind = location.filesystem.get_file_info(location.path).type
@@ -45,55 +54,73 @@ def list_files(path: str | Location) -> list[tuple[Location, dict[str, str | Non
             if location.is_local and not Path(location.path).is_file():
                 raise InputError(f"{path} is a pipe or a device; a table is read more than once, so save it to a file")
             return [(location, {})]
-        entries = location.filesystem.get_file_info(fs.FileSelector(location.path, recursive=True))
-    files: list[tuple[Location, dict[str, str | None]]] = []
-    for name in sorted(posixpath.relpath(entry.path, location.path) for entry in entries if entry.is_file):
-        if not any(part.startswith((".", "_", "~$")) for part in name.split("/")):
-            pairs = [unquote(part).split("=", 1) for part in name.split("/")[:-1] if "=" in part]
-            partition = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
-            files.append((location / name, partition))
-    if not files:
+        names = list(location.file_sizes())
+        if any(name.startswith("_delta_log/") for name in names):
+            return _live_files(location)
+    for pattern, lake in _OTHER_LAKES.items():
+        if any(re.search(pattern, name) for name in names):
+            raise InputError(
+                f"{path} holds {lake} table, whose files include rows that were replaced or deleted; "
+                + ("name that table's own folder" if "Delta" in lake else "export its current rows to Parquet")
+            )
+    stems: dict[str, str] = {}
+    for name in (name for name in names if not _HIDDEN.search(name)):
+        if (twin := stems.setdefault(_ENDINGS.sub("", name), name)) != name:
+            raise InputError(f"{path} holds both {twin} and {name}, which may be the same rows; move or rename one")
+    if not stems:
         raise InputError(f"The folder {path} has no files")
-    return files
+    return [(location / name, _partition(name)) for name in stems.values()]
 
 
-def size_of(location: Location) -> int:
-    return location.filesystem.get_file_info(location.path).size
+def _partition(name: str) -> Partition:
+    pairs = [unquote(part).split("=", 1) for part in name.split("/")[:-1] if "=" in part]
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
 
 
-def open_bytes(location: Location) -> io.BufferedReader:
+def _live_files(folder: Location) -> list[tuple[Location, Partition]]:
+    """Those of a Delta table's latest version. deltalake refuses features that a plain file would not show."""
+    try:
+        from deltalake import DeltaTable
+    except ImportError:
+        raise InputError(f"{folder} is a Delta table; to read it, run: pip install 'diwift-dist[delta]'") from None
+    from pyarrow.dataset import get_partition_keys
+
+    table = DeltaTable(folder.uri)
+    files = {
+        part.path: get_partition_keys(part.partition_expression) for part in table.to_pyarrow_dataset().get_fragments()
+    }
+    if not files:
+        raise InputError(f"{folder} has no rows")
+    keys = table.metadata().partition_columns
+    return [
+        (folder / posixpath.normpath(name), {key: None if found.get(key) is None else str(found[key]) for key in keys})
+        for name, found in sorted(files.items())
+    ]
+
+
+@contextmanager
+def open_bytes(location: Location) -> Iterator[IO[bytes]]:
     """Decompressed, whatever the file is called."""
-    with location.filesystem.open_input_stream(location.path, compression=None) as stream:
-        start = stream.read(8)
-    compression = next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
-    return io.BufferedReader(location.filesystem.open_input_stream(location.path, compression=compression), _PIECE)
+    from xopen import xopen
+
+    raw = io.BufferedReader(location.filesystem.open_input_stream(location.path, compression=None))
+    with raw, xopen(raw, "rb", threads=0) as stream:
+        yield stream
 
 
 def encoding_of(location: Location) -> str:
+    """Judged by the first megabyte that is not ASCII, among the first 256."""
+    from charset_normalizer import from_bytes
+
     with open_bytes(location) as stream:
-        pieces = islice(iter(lambda: stream.read(_PIECE), b""), _PIECES_TO_JUDGE_ENCODING)
-        sample = next((piece for piece in pieces if not piece.isascii()), b"")
-        while sample[-1:] >= b"\x80" and (more := stream.read(4)):  # do not cut a character in two
-            sample += more
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-    possible = {name for match in matches for name in match.could_be_from_charset}
-    return next((name for name in _ENCODINGS if name in possible), "utf_8")
+        sample = next((piece for _ in range(256) if not (piece := stream.read(_PIECE)).isascii()), b"")
+    if len(sample) == _PIECE:  # end on a whole character, of one byte or of two
+        sample = sample[: 2 * len(sample[1::2].rstrip(bytes(range(128, 256))))]
+    best = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1).best()
+    return best.encoding if best else "utf_8"
 
 
-def open_text(location: Location, encoding: str) -> io.TextIOWrapper:
-    try:
-        return io.TextIOWrapper(open_bytes(location), "utf_8_sig" if encoding == "utf_8" else encoding)
-    except LookupError:
-        raise InputError(f"There is no text encoding called {encoding!r}") from None
-
-
-def fingerprint_table(path: str | Location) -> dict[str, Any]:
-    """Of the content alone, so a table that is moved or touched keeps its fingerprint."""
-    digest, size = hashlib.sha256(), 0
-    for location, partition in list_files(path):
-        with reading(location), location.filesystem.open_input_stream(location.path, compression=None) as stream:
-            digest.update(f"{size} {partition}".encode() if size or partition else b"")
-            while piece := stream.read(_PIECE):
-                digest.update(piece)
-                size += len(piece)
-    return {"sha256": digest.hexdigest(), "bytes": size}
+@contextmanager
+def open_text(location: Location, encoding: str) -> Iterator[IO[str]]:
+    with open_bytes(location) as stream:
+        yield io.TextIOWrapper(stream, "utf_8_sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding)

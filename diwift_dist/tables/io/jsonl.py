@@ -33,8 +33,12 @@ def _flat(pairs: list[tuple[str, Any]]) -> dict[str, str | None]:
     return record
 
 
-# Numbers stay as they were written, so that a long id keeps its digits.
-_DECODER = json.JSONDecoder(object_pairs_hook=_flat, parse_float=str, parse_int=str, parse_constant=str)
+def _number(text: str) -> str:
+    """As it was written, so that a long id keeps its digits. 1.234 could be a thousand and more; 1.2340 could not."""
+    return text + "0" * (text[-4:-3] == "." and text[-3:].isdigit())
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_flat, parse_float=_number, parse_int=str, parse_constant=str)
 
 
 def _records(location: Location, encoding: str) -> Iterator[tuple[int, dict[str, str | None]]]:
@@ -66,12 +70,13 @@ def read_names(location: Location, encoding: str) -> list[str]:
     return list(names)
 
 
-def read_pieces(location: Location, encoding: str, names: Sequence[str]) -> Iterator[Piece]:
+def read_pieces(location: Location, encoding: str, names: Sequence[str], positions: Sequence[int]) -> Iterator[Piece]:
+    wanted = [names[position] for position in positions]
     records, seen = _records(location, encoding), set[str]()
     while some := list(islice(records, block_rows(8 * len(names)))):
         seen.update(*(record for _, record in some))
-        columns = [pa.array([record.get(name) for _, record in some], pa.string()) for name in names]
-        yield pa.table(columns, list(names)), np.array([line for line, _ in some])
+        columns = [pa.array([record.get(name) for _, record in some], pa.string()) for name in wanted]
+        yield pa.table(columns, wanted), np.array([line for line, _ in some])
     if late := sorted(seen.difference(names)):
         logger.warning(
             "%s: %s first appear too far down to be read; put them in the first line.", location, quoted(late)

@@ -1,6 +1,5 @@
 """Any supported file, as named columns in blocks of rows."""
 
-import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,22 +7,36 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.io import csv as delimited
-from diwift_dist.tables.io import jsonl as json_lines
-from diwift_dist.tables.io import xlsx as workbook
-from diwift_dist.tables.io.files import encoding_of, list_files, open_bytes, open_text, reading
+from diwift_dist.tables.io import csv, jsonl, parquet, xlsx
+from diwift_dist.tables.io.files import EmptyFileError, encoding_of, list_files, open_bytes, open_text, reading
 from diwift_dist.tables.io.layout import Layout, Piece, Record, find_layout, known_among, usual_width, without_filler
-from diwift_dist.tables.limits import block_rows
-from diwift_dist.tables.schema.inference import refuse_many_columns
+from diwift_dist.tables.limits import block_rows, refuse_many_columns
 from diwift_dist.tables.text import clean_name, loose_name, quoted
 
-logger = logging.getLogger(__name__)
+_JSON = re.compile(r'(?:\s*+(?://|#|```).*+)*+\s*+(\[\s*)?\{\s*["}]')
+_OTHER_FORMATS = {
+    rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    rb"SQLite format 3": "a SQLite database",
+    rb".{8}DUCK": "a DuckDB database",
+    rb".{4}Standard (Jet|ACE)": "an Access database",
+    rb"ARROW1\0|FEA1": "an Arrow or Feather file",
+    rb"Obj\x01": "an Avro file",
+    rb"ORC[\0-\x08\x0b\x11\x80-\xff]": "an ORC file",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*": "a SAS file",
+    rb"\$FL[23]@": "an SPSS file",
+    rb"<stata_dta>|[qrs][\x01\x02]\x01\0": "a Stata file",
+    rb"RDX\d\n|X\n\0\0\0": "an R data file",
+    rb"\x89HDF": "an HDF5 file",
+    rb"\x93NUMPY": "a NumPy file",
+    rb"\x80[\x02-\x05]": "a pickle",
+    rb"%PDF": "a PDF",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "an HTML or XML document",
+}
 
 
 @dataclass(frozen=True)
@@ -40,23 +53,31 @@ class Block:
 
 @dataclass(frozen=True)
 class TableFile:
+    """One file, with its header read. A Parquet file's can be pickled."""
+
     location: Location
     names: list[str]
-    pieces: Callable[[Sequence[int]], Iterable[Piece]]  # of the columns at the given positions
+    pieces: Callable[..., Iterable[Piece]]  # of the columns at the given positions and, in Parquet, a span of rows
     unit: str = "line"
     delimiter: str | None = None
     typed: bool = False  # whether the file tells text from numbers
     headerless: bool = False
     partition: Mapping[str, str | None] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
+    coded: tuple[str, ...] = ()  # the columns that the file itself types as categories
+    row_groups: tuple[int, ...] = ()  # in Parquet, the rows of each
 
-    def blocks(self, columns: Mapping[str, int], rows: int | None = None) -> Iterator[Block]:
-        """The columns at the given positions, under the given names. Blocks are cut alike in every format."""
+    def blocks(self, columns: Mapping[str, int], rows: int | None = None, span: range | None = None) -> Iterator[Block]:
+        """The columns at the given positions, under the given names. Blocks are cut alike in every format.
+
+        span: only these rows of a Parquet file, counted from 0.
+        """
         stored = len(self.names) - len(self.partition)
         positions = sorted({position for position in columns.values() if position < stored}) or [0]
         order = {position: at for at, position in enumerate(positions)}
         with reading(self.location):
-            for table, lines in _recut(self.pieces(positions), rows or block_rows(len(columns))):
+            pieces = self.pieces(positions) if span is None else self.pieces(positions, span)
+            for table, lines in _recut(pieces, rows or block_rows(len(columns))):
                 arrays = [
                     table.column(order[position])
                     if position < stored
@@ -86,10 +107,15 @@ def open_table(
     one of the `usual_names`.
     """
     known = {loose_name(name) for name in expected}
-    files = []
-    for location, partition in list_files(path):
-        with reading(location):
-            file = _open_file(location, data, known, usual_names)
+    files, listed = [], list_files(path)
+    for location, partition in listed:
+        try:
+            with reading(location):
+                file = _open_file(location, data, known, usual_names)
+        except EmptyFileError:  # a job with no rows for one of its parts leaves an empty file
+            if not files and location == listed[-1][0]:
+                raise
+            continue
         refuse_many_columns(len(file.names), str(location))
         names = [clean_name(name) or f"Unnamed: {at}" for at, name in enumerate(file.names)]
         partition = {key: value for key, value in partition.items() if key not in names}
@@ -101,48 +127,36 @@ def _open_file(
     location: Location, data: DataSettings, known: set[str], usual_names: Sequence[Sequence[str]]
 ) -> TableFile:
     with open_bytes(location) as stream:
-        start = stream.read(8)
+        start = stream.read(32)
     if start.startswith(b"PAR1") or (start and location.name.endswith(".parquet")):
-        with location.filesystem.open_input_file(location.path) as source:
-            names = [name for name in pq.read_schema(source).names if not name.startswith("__index_level_")]
-        return TableFile(location, names, partial(_parquet_pieces, location, names), "row", typed=True)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{location} is an old or password-protected Excel file; save it as a plain xlsx or CSV")
+        names, coded, groups = parquet.read_footer(location)
+        if not names:
+            raise EmptyFileError(f"{location} is empty")
+        pieces = partial(parquet.read_pieces, location, names)
+        return TableFile(
+            location, names, pieces, "row", typed=True, coded=tuple(map(clean_name, coded)), row_groups=groups
+        )
+    for signature, what in _OTHER_FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            raise InputError(f"{location} is {what}; export the table as Parquet, CSV, JSON Lines or a plain xlsx")
     if start.startswith(b"PK\x03\x04"):
-        sheet, head = workbook.read_head(location, data.sheet, known)
-        read = partial(workbook.read_pieces, location, sheet)
+        sheet, head = xlsx.read_head(location, data.sheet, known)
+        read = partial(xlsx.read_pieces, location, sheet)
         return replace(_open_grid(location, head, read, data, known, usual_names), unit="row")
     encoding = data.encoding or encoding_of(location)
     with open_text(location, encoding) as text:
-        is_json = re.match(r'\s*((//|#|```).*\s+)*(\[\s*)?\{\s*["}]', text.read(4096))
+        is_json = _JSON.match(text.read(4096))
     if is_json:
-        names = json_lines.read_names(location, encoding)
-        file = TableFile(location, names, partial(_json_pieces, location, encoding, names))
+        names = jsonl.read_names(location, encoding)
+        file = TableFile(location, names, partial(jsonl.read_pieces, location, encoding, names))
     else:
-        delimiter, head = delimited.read_head(location, encoding, known)
-        read = partial(delimited.read_pieces, location, encoding, delimiter)
+        delimiter, head = csv.read_head(location, encoding, known)
+        read = partial(csv.read_pieces, location, encoding, delimiter)
         file = replace(_open_grid(location, head, read, data, known, usual_names), delimiter=delimiter)
     if encoding == "cp1252" and not data.encoding:
-        return replace(file, notices=(*file.notices, f"{location.name} is not UTF-8, so it is read as Windows-1252."))
+        notice = f"{location.name} is not UTF-8, so it is read as Windows-1252; if it is not that, add --encoding."
+        return replace(file, notices=(*file.notices, notice))
     return file
-
-
-def _parquet_pieces(location: Location, names: list[str], positions: Sequence[int]) -> Iterator[Piece]:
-    wanted, row = [names[position] for position in positions], 1
-    with location.filesystem.open_input_file(location.path) as source:
-        # Without a buffer size, a whole row group is loaded, and that may be the whole table.
-        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
-        for batch in file.iter_batches(block_rows(len(wanted)), columns=wanted, use_threads=False):
-            table = pa.table(batch).select(wanted).replace_schema_metadata()
-            for at, column in enumerate(table.schema):
-                if pa.types.is_dictionary(column.type):
-                    table = table.set_column(at, column.name, table.column(at).cast(column.type.value_type))
-            yield table, np.arange(row, row + len(batch))
-            row += len(batch)
-
-
-def _json_pieces(location: Location, encoding: str, names: list[str], positions: Sequence[int]) -> Iterator[Piece]:
-    return ((table.select(positions), lines) for table, lines in json_lines.read_pieces(location, encoding, names))
 
 
 def _open_grid(
@@ -153,6 +167,7 @@ def _open_grid(
     known: set[str],
     usual_names: Sequence[Sequence[str]],
 ) -> TableFile:
+    refuse_many_columns(usual_width(head), str(location))
     layout = find_layout(head, False, known)
     usual = next((list(names) for names in usual_names if len(names) == layout.width), None)
     notices = []
@@ -177,7 +192,8 @@ def _open_grid(
         layout = replace(layout, width=len(names))
 
     def pieces(positions: Sequence[int]) -> Iterator[Piece]:
-        return ((table.select(positions), lines) for table, lines in without_filler(read(layout), names, str(location)))
+        rows = without_filler(partial(read, layout), names, str(location))
+        return ((table.select(positions), lines) for table, lines in rows)
 
     if layout.titles:
         notices.append(f"{location.name}: skipped {quoted(layout.titles, 3)} above the table.")

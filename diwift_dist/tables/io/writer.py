@@ -11,8 +11,7 @@ from pyarrow import csv as arrow_csv
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.schema.parsing import is_date, is_number
-from diwift_dist.tables.text import Table, as_array, as_text, matches
+from diwift_dist.tables.text import Table, as_array, as_text, is_date, is_number, matches
 
 _ENDINGS = (".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _FORMULA = r"^\s*(=|[-+@].)|^[\t\r]"

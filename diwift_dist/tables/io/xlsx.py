@@ -2,14 +2,19 @@
 
 import io
 import warnings
-from collections.abc import Collection, Iterator
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.io.layout import HEAD_RECORDS, Layout, Piece, Record, Rectangle, filled, known_among, piece_of
-from diwift_dist.tables.limits import block_rows
+from diwift_dist.tables.io.files import EmptyFileError
+from diwift_dist.tables.io.layout import HEAD_RECORDS, Layout, Piece, Record, filled, known_among
+from diwift_dist.tables.limits import MAX_LINE_CHARACTERS, MAX_WORKBOOK_BYTES, MAX_WORKBOOK_RATIO, block_rows
 from diwift_dist.tables.text import quoted, spell
 
 
@@ -17,20 +22,26 @@ def _load(location: Location, values: bool = True) -> Any:
     import openpyxl  # slow to import, and seldom needed
 
     content = io.BytesIO(location.read_bytes())
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return openpyxl.load_workbook(content, read_only=True, data_only=values)
-    except Exception as error:  # a damaged archive surfaces as almost any type
-        raise InputError(f"{location} is not a readable xlsx workbook ({error}); if it is a zip, unpack it") from None
+    parts = zipfile.ZipFile(content).infolist()
+    if not any(part.filename.startswith("xl/") for part in parts):
+        raise InputError(f"{location} is a zip archive, and not an xlsx workbook; unpack it, or save it as xlsx or CSV")
+    size = sum(part.file_size for part in parts)
+    if size > min(MAX_WORKBOOK_BYTES, (32 << 20) + MAX_WORKBOOK_RATIO * content.getbuffer().nbytes):
+        raise InputError(
+            f"{location} unpacks to {size >> 20:,} MB, which is over the limit for a workbook: "
+            f"{MAX_WORKBOOK_BYTES >> 20:,} MB, or {MAX_WORKBOOK_RATIO} times its size. Save the table as CSV"
+        )
+    with warnings.catch_warnings(action="ignore"):
+        workbook = openpyxl.load_workbook(content, read_only=True, data_only=values)
+    for sheet in workbook.worksheets:
+        sheet.reset_dimensions()  # some programs record a wrong size
+    return workbook
 
 
-def _rows(sheet: Any) -> Iterator[Any]:
-    sheet.reset_dimensions()  # some programs record a wrong size
-    return sheet.iter_rows()
-
-
-def _cells(row: Any) -> list[str]:
-    return [spell(cell.value) or "" for cell in row]
+def _cells(values: Sequence[object]) -> list[str]:
+    """Up to the last that holds a value: a cell that only has formatting may be 16,000 columns away."""
+    end = max((at for at, value in enumerate(values, 1) if value is not None), default=0)
+    return [spell(value) or "" for value in values[:end]]
 
 
 def read_head(location: Location, sheet: str | None, known: Collection[str]) -> tuple[str, list[Record]]:
@@ -41,12 +52,12 @@ def read_head(location: Location, sheet: str | None, known: Collection[str]) -> 
     heads = {}
     for page in workbook.worksheets:
         if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
-            records = enumerate(map(_cells, _rows(page)), 1)
+            records = enumerate(map(_cells, islice(page.values, 5 * HEAD_RECORDS)), 1)
             if head := list(islice((record for record in records if filled(record[1])), HEAD_RECORDS)):
                 width = max(len(cells) for _, cells in head)
                 heads[page.title] = [(line, cells + [""] * (width - len(cells))) for line, cells in head]
     if not heads:
-        raise InputError(f"{location} is empty")
+        raise EmptyFileError(f"{location} is empty")
     # A sheet that describes the columns has their names too, but not in one row and not first.
     fit = {
         title: max((known_among(cells, known), len(head) > 1, filled(cells) > 1) for _, cells in head[:10])
@@ -59,20 +70,29 @@ def read_head(location: Location, sheet: str | None, known: Collection[str]) -> 
 
 
 def read_pieces(location: Location, sheet: str, layout: Layout) -> Iterator[Piece]:
-    rectangle = Rectangle(str(location), layout.width)
     records = _records(location, sheet, layout)
     while some := list(islice(records, block_rows(8 * layout.width))):
-        yield piece_of(rectangle.fit(some), layout.width)
+        columns = [pa.array(cells, pa.string()) for cells in zip(*(cells for _, cells in some), strict=True)]
+        yield pa.table(columns, [str(at) for at in range(layout.width)]), np.array([line for line, _ in some])
 
 
 def _records(location: Location, sheet: str, layout: Layout) -> Iterator[Record]:
-    rows = zip(_rows(_load(location)[sheet]), _rows(_load(location, values=False)[sheet]), strict=True)
-    for line, (row, formulas) in islice(enumerate(rows, 1), layout.first_line - 1, None):
-        for cell, formula in zip(row, formulas, strict=True):
-            if cell.value is None and cell.data_type == "n" and formula.data_type == "f":
+    def rows(values: bool) -> Iterator[Any]:
+        yield from enumerate(
+            _load(location, values)[sheet].iter_rows(layout.first_line, max_col=layout.width), layout.first_line
+        )
+
+    formulas = rows(values=False)  # read only as far as the last row with a gap
+    for line, row in rows(values=True):
+        if not filled(cells := [spell(cell.value) or "" for cell in row]):
+            continue
+        if sum(map(len, cells)) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{location}, row {line:,} is over the limit of {MAX_LINE_CHARACTERS:,} characters")
+        if gaps := [at for at, cell in enumerate(row) if cell.value is None and cell.data_type == "n"]:
+            written = next(formula for at, formula in formulas if at == line)
+            if unsaved := [written[at].coordinate for at in gaps if written[at].data_type == "f"]:
                 raise InputError(
-                    f"{location}, cell {formula.coordinate}: a formula without a saved result; "
+                    f"{location}, cell {unsaved[0]}: a formula without a saved result; "
                     "open the workbook in a spreadsheet program and save it"
                 )
-        if filled(cells := _cells(row)):
-            yield line, cells + [""] * (layout.width - len(cells))
+        yield line, cells

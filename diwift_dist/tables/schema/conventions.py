@@ -1,19 +1,70 @@
-"""Which notation a file's columns are in, from the settings, the delimiter and the cells' own evidence."""
+"""Which notation a column is in, from what the user declares and from what the cells show."""
 
+import re
+import shlex
 from collections.abc import Collection, Iterable
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from diwift_dist.config.data import DataSettings
-from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.parsing import evidence, noted
-from diwift_dist.tables.text import as_array, is_text
+from diwift_dist.tables.schema.parsing import PLAIN, TWO_READINGS, WITH_COMMA, WITH_POINT, bare, plain_numbers
+from diwift_dist.tables.schema.times import YEAR_LAST
+from diwift_dist.tables.text import as_array, distinct, is_text, loose_name, matches
 
-Evidence = dict[str, set[str]]
+Evidence = dict[str, set[str]]  # by column, what `evidence` found
 
 UNSETTLED = Notation(None, None, None)
+_RIVALS = ({".", ","}, {"day", "month"})
+_FLAGS = {"formats": "format", "dates": "date"}
+
+
+def advice(python: bool, setting: str, value: str | int, column: str | None = None) -> str:
+    """A setting, perhaps of one column, as the user would write it: as a parameter or as a flag."""
+    if python:
+        listed = [value] if setting in ("categorical", "numeric", "dates", "missing") else value
+        return f"{setting}={listed if column is None else {column: listed}!r}"
+    argument = shlex.quote(str(value) if column is None else f"{column}={value}")
+    return f"--{_FLAGS.get(setting, setting).replace('_', '-')} {argument}"
+
+
+def declared(notation: Notation, name: str, data: DataSettings) -> Notation:
+    """A column's notation, overruled by the settings."""
+    if data.decimal or data.date_order:
+        notation = resolve_notation({data.decimal or "", data.date_order or ""}, notation)
+    for column, pattern in data.formats.items():
+        if loose_name(column) == loose_name(name):
+            notation = replace(notation, format=pattern)
+    for column, codes in data.missing.items():
+        if column == "*" or loose_name(column) == loose_name(name):
+            notation = replace(notation, missing=tuple(dict.fromkeys((*notation.missing, *codes))))
+    if data.first_year:
+        notation = replace(notation, years=(data.first_year, data.first_year + 99))
+    return replace(notation, zone=data.timezone) if data.timezone else notation
+
+
+def evidence(array: pa.Array) -> set[str]:
+    """What a column's own cells prove: "." or "," as the decimal mark, and "day" or "month" first."""
+    if not is_text(array.type):
+        return set()
+    if plain_numbers(array) is not None:
+        with_point = array.filter(pc.match_substring(array, "."))
+        return {"."} if any(not re.match(TWO_READINGS, cell.as_py().strip()) for cell in with_point) else set()
+    spelled, _ = distinct(array)
+    text = bare(spelled)
+    one_reading = ~matches(text, TWO_READINGS)
+    plain, with_point, with_comma = (matches(text, pattern) for pattern in (PLAIN, WITH_POINT, WITH_COMMA))
+    numbers = 2 * (plain | with_point | with_comma).sum() >= len(text) - text.null_count  # and not words
+    dates = spelled.filter(matches(spelled, YEAR_LAST + r"\b"))
+    signs = {
+        ".": numbers and (((plain & matches(text, r"\.\d")) | with_point) & one_reading).any(),
+        ",": numbers and (with_comma & one_reading).any(),
+        "day": matches(dates, r"^(1[3-9]|2\d|3[01])\D").any(),
+        "month": matches(dates, r"^\d+\D+(1[3-9]|2\d|3[01])\D").any(),
+    }
+    return {sign for sign, found in signs.items() if found}
 
 
 def gather_evidence(table: pa.Table, names: Collection[str]) -> Evidence:
@@ -29,43 +80,27 @@ def merge_evidence(parts: Iterable[Evidence]) -> Evidence:
     return merged
 
 
-def training_notations(found: Evidence, delimiter: str | None, data: DataSettings) -> dict[str, Notation]:
-    shown = _shown(found, _customary(delimiter))
-    return {name: _as_told(notation, data) for name, notation in shown.items()}
+def resolve_notation(found: set[str], otherwise: Notation) -> Notation:
+    """The notation that some evidence shows. Evidence for both readings settles nothing."""
+    point, comma, first = otherwise.point, otherwise.comma, otherwise.first
+    if marks := found & _RIVALS[0]:
+        point = None if len(marks) > 1 else "decimal" if "." in marks else "thousands"
+        comma = None if len(marks) > 1 else "decimal" if "," in marks else "thousands"
+    if orders := found & _RIVALS[1]:
+        first = None if len(orders) > 1 else "day" if "day" in orders else "month"
+    return replace(otherwise, point=point, comma=comma, first=first)
 
 
-def scoring_notations(
-    read: Evidence, anywhere: Evidence, delimiter: str | None, data: DataSettings, columns: Iterable[Column]
-) -> dict[str, Notation]:
-    """Only cells that the model reads may settle a spelling. Where they do not, the usual reading holds, unless a cell
-    anywhere speaks against it: then the spelling is refused. So an unread cell never changes a value."""
-    columns, signs = list(columns), set[str]().union(*anywhere.values())
-    settled = _shown({column.name: read.get(column.name, set()) for column in columns}, UNSETTLED)
-    notations = {}
-    for column in columns:
-        usual = _customary(delimiter)
-        if column.notation.comma == "decimal":
-            usual = column.notation if delimiter == ";" else replace(usual, comma=None)
-        usual = replace(usual, first=column.notation.first)
-        readings = zip(astuple(settled[column.name]), astuple(usual), astuple(noted(signs, usual)), strict=True)
-        notation = Notation(*(sure or (expected if expected == seen else None) for sure, expected, seen in readings))
-        notations[column.name] = _as_told(notation, data)
-    return notations
-
-
-def _customary(delimiter: str | None) -> Notation:
-    """Semicolons are the delimiter where commas are decimal marks, but not only there."""
-    return UNSETTLED if delimiter == ";" else Notation("decimal", "thousands" if delimiter == "," else None)
-
-
-def _shown(found: Evidence, otherwise: Notation) -> dict[str, Notation]:
+def shown_notations(found: Evidence, otherwise: Notation) -> dict[str, Notation]:
     """A column's own cells count first, then those of the other columns where they agree."""
     everywhere = set().union(*found.values())
-    for rivals in ({".", ","}, {"day", "month"}):
-        if rivals <= everywhere:
-            everywhere -= rivals
-    return {name: noted(own, noted(everywhere, otherwise)) for name, own in found.items()}
+    usual = resolve_notation(everywhere.difference(*(rivals for rivals in _RIVALS if rivals <= everywhere)), otherwise)
+    return {name: resolve_notation(own, usual) if own else usual for name, own in found.items()}
 
 
-def _as_told(notation: Notation, data: DataSettings) -> Notation:
-    return noted({told for told in (data.decimal, data.date_order) if told}, notation)
+def training_notations(found: Evidence, delimiter: str | None, data: DataSettings) -> dict[str, Notation]:
+    """Semicolons are the delimiter where commas are decimal marks, but not only there, so they settle nothing."""
+    customary = UNSETTLED if delimiter == ";" else Notation("decimal", "thousands" if delimiter == "," else None)
+    shown = shown_notations({name: set[str]() for name in data.formats} | found, customary)
+    data = data.model_copy(update={"missing": {}})  # inference adds those, since "*" is for features alone
+    return {name: declared(notation, name, data) for name, notation in shown.items()}

@@ -1,22 +1,28 @@
-"""Decide from training rows how each column is read, or why it is set aside."""
+"""Decide from training rows how each column is read, or why it is set aside.
+
+Notices and reasons are saved with a run, so they quote no cell that could be one person's.
+"""
 
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Column
-from diwift_dist.tables.limits import MAX_COLUMNS, MAX_LEVELS
+from diwift_dist.tables.limits import MAX_LEVELS
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.parsing import Values, is_date, is_number, parse_dates, parse_numbers, plain_numbers
-from diwift_dist.tables.text import distinct, is_text, keys_of, matches, quoted
+from diwift_dist.tables.schema import kinds, lookalikes
+from diwift_dist.tables.schema.conventions import advice, declared
+from diwift_dist.tables.schema.kinds import FEW_VALUES, lenient, parse
+from diwift_dist.tables.schema.levels import count_levels, loose_keys
+from diwift_dist.tables.schema.parsing import Values, parse_numbers, plain_numbers, units
+from diwift_dist.tables.schema.times import DAY, YEAR_LAST, moments
+from diwift_dist.tables.text import MISSING, distinct, is_text, matches, quoted
 
 EMPTY = "it is empty"
 CONSTANT = "it is constant"
@@ -27,9 +33,7 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|row|rownum|rowid|no|nr|number)\W*$|^id[\W_]|^unnamed)|[a-z](Id|ID)$"
 )
 _ROWS_TO_JUDGE_IDS = 20
-_READABLE_SHARE = 0.9  # above this, the other cells are taken for mistakes and refused
-_FEW_VALUES = 12  # such as 1, 2, 3 and "4+"
-_ANY_READING = Notation("decimal", "decimal", "day")
+_ROWS_TO_QUOTE = 10  # a value in fewer rows may be personal
 _CYCLES_IN_DAYS = (1.0, 7.0, 365.2425)
 
 
@@ -37,24 +41,19 @@ _CYCLES_IN_DAYS = (1.0, 7.0, 365.2425)
 class Hints:
     """What is known beyond the sampled rows."""
 
-    categorical: Collection[str] = ()
-    numeric: Collection[str] = ()
+    data: DataSettings = field(default_factory=DataSettings)  # with every column under its exact name
+    coded: Collection[str] = ()  # columns that the table itself types as categories
     varying: Collection[str] = ()  # columns that are not constant in the whole table
     notations: Mapping[str, Notation] = field(default_factory=dict)
     find_ids: bool = True
-    typed: bool = False  # whether the source tells text from numbers, as Parquet and DataFrames do
+    typed: bool = False  # whether the table tells text from numbers, as Parquet and DataFrames do
 
 
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
-    set_aside: dict[str, str]
+    set_aside: dict[str, str]  # by name, the reason
     notices: list[str]
-
-
-def refuse_many_columns(count: int, what: str) -> None:
-    if count > MAX_COLUMNS:
-        raise InputError(f"{what} has {count:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
 def varies(array: pa.Array) -> bool:
@@ -65,148 +64,231 @@ def varies(array: pa.Array) -> bool:
 
 def infer_schema(sample: Mapping[str, pa.Array], positions: NDArray[np.int64], hints: Hints) -> Schema:
     """`positions` are the sampled rows' places in the input."""
-    columns, set_aside, notices = [], dict[str, str](), list[str]()
-    hints = replace(hints, typed=hints.typed and not _numbers_are_text(sample.values()))
-    for name, array in sample.items():
-        column = _infer_column(name, array, positions, hints, notices)
-        if isinstance(column, Column):
-            columns.append(column)
-        else:
-            set_aside[name] = column
+    hints = replace(hints, typed=hints.typed and not kinds.numbers_are_text(sample.values()))
+    inference = _Inference(sample, positions, hints)
+    columns = tuple(filter(None, map(inference.column, sample)))
+    set_aside, notices = inference.set_aside, inference.notices
     for reason in dict.fromkeys(set_aside.values()):
         names = [name for name in set_aside if set_aside[name] == reason]
-        remedy = " Name it with --numeric to keep it." if reason == IDENTIFIER else ""
+        remedy = f" To keep one, add {inference.advice('numeric', names[0])}." if reason == IDENTIFIER else ""
         notices.append(f"Set aside {quoted(names)}: {reason}.{remedy}")
     if not columns:
         raise InputError(" ".join(["There is no column to learn from.", *notices]))
-    return Schema(tuple(columns), set_aside, notices)
+    return Schema(columns, set_aside, notices)
 
 
-def _infer_column(
-    name: str, array: pa.Array, positions: NDArray[np.int64], hints: Hints, notices: list[str]
-) -> Column | str:
-    if pa.types.is_nested(array.type):
-        return "it holds lists or records"
-    kind = "category" if name in hints.categorical else "number" if name in hints.numeric else kind_of(array)
-    if kind == "number" and name not in hints.numeric and _holds_codes(array, hints.typed):
-        kind = "category"
-    if kind == "category":
-        return _category(name, array, hints, notices)
-    notation = hints.notations.get(name, Notation())
-    values, bad = (parse_dates if kind == "date" else parse_numbers)(array, notation)
-    present = np.isfinite(values)
-    finite = values[present]
-    # A column with bad cells is kept, so that encoding refuses the first of them by row.
-    if not (bad.any() or np.isinf(values).any() or name in hints.varying):
-        if not present.any():
-            return EMPTY
-        if present.all() and finite.min() == finite.max():
-            return CONSTANT
-    if kind == "number" and hints.find_ids and name not in hints.numeric and _is_identifier(name, values, positions):
-        return IDENTIFIER
-    center, scale = _center_and_scale(finite)
-    if kind == "number":
-        return Column(name, kind, (), center, scale, (), notation)
-    has_clock = (finite % 1 != 0).any()
-    cycles = [days / scale for days in _CYCLES_IN_DAYS if has_clock or days > 1]
-    return Column(name, kind, (), center, scale, tuple(cycles), notation)
+@dataclass
+class _Inference:
+    """Each method that returns a column may instead set it aside, and return None."""
+
+    sample: Mapping[str, pa.Array]
+    positions: NDArray[np.int64]
+    hints: Hints
+    set_aside: dict[str, str] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+
+    def advice(self, setting: str, value: str | int, column: str | None = None) -> str:
+        return advice(not self.hints.data.tables, setting, value, column)
+
+    def column(self, name: str) -> Column | None:
+        """What the user declares comes first, then what the table declares, then what the cells look like."""
+        array, data = self.sample[name], self.hints.data
+        notation = declared(self.hints.notations.get(name) or Notation(), name, data)
+        if pa.types.is_nested(array.type):
+            return self.left_out(name, "it holds lists or records")
+        told = name in data.numeric or name in data.dates or notation.format
+        if name in data.categorical or (name in self.hints.coded and not told):
+            return self.category(name, notation, told=True)
+        kind = "number" if name in data.numeric else "date" if name in data.dates else kinds.kind_of(array, notation)
+        if not told and kinds.holds_durations(array, notation):
+            kind, notation = "number", replace(notation, format="duration")
+            self.notices.append(f"{name!r} holds durations or times of day, which are read as seconds.")
+        if kind == "category":
+            return self.category(name, notation, told=False)
+        return self.date(name, notation) if kind == "date" else self.number(name, notation)
+
+    def left_out(self, name: str, reason: str) -> Column | None:
+        self.set_aside[name] = reason
+        return None
+
+    def number(self, name: str, notation: Notation) -> Column | None:
+        array, told = self.sample[name], name in self.hints.data.numeric or notation.format
+        values, bad = parse("number", array, notation)
+        known = np.unique(values[np.isfinite(values)])
+        whole = not (known % 1).any()
+        if not told and (whole or is_text(array.type)):
+            if whole and (pattern := kinds.date_format(name, known)) is not None:
+                self.notices.append(
+                    f"{name!r} is read as dates; if it is a quantity, add {self.advice('numeric', name)}."
+                )
+                return self.date(name, replace(notation, format=pattern or None))
+            if self.hints.find_ids and _is_identifier(name, values, known, self.positions):
+                return self.left_out(name, IDENTIFIER)
+            if kinds.holds_codes(name, array, known, self.hints.typed):
+                self.notices.append(
+                    f"{name!r} is read as codes; if it is a quantity, add {self.advice('numeric', name)}."
+                )
+                return self.category(name, notation, told=False)
+        if not (column := self.scaled(Column(name, "number", notation=notation), values, bad)) or not len(known):
+            return column
+        if notation.format:
+            if matches(distinct(array)[0], r"^\d+:\d\d$").any() and notation.format == "duration":
+                self.notices.append(
+                    f"In {name!r}, a time such as 12:30 is hours and minutes; "
+                    f"for minutes and seconds, add {self.advice('formats', '%M:%S', name)}."
+                )
+            return replace(column, periods=(DAY / column.scale,) if known[0] >= 0 and 3600 < known[-1] < DAY else ())
+        self.notices += lookalikes.in_numbers(name, known, whole and not told, self.advice)
+        signs = set(units(array)) - {""} if is_text(array.type) else set()
+        if len(signs) > 1:
+            self.notices.append(f"{name!r} mixes the units {quoted(sorted(signs))}, which are not converted.")
+        unit = None if len(signs) > 1 else "".join(signs)
+        three_decimals = r",\d{3}" if notation.comma == "decimal" else r"\.\d{3}"
+        fine = not whole and (known.clip(-1e9, 1e9).round(2) != known.clip(-1e9, 1e9)).any()
+        fine = fine or (is_text(array.type) and matches(array, three_decimals).any())
+        return replace(column, span=_widened(known[0], known[-1]), fine=bool(fine), unit=unit)
+
+    def date(self, name: str, notation: Notation) -> Column | None:
+        array, data = self.sample[name], self.hints.data
+        micros, ahead, _ = moments(array, replace(lenient(notation), years=(2000, 2099)))
+        ahead = ahead[read := ~np.isnan(micros)]
+        if not data.first_year and read.any():
+            short = (moments(array, replace(lenient(notation), years=(1900, 1999)))[0] != micros)[read]
+            years = micros[read].astype("datetime64[us]").astype("datetime64[Y]").astype(int) + 1970
+            notation = replace(notation, years=self.years(name, notation, years, short))
+        zone = None if np.isnan(ahead).all() or (np.nan_to_num(ahead).any() and not np.isnan(ahead).any()) else "UTC"
+        notation = replace(notation, zone=data.timezone or zone, wall_clock=bool(np.isnan(ahead).all()))
+        if not data.timezone and zone and np.nan_to_num(ahead).any():
+            self.notices.append(
+                f"In {name!r}, times without a zone are read as UTC; name theirs as in "
+                f"{self.advice('timezone', 'Europe/Paris')}."
+            )
+        values, bad = parse("date", array, notation)
+        if not (column := self.scaled(Column(name, "date", notation=notation), values, bad)):
+            return None
+        has_clock = (values % 1 > 0).any()
+        return replace(column, periods=tuple(days / column.scale for days in _CYCLES_IN_DAYS if has_clock or days > 1))
+
+    def years(
+        self, name: str, notation: Notation, years: NDArray[np.int64], short: NDArray[np.bool_]
+    ) -> tuple[int, int]:
+        """What two-digit years can mean. short: which of the column's own years have two digits."""
+        if not short.any():
+            usual = np.sort(years[years < 9000])
+            return (int(usual[len(usual) // 200]) // 5 * 5 - 5, int(usual[-1]) + 5) if len(usual) else (1969, 2068)
+        known = np.unique(years % 100)
+        gaps = np.diff(known, append=known[0] + 100)
+        if gaps.max() < 10:
+            raise InputError(
+                f"{name!r} has two-digit years from all over a century, so it is unclear which century each is in; "
+                f"name the earliest year, as in {self.advice('first_year', 1925)}"
+            )
+        text = distinct(self.sample[name])[0]
+        leading = {cell[:2] for cell in text.filter(matches(text, YEAR_LAST)).to_pylist()}
+        if (
+            not notation.format
+            and max(leading, default="") > "12"
+            and known[-1] <= 31
+            and 2 * len(leading) < len(known)
+        ):
+            raise InputError(
+                f"{name!r} has dates with two-digit years that could come first or last; name their format, "
+                f"as in {self.advice('formats', '%y-%m-%d', name)}"
+            )
+        length, first = 100 - int(gaps.max()), int(known[(gaps.argmax() + 1) % len(known)])
+        middle = 1990 if short.all() else np.median(years[~short])
+        first += 100 * round((middle - first - length / 2) / 100)
+        self.notices.append(
+            f"The two-digit years of {name!r} are read as {first} to {first + length}; for another century, name the "
+            f"earliest year, as in {self.advice('first_year', first - 100)}."
+        )
+        first -= (99 - length) // 2
+        return first, first + 99
+
+    def scaled(self, column: Column, values: Values, bad: NDArray[np.bool_]) -> Column | None:
+        finite = np.sort(values[np.isfinite(values)])
+        # A column with bad cells is kept, so that encoding refuses the first of them by row.
+        kept = bad.any() or np.isinf(values).any() or column.name in self.hints.varying
+        if not kept and (not len(finite) or (len(finite) == len(values) and finite[0] == finite[-1])):
+            return self.left_out(column.name, CONSTANT if len(finite) else EMPTY)
+        center, scale = _center_and_scale(finite)
+        return replace(column, center=center, scale=scale, unit="")
+
+    def category(self, name: str, notation: Notation, told: bool) -> Column | None:
+        array, verbatim = self.sample[name], name in self.hints.coded
+        missing = [""] if verbatim or name in self.hints.data.missing else self.usual_missing(name)
+        values = count_levels(array, missing, verbatim)
+        if notation.missing:
+            codes = loose_keys(pa.array(notation.missing))
+            values = values[~np.isin(loose_keys(pa.array(values["text"], pa.string())), codes)]
+        filled = values["rows"].sum()
+        if name not in self.hints.varying and len(values) + (filled < len(array)) <= 1:
+            return self.left_out(name, CONSTANT if filled else EMPTY)
+        levels = values[values["rows"] >= (1 if len(array) < _ROWS_TO_JUDGE_IDS else 2)].head(MAX_LEVELS)
+        intruder = None if told else self.text_among_numbers(name, notation)
+        if not told and len(values) > FEW_VALUES:
+            self.notices += lookalikes.in_text(name, array, self.advice)
+        hardly_repeats = len(values) > filled / 2 and levels["rows"].sum() < 0.2 * filled
+        if hardly_repeats and filled >= _ROWS_TO_JUDGE_IDS and name not in self.hints.data.categorical:
+            return self.left_out(name, f"it mixes numbers with {intruder}" if intruder else FREE_TEXT)
+        if len(levels) == MAX_LEVELS < len(values):
+            self.notices.append(f"{name!r} has {len(values):,} values or more; all but {MAX_LEVELS:,} are pooled.")
+        if len(merged := levels[levels["text"] != levels["rarest"]]):
+            example = f", such as {quoted(merged.iloc[0, :2])}," if len(values) <= _ROWS_TO_JUDGE_IDS else ""
+            self.notices.append(f"In {name!r}, different spellings{example} are read as one value.")
+        if intruder:
+            self.notices.append(f"{name!r} is read as categories, not numbers, because it holds {intruder}.")
+        return Column(name, "category", tuple(levels["text"]), notation=Notation(missing=notation.missing))
+
+    def usual_missing(self, name: str) -> list[str]:
+        """NA is a value, such as a region, where the column has gaps of another kind or other such abbreviations."""
+        array = self.sample[name]
+        if not is_text(array.type) or not matches(array, r"^\s*NA\s*$").any():
+            return list(MISSING)
+        others = distinct(array)[0].drop_null()
+        is_value = array.null_count > 0 or matches(array, r"^\s*$").any()
+        if not is_value and 2 * matches(others, "^[A-Z]{2,5}$").sum() > len(others):
+            numbers = (other for other in self.sample.values() if plain_numbers(other) is not None)
+            is_value = not any(matches(other, "^NA$").any() for other in numbers)  # as R writes every gap
+        change = "as missing" if is_value else "as a value"
+        self.notices.append(
+            f"In {name!r}, 'NA' is read {'as a value' if is_value else 'as missing'}; to read it {change}, "
+            f"add {self.advice('missing', 'NA' if is_value else '', name)}."
+        )
+        return [spelling for spelling in MISSING if spelling != "na" or not is_value]
+
+    def text_among_numbers(self, name: str, notation: Notation) -> str | None:
+        if not is_text((array := self.sample[name]).type):
+            return None
+        numbers, bad = parse_numbers(array, lenient(notation))
+        if not 0 < bad.sum() <= np.isfinite(numbers).sum():
+            return None
+        commonest = count_levels(array.filter(bad), [""], verbatim=True).iloc[0]
+        return f"text such as {quoted([commonest['text']])}" if commonest["rows"] >= _ROWS_TO_QUOTE else "text"
 
 
-def kind_of(array: pa.Array) -> Literal["number", "category", "date"]:
-    if is_number(array.type) or pa.types.is_duration(array.type):
-        return "number"
-    if is_date(array.type):
-        return "date"
-    if not is_text(array.type):
-        return "category"
-    if (plain := plain_numbers(array)) is not None and not np.isnan(plain).all():
-        return "number"
-    if pc.all(pc.is_in(pc.utf8_lower(distinct(array)[0].drop_null()), pa.array(["true", "false"]))).as_py():
-        return "category"
-    for kind, parse in (("number", parse_numbers), ("date", parse_dates)):
-        values, bad = parse(array, _ANY_READING)
-        readable = values[~np.isnan(values)]
-        mostly = len(readable) >= _READABLE_SHARE * (len(readable) + bad.sum())
-        if len(readable) and (not bad.any() or (mostly and (kind == "date" or len(np.unique(readable)) > _FEW_VALUES))):
-            return "number" if kind == "number" else "date"
-    return "category"
-
-
-def _numbers_are_text(arrays: Collection[pa.Array]) -> bool:
-    """Whether a table stores even its quantities as text, so that being text says nothing of a column."""
-    if any(is_number(array.type) for array in arrays):
-        return False
-    plain = [values for array in arrays if (values := plain_numbers(array)) is not None]
-    known = [np.unique(values[np.isfinite(values)]) for values in plain]
-    return any((each < 0).any() or (each % 1).any() or 4 * len(each) > np.ptp(each) for each in known if len(each) > 2)
-
-
-def _holds_codes(array: pa.Array, typed: bool) -> bool:
-    """Digits that are stored as text, or that stand among several values such as E939."""
-    if not is_text(array.type):
-        return False
-    text = distinct(array)[0]
-    if typed and matches(text, r"^\d+$").sum() == len(text) - text.null_count <= len(array) / 2:
-        return text.null_count == (array.null_count > 0)  # or else a "?" is why it is text
-    lettered = matches(text, r"^[A-Za-z]+-?\d[\w.]*$")
-    return lettered.sum() >= 3 and len(text) <= len(array) / 2
-
-
-def _is_identifier(name: str, values: Values, positions: NDArray[np.int64]) -> bool:
+def _is_identifier(name: str, values: Values, known: Values, positions: NDArray[np.int64]) -> bool:
     """Whole numbers that never repeat are not enough: amounts and sampling weights can look like that."""
-    if len(values) < _ROWS_TO_JUDGE_IDS or not (np.isfinite(values) & (values == np.trunc(values))).all():
+    if len(values) < _ROWS_TO_JUDGE_IDS or not (values == np.trunc(values)).all() or np.isinf(values).any():
         return False
     if _ID_NAME.search(name):
-        return len(np.unique(values)) >= 0.95 * len(values)
-    offsets = values - positions
-    return offsets.min() == offsets.max() and len(values) >= 5 * _ROWS_TO_JUDGE_IDS
+        return len(known) >= 0.95 * len(values)
+    return np.ptp(values - positions) == 0 and len(values) >= 5 * _ROWS_TO_JUDGE_IDS
 
 
-def _center_and_scale(values: Values) -> tuple[float, float]:
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """Three times as far from zero or as near to it, and to one digit, so that it holds no row's own value."""
+    return float(f"{max(min(low / 3, low * 3), -1e300):.0e}"), float(f"{min(max(high / 3, high * 3), 1e300):.0e}")
+
+
+def _center_and_scale(ordered: Values) -> tuple[float, float]:
     """The median keeps float32's digits where the values are dense; clipping the tails keeps outliers from setting
     the scale. Both follow a change of units."""
-    if not len(values):
+    if not len(ordered):
         return 0.0, 1.0
-    ordered = np.sort(values)
     center, tail = ordered[len(ordered) // 2], len(ordered) // 200
-    for kept in (np.clip(ordered, ordered[tail], ordered[-1 - tail]), ordered):
+    for kept in (ordered.clip(ordered[tail], ordered[-1 - tail]) if tail else ordered, ordered):
         if kept[0] < kept[-1]:
             size = max(abs(kept[0]), abs(kept[-1]))  # squares of huge values would overflow
-            return float(center), float(np.std(kept / size) * size)
+            return float(center), float((kept / size).std() * size)
     return float(center), 1.0
-
-
-def _category(name: str, array: pa.Array, hints: Hints, notices: list[str]) -> Column | str:
-    text, index = distinct(array)
-    spellings = pd.DataFrame(
-        {"text": text.to_pandas(), "key": keys_of(text).to_pandas(), "rows": np.bincount(index, minlength=len(text))}
-    ).dropna()
-    spellings = (
-        spellings.groupby(["key", "text"], as_index=False).sum().sort_values("rows", ascending=False, kind="stable")
-    )
-    values = spellings.groupby("key").agg(text=("text", "first"), rows=("rows", "sum"), spellings=("text", "size"))
-    values = values.sort_values("rows", ascending=False, kind="stable")
-    filled = values["rows"].sum()
-    if name not in hints.varying and len(values) + (filled < len(array)) <= 1:
-        return CONSTANT if filled else EMPTY
-    fewest = 1 if len(array) < _ROWS_TO_JUDGE_IDS else 2
-    levels = values[values["rows"] >= fewest].head(MAX_LEVELS)
-    hardly_repeats = len(values) > filled / 2 and levels["rows"].sum() < 0.2 * filled
-    intruder = None if name in hints.categorical else _text_among_numbers(array)
-    if hardly_repeats and filled >= _ROWS_TO_JUDGE_IDS and name not in hints.categorical:
-        return f"it mixes numbers with text such as {intruder}" if intruder else FREE_TEXT
-    if len(levels) == MAX_LEVELS < len(values):
-        notices.append(f"{name!r} has {len(values):,} values or more; all but the commonest {len(levels)} are pooled.")
-    if (merged := levels.index[levels["spellings"] > 1]).size:
-        example = spellings.loc[spellings["key"] == merged[0], "text"]
-        notices.append(f"In {name!r}, spellings such as {quoted(example, 3)} are read as one value.")
-    if intruder:
-        notices.append(f"{name!r} is read as categories, not numbers, because it holds {intruder}.")
-    return Column(name, "category", tuple(levels["text"]))
-
-
-def _text_among_numbers(array: pa.Array) -> str | None:
-    if not is_text(array.type):
-        return None
-    numbers, bad = parse_numbers(array, _ANY_READING)
-    return quoted([array[int(bad.argmax())].as_py()]) if 0 < bad.sum() <= np.isfinite(numbers).sum() else None

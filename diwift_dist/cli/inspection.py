@@ -8,6 +8,10 @@ from diwift_dist.tables.ingest.preview import Preview
 from diwift_dist.tables.text import quoted
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_HOW_TO_CHANGE = (
+    "To read a column another way, add --categorical COL, --numeric COL, --date COL, --format COL=FORMAT, "
+    "--missing COL=CODE or --drop COL."
+)
 
 
 def describe(found: Preview) -> str:
@@ -26,7 +30,8 @@ def describe(found: Preview) -> str:
         f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {missing:>{widths[2]}}  {values}"
         for name, kind, missing, values in rows
     ]
-    return "\n\n".join("\n".join(lines) for lines in ([_opening(found)], table, _splits(found), found.notices) if lines)
+    parts = ([_opening(found)], table, _splits(found), found.notices, [_HOW_TO_CHANGE])
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
 def _opening(found: Preview) -> str:
@@ -49,7 +54,24 @@ def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
         values = f"{low} to {high}, median {middle}"
     else:
         values = ""
+    if written := _notation(column):
+        values += f" ({'; '.join(written)})"
     return column.name, column.kind, f"{1 - len(known) / len(cells):.1%}" if len(known) < len(cells) else "", values
+
+
+def _notation(column: Column) -> list[str]:
+    """What was decided or declared about how the column is written."""
+    notation, number, date = column.notation, column.kind == "number", column.kind == "date"
+    facts = {
+        "seconds": number and notation.format,
+        f"format {notation.format}": notation.format,
+        "decimal comma": number and notation.comma == "decimal",
+        f"written with {column.unit}": column.unit,
+        f"{notation.first} first": date and notation.first and not notation.format,
+        "in UTC": date and not notation.wall_clock,
+        f"{quoted(notation.missing)} for missing": notation.missing,
+    }
+    return [fact for fact, holds in facts.items() if holds]
 
 
 def _target(found: Preview) -> str:

@@ -1,0 +1,46 @@
+"""Parquet files."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from diwift_dist.storage import Location
+from diwift_dist.tables.io.layout import Piece
+from diwift_dist.tables.limits import block_rows
+from diwift_dist.tables.text import as_array
+
+_INDEXES = ("__index_level_", "__null_dask_index__")
+
+
+def read_footer(location: Location) -> tuple[list[str], list[str], tuple[int, ...]]:
+    """The columns' names, those of them that were saved as categories, and the rows of each row group."""
+    with location.filesystem.open_input_file(location.path) as source:
+        file = pq.ParquetFile(source)
+        schema, groups = file.schema_arrow, map(file.metadata.row_group, range(file.num_row_groups))
+    coded = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    frame = (schema.pandas_metadata or {}).get("columns", [])  # Arrow itself restores only categories of text
+    coded += [column["field_name"] for column in frame if column["pandas_type"] == "categorical"]
+    return [name for name in schema.names if not name.startswith(_INDEXES)], coded, tuple(g.num_rows for g in groups)
+
+
+def read_pieces(
+    location: Location, names: list[str], positions: Sequence[int], span: range | None = None
+) -> Iterator[Piece]:
+    """span: the rows to read, counted from 0. Only the row groups that they touch are read."""
+    wanted = [names[position] for position in positions]
+    with location.filesystem.open_input_file(location.path) as source:
+        # Without a buffer size, a whole row group is loaded. Nanoseconds would overflow on a date such as 9999-12-31.
+        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        starts = np.cumsum([0, *(file.metadata.row_group(at).num_rows for at in range(file.num_row_groups))])
+        span = range(starts[-1]) if span is None else span
+        groups = np.flatnonzero((starts[1:] > span.start) & (starts[:-1] < span.stop)).tolist()
+        row = int(starts[groups[0]]) if groups else 0
+        for batch in file.iter_batches(block_rows(len(wanted)), groups, wanted, use_threads=False) if groups else ():
+            first, end = max(row, span.start), min(row + len(batch), span.stop)
+            if first < end:
+                columns = [as_array(batch[name][first - row : end - row]) for name in wanted]
+                yield pa.table(columns, wanted), np.arange(first, end) + 1
+            if (row := row + len(batch)) >= span.stop:
+                return
