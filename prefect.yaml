@@ -16,6 +16,7 @@ deployments:
     description: Retrain from the current model, and promote the result if it passes the gates.
     entrypoint: flows/retrain.py:retrain
     work_pool: *pool
+    paused: false
     schedules:
       - cron: "0 2 * * 1-6"
         timezone: UTC
@@ -26,6 +27,7 @@ deployments:
     description: The same, with tuning and bootstraps.
     entrypoint: flows/retrain.py:retrain
     work_pool: *pool
+    paused: false
     schedules:
       - cron: "0 2 * * 0"
         timezone: UTC
@@ -38,6 +40,7 @@ deployments:
     description: Score new rows with the current model, and report drift.
     entrypoint: flows/score.py:score
     work_pool: *pool
+    paused: false
     schedules:
       - cron: "30 * * * *"
         timezone: UTC

@@ -8,6 +8,10 @@ from pydantic import Field
 
 from diwift_dist.workflow.schedules import Gates, load_settings, scheduled_retrain
 
+Limit = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+GATES = Gates()
+
 
 @flow(name="diwift-retrain")
 def retrain(
@@ -19,20 +23,39 @@ def retrain(
     max_columns: Annotated[float, Field(gt=0)] | None = None,
     trials: Annotated[int, Field(ge=0)] | None = None,
     bootstraps: Annotated[int, Field(ge=0)] | None = None,
-    alpha: Annotated[float, Field(ge=0)] | None = None,
+    alpha: Limit | None = None,
     workers: Annotated[int, Field(ge=1)] | None = None,
     engine: Literal["ray", "local"] | None = None,
     config: str | None = None,
-    min_auc: Annotated[float, Field(ge=0, le=1)] = 0.55,
-    max_auc_drop: Annotated[float, Field(ge=0)] = 0.005,
-    min_stability: Annotated[float, Field(ge=-1, le=1)] = 0.6,
+    min_auc: Share = GATES.min_auc,
+    max_auc_drop: Limit = GATES.max_auc_drop,
+    min_stability: Annotated[float, Field(ge=-1, le=1)] = GATES.min_stability,
+    min_r2: Annotated[float, Field(le=1)] = GATES.min_r2,
+    max_r2_drop: Limit = GATES.max_r2_drop,
+    max_total_drop: Limit = GATES.max_total_drop,
+    max_cost_rise: Limit = GATES.max_cost_rise,
+    max_column_gain: Share = GATES.max_column_gain,
+    max_column_score: Share = GATES.max_column_score,
+    standard_errors: Limit = GATES.standard_errors,
+    unchecked_columns: list[str] | None = None,
+    require_approval: bool = GATES.require_approval,
+    task: Literal["classification", "regression"] | None = None,
+    drop: list[str] | None = None,
+    costs: str | None = None,
+    max_cost: Limit | None = None,
+    cost_cap: Limit | None = None,
+    agreement: Share | None = None,
+    monotone: dict[str, int] | None = None,
+    weight_column: str | None = None,
+    audit_columns: list[str] | None = None,
+    settings: dict | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
     Args:
         table: The whole table, a path or URI.
-        target: The column of labels.
-        home: The folder for dated runs and the pointer to the current one.
+        target: The column to predict.
+        home: The registry: a folder of dated runs, which records the current one.
         id_column: Split by a stable hash of this column. Give this or time_column.
         time_column: Split by time; the latest rows judge the models.
         max_columns: Bounds the mean number of columns read per row.
@@ -42,23 +65,64 @@ def retrain(
         workers: Ray Train workers.
         engine: Ray (the default), or the flow's own process.
         config: A YAML file of any other settings. Parameters that are given override it.
-        min_auc: The lowest AUC that any model may have.
+        min_auc: The lowest AUC that any classifier may have.
         max_auc_drop: How far AUC may fall below the current model's.
         min_stability: The lowest per-row agreement (Phi) with the current model's columns.
+        min_r2: The lowest R² that any regressor may have.
+        max_r2_drop: How far R² may fall below the current model's.
+        max_total_drop: How far AUC or R² may fall below the best that a model scored when it was promoted.
+        max_cost_rise: The share by which a row's mean cost may rise, unless the score rises too.
+        max_column_gain: The share of the way to a perfect score that one new or changed column may bring.
+        max_column_score: The highest AUC or R² that one column may newly reach alone.
+        standard_errors: A change fails a gate only if it is also this far beyond chance.
+        unchecked_columns: Columns that may change in any way, and bring any gain.
+        require_approval: Hold a model that passes, for `diwift approve` or `diwift decline`.
+        task: Classification (the default) or regression.
+        drop: Columns to leave out.
+        costs: A table of what each column and group costs.
+        max_cost: Bounds the mean cost of a row.
+        cost_cap: Bounds every row's cost.
+        agreement: Stop reading once a row's decision is this likely to be the all-columns model's.
+        monotone: By column, 1 if it may only raise the prediction and -1 if it may only lower it.
+        weight_column: Each row's weight.
+        audit_columns: Groups to report on, which the model never reads.
+        settings: Any other setting by its dotted key, as `--set` takes it. It overrides all else.
     """
     # Parameters are flat, because overriding one field of a nested parameter resets its siblings.
+    gates = Gates(
+        min_auc=min_auc,
+        max_auc_drop=max_auc_drop,
+        min_stability=min_stability,
+        min_r2=min_r2,
+        max_r2_drop=max_r2_drop,
+        max_total_drop=max_total_drop,
+        max_cost_rise=max_cost_rise,
+        max_column_gain=max_column_gain,
+        max_column_score=max_column_score,
+        standard_errors=standard_errors,
+        unchecked_columns=tuple(unchecked_columns or ()),
+        require_approval=require_approval,
+    )
     changes = {
         "data.tables": [table],
         "data.target": target,
+        "data.task": task,
         "data.id_column": id_column,
         "data.time_column": time_column,
+        "data.drop": drop,
+        "data.weight_column": weight_column,
+        "data.audit_columns": audit_columns,
         "selection.max_columns": max_columns,
+        "selection.costs": costs,
+        "selection.max_cost": max_cost,
+        "selection.cost_cap": cost_cap,
+        "selection.agreement": agreement,
+        "selection.monotone": monotone,
         "tuning.trials": trials,
         "stability.bootstraps": bootstraps,
         "stability.alpha": alpha,
         "workers": workers,
         "engine.kind": engine,
     }
-    settings = load_settings(config, {key: value for key, value in changes.items() if value is not None})
-    gates = Gates(min_auc=min_auc, max_auc_drop=max_auc_drop, min_stability=min_stability)
-    return scheduled_retrain(settings, home, gates)
+    given = {key: value for key, value in changes.items() if value is not None}
+    return scheduled_retrain(load_settings(config, given | (settings or {})), home, gates)

@@ -8,6 +8,8 @@ from pydantic import Field
 
 from diwift_dist.workflow.schedules import DriftLimits, load_settings, scheduled_score
 
+LIMITS = DriftLimits()
+
 
 @flow(name="diwift-score")
 def score(
@@ -16,8 +18,11 @@ def score(
     keep: list[str] | None = None,
     engine: Literal["ray", "local"] = "local",
     config: str | None = None,
-    max_psi: Annotated[float, Field(ge=0)] = 0.2,
-    max_read_change: Annotated[float, Field(ge=0, le=1)] = 0.1,
+    max_psi: Annotated[float, Field(ge=0)] = LIMITS.max_psi,
+    max_read_change: Annotated[float, Field(ge=0, le=1)] = LIMITS.max_read_change,
+    interval: Annotated[float, Field(gt=0, lt=1)] | None = None,
+    reasons: bool = True,
+    settings: dict | None = None,
 ) -> State:
     """Score a table with the current model, and report drift.
 
@@ -29,6 +34,10 @@ def score(
         config: A YAML file whose `data` section says how to read the table.
         max_psi: A column's values have drifted above this population stability index.
         max_read_change: A column's use has drifted when the share of rows that read it moves by more than this.
+        interval: For a regressor, also write intervals with this coverage.
+        reasons: Rank each row's cells by their contribution; much slower.
+        settings: Any other setting by its dotted key, as `--set` takes it. It overrides all else.
     """
-    settings = load_settings(config, {"data.tables": [table], "engine.kind": engine})
-    return scheduled_score(settings, home, keep or [], DriftLimits(max_psi=max_psi, max_read_change=max_read_change))
+    reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **(settings or {})})
+    limits = DriftLimits(max_psi=max_psi, max_read_change=max_read_change)
+    return scheduled_score(reading, home, keep or [], limits, interval=interval, reasons=reasons)

@@ -7,12 +7,12 @@ from typer.testing import CliRunner
 from diwift_dist.cli import app
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.run import run_stages
-from diwift_dist.production.gates import Gates
+from diwift_dist.production.promotion import Gates
 from diwift_dist.synthetic import generate
 from tests.support import QUICK
 
 QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
-LENIENT = Gates(max_auc_drop=0.1, min_stability=0)
+LENIENT = Gates(max_auc_drop=0.1, max_r2_drop=0.1, min_stability=0)
 
 
 def customers(rows=900, seed=0):

@@ -1,14 +1,22 @@
-"""Scheduled retraining and rollback."""
+"""Serve the schedules, and see or change which model is current."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from diwift_dist.cli.console import printable
 
+if TYPE_CHECKING:
+    from diwift_dist.production.model_registry import ModelRegistry
+
 app = typer.Typer()
 
 Home = Annotated[str, typer.Argument(metavar="HOME", help="The folder that a schedule retrains into.")]
+Run = Annotated[
+    str | None, typer.Argument(metavar="[RUN]", help="A run from `diwift history`. [default: the held one]")
+]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the log.", show_default=False)]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decided, for the log, beside this account's name.")]
 
 
 @app.command()
@@ -24,20 +32,39 @@ def serve(
 
 @app.command()
 def history(home: Home) -> None:
-    """List a schedule's runs, why each was promoted or not, and which is current."""
-    from diwift_dist.production.home import describe_runs
-    from diwift_dist.storage import Location
+    """List a schedule's runs and which is current, then who promoted or rolled back what, when and why."""
+    from diwift_dist.production.history import history_lines
 
-    print(printable("\n".join(describe_runs(Location.of(home)))))
+    for line in history_lines(_registry(home)):
+        print(printable(line))
+
+
+@app.command()
+def approve(home: Home, run: Run = None, reason: Reason = "", by: By = None) -> None:
+    """Promote the run that is held for approval; or a rejected one, by name and with a reason."""
+    print(f"The current model is now {_registry(home, by).approve(run, reason)}")
+
+
+@app.command()
+def decline(home: Home, run: Run = None, reason: Reason = "", by: By = None) -> None:
+    """Turn down the run that is held for approval."""
+    print(f"Declined {_registry(home, by).decline(run, reason)}; the current model stays")
 
 
 @app.command()
 def rollback(
     home: Home,
     to: Annotated[str | None, typer.Option(metavar="RUN", help="A run from `diwift history`, promoted or not.")] = None,
+    reason: Reason = "",
+    by: By = None,
 ) -> None:
     """Make the previous model current again."""
-    from diwift_dist.production.home import roll_back
+    print(f"The current model is now {_registry(home, by).roll_back(to, reason)}")
+
+
+def _registry(home: str, by: str | None = None) -> "ModelRegistry":
+    from diwift_dist.production.audit_log import this_user
+    from diwift_dist.production.model_registry import ModelRegistry
     from diwift_dist.storage import Location
 
-    print(f"The current model is now {roll_back(Location.of(home), to)}")
+    return ModelRegistry(Location.of(home), by and f"{by} ({this_user()})")

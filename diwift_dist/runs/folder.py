@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 from diwift_dist.errors import InputError
 from diwift_dist.runs.lock import hold
@@ -18,6 +18,18 @@ MODEL_MANIFEST = "model.json"
 _MARKER = ".diwift-run.json"
 _DRAFT = "draft"
 _KEPT_RUNS = 2  # stages survive one run with other settings, so that going back is free
+
+
+class RunConfig(TypedDict):
+    """A run's config.json. Its settings are as the release that wrote it dumped them."""
+
+    settings: dict[str, Any]
+    tuned_settings: NotRequired[dict[str, Any]]
+    inputs: dict[str, Any]  # a fingerprint for each input, by the part that it plays
+    split: dict[str, float]  # of a split by time: "seen_until" and "test_from"
+    stages: dict[str, str]  # the keys of "ingest" and "evaluate"
+    versions: dict[str, str]
+    working_directory: NotRequired[str]  # where relative paths start
 
 
 def check_writable(out: Location) -> None:
@@ -42,13 +54,13 @@ def holds_model(folder: Location) -> bool:
     return (folder / MODEL / MODEL_MANIFEST).exists() or (folder / MODEL_MANIFEST).exists()
 
 
-def read_config(folder: Location) -> dict[str, Any]:
+def read_config(folder: Location) -> RunConfig:
     """A finished run's settings, inputs and stages."""
     config = _stamp(folder / CONFIG)
     if config is None:
         raise InputError(f"{folder} is not the folder of a finished run: its {CONFIG} is missing or damaged")
     _refuse_newer(folder, config)
-    return config
+    return cast(RunConfig, config)
 
 
 @dataclass(frozen=True)

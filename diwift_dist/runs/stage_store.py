@@ -20,7 +20,7 @@ from diwift_dist.storage import Location
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 _LAST_USE = "used.json"
 _STAGE_FOLDER = re.compile(r"[\w-]+-[0-9a-f]{16}")

@@ -1,17 +1,20 @@
 """The bodies of the scheduled flows. Call these inside a flow; flows/ holds entry points to copy and edit."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, State
 
 from diwift_dist.config import Settings
 from diwift_dist.distributed.factory import open_executor
 from diwift_dist.errors import FolderBusyError
+from diwift_dist.evaluation.metrics import TITLES
+from diwift_dist.production.audit_log import this_user
 from diwift_dist.production.drift import DriftLimits
-from diwift_dist.production.gates import Gates
-from diwift_dist.production.retrain import Verdict, retrain
-from diwift_dist.production.scoring import Batch, score_batch
+from diwift_dist.production.promotion import Gates
+from diwift_dist.production.retrain import retrain
+from diwift_dist.production.scoring import ScoredBatch, score_batch
+from diwift_dist.production.verdict import Verdict
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.settings_file import load_settings
 from diwift_dist.storage import Location
@@ -20,20 +23,23 @@ from diwift_dist.workflow.flow import as_task, logs_to_prefect, train_in_tasks
 
 __all__ = ["DriftLimits", "Gates", "load_settings", "scheduled_retrain", "scheduled_score"]
 
+_WHOSE = {"": "of the new model", "current_": "of the current model", "promoted_": "of the current model when promoted"}
 _FIGURES = {
     "rows": "Held-out rows",
-    "auc": "AUC of the new model",
-    "current_auc": "AUC of the current model",
+    **{f"{whose}{name}": f"{title} {words}" for name, title in TITLES.items() for whose, words in _WHOSE.items()},
     "stability": "Per-row stability",
     "share_of_rows_changed": "Share of rows whose columns changed",
+    "columns_came": "Columns that came",
+    "columns_went": "Columns that went",
 }
 
 
 def scheduled_retrain(settings: Settings, home: str, gates: Gates) -> State:
-    """Ends as Promoted, Rejected or Skipped. All three are completed states: only a fault fails the run."""
+    """Ends as Promoted, Held, Rejected or Skipped. All are completed states: only a fault fails the run."""
+    by = f"flow run {flow_run.name}{f' of {deployment.name}' if deployment.name else ''} ({this_user()})"
     try:
         with logs_to_prefect():
-            verdict = retrain(settings, Location.of(home), gates, _train)
+            verdict = retrain(settings, Location.of(home), gates, _train, by)
     except FolderBusyError as error:
         return Completed(name="Skipped", message=str(error))
     if verdict.outcome == "unchanged":
@@ -42,11 +48,22 @@ def scheduled_retrain(settings: Settings, home: str, gates: Gates) -> State:
     return Completed(name=verdict.outcome.title(), message=f"{verdict.run}: {' '.join(verdict.reasons)}")
 
 
-def scheduled_score(settings: Settings, home: str, keep: Sequence[str], limits: DriftLimits) -> State:
+def scheduled_score(
+    settings: Settings,
+    home: str,
+    keep: Sequence[str],
+    limits: DriftLimits,
+    *,
+    interval: float | None = None,
+    reasons: bool = True,
+) -> State:
     """Scores `settings.data.tables` with the current model. Ends as Scored, Drifted or Skipped."""
     try:
         with logs_to_prefect():
-            batch = as_task("score", lambda: score_batch(settings, Location.of(home), keep, limits, open_executor))
+            batch = as_task(
+                "score",
+                lambda: score_batch(settings, Location.of(home), keep, limits, open_executor, interval, reasons),
+            )
     except FolderBusyError as error:
         return Completed(name="Skipped", message=str(error))
     if batch.unchanged:
@@ -62,21 +79,23 @@ def _train(settings: Settings, folder: RunFolder) -> None:
 
 
 def _post_verdict(verdict: Verdict) -> None:
-    figures = verdict.figures
-    rows: list[tuple[str, Any]] = [(title, figures[name]) for name, title in _FIGURES.items() if name in figures]
-    rows += [(f"Columns that {way}", ", ".join(figures.get(f"columns_{way}", ())) or None) for way in ("came", "went")]
-    reasons = "\n".join(f"- {as_text(reason)}" for reason in verdict.reasons)
+    figures = {
+        name: ", ".join(value) or None if isinstance(value, list) else value for name, value in verdict.figures.items()
+    }
+    rows = [(title, figures[name]) for name, title in _FIGURES.items() if name in figures]
+    notes = [*verdict.reasons, *(f"Warning: {warning}" for warning in verdict.warnings)]
+    reasons = "\n".join(f"- {as_text(note)}" for note in notes)
     post("diwift-verdict", as_text(f"{verdict.run} was {verdict.outcome}."), reasons, table(("Figure", "Value"), rows))
 
 
-def _post_drift(batch: Batch) -> None:
+def _post_drift(batch: ScoredBatch) -> None:
     header = ("Column", "Drift", "PSI", "Missing before", "Missing now", "Read before", "Read now")
     rows = [
         (
-            record["column"],
-            " and ".join(kind for kind in ("input", "read") if record[f"{kind}_drift"]) or None,
-            *(record[name] for name in ("psi", "missing_before", "missing_now", "read_before", "read_now")),
+            found.column,
+            " and ".join(["input"] * found.input_drift + ["read"] * found.read_drift) or None,
+            *(found.psi, found.missing_before, found.missing_now, found.read_before, found.read_now),
         )
-        for record in batch.columns
+        for found in batch.columns
     ]
     post("diwift-drift", as_text(f"{batch.rows:,} rows scored by {batch.run}."), table(header, rows))

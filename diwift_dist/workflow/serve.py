@@ -1,13 +1,15 @@
 """The deployments of a prefect.yaml, served by this process instead of by a work pool."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
 
 from prefect import serve
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule, RRuleSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import PrefectException
-from prefect.schedules import Cron
 
 from diwift_dist.errors import InputError
 from diwift_dist.runs.settings_file import parse_yaml
@@ -15,6 +17,7 @@ from diwift_dist.workflow.server import check_reachable, configured_url
 
 _PASSED_ON = ("name", "description", "tags", "version", "parameters", "paused", "concurrency_limit")
 _FOR_WORK_POOLS = ("work_pool", "build", "push", "pull")
+_SCHEDULES = {"cron": CronSchedule, "interval": IntervalSchedule, "rrule": RRuleSchedule}
 
 
 def serve_deployments(file: str, limit: int) -> None:
@@ -25,7 +28,8 @@ def serve_deployments(file: str, limit: int) -> None:
         raise InputError(f"There is no {path}; copy prefect.yaml and flows/ from the project's repository")
     check_reachable()
     os.chdir(path.parent)  # entry points and parameters are relative to the file, as under `prefect deploy`
-    serve(*read_deployments(path), limit=limit)
+    # Prefect would pause them on the way out, and a later `prefect deploy` leaves a pause in place.
+    serve(*read_deployments(path), limit=limit, pause_on_shutdown=False)
 
 
 def read_deployments(path: Path) -> list[RunnerDeployment]:
@@ -39,8 +43,22 @@ def read_deployments(path: Path) -> list[RunnerDeployment]:
 
 
 def _deployment(entry: dict[str, Any]) -> RunnerDeployment:
-    if unknown := entry.keys() - {*_PASSED_ON, *_FOR_WORK_POOLS, "entrypoint", "schedules"}:
+    if unknown := entry.keys() - {*_PASSED_ON, *_FOR_WORK_POOLS, "entrypoint", "schedule", "schedules"}:
         raise ValueError(f"{', '.join(sorted(unknown))} needs `prefect deploy` and a work pool")
-    schedules = [Cron(schedule.pop("cron"), **schedule) for schedule in map(dict, entry.get("schedules") or ())]
+    schedules = [
+        _schedule(schedule) for schedule in (entry.get("schedule"), *(entry.get("schedules") or ())) if schedule
+    ]
     options = {name: entry[name] for name in _PASSED_ON if entry.get(name) is not None}
     return RunnerDeployment.from_entrypoint(entry["entrypoint"], schedules=schedules, **options)
+
+
+def _schedule(entry: dict) -> DeploymentScheduleCreate:
+    """From the keys that `prefect deploy` takes."""
+    timing = {key: value for key, value in dict(entry).items() if value is not None}
+    options = {key: timing.pop(key) for key in ("active", "parameters", "slug", "replaces") if key in timing}
+    kinds = [key for key in _SCHEDULES if key in timing]
+    if len(kinds) != 1:
+        raise ValueError(f"a schedule needs exactly one of {', '.join(_SCHEDULES)}")
+    if str(timing.get("rrule")).startswith("{"):
+        timing = json.loads(timing.pop("rrule")) | timing
+    return DeploymentScheduleCreate(schedule=_SCHEDULES[kinds[0]](**timing), **options)

@@ -29,21 +29,23 @@ def test_a_batch_is_scored_once_and_only_changed_columns_drift(home, tmp_path):
     assert pd.read_parquet(batch.predictions.path)["id"].tolist() == table["id"].tolist()
     again = score(home, tmp_path, table)
     assert (again.unchanged, again.predictions) == (True, batch.predictions)
+    (batch.predictions.parent / "drift.json").write_bytes(b'{"rows": 4')
+    assert score(home, tmp_path, table) == batch
 
     moved = score(home, tmp_path, table.assign(x9=table["x9"] + 2, x7=table["x7"].mask(table.index % 2 == 0)))
-    columns = {record["column"]: record for record in moved.columns}
-    assert {name for name, record in columns.items() if record["input_drift"]} == {"x7", "x9"}
-    assert (columns["x7"]["missing_before"], columns["x7"]["missing_now"]) == (0, 0.5)
+    columns = {record.column: record for record in moved.columns}
+    assert {name for name, record in columns.items() if record.input_drift} == {"x7", "x9"}
+    assert (columns["x7"].missing_before, columns["x7"].missing_now) == (0, 0.5)
     assert score(home, tmp_path, table.head(8)).drifted == []  # a large index, but by chance
     assert score(home, tmp_path, table.head(0)).rows == 0
 
 
 def test_a_column_read_more_often_drifts_though_its_values_do_not():
     counts = {"age": np.array([500, 500, 0])}
-    baseline = Profile({"age": [0.0]}, counts, {"age": 300}, 1000)
+    baseline = Profile(edges={"age": [0.0]}, counts={"age": [500, 500, 0]}, reads={"age": 300}, rows=1000)
     for reads, drifted in ((350, False), (500, True)):
         (record,) = drift(baseline, Summary(1000, Counter(age=reads), histograms=counts), DriftLimits())
-        assert (record["input_drift"], record["read_drift"]) == (False, drifted)
+        assert (record.input_drift, record.read_drift) == (False, drifted)
 
 
 def test_the_index_matches_its_formula():

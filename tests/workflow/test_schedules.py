@@ -10,10 +10,12 @@ from prefect.client.schemas.filters import ArtifactFilter, DeploymentFilter
 from prefect.flows import load_flow_from_entrypoint
 
 from benchmarks.servers import eventually
+from diwift_dist.errors import InputError
 from diwift_dist.runs.lock import hold
 from diwift_dist.storage import Location
+from diwift_dist.workflow.schedules import Gates
 from diwift_dist.workflow.serve import read_deployments
-from tests.flow_support import customers, read_json
+from tests.flow_support import customers, diwift, read_json
 from tests.support import QUICK
 
 ROOT = Path(__file__).parents[2]
@@ -46,10 +48,39 @@ def test_the_shipped_deployments_have_schedules_and_valid_parameters(project):
         assert load_flow_from_entrypoint(deployment.entrypoint).validate_parameters(deployment.parameters)
 
 
+def test_every_kind_of_schedule_is_served(project):
+    def served(**keys):
+        entry = {"name": "a", "entrypoint": "flows/score.py:score", **keys}
+        (project / "prefect.yaml").write_text(yaml.safe_dump({"deployments": [entry]}))
+        return read_deployments(project / "prefect.yaml")[0].schedules
+
+    hourly, daily, rule, cron = served(
+        schedules=[
+            {"interval": 3600, "anchor_date": "2027-01-01T00:30:00Z", "slug": "hourly", "parameters": {"keep": []}},
+            {"interval": "P1D", "timezone": "Europe/Oslo", "active": False},
+            {"rrule": "FREQ=WEEKLY;BYDAY=MO"},
+            {"cron": "0 2 * * *", "day_or": False},
+        ]
+    )
+    assert (hourly.schedule.interval.seconds, hourly.schedule.anchor_date.minute, hourly.slug) == (3600, 30, "hourly")
+    assert (daily.schedule.interval.days, daily.active) == (1, False)
+    assert ("BYDAY=MO" in rule.schedule.rrule, cron.schedule.day_or) == (True, False)
+    assert served(schedule={"interval": 60})[0].schedule.interval.seconds == 60
+    for wrong in ({"timezone": "UTC"}, {"interval": 60, "cron": "* * * * *"}, {"rrule": "often"}, "daily"):
+        with pytest.raises(InputError, match="cannot be served"):
+            served(schedules=[wrong])
+
+
+def test_the_flow_has_a_parameter_for_every_gate(project):
+    assert (
+        Gates.model_fields.keys() <= load_flow_from_entrypoint("flows/retrain.py:retrain").parameters.properties.keys()
+    )
+
+
 def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, prefect_client, prefect_environment):
     tree = yaml.safe_load((project / "prefect.yaml").read_text())
     nightly = tree["deployments"][0]
-    nightly["schedules"] = [{"cron": "* * * * * */5"}]  # a sixth field is the seconds
+    nightly["schedules"] = [{"interval": 5}]
     nightly["parameters"]["config"] = "quick.yaml"
     (project / "prefect.yaml").write_text(yaml.safe_dump(tree | {"deployments": [nightly]}))
 
@@ -67,6 +98,8 @@ def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, p
         server.send_signal(signal.SIGTERM)
         server.wait(120)
     assert (fired.auto_scheduled, fired.state.name) == (True, "Promoted"), (project / "serve.log").read_text()
+    assert not prefect_client.read_deployment(fired.deployment_id).paused  # or `prefect deploy` would leave it so
+    assert f"flow run {fired.name} of nightly" in diwift("history", "runs/production")[0]
     assert artifacts_of(prefect_client, fired.id).keys() == {"diwift-metrics", "diwift-verdict"}
     assert read_json(project / "runs/production/current.json")["run"] in fired.state.message
 
