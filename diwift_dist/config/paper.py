@@ -2,22 +2,33 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from diwift_dist.config.section import Section
 
+_Share = Annotated[float, Field(gt=0, le=1)]
+_USUAL_FLOORS = {"soft": 1.0, "hard": 1e-3}
+
 
 class PaperSettings(Section):
+    gates: Literal["soft", "hard"] = "soft"
+    """A soft gate scales its cell, so every cell is read. A hard gate passes its cell or zeroes it."""
     epochs: PositiveInt = 10
     """Rounds of selector training. Each has its own temperature, and solves for the influence anew."""
-    steps: PositiveInt | Literal["auto"] = "auto"
-    """The selector's steps, over all rounds."""
-    learning_rate: PositiveFloat = 1e-3
+    steps: NonNegativeInt | Literal["auto"] = "auto"
+    """The selector's steps, over all rounds; 0 leaves it untrained."""
+    learning_rate: PositiveFloat = 1e-4
     initial_logit: float = 4.0
     """Where the gates start. Nearly open, the pretrained network is at the optimum that influence assumes."""
-    min_temperature: Annotated[float, Field(gt=0, le=1)] = 1e-3
-    """The paper's tau_min, towards which the temperature falls from 1."""
+    min_temperature: _Share | Literal["auto"] = "auto"
+    """The paper's tau_min, to which the temperature falls from 1; "auto" is 1 for soft gates and 0.001 for hard."""
     damping: PositiveFloat = 1.0
     """Added to the exact Hessian, which is indefinite."""
     lissa_steps: PositiveInt = 80
     """Of the first solve; later ones start from the last solution and take a quarter as many."""
+    checkpoint: _Share = 1.0
+    """The share of pretraining after which its weights are taken."""
+
+    @property
+    def final_temperature(self) -> float:
+        return _USUAL_FLOORS[self.gates] if self.min_temperature == "auto" else self.min_temperature

@@ -13,6 +13,7 @@ from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import Head
 from diwift_dist.model.network import Network
 from diwift_dist.model.saved import Saved, by_kind
+from diwift_dist.model.soft_gates import SoftGatedHead
 from diwift_dist.tables.rows import Cells, Masks
 
 Floats = NDArray[np.float32]
@@ -83,7 +84,10 @@ class Blend(Head):
         return cls(tuple(by_kind(HEADS, head) for head in saved["heads"]), saved["weights"], saved["intercept"])
 
 
-HEADS: dict[str, Callable[[Saved], Head]] = {"networks": NetworkHead.from_saved}
+HEADS: dict[str, Callable[[Saved], Head]] = {
+    "networks": NetworkHead.from_saved,
+    "soft_gated": SoftGatedHead.from_saved,
+}
 
 
 def _weighted_sum(weights: Floats, outputs: list[NDArray]) -> NDArray:

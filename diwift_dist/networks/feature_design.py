@@ -21,8 +21,7 @@ Array = NDArray[np.float64]
 Feature = tuple[Kind, float, float]
 
 
-def design_features(encoder: Encoder, rows: Rows, unit_range: bool = False) -> Features:
-    """With `unit_range`, every feature lies in [0, 1] and none marks a cell as shown, as in the published method."""
+def design_features(encoder: Encoder, rows: Rows) -> Features:
     columns, task = encoder.columns, encoder.task
     knots, scores = np.zeros((2, len(columns), hp.KNOTS), np.float32)
     weights = rows.weights.astype(np.float64)
@@ -35,8 +34,6 @@ def design_features(encoder: Encoder, rows: Rows, unit_range: bool = False) -> F
         chosen: list[Feature] = [] if present.all() else [(Kind.MISSING, 0.0, 0.0)]
         if column.kind == "category":
             chosen += [(Kind.LEVEL, code, 0.0) for code in np.unique(values[values <= ONE_HOT_LEVELS])]
-        elif len(values) and unit_range:
-            chosen.append((Kind.RAMP, values.min(), 1 / (np.ptp(values) or 1.0)))
         elif len(values):
             knots[index], scores[index] = _normal_scores(values, weights[present])
             smooth = np.interp(values, knots[index], scores[index])
@@ -47,8 +44,6 @@ def design_features(encoder: Encoder, rows: Rows, unit_range: bool = False) -> F
     owner, kind, a, b = zip(*table, strict=True)
     parameters = [torch.tensor(np.array(values, np.float32)) for values in (a, b, np.zeros(len(table)), knots, scores)]
     features = Features(torch.tensor(owner), torch.tensor(kind), *parameters)
-    if unit_range:
-        return features
     batch = features.batch(rows.take(slice(4096)))
     means = batch.weights @ batch.inputs / batch.weights.sum()
     return replace(features, centre=means * (features.kind == Kind.RAMP))

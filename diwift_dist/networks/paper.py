@@ -1,26 +1,47 @@
 """The published selector (the paper's section 4.2.1). It reads the whole row, so it gives no guarantee."""
 
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from diwift_dist.model import flat_arrays, selectors
+from diwift_dist.model.neural_selectors import PublishedRouter
+from diwift_dist.model.predictors import Blend
+from diwift_dist.model.saved import Saved
+from diwift_dist.model.soft_gates import SoftGatedHead
+from diwift_dist.model.tree import Tree
 from diwift_dist.networks.arrays import as_arrays
 from diwift_dist.networks.bodies import AttentionBody
-from diwift_dist.networks.features import Features
+from diwift_dist.networks.features import Features, Kind
+
+_UNIT_KINDS = (Kind.SMOOTH, Kind.RAMP, Kind.LEVEL, Kind.MISSING)
+
+
+def unit_range(features: Features) -> Features:
+    """The features as the paper needs them: each lies in [0, 1], and none marks a cell as shown."""
+    kept = torch.isin(features.kind, torch.tensor(_UNIT_KINDS))
+    low, high = features.scores.aminmax(dim=1, keepdim=True)
+    column, kind, a, b = (values[kept] for values in (features.column, features.kind, features.a, features.b))
+    scores = (features.scores - low) / (high - low).clamp(min=1e-30)
+    return replace(features, column=column, kind=kind, a=a, b=b, centre=torch.zeros_like(a), scores=scores)
 
 
 class PublishedSelector(nn.Module):
-    """Takes features that lie in [0, 1]. A column's features share one gate."""
+    """Takes `unit_range` features. A column's features share one gate.
+
+    Once trained, its gates are soft at `temperature`, or hard if that is None.
+    """
 
     always: Tensor
+    temperature: float | None = None
 
-    def __init__(self, features: Features, always: Tensor) -> None:
+    def __init__(self, features: Features, always: Tensor, temperature: float | None = None) -> None:
         super().__init__()
-        self.features = features
+        self.features, self.temperature = features, temperature
         self.register_buffer("always", always.clone())
-        self.body = AttentionBody(features).to(features.device)
+        self.body = AttentionBody(features)
+        self.to(features.device)
 
     @property
     def needed(self) -> Tensor:
@@ -31,23 +52,44 @@ class PublishedSelector(nn.Module):
         return self.needed
 
     def forward(self, inputs: Tensor, temperature: float) -> Tensor:
-        """Eq. 11: each cell's probability of being selected."""
+        """Eq. 11: each cell's probability of being selected, [rows, columns]."""
         return (self.body(inputs) / temperature).sigmoid().masked_fill(self.always, 1.0)
 
     @torch.no_grad()
-    def masks(self, cells: Tensor) -> Tensor:
-        """Eq. 11 at temperature zero. As in Eq. 1, a cell that is encoded as zeros counts as not selected."""
-        inputs = self.features(cells).contiguous()
+    def gates(self, inputs: Tensor) -> Tensor:
+        """What multiplies each cell once it is trained. As in Eq. 1, a hard gate is shut on a cell of zeros."""
+        if self.temperature is not None:
+            return self(inputs, self.temperature)
         return ((self.body(inputs) > 0) & (self.features.column_sums(inputs) > 0)) | self.always
 
-    def fitted(self) -> selectors.Selector:
-        return flat_arrays.selector(self.describe(), self.features.fitted, as_arrays(self.state_dict()))
+    def masks(self, cells: Tensor) -> Tensor:
+        """The cells that reach the predictor."""
+        if self.temperature is not None:
+            return self.needed.expand(len(cells), -1)
+        return self.gates(self.features(cells).contiguous())
 
-    def describe(self) -> dict[str, Any]:
-        return {"kind": "published"}
+    def fitted(self) -> selectors.Selector:
+        return self._router() if self.temperature is None else Tree.leaf(self.needed.numpy(force=True))
+
+    def gating(self, predictor: Blend) -> Blend:
+        """A blend of one network, as a model keeps it behind `fitted`."""
+        if self.temperature is None:
+            return predictor
+        head, router = predictor.network_head, self._router()
+        assert head is not None
+        gated = SoftGatedHead(router.body, router.always, self.temperature, *head.networks)
+        return Blend((gated,), predictor.weights * head.weights, predictor.intercept)
+
+    def _router(self) -> PublishedRouter:
+        router = flat_arrays.selector(self.describe(), self.features.fitted, as_arrays(self.state_dict()))
+        assert isinstance(router, PublishedRouter)
+        return router
+
+    def describe(self) -> Saved:
+        return {"kind": "published", "temperature": self.temperature}
 
     @classmethod
-    def restore(cls, features: Features, description: dict[str, Any], state: dict[str, Tensor]) -> "PublishedSelector":
-        selector = cls(features, state["always"])
+    def restore(cls, features: Features, description: Saved, state: dict[str, Tensor]) -> "PublishedSelector":
+        selector = cls(features, state["always"], description.get("temperature"))
         selector.load_state_dict(state)
         return selector

@@ -11,6 +11,7 @@ from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.networks.ensemble import Ensemble
 from diwift_dist.networks.feature_design import design_features
+from diwift_dist.networks.paper import unit_range
 from diwift_dist.networks.restore import restore_selector, selector_tensors
 from diwift_dist.networks.runtime import resolve_device
 from diwift_dist.networks.selector import Selector
@@ -47,6 +48,7 @@ class Pretrain(Stage[Surrogate]):
 
     warm_start: Model | None = None
     published: bool = False
+    until: float = 1.0  # the share of the steps after which the weights are taken
 
     name = "pretrain"
     result_type = Surrogate
@@ -54,12 +56,15 @@ class Pretrain(Stage[Surrogate]):
     def compute(self, executor: Executor) -> Surrogate:
         data, settings = self.data, self.settings
         count = min(hp.DESIGN_ROWS, max(hp.DESIGN_CELLS // len(data.encoder.names), 1000))
-        features = design_features(data.encoder, sample(data.train, count, derive_seed(settings.seed)), self.published)
+        features = design_features(data.encoder, sample(data.train, count, derive_seed(settings.seed)))
+        features = unit_range(features) if self.published else features
         context = TrainingContext.of(data, features.to(resolve_device(settings.device)), settings)
         start = context.new_predictor()
         if self.warm_start is not None:
             start = warm_start_weights(self.warm_start, context, data.encoder, start)
-        predictor = pretrain(context, start, executor, not self.published, stage_key(self.name, self.inputs))
+        predictor = pretrain(
+            context, start, executor, not self.published, stage_key(self.name, self.inputs), self.until
+        )
         facts = FitFacts(pretrain_steps=pretraining_steps(context), null_loss=context.null_loss)
         if isinstance(context.task, Classification):
             facts["label_entropy"] = context.null_loss
@@ -116,12 +121,11 @@ class Select(Stage[Selected]):
 
 @dataclass(frozen=True)
 class Retrain(Stage[Retrained]):
-    """Train the final predictor behind the frozen selector. `published` is the paper's plain retraining."""
+    """Train the final predictor behind the frozen selector."""
 
     selected: Selected
     retrain: RetrainSettings
     always: tuple[str, ...]
-    published: bool = False
 
     name = "retrain"
     result_type = Retrained
@@ -129,17 +133,16 @@ class Retrain(Stage[Retrained]):
     def compute(self, executor: Executor) -> Retrained:
         network, selector = self.selected.network, self.selected.selector
         every_column = torch.ones(network.features.column_count, dtype=torch.bool)
-        context, start = self.open(network, None if self.published else every_column)
+        context, start = self.open(network, every_column)
         selector = restore_selector(context.features, selector.describe(), selector_tensors(selector))  # on the device
         steps = context.steps(self.retrain.steps, retraining.USUAL_STEPS)
-        predictor = retraining.retrain(context, start, selector.masks, steps, plain=self.published)
-        if not (self.published or self.always or retraining.finds_signal(context, predictor, selector.masks)):
+        predictor = retraining.retrain(context, start, selector.masks, steps)
+        if not (self.always or retraining.finds_signal(context, predictor, selector.masks)):
             log.warning("No column predicts the labels well enough to pay its price, so the model reads nothing.")
             selector = TreeSelector.constant(~context.every_column)
             context = context.restricted(start, selector.needed)[0]
             predictor = retraining.constant_predictor(context)
-        objective = "paper" if self.published else "routed"
-        return _finish(self.data.encoder, context, selector, predictor, objective, self.selected.facts)
+        return _finish(self.data.encoder, context, selector, predictor, "routed", self.selected.facts)
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,34 @@
-"""The stages of the published method: pretrain on whole rows, select by influence, retrain."""
+"""The stages of the published method: pretrain on whole rows, select by influence, retrain.
+
+As in the authors' code, every choice between checkpoints goes by validation AUC.
+"""
 
 import logging
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+from torch import Tensor
 
 from diwift_dist.config import Settings, TrainingSettings
+from diwift_dist.config.method import RetrainSettings
 from diwift_dist.config.paper import PaperSettings
+from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import Executor
+from diwift_dist.model import Model
+from diwift_dist.networks.ensemble import Ensemble
+from diwift_dist.networks.paper import PublishedSelector
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.networks.restore import restore_selector, selector_tensors
 from diwift_dist.networks.runtime import one_thread
-from diwift_dist.pipeline.method import Pretrain, Retrain
-from diwift_dist.pipeline.results import FitFacts, Fitted, Selected, Surrogate
+from diwift_dist.pipeline.method import Pretrain
+from diwift_dist.pipeline.results import FitFacts, Fitted, Retrained, Selected, Surrogate, ValidationScore
 from diwift_dist.pipeline.stage import Stage
-from diwift_dist.selection.published import train_selector
+from diwift_dist.selection.published import new_selector, train_epochs
 from diwift_dist.stages import Stages
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.training import plain_retrain
+from diwift_dist.training.calibration import fit_calibration
+from diwift_dist.training.context import TrainingContext
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +37,17 @@ _LONGER_STEPS = 3000
 _FASTER = 3
 
 
+def _validation_auc(context: TrainingContext, predictor: Predictor, gates: Tensor) -> float:
+    """gates: [columns] or [validation rows, columns]. It is 0 where the validation rows hold one class."""
+    valid = context.valid_sample
+    outputs = predictor(context.features.view(valid.inputs, gates)).double().numpy(force=True)
+    labels, weights = valid.labels.numpy(force=True), valid.weights.numpy(force=True)
+    return classification_metrics(labels, context.task.inverse_link(outputs), weights)["auc"] or 0.0
+
+
 @dataclass(frozen=True)
 class SelectPublished(Stage[Selected]):
-    """The paper's Algorithm 2."""
+    """The paper's Algorithm 2. The epoch is kept whose gates serve the frozen network best."""
 
     pretrained: Surrogate
     paper: PaperSettings
@@ -35,18 +59,56 @@ class SelectPublished(Stage[Selected]):
 
     def compute(self, executor: Executor) -> Selected:
         context, predictor = self.open(self.pretrained.network)
-        always, train = self.column_mask(self.always), context.train_sample
-        selector, solution = train_selector(context, self.paper, self.chains, predictor, always, executor)
-        facts = self.pretrained.facts | FitFacts(influence=solution.report(), price=0.0)
-        return Selected(
-            self.pretrained.network, selector, train.mean(selector.masks(train.cells).sum(1).float()), facts
+        selector = new_selector(context.features, self.paper, self.column_mask(self.always))
+        facts, train, valid = self.pretrained.facts | FitFacts(price=0.0), context.train_sample, context.valid_sample
+        if self.paper.steps != 0:
+            epochs = [
+                (_validation_auc(context, predictor, selector.gates(valid.inputs)), deepcopy(selector.state_dict()), s)
+                for s in train_epochs(context, self.paper, self.chains, predictor, selector, executor)
+            ]
+            _, state, solution = max(reversed(epochs), key=lambda epoch: epoch[0])
+            selector.load_state_dict(state)
+            facts["influence"] = solution.report()
+        columns = train.mean(selector.masks(train.cells).sum(1).float())
+        return Selected(self.pretrained.network, selector, columns, facts)
+
+
+@dataclass(frozen=True)
+class RetrainPublished(Stage[Retrained]):
+    """Train the pretrained network on behind the frozen gates, then calibrate it."""
+
+    selected: Selected
+    retrain: RetrainSettings
+
+    name = "retrain"
+    result_type = Retrained
+
+    def compute(self, executor: Executor) -> Retrained:
+        context, start = self.open(self.selected.network)
+        features, valid = context.features, context.valid_sample
+        selector = restore_selector(
+            features, self.selected.selector.describe(), selector_tensors(self.selected.selector)
         )
+        assert isinstance(selector, PublishedSelector)
+        gates, steps = selector.gates(valid.inputs), context.steps(self.retrain.steps, plain_retrain.USUAL_STEPS)
+        checkpoints = plain_retrain.retraining_checkpoints(
+            context, start, lambda cells: selector.gates(features(cells).contiguous()), steps
+        )
+        network = max(reversed(list(checkpoints)), key=lambda checkpoint: _validation_auc(context, checkpoint, gates))
+        view = features.view(valid.inputs, gates)
+        scale, intercept = fit_calibration(context.loss, network(view), valid)
+        predictor = Ensemble((network,), scale[None], intercept)
+        model = Model(self.data.encoder, selector.fitted(), selector.gating(predictor.fitted(features)), "paper", [])
+        loss = valid.mean(context.loss.value(predictor(view), valid.labels))
+        columns = valid.mean(selector.masks(valid.cells).sum(1).float())
+        score = ValidationScore(loss=loss, log_loss=loss, columns_per_row=columns)
+        return Retrained(model, self.selected.facts | FitFacts(withheld=[], valid=score))
 
 
 def _pretrain(
     data: Dataset, settings: Settings, executor: Executor, stages: Stages
 ) -> tuple[TrainingSettings, Surrogate]:
-    """As usual, or longer and with less weight decay, whichever does better on validation.
+    """As usual, or longer and with less weight decay, whichever does better when it is finished.
 
     Numbers squeezed into [0, 1] need large weights, and under the usual decay the network misses even x1 x2.
     """
@@ -55,14 +117,15 @@ def _pretrain(
         network = {"l2": _LIGHT_L2, "learning_rate": _FASTER * settings.network.learning_rate}
         candidates.append(settings.updated({"network": network, "pretrain.steps": _LONGER_STEPS}))
 
-    def valid_loss(attempt: tuple[Pretrain, Surrogate]) -> float:
+    def auc(attempt: tuple[Pretrain, Surrogate]) -> float:
         context, predictor = attempt[0].open(attempt[1].network)
         with one_thread():
-            valid = context.valid_sample
-            return valid.mean(context.loss.value(predictor(valid.inputs), valid.labels))
+            return _validation_auc(context, predictor, context.every_column)
 
     attempts = [Pretrain(data, candidate.training, published=True) for candidate in candidates]
-    best, pretrained = min(((stage, stage.run(executor, stages)) for stage in attempts), key=valid_loss)
+    best, pretrained = max(((stage, stage.run(executor, stages)) for stage in attempts), key=auc)
+    if settings.paper.checkpoint < 1:
+        pretrained = replace(best, until=settings.paper.checkpoint).run(executor, stages)
     return best.settings, pretrained
 
 
@@ -72,5 +135,5 @@ def fit_published(data: Dataset, settings: Settings, executor: Executor, stages:
     training, pretrained = _pretrain(data, settings, executor, stages)
     always, chains = settings.selection.always, settings.influence.chains
     selected = SelectPublished(data, training, pretrained, settings.paper, chains, always).run(executor, stages)
-    final = Retrain(data, training, selected, settings.retrain, always, published=True).run(executor, stages)
+    final = RetrainPublished(data, training, selected, settings.retrain).run(executor, stages)
     return Fitted(final.model, final.key, final.facts, pretrained.network)

@@ -1,6 +1,7 @@
 """The paper's Algorithm 2: train the selector on influence alone, against the frozen pretrained network."""
 
 import math
+from collections.abc import Iterator
 from itertools import islice
 
 import torch
@@ -10,7 +11,7 @@ from diwift_dist.config.method import InfluenceSettings
 from diwift_dist.config.paper import PaperSettings
 from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import Executor
-from diwift_dist.influence.cells import perturbation_influence
+from diwift_dist.influence.cells import row_influence
 from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.influence.solvers import Solution
 from diwift_dist.networks.features import Batch, Features
@@ -24,32 +25,37 @@ _USUAL_STEPS = 320
 _SOLVE_ROWS = 2048
 
 
-def temperature(epoch: int, epochs: int, lowest: float) -> float:
-    return max(lowest, 1 - (1 - lowest) * epoch / epochs)
+def temperatures(epochs: int, floor: float) -> list[float]:
+    """From 1 in the first epoch, linearly to `floor` in the last."""
+    return [floor + (1 - floor) * left / max(epochs - 1, 1) for left in reversed(range(epochs))]
 
 
 def selection_loss(
     loss: Loss, predictor: Predictor, features: Features, h: Tensor, batch: Batch, probabilities: Tensor
 ) -> Tensor:
-    """Eq. 13, as a mean over rows: phi_i . (p_i * 1(x_i > 0)), with Algorithm 1's phi_i held constant."""
-    fixed = probabilities.detach()
-    by_view = perturbation_influence(loss, predictor, h, features.view(batch.inputs, fixed), batch.labels)
-    phi = features.view(by_view, fixed)  # Eq. 12 differentiates by x, and the network sees p * x
+    """Eq. 13, as a mean over rows: phi_i(p_i) . (p_i * 1(x_i > 0)). Its gradient flows through phi too."""
+    inputs = batch.inputs.detach().requires_grad_()
+    influence = row_influence(loss, predictor, h, features.view(inputs, probabilities), batch.labels)
+    (phi,) = torch.autograd.grad(influence.sum(), inputs, create_graph=True)  # Eq. 12
     return (batch.weights * (features.column_sums(phi * (batch.inputs > 0)) * probabilities).sum(1)).mean()
 
 
-def train_selector(
+def new_selector(features: Features, settings: PaperSettings, always: Tensor) -> PublishedSelector:
+    selector = PublishedSelector(features, always, settings.final_temperature if settings.gates == "soft" else None)
+    torch.nn.init.constant_(selector.body.output.bias, settings.initial_logit)
+    return selector
+
+
+def train_epochs(
     context: TrainingContext,
     settings: PaperSettings,
     chains: int,
     predictor: Predictor,
-    always: Tensor,
+    selector: PublishedSelector,
     executor: Executor,
-) -> tuple[PublishedSelector, Solution]:
-    """The selector, and the last of its solves."""
+) -> Iterator[Solution]:
+    """Train the selector in place. After each epoch, yield the solve that it used."""
     features = context.features
-    selector = PublishedSelector(features, always)
-    torch.nn.init.constant_(selector.body.output.bias, settings.initial_logit)
     parameters: list[Tensor] = list(selector.parameters())
     optimiser = Adam(parameters)
     plain = InfluenceSettings(
@@ -64,18 +70,16 @@ def train_selector(
     steps = context.steps(settings.steps, _USUAL_STEPS)
     epochs = min(settings.epochs, steps)
     batches = context.batches(context.seed("paper", "batches"))
-    for epoch in range(epochs):
-        tau = temperature(epoch, epochs, settings.min_temperature)
+    for tau in temperatures(epochs, settings.final_temperature):
         with torch.no_grad():
             train_view, valid_view = (features.view(rows.inputs, selector(rows.inputs, tau)) for rows in (train, valid))
-        h = solver.solve(predictor, train, train_view, valid, valid_view).vector
+        solution = solver.solve(predictor, train, train_view, valid, valid_view)
         # Adam ignores the loss's scale, except where its gradients sink to Adam's epsilon.
-        h = h / h.norm().clamp(min=1e-30)
+        h = solution.vector / solution.vector.norm().clamp(min=1e-30)
         for batch, _ in islice(batches, math.ceil(steps / epochs)):
             loss = selection_loss(context.loss, predictor, features, h, batch, selector(batch.inputs, tau))
             gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, parameters)]
             optimiser.step(gradients, settings.learning_rate)
         if not all(parameter.isfinite().all() for parameter in parameters):
             raise DivergenceError("The published selector diverged; lower paper.learning_rate")
-    assert solver.last is not None
-    return selector, solver.last
+        yield solution

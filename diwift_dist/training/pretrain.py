@@ -55,6 +55,7 @@ class Pretraining:
     sync_every: int = 1
     masked: bool = True
     key: str | None = None  # lets an executor resume this job, and no other, from its checkpoints
+    until: float = 1.0  # the share of the steps after which it stops, with the weights that the whole job has then
 
     def __call__(self, group: ShardGroup) -> dict[str, Tensor]:
         device = resolve_device(self.context.settings.device)
@@ -66,11 +67,12 @@ class Pretraining:
         )
         state = group.restore() or {"step": torch.tensor(0), "state": job._flatten(job._replica(None)[1]).cpu()}
         stretch = self.sync_every * -(-max(self.steps // _CHECKPOINTS, min(self.steps, 200)) // self.sync_every)
+        stop = max(round(self.until * self.steps), 1)
         with one_thread():
-            for first in range(int(state["step"]), self.steps, stretch):
-                last = min(first + stretch, self.steps)
+            for first in range(int(state["step"]), stop, stretch):
+                last = min(first + stretch, stop)
                 state = {"step": torch.tensor(last), "state": job._run(group, state["state"], range(first, last)).cpu()}
-                if last < self.steps:
+                if last < stop:
                     group.checkpoint(state)
         return state
 
@@ -132,12 +134,17 @@ class Pretraining:
 
 
 def pretrain(
-    context: TrainingContext, start: Predictor, executor: Executor, masked: bool = True, key: str | None = None
+    context: TrainingContext,
+    start: Predictor,
+    executor: Executor,
+    masked: bool = True,
+    key: str | None = None,
+    until: float = 1.0,
 ) -> Predictor:
     settings, steps = context.settings, pretraining_steps(context)
     sync_every = settings.pretrain.sync_every
     if sync_every == "auto":
         sync_every = hp.LONG_JOB_SYNC_EVERY if steps > hp.LONG_JOB_STEPS and settings.workers > 1 else 1
     return Pretraining(
-        context, start, context.every_column, steps, 0, settings.workers, sync_every, masked, key
+        context, start, context.every_column, steps, 0, settings.workers, sync_every, masked, key, until
     ).run_on(executor)

@@ -59,23 +59,20 @@ def _train_head(
     return best
 
 
-def retrain(
-    context: TrainingContext, start: Predictor, masks: Callable[[Tensor], Tensor], steps: int, plain: bool = False
-) -> Ensemble:
+def retrain(context: TrainingContext, start: Predictor, masks: Callable[[Tensor], Tensor], steps: int) -> Ensemble:
     """A smooth head that carries on from `start` and a sharp one from fresh weights, blended on validation rows.
 
-    The smooth one suits numbers and small tables, the sharp one interactions between categories. `plain` is the
-    published retraining: one head, and no cells hidden beyond the masks.
+    The smooth one suits numbers and small tables, the sharp one interactions between categories.
     """
     valid = context.valid_sample
     valid_view = context.features.view(valid.inputs, masks(valid.cells))
-    borrows = not plain and has_rare_class(context)
+    borrows = has_rare_class(context)
 
     def training_masks(cells: Tensor) -> Tensor:
         shown = masks(cells)
         if borrows:  # this biases nothing, since the cells under a mask say whether it is the row's own
             shown = torch.where(torch.rand(len(cells), 1).to(cells.device) < _BORROWING_SHARE, shown.roll(1, 0), shown)
-        thin = torch.rand(len(cells), 1).to(cells.device) < (0 if plain else _THINNED_SHARE)
+        thin = torch.rand(len(cells), 1).to(cells.device) < _THINNED_SHARE
         return torch.where(thin, random_masks(len(cells), shown), shown)
 
     smooth = start.copy()
@@ -87,10 +84,10 @@ def retrain(
             smooth,
             batches,
             valid_view,
-            steps if plain else round(_SMOOTH_SHARE * steps),
+            round(_SMOOTH_SHARE * steps),
         )
     ]
-    if not plain and context.features.width:
+    if context.features.width:
         sharp = replace(context.new_predictor(), sharp=True)
         optimiser = PredictorOptimiser(
             sharp, _SHARP_DECAY * max(1.0, _SHARP_DECAY_ROWS / context.effective_sample_size) ** 0.5, decoupled=True
