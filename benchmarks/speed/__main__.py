@@ -1,49 +1,71 @@
-"""Time diwift-dist and each peer in turn, keep every repeat, and redraw the table in docs/speed.md."""
+"""Time fitting beside TabNet and scoring beside LightGBM, on one thread, and redraw the tables in docs/speed.md."""
 
 import argparse
-import tempfile
+import logging
+from functools import partial
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.pages import DOCS, write_block
-from benchmarks.results import FOLDER, Results
-from benchmarks.speed import engines, epoch, influence, models, page
-from benchmarks.speed.bench import Bench
+from benchmarks.pages import DOCS, markdown_table, write_block
+from benchmarks.results import FOLDER, Record, Results
+from benchmarks.speed import timings
+from benchmarks.suite import tables
 from diwift_dist.networks.runtime import one_thread
 
-PARTS = {
-    "fit": models.fitting,
-    "score": models.scoring,
-    "influence": influence.cells,
-    "solve": influence.solve,
-    "epoch": epoch.epoch,
-    "workers": engines.workers,
-    "overhead": engines.overhead,
+_TITLES = {
+    "frame": "Rows from a DataFrame, with their masks",
+    "array": "Rows from a coded array, with their masks",
+    "one": "`predict_one`, on one row",
+    "explain": "`explain`, beside TreeSHAP",
 }
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--pydvl-python", type=Path, help="the interpreter of an environment that has pyDVL")
-    parser.add_argument("--repeats", type=int, help="of every contender; those that are kept count towards it")
-    parser.add_argument("--quick", action="store_true", help="a trial on a few rows, which keeps and redraws nothing")
-    options = parser.parse_args(arguments)
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(sorted(unknown))}")
-    if options.pydvl_python and not options.pydvl_python.exists():
-        parser.error(f"{options.pydvl_python} does not exist")
+def _fits(results: Results) -> str:
+    rows = [
+        [
+            own["table"],
+            *(f"{record['seconds']:.1f}" for record in (own, peer)),
+            f"{peer['seconds'] / own['seconds']:.1f}",
+            *(f"{record['points']:.1f}" for record in (own, peer)),
+        ]
+        for own in results.records(method="diwift")
+        for peer in results.records(method="tabnet", table=own["table"])
+    ]
+    return markdown_table(["Table", "Our seconds", "TabNet's", "Ratio", "Our D² points", "TabNet's"], rows)
 
-    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1), one_thread():
-        results = Results("speed", Path(scratch) if options.quick else FOLDER)
-        bench = Bench(results, options.quick, options.repeats, options.pydvl_python)
-        for part in options.parts:
-            PARTS[part](bench)
-            if not options.quick:
-                write_block(DOCS / "speed.md", "speed", page.table(results.records()))
-        print(page.table(results.records()))
+
+def _scoring(records: list[Record]) -> str:
+    rows = [
+        [record["table"], title, f"{1e6 * own:,.1f}", f"{1e6 * peer:,.1f}", f"{peer / own:.1f}"]
+        for record in records
+        for work, title in _TITLES.items()
+        for own, peer in [record["scoring"][work]]
+    ]
+    trees = "; ".join(f"{record['trees']} on {record['table']}" for record in records)
+    table = markdown_table(["Table", "Work", "Our µs a row", "LightGBM's", "Ratio"], rows)
+    return f"{table}\n\nLightGBM's trees: {trees}. Measured on {records[0]['hardware']}."
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--tables", nargs="+", default=["adult", "bank"], choices=tables.CLASSIFICATION, metavar="NAME")
+    parser.add_argument("--again", action="store_true", help="time ours anew; TabNet's fits stay")
+    parser.add_argument("--results", type=Path, default=FOLDER, metavar="DIR", help="default: benchmarks/results")
+    parser.add_argument("--docs", type=Path, default=DOCS, metavar="DIR", help="default: docs")
+    arguments = parser.parse_args(argv)
+    results = Results("speed", arguments.results)
+    if arguments.again:
+        results.discard(lambda record: record["method"] == "diwift")
+    with threadpool_limits(1), one_thread():
+        for table in arguments.tables:
+            split = tables.load(table)
+            for method, measure in (("diwift", timings.diwift), ("tabnet", timings.tabnet)):
+                print(results.run({"table": table, "method": method}, partial(measure, split)), flush=True)
+    write_block(arguments.docs / "speed.md", "fit", _fits(results))
+    write_block(arguments.docs / "speed.md", "scoring", _scoring(results.records(method="diwift")))
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # each fit's notices about its table
     main()

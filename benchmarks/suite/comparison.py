@@ -37,7 +37,7 @@ class Kept:
 
     def values(self, contender: Contender, figure: str = "points") -> pd.Series:
         """By table and split. `share` is the percentage of cells read, and `spent` that of the limit."""
-        runs = self.runs[(self.runs[list(Contender._fields)] == contender).all(axis=1)].set_index(_PLACE)
+        runs = self.runs[(self.runs[list(Contender._fields)] == list(contender)).all(axis=1)].set_index(_PLACE)
         if figure in _RATIOS:
             part, whole = (self.values(contender, name) for name in _RATIOS[figure])
             return (100 * part / whole).dropna()

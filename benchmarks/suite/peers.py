@@ -39,16 +39,10 @@ class Boosting:
     """LightGBM on one split. Categories keep every level seen in training, and a numeric target is standardised."""
 
     def __init__(self, split: Split) -> None:
-        levels = {name: pd.Index(split.train.X[name].dropna().unique()) for name in text_columns(split.train.X)}
-
-        def coded(frame: pd.DataFrame) -> NDArray[np.float32]:
-            codes = {name: known.get_indexer(frame[name]) for name, known in levels.items()}
-            codes = {name: np.where(code < 0, np.nan, code) for name, code in codes.items()}
-            return frame.assign(**codes).to_numpy(np.float32, na_value=np.nan)
-
-        self.task, self.width = split.task, split.width
-        self.train, self.valid, self.test = (coded(part.X) for part in (split.train, split.valid, split.test))
-        self.categories = {split.train.X.columns.get_loc(name) for name in levels}
+        self.task, X = split.task, split.train.X
+        self.levels = {name: pd.Index(X[name].dropna().unique()) for name in text_columns(X)}
+        self.categories = {X.columns.get_loc(name) for name in self.levels}
+        self.train, self.valid, self.test = (self.coded(part.X) for part in (split.train, split.valid, split.test))
         y = split.train.y
         self.mean, self.scale = (y.mean(), y.std()) if split.task == "regression" else (0, 1)
         self.targets = [(part.y - self.mean) / self.scale for part in (split.train, split.valid)]
@@ -64,6 +58,11 @@ class Boosting:
             "verbosity": -1,
             "seed": 0,
         }
+
+    def coded(self, frame: pd.DataFrame) -> NDArray[np.float32]:
+        codes = {name: levels.get_indexer(frame[name]) for name, levels in self.levels.items()}
+        codes = {name: np.where(code < 0, np.nan, code) for name, code in codes.items()}
+        return frame.assign(**codes).to_numpy(np.float32, na_value=np.nan)
 
     def fit(self, columns: Sequence[int], rounds: int = 1500, **changes: object) -> tuple[lightgbm.Booster, NDArray]:
         """The booster, and its validation loss after each round up to the best."""

@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from diwift_dist.baselines.task import in_memory
 from diwift_dist.evaluation.metrics import model_metrics
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.networks.feature_design import design_features
@@ -20,6 +19,7 @@ from diwift_dist.selection.published import selection_loss, temperatures
 from diwift_dist.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
+from diwift_dist.tables.rows import in_memory
 from diwift_dist.training import pretrain
 from tests.baselines.tables import mixed
 

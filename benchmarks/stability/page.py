@@ -1,13 +1,13 @@
 """The measured tables and the picture in docs/stability.md and docs/tuning.md."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.pages import DOCS, markdown_table, mean_and_deviation, write_block
+from benchmarks.pages import markdown_table, mean_and_deviation, write_block
 from benchmarks.results import Record, Results
 from diwift_dist.stability.front_plot import front_png
-from diwift_dist.storage import Location
 
 
 def _over_seeds(values: Sequence[float | None], digits: int) -> str:
@@ -20,18 +20,37 @@ def _grouped(records: list[Record], name: Callable[[Record], str]) -> dict[tuple
     groups: dict[tuple[str, str], list[Record]] = {}
     for record in records:
         for row, figures in record["rows"].items():
-            groups.setdefault((name(record), row), []).append(figures.get("test", figures))
+            groups.setdefault((name(record), row), []).append(figures)
     return groups
 
 
 def _agreement(records: list[Record]) -> str:
-    groups, rows = _grouped(records, lambda record: record["table"]), []
-    for (table, row), seeds in groups.items():
-        gains = [own["auc"] - base["auc"] for own, base in zip(seeds, groups[table, "alpha 0"], strict=True)]
-        digits = {"per_row": 2, "per_row_without_routing": 2, "columns_per_row": 1, "auc": 4}
-        figures = [_over_seeds([seed[name] for seed in seeds], places) for name, places in digits.items()]
-        rows.append([table, row, *figures, f"{np.mean(gains):+.4f}"])
-    return markdown_table(["table", "", "Phi", "without routing", "columns per row", "AUC", "against alpha 0"], rows)
+    """A row for each table and setting, then each setting's mean."""
+    alphas = list(records[0]["rows"])
+
+    def row(names: tuple[str, str], runs: list[Record]) -> list[str]:
+        def mean(alpha: str, figure: str) -> float:  # Phi is undefined only when every fit reads everything
+            return float(np.mean([1 if (value := run["rows"][alpha][figure]) is None else value for run in runs]))
+
+        first, last = alphas[0], alphas[-1]
+        return [
+            *names,
+            *(f"{mean(alpha, 'per_row'):.2f}" for alpha in alphas),
+            f"{mean(last, 'per_row_without_routing'):.2f}",
+            f"{mean(first, 'columns_per_row'):.1f}, {mean(last, 'columns_per_row'):.1f}",
+            f"{mean(first, 'auc'):.4f}",
+            f"{mean(last, 'auc') - mean(first, 'auc'):+.4f}",
+        ]
+
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for record in sorted(records, key=lambda record: (record["setting"], record["table"])):
+        groups.setdefault((record["setting"], record["table"]), []).append(record)
+    for record in records:
+        groups.setdefault((record["setting"], "**mean**"), []).append(record)
+    header = ["Setting", "Table", f"Phi at alpha {alphas[0]}", *alphas[1:], f"At {alphas[-1]}, without routing"]
+    header += [f"Columns at {alphas[0]}, {alphas[-1]}", f"AUC at {alphas[0]}", f"Its change at {alphas[-1]}"]
+    table = markdown_table(header, [row(names, runs) for names, runs in groups.items()])
+    return f"{table}\n\nSplits of each table: {len({record['seed'] for record in records})}."
 
 
 def _change(records: list[Record]) -> str:
@@ -45,7 +64,6 @@ def _change(records: list[Record]) -> str:
 
 
 def _rfe_front(records: list[Record]) -> str:
-    (Location.of(DOCS) / "images" / "rfe-front.png").write_bytes(front_png(records[0]["front"]))
     rows = [
         [same[0]["label"], *(_over_seeds([p[name]["mean"] for p in same], 3) for name in ("stability", "accuracy"))]
         for same in zip(*(record["front"]["points"] for record in records), strict=True)
@@ -64,7 +82,7 @@ def _rfe_transfer(records: list[Record]) -> str:
 
 def _rfe_timing(records: list[Record]) -> str:
     seconds = records[0]["seconds"]
-    return f"One fit takes {np.median(seconds):.2f} CPU seconds (median of {len(seconds)}; the target is 0.3)."
+    return f"One fit takes {np.median(seconds):.2f} CPU seconds (median of {len(seconds)})."
 
 
 def _sweep(records: list[Record]) -> str:
@@ -79,7 +97,7 @@ def _sweep(records: list[Record]) -> str:
         if trial["status"] == "finalist"
     ]
     return (
-        f"The whole command took {record['wall_seconds'] / 60:.1f} minutes (the target is 15). Of "
+        f"The whole command took {record['wall_seconds'] / 60:.1f} minutes. Of "
         f"{len(tuning['trials'])} trials {tuning['failed']} failed, and trial {tuning['best']} won, with a test AUC of "
         f"{test['auc']:.4f} on {test['columns_per_row']:.1f} columns per row.\n\n"
         + markdown_table(["finalist", "validation log loss", "columns per row", "Phi", "final score"], rows)
@@ -93,16 +111,27 @@ def _figure(value: float | None, digits: int) -> str:
     return "undefined" if value is None else f"{value:.{digits}f}"
 
 
-def write(results: Results) -> None:
-    blocks = (
-        ("stability.md", "previous", _agreement, {"part": "previous"}),
-        ("stability.md", "change", _change, {"part": "change"}),
-        ("stability.md", "halves", _agreement, {"part": "halves"}),
-        ("stability.md", "rfe-front", _rfe_front, {"study": "front"}),
-        ("stability.md", "rfe-transfer", _rfe_transfer, {"study": "transfer"}),
-        ("stability.md", "rfe-timing", _rfe_timing, {"study": "timing"}),
-        ("tuning.md", "sweep", _sweep, {"part": "sweep"}),
-    )
-    for page, name, render, wanted in blocks:
-        records = results.records(**wanted)
-        write_block(DOCS / page, name, render(records) if records else "Not measured yet.")
+_BLOCKS = (
+    ("stability.md", "previous", _agreement, {"part": "previous"}),
+    ("stability.md", "change", _change, {"part": "change"}),
+    ("stability.md", "halves", _agreement, {"part": "halves"}),
+    ("stability.md", "rfe-front", _rfe_front, {"study": "front"}),
+    ("stability.md", "rfe-transfer", _rfe_transfer, {"study": "transfer"}),
+    ("stability.md", "rfe-timing", _rfe_timing, {"study": "timing"}),
+    ("tuning.md", "sweep", _sweep, {"part": "sweep"}),
+)
+
+
+def blocks(results: Results) -> dict[tuple[str, str], str]:
+    """By page and name; empty where nothing is kept."""
+    return {
+        (page, name): render(records) if (records := results.records(**wanted)) else ""
+        for page, name, render, wanted in _BLOCKS
+    }
+
+
+def redraw(results: Results, docs: Path) -> None:
+    for (page, name), text in blocks(results).items():
+        write_block(docs / page, name, text or "Not measured.")
+    for record in results.records(study="front", seed=0):
+        (docs / "images" / "rfe-front.png").write_bytes(front_png(record["front"]))

@@ -1,10 +1,10 @@
 """Figures from the papers, on their authors' own splits."""
 
-from benchmarks.selection.studies import PAPER_TABLES
+from benchmarks.paper.studies import PAPER_TABLES
 
 # Test AUC from Table 4 of the DIWIFT paper, in the order of PAPER_TABLES.
 _TABLE_4 = {
-    "none": (0.5934, 0.8268, 0.7001, 0.6598, 0.8908, 0.9175, 0.8857),
+    "paper-no-selection": (0.5934, 0.8268, 0.7001, 0.6598, 0.8908, 0.9175, 0.8857),
     "lasso": (0.6868, 0.8651, 0.7199, 0.6482, 0.8972, 0.8887, 0.9460),
     "tree": (0.6786, 0.8840, 0.7241, 0.6538, 0.8966, 0.8854, 0.9251),
     "l2x": (0.6218, 0.8758, 0.6874, 0.6631, 0.8985, 0.9019, 0.9258),

@@ -1,0 +1,1 @@
+"""The published method and the baselines of its paper: `python -m benchmarks.paper --help`."""

@@ -1,1 +1,0 @@
-"""The selector beside the published method and every baseline: `python -m benchmarks.selection --help`."""
