@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from diwift_dist import DIWIFTClassifier
+from diwift_dist import DIWIFTClassifier, DIWIFTRegressor
 from tests.evaluation.customers import customers
 from tests.support import QUICK
 
@@ -33,7 +33,10 @@ EXCEPTIONS = {
 }
 
 
-@parametrize_with_checks([DIWIFTClassifier(price=0.001, settings=BRIEF)], expected_failed_checks=lambda _: EXCEPTIONS)
+@parametrize_with_checks(
+    [kind(price=0.001, settings=BRIEF) for kind in (DIWIFTClassifier, DIWIFTRegressor)],
+    expected_failed_checks=lambda _: EXCEPTIONS,
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

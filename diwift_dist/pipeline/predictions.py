@@ -43,6 +43,8 @@ class OutputColumns:
                 pa.array, model.interval_bounds(predictions, masks, self.interval).T
             )
         outputs["columns_used"] = _joined(pa.array(encoder.names).take(masks.nonzero()[1]), masks)
+        if model.costs is not None:
+            outputs["cost"] = pa.array(model.costs.cost(masks))
         if self.reasons:
             shares = explanation.shares if explanation else np.zeros(masks.shape)
             outputs["reasons"] = _reasons(encoder, cells, masks, shares, self._strengths(shares, predictions))
