@@ -16,6 +16,7 @@ from diwift_dist.config.method import (
     SelectionSettings,
 )
 from diwift_dist.config.paper import PaperSettings
+from diwift_dist.config.review import ReviewSettings
 from diwift_dist.config.section import Section
 from diwift_dist.config.stability import StabilitySettings
 from diwift_dist.config.tuning import TuningSettings
@@ -42,6 +43,7 @@ class Settings(TrainingSettings):
     retrain: RetrainSettings = RetrainSettings()
     paper: PaperSettings = PaperSettings()
     decision: DecisionSettings = DecisionSettings()
+    review: ReviewSettings = ReviewSettings()
     stability: StabilitySettings = StabilitySettings()
     tuning: TuningSettings = TuningSettings()
     engine: EngineSettings = EngineSettings()

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +12,8 @@ from diwift_dist.estimates import Floats, mean
 from diwift_dist.evaluation.ranking import Ranking
 from diwift_dist.evaluation.scoring import score_split
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.model import Model
 from diwift_dist.tables.rows import RowSource
-
-if TYPE_CHECKING:
-    from diwift_dist.model import Model
 
 logger = logging.getLogger(__name__)
 
@@ -24,26 +21,42 @@ logger = logging.getLogger(__name__)
 def check_decision(classes: NDArray, settings: DecisionSettings) -> None:
     """Refuse, before any training, settings that these classes cannot meet."""
     if len(classes) != 2 and (settings.sets_threshold or settings.positive is not None):
-        raise InputError(f"Costs, an alert budget and a positive class need two classes; the label has {len(classes)}.")
+        found = f"the label has {len(classes)}" if len(classes) else "this is regression"
+        raise InputError(f"Costs of errors, an alert budget and a positive class need two classes; {found}.")
     positive_index(classes, settings)
 
 
 def positive_index(classes: NDArray, settings: DecisionSettings) -> int:
-    if settings.positive is None:
-        return 1
+    return 1 if settings.positive is None else _class_index(classes, settings.positive, "positive")
+
+
+def adverse_side(classes: NDArray, adverse: object, default: int) -> int:
+    """`ReviewRecord.adverse`, from one of two classes or, in regression, from "high" or "low"."""
+    if adverse is None:
+        return default
+    if len(classes) > 2:
+        raise InputError("With more than two classes the reasons speak for the predicted class; leave adverse out")
+    if len(classes):
+        return _class_index(classes, str(adverse), "adverse")
+    if adverse not in ("low", "high"):
+        raise InputError(f"In regression, adverse is 'high' or 'low', not {adverse!r}")
+    return int(adverse == "high")
+
+
+def _class_index(classes: NDArray, given: str, role: str) -> int:
     names = [str(label) for label in classes.tolist()]
     for spelling in (str, _plain):
         known = [spelling(name) for name in names]
-        if spelling(settings.positive) in known:
-            return known.index(spelling(settings.positive))
-    raise InputError(f"The positive class {settings.positive!r} is not one of the label's classes, {names}.")
+        if spelling(given) in known:
+            return known.index(spelling(given))
+    raise InputError(f"The {role} class {given!r} is not one of the label's classes, {names}.")
 
 
 def _plain(label: str) -> str:
     return label.strip().casefold().removesuffix(".0")
 
 
-def with_threshold(model: "Model", valid: RowSource, settings: DecisionSettings) -> "Model":
+def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -> Model:
     """The model with the threshold that the settings ask for, or unchanged if they ask for none."""
     classes = model.encoder.classes
     check_decision(classes, settings)
@@ -55,11 +68,11 @@ def with_threshold(model: "Model", valid: RowSource, settings: DecisionSettings)
             "Alerts are raised for %r, the commoner class. To raise them for %r, set decision.positive.",
             *classes.tolist()[::-1],
         )
-    split = score_split([model], valid, SerialExecutor())
+    kept = score_split([model], valid, SerialExecutor()).scores[0].kept
     # A saved threshold is always on the second class. Negating, unlike 1 - p, keeps every score distinct.
     sign = 1 if positive else -1
-    is_positive, scores = split.kept.labels == positive, sign * split.scores[0].probabilities[:, 1]
-    ranking = Ranking(is_positive, scores, split.weights)
+    is_positive, scores = kept.truth == positive, sign * kept.probabilities[:, 1]
+    ranking = Ranking(is_positive, scores, kept.weights)
     thresholds = _thresholds(sign * ranking.scores, positive)
     if settings.alert_budget is not None:
         alerts = ranking.true_positives + ranking.false_positives
@@ -79,7 +92,7 @@ def with_threshold(model: "Model", valid: RowSource, settings: DecisionSettings)
 
     # For calibrated probabilities the costs alone fix the best threshold. The cheapest one on the validation rows
     # has been fitted to their noise, so it must win clearly.
-    saving = mean(row_costs(calibrated) - row_costs(observed), split.weights)
+    saving = mean(row_costs(calibrated) - row_costs(observed), kept.weights)
     return replace(model, threshold=observed if saving.value > 3 * saving.standard_error else calibrated)
 
 

@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from diwift_dist.estimates import Estimate, Floats, mean
+from diwift_dist.estimates import Estimate, Floats, Interval, mean
+from diwift_dist.evaluation.outcomes import Outcomes
 from diwift_dist.evaluation.ranking import macro_average, rankings
+from diwift_dist.evaluation.schema import Metrics
 from diwift_dist.model import Model
 from diwift_dist.tables.rows import Rows
 from diwift_dist.tasks import Regression, Task, classification
 
 Estimates = dict[str, Estimate | None]
-Metrics = dict[str, float | None]
-"""By name. A metric that the rows cannot define, such as AUC on one class, is None."""
 
 TITLES = {
     "auc": "AUC",
@@ -25,8 +25,6 @@ TITLES = {
     "columns_per_row": "Columns per row",
     "cost_per_row": "Cost per row",
 }
-CLASSIFICATION_METRICS = ("auc", "average_precision", "log_loss")
-REGRESSION_METRICS = ("r2", "rmse", "mae")
 
 
 def primary_metric(task: Task) -> str:
@@ -47,16 +45,37 @@ def model_estimates(model: Model, rows: Rows) -> Estimates:
     prediction's loss that the model saves.
     """
     rows = rows.take(rows.weights > 0)
-    weights = rows.weights.astype(np.float64)
-    predictions, masks = model.score(rows.cells)
-    estimates = classification_estimates(rows.labels, predictions, weights)
-    estimates["d2"] = _log_loss_saved(rows.labels, predictions, weights)
-    per_row = {
-        "accuracy": model.decide(predictions) == rows.labels,
-        "columns_per_row": masks.sum(axis=1),
-        "cost_per_row": masks.sum(axis=1),
-    }
-    return estimates | {name: mean(values, weights) if len(rows) else None for name, values in per_row.items()}
+    outcomes, _ = Outcomes.of(model, rows)
+    estimates = outcome_estimates(outcomes) | reading_estimates(outcomes)
+    if outcomes.is_regression:
+        return estimates | {"d2": estimates["r2"]}
+    accuracy = outcomes.mean(outcomes.decisions == outcomes.truth) if len(rows) else None
+    d2 = _log_loss_saved(outcomes.truth, outcomes.probabilities, outcomes.weights)
+    return estimates | {"accuracy": accuracy, "d2": d2}
+
+
+def outcome_estimates(outcomes: Outcomes, positive: int = 1) -> Estimates:
+    """The task's three headline metrics."""
+    if outcomes.is_regression:
+        return regression_estimates(outcomes.truth, outcomes.decisions, outcomes.weights)
+    return classification_estimates(outcomes.truth, outcomes.probabilities, outcomes.weights, positive)
+
+
+def reading_estimates(outcomes: Outcomes) -> Estimates:
+    per_row = {"columns_per_row": outcomes.column_counts, "cost_per_row": outcomes.costs}
+    return {name: outcomes.mean(values) if len(outcomes) else None for name, values in per_row.items()}
+
+
+def interval_of(name: str, estimate: Estimate) -> Interval | None:
+    """Within the range that the metric can take. One row says nothing of the sampling error."""
+    if len(estimate.errors) < 2:
+        return None
+    if name in ("auc", "average_precision", "ks"):
+        return estimate.share_interval()
+    low, high = estimate.interval()
+    if name in ("r2", "d2"):
+        return [low, min(high, 1.0)]
+    return [max(low, 0.0), high] if name in TITLES else [low, high]
 
 
 def values_of(estimates: Estimates) -> Metrics:
@@ -79,7 +98,7 @@ def classification_estimates(labels: NDArray, probabilities: Floats, weights: Fl
 def regression_estimates(targets: Floats, predictions: Floats, weights: Floats) -> Estimates:
     """From targets and predictions [rows] in the same units, and weights above zero."""
     if not len(targets):
-        return dict.fromkeys(REGRESSION_METRICS)
+        return dict.fromkeys(("r2", "rmse", "mae"))
     squared = mean(np.square(predictions - targets), weights)
     variance = mean(np.square(targets - np.average(targets, weights=weights)), weights)
     rmse = squared.value**0.5

@@ -16,6 +16,7 @@ from diwift_dist.model import flat_arrays
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.intervals import Intervals
 from diwift_dist.model.predictors import Blend
+from diwift_dist.model.review_record import NO_RECORD, ReviewRecord
 from diwift_dist.model.saved import Arrays, Saved, by_kind, insert_arrays, separate_arrays
 from diwift_dist.model.selectors import SELECTORS, Selector
 from diwift_dist.model.shapley import shapley_shares
@@ -59,6 +60,7 @@ class Model:
     threshold: float | None = None  # of the second class's probability; None predicts the likeliest class
     costs: CostModel | None = None  # None where none were given
     intervals: Intervals | None = None  # for regression, given enough validation rows
+    review: ReviewRecord = NO_RECORD
 
     @cached_property
     def task(self) -> Task:
@@ -68,6 +70,17 @@ class Model:
     def cost_model(self) -> CostModel:
         """The costs that were given, or else 1 for each cell."""
         return self.costs or CostModel.uniform(len(self.encoder.columns))
+
+    @cached_property
+    def is_category(self) -> Masks:
+        """[columns]."""
+        return np.array([column.kind == "category" for column in self.encoder.columns], bool)
+
+    @cached_property
+    def plausible_cells(self) -> Floats:
+        """[2, columns]: the lowest and the highest cell that is in range; infinite where no range is known."""
+        ranges = [self.review.plausible.get(name, (-np.inf, np.inf)) for name in self.encoder.names]
+        return np.array(ranges, np.float64).reshape(-1, 2).T
 
     @property
     def routing_columns(self) -> list[str]:
@@ -157,6 +170,7 @@ class Model:
             "encoder": self.encoder.to_json(),
             "costs": self.costs and self.costs.to_saved(),
             "intervals": self.intervals and self.intervals.to_saved(),
+            "review": self.review.to_saved(),
             "selector": self.selector.to_saved(),
             "predictor": self.predictor.to_saved(),
         }
@@ -172,6 +186,7 @@ class Model:
             saved["threshold"],
             saved["costs"] and CostModel.from_saved(saved["costs"]),
             intervals=Intervals.from_saved(saved["intervals"]) if saved.get("intervals") else None,
+            review=ReviewRecord.from_saved(saved["review"]) if "review" in saved else NO_RECORD,
         )
 
     def description(self) -> Saved:

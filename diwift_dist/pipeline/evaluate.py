@@ -1,72 +1,62 @@
-"""The last stage: the one read of the test split, beside a network with no selection."""
+"""The last stages: the models to set beside a run's own, and their measurement on the test split."""
 
-from typing import Any
+from dataclasses import replace
+
+import torch
 
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.decisions import positive_index
-from diwift_dist.evaluation.figures import HEADLINE, Figures, by_segment, calibration, decision_rates
+from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
+from diwift_dist.evaluation.challenger import Challenger, boosted_trees
 from diwift_dist.evaluation.influential import most_influential
-from diwift_dist.evaluation.reading import example_count, reading_details
-from diwift_dist.evaluation.scoring import score_split
+from diwift_dist.evaluation.schema import Details, Evaluation, RowCounts
 from diwift_dist.executor import Executor
-from diwift_dist.pipeline.fit import Fitted
+from diwift_dist.pipeline.fit import Fitted, fit_model, fit_reference
 from diwift_dist.pipeline.influence import cell_influence
+from diwift_dist.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.ingest.groups import read_groups
 from diwift_dist.tables.rows import scan
 
 
-def evaluate(
-    fitted: Fitted, reference: Fitted, data: Dataset, settings: Settings, executor: Executor
-) -> dict[str, Any]:
-    """JSON values: the run's metrics, and under "details" what only the report needs.
+def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: Stages) -> Rivals:
+    """The same fit with every column and, if it has monotone directions, without them."""
+    rivals = Rivals(fit_reference(data, settings, executor, stages).model)
+    if any(settings.selection.monotone.values()):
+        free = fit_model(data, settings.updated({"selection.monotone": {}}), executor, stages)
+        rivals = replace(rivals, unconstrained=free.model)
+    return rivals
 
-    Without test rows, "test" holds nulls and every other figure is from the validation rows; "evaluated_on" names
-    the key that has the model's figures.
-    """
-    model, names = fitted.model, data.encoder.names
-    classes = [str(label) for label in data.encoder.classes.tolist()]
-    split_name, source = ("test", data.test) if data.test is not None and len(data.test) else ("valid", data.valid)
-    split = score_split([model, reference.model], source, executor, example_count(len(names)))
-    positive, rate = positive_index(data.encoder.classes, settings.decision), settings.decision.false_positive_rate
-    ours, theirs = (Figures(split, scores, positive, rate) for scores in split.scores)
-    scores = split.scores[0]
+
+def fit_challenger(data: Dataset, seed: int, stages: Stages) -> Challenger:
+    """Only its predictions for the held-out rows are kept."""
+
+    def compute() -> Artifact:
+        found = boosted_trees(data, _held_out(data).source, seed)
+        tensors = {"ids": torch.from_numpy(found.ids), "predictions": torch.from_numpy(found.predictions)}
+        return Artifact(tensors, {"name": found.name, "training_rows": found.training_rows})
+
+    kept = stages.run("challenger", {"data": data.key, "seed": seed}, compute)
+    return Challenger(**kept.facts, **{name: tensor.numpy() for name, tensor in kept.tensors.items()})
+
+
+def evaluate(
+    fitted: Fitted, rivals: Rivals, data: Dataset, settings: Settings, executor: Executor
+) -> tuple[Evaluation, Details]:
+    """On the test rows or, without any, on the validation rows."""
+    held_out = replace(
+        _held_out(data),
+        audit_groups=lambda rows: read_groups(settings.data, rows.ids),
+        segment_column=settings.data.segment_column,
+    )
+    evaluation, details = assess(fitted.model, rivals, held_out, settings, executor)
+    evaluation["notices"] = list(data.notices)
     influences = (values for _, values in cell_influence(fitted.pretrained, data, settings, executor))
-    unneeded = set(names) - set(model.needed_columns) - set(model.withheld_columns)
-    return {
-        **fitted.facts,
-        "evaluated_on": split_name,
-        "test": dict.fromkeys(HEADLINE),
-        split_name: ours.values(),
-        "no_selection": theirs.values(),
-        "intervals": ours.intervals(),
-        "difference": ours.less(theirs),
-        "objective": model.objective,
-        "target": settings.data.target,
-        "classes": classes,
-        "rows": {"train": len(data.train), "valid": len(data.valid), "test": len(data.test or ())},
-        "ranked_rows": len(split.kept),
-        "routing_columns": list(model.routing_columns),
-        "withheld_columns": list(model.withheld_columns),
-        "never_read_columns": [name for name in names if name in unneeded],
-        "set_aside_columns": dict(data.encoder.set_aside),
-        "column_shares": dict(zip(names, (scores.reads / scores.weight).tolist(), strict=True)),
-        "decision": {
-            "positive": classes[positive] if len(classes) == 2 else None,
-            "threshold": model.threshold,
-            "settings": settings.decision.model_dump(),
-            **decision_rates(scores.confusion, positive),
-            "confusion": scores.confusion.tolist(),
-        },
-        "recall_at_false_positive_rate": {"rate": rate, "recall": ours.recall, "no_selection": theirs.recall},
-        "calibration": calibration(split, positive),
-        "segments": by_segment(split, data.segment_names, positive),
-        "notices": list(data.notices),
-        "details": {
-            "curves": [
-                {"class": classes[label], "model": curves, "no_selection": theirs.curves[label]}
-                for label, curves in ours.curves.items()
-            ],
-            **reading_details(model, split.examples, positive),
-            "influential": most_influential(data.encoder, zip(scan(data.train), influences, strict=True)),
-        },
-    }
+    details["influential"] = most_influential(data.encoder, zip(scan(data.train), influences, strict=True))
+    return evaluation, details
+
+
+def _held_out(data: Dataset) -> HeldOut:
+    counts = RowCounts(train=len(data.train), valid=len(data.valid), test=len(data.test or ()))
+    if data.test:
+        return HeldOut(data.test, "test", counts, segment_names=data.segment_names)
+    return HeldOut(data.valid, "valid", counts, segment_names=data.segment_names)

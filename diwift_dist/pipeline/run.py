@@ -2,28 +2,28 @@
 
 import logging
 import platform
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import NotRequired, cast
 
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.decisions import check_decision, with_threshold
+from diwift_dist.evaluation.record import check_finishing, finished
+from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import Executor
 from diwift_dist.networks.runtime import one_thread
 from diwift_dist.pipeline.checks import check_run
 from diwift_dist.pipeline.dataset import ingested
-from diwift_dist.pipeline.evaluate import evaluate
-from diwift_dist.pipeline.fit import fit_reference
+from diwift_dist.pipeline.evaluate import evaluate, fit_challenger, fit_rivals
 from diwift_dist.pipeline.tracking import StepRunner, TrackedStages, run_directly
-from diwift_dist.pipeline.train import train
+from diwift_dist.pipeline.train import TrainFacts, train
 from diwift_dist.pipeline.tuning import Sweeper
 from diwift_dist.report.page import render_report
 from diwift_dist.runs.carry_over import previous_warnings
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.model_format import save_model
+from diwift_dist.stability.front import Front
 from diwift_dist.stages import Artifact
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
@@ -33,9 +33,16 @@ log = logging.getLogger(__name__)
 _LIBRARIES = ("diwift-dist", "torch", "numpy", "pandas", "pyarrow", "scikit-learn", "ray", "prefect")
 
 
+class RunMetrics(Evaluation, TrainFacts):
+    """What `metrics.json` holds. The keys of `results.FitFacts` are there too."""
+
+    seconds: dict[str, float]
+    front: NotRequired[Front]
+
+
 def run_pipeline(
     settings: Settings, out: Location, executor: Executor, *, sweeper: Sweeper | None = None
-) -> dict[str, Any]:
+) -> RunMetrics:
     """Check the input, lock `out` and run. Returns what metrics.json holds."""
     check_run(settings, out)
     with RunFolder.open(out) as folder:
@@ -50,7 +57,7 @@ def run_stages(
     *,
     sweeper: Sweeper | None = None,
     run_step: StepRunner = run_directly,
-) -> dict[str, Any]:
+) -> RunMetrics:
     """The stages in order, into a folder that the caller holds."""
     stages, warnings = TrackedStages(folder.stages, run_step), previous_warnings(settings)
     for warning in warnings:
@@ -58,37 +65,42 @@ def run_stages(
     data = ingested(settings, stages, executor)
     for notice in data.notices:
         log.info("%s", notice)
-    check_decision(data.encoder.classes, settings.decision)
+    check_finishing(data, settings)
 
     trained = train(data, settings, executor, stages, sweeper=sweeper, step=stages.step)
     tuned = trained.settings
-    reference = fit_reference(trained.data, tuned, executor, stages)
-    fitted = replace(trained.fitted, model=with_threshold(trained.fitted.model, data.valid, tuned.decision))
+    fitted = replace(trained.fitted, model=finished(trained.fitted.model, data, tuned, executor))
+    rivals = fit_rivals(trained.data, tuned, executor, stages)
+    if tuned.review.challenger:
+        rivals = replace(rivals, challenger=fit_challenger(data, tuned.seed, stages))
 
     def measure() -> Artifact:
         """The pretrained network is kept too, for `diwift influence`."""
-        return Artifact(fitted.pretrained.to_tensors(), evaluate(fitted, reference, data, tuned, executor))
+        evaluation, details = evaluate(fitted, rivals, data, tuned, executor)
+        return Artifact(fitted.pretrained.to_tensors(), {"evaluation": evaluation, "details": details})
 
     inputs = {
         "ingest": data.facts["ingest_key"],
-        "models": [fitted.key, reference.key],
+        "fit": fitted.key,
+        "models": [model.digest for model in (fitted.model, rivals.no_selection, rivals.unconstrained) if model],
         "settings": tuned.model_dump(mode="json", exclude={"engine", "stability", "tuning"}),
     }
-    evaluation = stages.run("evaluate", inputs, measure)
-    metrics = {**evaluation.facts, **trained.facts, **_front(folder.location, data), "seconds": dict(stages.seconds)}
-    metrics["warnings"] = [*warnings, *metrics.get("warnings", ())]
-    details = metrics.pop("details")
-    config = _config(settings, tuned, data, evaluation.key)
+    kept = stages.run("evaluate", inputs, measure)
+    metrics = cast(RunMetrics, {**fitted.facts, **kept.facts["evaluation"], **trained.facts})
+    metrics["warnings"], metrics["seconds"] = warnings, dict(stages.seconds)
+    if front := _front(folder.location, data):
+        metrics["front"] = front
+    config = _config(settings, tuned, data, kept.key)
 
     def publish() -> None:
-        report = render_report({**metrics, "details": details, "config": config})
+        report = render_report(metrics, kept.facts["details"], config)
         folder.publish(partial(save_model, fitted.model), metrics, report, config)
 
     stages.step("publish", publish)
     return metrics
 
 
-def _config(settings: Settings, tuned: Settings, data: Dataset, evaluation_key: str) -> dict[str, Any]:
+def _config(settings: Settings, tuned: Settings, data: Dataset, evaluation_key: str) -> dict[str, object]:
     return {
         "settings": settings.model_dump(mode="json"),
         **({"tuned_settings": tuned.model_dump(mode="json")} if settings.tuning.trials else {}),
@@ -99,10 +111,10 @@ def _config(settings: Settings, tuned: Settings, data: Dataset, evaluation_key: 
     }
 
 
-def _front(out: Location, data: Dataset) -> Mapping[str, Any]:
+def _front(out: Location, data: Dataset) -> Front | None:
     """The front that `diwift stability` left in this folder, if it was drawn for the same rows."""
     with suppress(FileNotFoundError, ValueError):
         front = (out / "front.json").read_json()
         if isinstance(front, dict) and front.get("data_key") == data.key:
-            return {"front": front}
-    return {}
+            return cast(Front, front)
+    return None

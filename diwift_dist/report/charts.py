@@ -1,13 +1,16 @@
 """The geometry of the report's plots. A template draws them, so that users' text is escaped in one place."""
 
+import base64
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
+from diwift_dist.evaluation.schema import CalibrationBin, ClassCurves, Curves, Decision, Effect, RouteSummary
 from diwift_dist.report.formats import MINUS
+from diwift_dist.stability.front import Front
+from diwift_dist.stability.front_plot import front_png
 
 Point = Sequence[float]
 
@@ -17,19 +20,32 @@ class Axis:
     label: str
     ticks: Sequence[float] = (0, 0.25, 0.5, 0.75, 1)
     as_percent: bool = True
+    texts: Sequence[str] = ()  # one for each tick, in place of its number
 
     @classmethod
-    def around(cls, label: str, values: Iterable[float]) -> "Axis":
+    def around(cls, label: str, values: Iterable[float], steps: int = 5, as_percent: bool = False) -> "Axis":
         values = list(values)
-        margin = 0.04 * (max(values) - min(values)) or 0.01
-        ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(values) - margin, max(values) + margin)
-        return cls(label, list(ticks), as_percent=False)
+        low, high = min(values), max(values)
+        margin = 0 if high > low else max(abs(low) * 1e-6, 0.01)
+        ticks = MaxNLocator(steps, steps=[1, 2, 2.5, 5, 10]).tick_values(low - margin, high + margin)
+        return cls(label, ticks.tolist(), as_percent)
 
     def fraction(self, value: float) -> float:
         return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
 
     def text(self, tick: float) -> str:
-        return f"{tick:.0%}" if self.as_percent else f"{round(tick, 9):zg}".replace("-", MINUS)
+        if self.texts:
+            return self.texts[list(self.ticks).index(tick)]
+        step = self.ticks[1] - self.ticks[0]
+        unit, suffix = (
+            (0.01, "%") if self.as_percent else next(each for each in _UNITS if step >= each[0] or not each[1])
+        )
+        return f"{round(tick / step) * step / unit:z.12g}{suffix if tick or self.as_percent else ''}".replace(
+            "-", MINUS
+        )
+
+
+_UNITS = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
 
 
 @dataclass(frozen=True)
@@ -43,8 +59,8 @@ class Line:
 class Dot:
     point: Point
     style: str
-    title: str
-    text: str = ""
+    title: str = ""
+    radius: float = 3.5
 
 
 @dataclass(frozen=True)
@@ -55,15 +71,19 @@ class Plot:
     dots: list[Dot] = field(default_factory=list)
     width: int = 320
     height: int = 290
-    left, top = 52, 10
+    top = 10
+
+    @property
+    def left(self) -> int:
+        return (24 if self.y.label else 8) + 7 * max(len(self.y.text(tick)) for tick in self.y.ticks)
 
     @property
     def right(self) -> int:
-        return self.width - 18
+        return self.width - max(18, 4 * len(self.x.text(self.x.ticks[-1])))
 
     @property
     def bottom(self) -> int:
-        return self.height - 42
+        return self.height - (42 if self.x.label else 22)
 
     def across(self, value: float) -> float:
         return round(self.left + self.x.fraction(value) * (self.right - self.left), 1)
@@ -78,63 +98,84 @@ class Plot:
 DIAGONAL = Line([(0, 0), (1, 1)], "guide")
 
 
-def _curve_lines(curves: Sequence[Mapping[str, Any]], kind: str) -> list[Line]:
-    if len(curves) == 1:
-        return [
-            Line(curves[0]["no_selection"][kind], "reference", "Every column"),
-            Line(curves[0]["model"][kind], "series-0", "This model"),
-        ]
-    return [Line(curve["model"][kind], f"series-{index}", curve["class"]) for index, curve in enumerate(curves)]
+def _curve_lines(curves: Sequence[ClassCurves], points: Callable[[Curves], Sequence[Point]]) -> list[Line]:
+    if len(curves) > 1:
+        return [Line(points(each["model"]), f"series-{index}", each["label"]) for index, each in enumerate(curves)]
+    ours, theirs = curves[0]["model"], curves[0]["no_selection"]
+    reference = [Line(points(theirs), "reference", "Every column")] if theirs else []
+    return [*reference, Line(points(ours), "series-0", "This model")]
 
 
-def _threshold_dot(decision: Mapping[str, Any], x: str, y: str) -> list[Dot]:
-    point = (decision.get(x), decision.get(y))
-    return (
-        [] if point[0] is None or point[1] is None else [Dot([point[0], point[1]], "series-0", "The saved threshold")]
-    )
+def _threshold_dot(x: float | None, y: float | None) -> list[Dot]:
+    return [] if x is None or y is None else [Dot([x, y], "series-0", "The saved threshold")]
 
 
-def roc_plot(curves: Sequence[Mapping[str, Any]], decision: Mapping[str, Any]) -> Plot:
-    lines = [DIAGONAL, *_curve_lines(curves, "roc")]
-    return Plot(
-        Axis("False-positive rate"), Axis("Recall"), lines, _threshold_dot(decision, "false_positive_rate", "recall")
-    )
+def roc_plot(curves: Sequence[ClassCurves], decision: Decision) -> Plot:
+    lines = [DIAGONAL, *_curve_lines(curves, lambda each: each["roc"])]
+    dots = _threshold_dot(decision.get("false_positive_rate"), decision.get("recall"))
+    return Plot(Axis("False-positive rate"), Axis("Recall"), lines, dots)
 
 
-def precision_plot(curves: Sequence[Mapping[str, Any]], decision: Mapping[str, Any]) -> Plot:
+def precision_plot(curves: Sequence[ClassCurves], decision: Decision) -> Plot:
     share = curves[0]["model"]["share"]
     chance = [Line([(0, share), (1, share)], "guide")] if len(curves) == 1 else []
-    lines = chance + _curve_lines(curves, "precision_recall")
-    return Plot(Axis("Recall"), Axis("Precision"), lines, _threshold_dot(decision, "recall", "precision"))
+    lines = chance + _curve_lines(curves, lambda each: each["precision_recall"])
+    return Plot(
+        Axis("Recall"), Axis("Precision"), lines, _threshold_dot(decision.get("recall"), decision.get("precision"))
+    )
 
 
-def calibration_plot(bins: Sequence[Mapping[str, Any]]) -> Plot:
+def calibration_plot(bins: Sequence[CalibrationBin]) -> Plot:
     bars = [Line([(each["stated"], end) for end in each["interval"]], "series-0 whisker") for each in bins]
     dots = [Dot((each["stated"], each["observed"]), "series-0", f"Rows: {each['rows']:,}") for each in bins]
     return Plot(Axis("Stated probability"), Axis("Observed share"), [DIAGONAL, *bars], dots)
 
 
-def front_plot(front: Mapping[str, Any]) -> Plot | None:
-    """Accuracy against stability. Points are numbered as in the table; those with no stability are left out."""
-    points = {
-        index: point
-        for index, point in enumerate(front["points"], 1)
-        if point["accuracy"] and point["stability"]["mean"] is not None
-    }
-    if not points:
-        return None
-    groups: dict[str, list[Point]] = {point["group"]: [] for point in points.values()}
-    bars, dots = [], []
-    for index, point in points.items():
-        style = f"series-{list(groups).index(point['group']) % 6}"
-        x, y = point["stability"]["mean"], point["accuracy"]["mean"]
-        groups[point["group"]].append((x, y))
-        bars.append(Line([(end, y) for end in point["stability"]["interval"] or (x, x)], f"{style} whisker"))
-        bars.append(Line([(x, end) for end in point["accuracy"]["interval"] or (y, y)], f"{style} whisker"))
-        dots.append(Dot((x, y), style if point["pareto"] else f"{style} hollow", point["label"], str(index)))
-    lines = bars + [Line(line, f"series-{index % 6}", name) for index, (name, line) in enumerate(groups.items())]
-    xs, ys = zip(*(point for line in lines for point in line.points), strict=True)
-    return Plot(Axis.around("Stability (Phi)", xs), Axis.around(front["accuracy_name"], ys), lines, dots, 480, 320)
+def scatter_plot(pairs: Sequence[Point]) -> Plot:
+    """From a prediction and a target for each row."""
+    x, y = (Axis.around(name, (value for pair in pairs for value in pair)) for name in ("Predicted", "Actual"))
+    diagonal = Line([(end, end) for end in (x.ticks[0], x.ticks[-1])], "guide")
+    return Plot(x, y, [diagonal], _specks(pairs), 400, 320)
+
+
+def residual_plot(pairs: Sequence[Point]) -> Plot:
+    points = [(predicted, actual - predicted) for predicted, actual in pairs]
+    x, y = Axis.around("Predicted", (x for x, _ in points)), Axis.around("Residual", [0, *(y for _, y in points)])
+    return Plot(x, y, [Line([(x.ticks[0], 0), (x.ticks[-1], 0)], "guide")], _specks(points), 400, 320)
+
+
+def _specks(points: Sequence[Point]) -> list[Dot]:
+    return [Dot(point, "series-0 speck", radius=2) for point in points]
+
+
+def widest_residual(routes: Sequence[RouteSummary]) -> float:
+    return max(abs(value) for route in routes for value in route["residual_quantiles"]) or 1.0
+
+
+def box_path(quantiles: Sequence[float], reach: float) -> str:
+    """An SVG path of a box with whiskers, one unit high, on a scale that puts `reach` at 1."""
+    low, first, median, third, high = (round(value / reach, 4) for value in quantiles)
+    return f"M{low} .5H{first}M{third} .5H{high}M{first} .2H{third}V.8H{first}ZM{median} .2V.8"
+
+
+def effect_axis(effects: Sequence[Effect], regression: bool) -> Axis:
+    """One scale for them all."""
+    predictions = [value for effect in effects for value in effect["predictions"]]
+    return Axis.around("", predictions or [0], 4, as_percent=not regression)
+
+
+def effect_plot(effect: Effect, scale: Axis) -> Plot:
+    values, texts = effect["values"], effect["texts"]
+    dates = Axis("", [values[0], values[-1]], False, [texts[0][:10], texts[-1][:10]])
+    points = list(zip(values, effect["predictions"], strict=True))
+    dots = [Dot(point, "series-0", text, 1.5) for point, text in zip(points, texts, strict=True)]
+    x = dates if effect["kind"] == "date" else Axis.around("", values, 3)
+    return Plot(x, scale, [Line(points, "series-0")], dots, 240, 140)
+
+
+def front_picture(front: Front) -> str:
+    """The picture that `diwift stability` also saves, as a data URI."""
+    return "data:image/png;base64," + base64.b64encode(front_png(front)).decode()
 
 
 def runs_of_ones(bits: str) -> str:

@@ -5,10 +5,11 @@ import hashlib
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from diwift_dist.evaluation.metrics import TITLES
+from diwift_dist.evaluation.schema import Details, Evaluation
 from diwift_dist.report import charts, formats, summary
 
 
@@ -26,20 +27,22 @@ def _environment() -> Environment:
     return environment
 
 
-def render_report(metrics: Mapping[str, Any]) -> str:
-    """From `evaluate`'s dict, with "seconds", "config", "stability", "tuning" and "front" where a run has them."""
-    script = (files("diwift_dist.report") / "templates" / "search.js").read_text(encoding="utf-8")
+def render_report(run: Evaluation, details: Details, config: Mapping[str, object] | None = None) -> str:
+    """A run's further keys, such as "seconds", "stability", "tuning" and "front", each add their section."""
+    script = (files("diwift_dist.report") / "templates" / "page.js").read_text(encoding="utf-8")
     return (
         _environment()
         .get_template("page.html")
         .render(
-            run=metrics,
-            details=metrics["details"],
-            figures=metrics[metrics["evaluated_on"]],
-            rows_name=summary.rows_name(metrics),
-            reads_nothing=summary.reads_nothing(metrics),
-            headline=summary.headline(metrics),
-            verdict=summary.verdict(metrics),
+            run=run,
+            details=details,
+            config=config,
+            figures=summary.own_metrics(run),
+            rows_name=summary.rows_name(run),
+            reads_nothing=summary.reads_nothing(run),
+            digits=summary.digits(run),
+            titles=TITLES,
+            summary=summary,
             charts=charts,
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -1,22 +1,17 @@
 """Results as Prefect artifacts. Users' column names and labels appear as text, never as Markdown."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from prefect.artifacts import create_markdown_artifact
 
-from diwift_dist.report.summary import headline
+from diwift_dist.evaluation.metrics import TITLES
+from diwift_dist.pipeline.run import RunMetrics
+from diwift_dist.report.summary import own_metrics, rivals, summary_lines
 from diwift_dist.storage import Location
 
 _MOST_ROWS = 50
 _SCOPES = ("per_row", "global")
-_FIGURES = {
-    "auc": "AUC",
-    "average_precision": "Average precision",
-    "log_loss": "Log loss",
-    "columns_per_row": "Columns per row",
-}
 
 
 def as_text(value: object) -> str:
@@ -40,16 +35,22 @@ def post(key: str, *blocks: str) -> None:
     create_markdown_artifact("\n\n".join(blocks), key=key)
 
 
-def post_metrics(metrics: Mapping[str, Any], out: Location) -> None:
-    ours, theirs = metrics[metrics["evaluated_on"]], metrics["no_selection"]
-    figures = [(title, ours[name], theirs[name]) for name, title in _FIGURES.items()]
-    if "stability" in metrics:
-        figures += [(f"Stability, {name.replace('_', ' ')}", metrics["stability"][name], None) for name in _SCOPES]
+def post_metrics(metrics: RunMetrics, out: Location) -> None:
+    others = rivals(metrics)
+    figures: list[Sequence[object]] = [
+        (TITLES[name], value, *(other["metrics"].get(name) for other in others))
+        for name, value in own_metrics(metrics).items()
+    ]
+    if stability := metrics.get("stability"):
+        figures += [
+            (f"Stability, {name.replace('_', ' ')}", stability[name], *[None] * len(others)) for name in _SCOPES
+        ]
     shares = sorted(metrics["column_shares"].items(), key=lambda item: -item[1])
     post(
         "diwift-metrics",
-        as_text(headline(dict(metrics))),
-        table(("Figure", "This model", "No selection"), figures),
+        *(as_text(f"Warning: {warning}") for warning in metrics["warnings"]),
+        *map(as_text, summary_lines(metrics)),
+        table(("Figure", "This model", *(other["name"] for other in others)), figures),
         table(("Column", "Share of rows that read it"), [item for item in shares if item[1]]),
         table(("Stage", "Seconds"), [(name, round(seconds)) for name, seconds in metrics["seconds"].items()]),
         as_text(f"Run folder: {out}"),

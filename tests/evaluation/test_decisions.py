@@ -7,7 +7,7 @@ from diwift_dist.config import Settings
 from diwift_dist.config.decision import DecisionSettings
 from diwift_dist.errors import InputError
 from diwift_dist.evaluation.decisions import check_decision, positive_index, with_threshold
-from tests.evaluation.known import KnownModel, Sharded, calibrated_rows
+from tests.evaluation.known import Sharded, calibrated_rows, known_model
 
 ROWS = calibrated_rows(4000)
 
@@ -18,40 +18,40 @@ def decisions(model, rows=ROWS, **settings):
 
 
 def test_no_settings_leave_the_model_alone():
-    assert decisions(KnownModel())[1] is None
+    assert decisions(known_model())[1] is None
 
 
 @pytest.mark.parametrize(("positive", "index"), [(None, 1), ("good", 1), ("bad", 0)])
 def test_an_alert_budget_is_spent_exactly_on_the_likeliest_rows(positive, index):
-    decided, _ = decisions(KnownModel(), alert_budget=0.05, positive=positive)
+    decided, _ = decisions(known_model(), alert_budget=0.05, positive=positive)
     likeliest = np.argsort(ROWS.cells[:, 0] * (-1 if index else 1))[:200]
     np.testing.assert_array_equal(np.flatnonzero(decided == index), np.sort(likeliest))
 
 
 def test_tied_scores_never_overspend_the_budget():
     tied = replace(ROWS, cells=ROWS.cells.round())
-    assert 0 < decisions(KnownModel(), tied, alert_budget=0.1)[0].mean() <= 0.1
+    assert 0 < decisions(known_model(), tied, alert_budget=0.1)[0].mean() <= 0.1
 
 
 @pytest.mark.parametrize(("positive", "index"), [("good", 1), ("bad", 0)])
 def test_a_model_with_one_score_raises_no_alert_and_says_so(positive, index, caplog):
-    assert index not in decisions(KnownModel(slope=0), alert_budget=0.1, positive=positive)[0]
+    assert index not in decisions(known_model(slope=0), alert_budget=0.1, positive=positive)[0]
     assert "No threshold" in caplog.text
 
 
 @pytest.mark.parametrize(("positive", "expected"), [("good", 0.1), ("bad", 0.9)])
 def test_costs_give_the_textbook_threshold_for_a_calibrated_model(positive, expected):
-    assert decisions(KnownModel(), false_negative_cost=9, positive=positive)[1] == pytest.approx(expected)
+    assert decisions(known_model(), false_negative_cost=9, positive=positive)[1] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("positive", "best"), [("good", -np.log(9)), ("bad", np.log(9))])
 def test_costs_follow_the_validation_rows_for_a_miscalibrated_model(positive, best):
-    _, threshold = decisions(KnownModel(slope=0.25), false_negative_cost=9, positive=positive)
+    _, threshold = decisions(known_model(slope=0.25), false_negative_cost=9, positive=positive)
     assert np.log(threshold / (1 - threshold)) / 0.25 == pytest.approx(best, abs=0.5)
 
 
 def test_alerts_on_the_commoner_class_draw_a_warning(caplog):
-    decisions(KnownModel(), calibrated_rows(500, shift=3), alert_budget=0.1)
+    decisions(known_model(), calibrated_rows(500, shift=3), alert_budget=0.1)
     assert "To raise them for 'bad'" in caplog.text
 
 

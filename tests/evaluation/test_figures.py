@@ -8,15 +8,15 @@ from diwift_dist.evaluation import scoring
 from diwift_dist.evaluation.figures import Figures, by_segment, calibration, decision_rates
 from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import SerialExecutor
-from tests.evaluation.known import KnownModel, Sharded, calibrated_rows
+from tests.evaluation.known import Sharded, calibrated_rows, known_model
 
 ROWS = calibrated_rows(20_000, shift=-5)
-PROBABILITIES, MASKS = KnownModel().score(ROWS.cells)
+PROBABILITIES, MASKS = known_model().score(ROWS.cells)
 EXPECTED = {**classification_metrics(ROWS.labels, PROBABILITIES), "columns_per_row": MASKS.sum(axis=1).mean()}
 
 
 def scored(*models, rows=ROWS, shards=1):
-    return scoring.score_split(models or [KnownModel()], Sharded(rows, shards), SerialExecutor(), examples=100)
+    return scoring.score_split(models or [known_model()], Sharded(rows, shards), SerialExecutor(), examples=100)
 
 
 def figures(split, index=0):
@@ -49,7 +49,7 @@ def test_a_large_split_is_thinned_but_keeps_its_rare_class_and_its_sums(monkeypa
 
 
 def test_the_paired_difference_sees_what_the_two_models_share():
-    split = scored(KnownModel(), KnownModel(slope=2))
+    split = scored(known_model(), known_model(slope=2))
     gap = figures(split).less(figures(split, 1))
     assert gap["auc"]["interval"] == pytest.approx([0, 0], abs=1e-9)
     assert gap["log_loss"]["interval"][1] < 0
@@ -64,7 +64,7 @@ def test_a_split_with_one_class_has_nulls():
 
 @pytest.mark.parametrize("positive", [0, 1])
 def test_decision_rates_match_scikit_learn(positive):
-    model = KnownModel(threshold=0.2)
+    model = known_model(threshold=0.2)
     rates, decided = decision_rates(scored(model).scores[0].confusion, positive), model.decide(PROBABILITIES)
     assert rates == pytest.approx(
         {
@@ -79,7 +79,7 @@ def test_decision_rates_match_scikit_learn(positive):
 
 def test_calibration_tells_an_honest_model_from_an_overconfident_one():
     rows = calibrated_rows(10_000)
-    honest, overconfident = (calibration(scored(KnownModel(slope), rows=rows), 1) for slope in (1, 3))
+    honest, overconfident = (calibration(scored(known_model(slope), rows=rows), 1) for slope in (1, 3))
     assert honest["error"] < 0.02 < 0.1 < overconfident["error"]
     assert sum(each["interval"][0] <= each["stated"] <= each["interval"][1] for each in honest["bins"]) >= 8
 

@@ -12,7 +12,7 @@ from diwift_dist.evaluation.metrics import (
     regression_metrics,
 )
 from diwift_dist.evaluation.ranking import Ranking
-from tests.evaluation.known import KnownModel, calibrated_rows
+from tests.evaluation.known import PRICES, calibrated_rows, known_model, priced_rows
 
 
 def draw(rng, rows, classes=2):
@@ -122,11 +122,18 @@ def test_a_regression_metrics_errors_are_its_derivatives_by_the_weights(name):
 
 
 def test_a_models_metrics_are_those_of_its_predictions_and_pair_with_anothers():
-    rows, model = calibrated_rows(2000), KnownModel()
+    rows, model = calibrated_rows(2000), known_model()
     probabilities, masks = model.score(rows.cells)
     metrics = model_metrics(model, rows)
     assert metrics["d2"] == pytest.approx(reference.d2_log_loss_score(rows.labels, probabilities))
     assert metrics["accuracy"] == pytest.approx(reference.accuracy_score(rows.labels, probabilities.argmax(1)))
     assert metrics["columns_per_row"] == pytest.approx(masks.sum(1).mean())
-    assert (model_estimates(model, rows)["d2"] - model_estimates(KnownModel(slope=3), rows)["d2"]).interval()[0] > 0
+    assert (model_estimates(model, rows)["d2"] - model_estimates(known_model(slope=3), rows)["d2"]).interval()[0] > 0
     assert set(model_metrics(model, rows.take(slice(0))).values()) == {None}
+
+
+def test_a_regressors_metrics_are_in_the_targets_units():
+    rows = priced_rows(500)
+    metrics, predicted = model_metrics(known_model(encoder=PRICES), rows), 1000 + 10 * rows.cells[:, 0].astype(float)
+    assert metrics["mae"] == pytest.approx(reference.mean_absolute_error(rows.targets, predicted))
+    assert metrics["d2"] == metrics["r2"] == pytest.approx(reference.r2_score(rows.targets, predicted))

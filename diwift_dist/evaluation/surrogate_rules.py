@@ -1,16 +1,16 @@
-"""A few readable rules that say which rows belong to a group, each read off a shallow decision tree.
+"""Approximate rules for a selector that is a network: which rows read one set of columns.
 
-Every tree is grown on the rows that the earlier rules left unmarked.
+Each is read off a shallow decision tree. Every tree is grown on the rows that the earlier rules left unmarked.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.tree import DecisionTreeClassifier
 
+from diwift_dist.evaluation.schema import SurrogateCondition, SurrogateRules
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
@@ -41,11 +41,8 @@ Rule = dict[int, _Range]
 
 def describe_group(
     encoder: Encoder, cells: Cells, columns: Sequence[int], members: NDArray[np.bool_]
-) -> dict[str, Any]:
-    """Rules over these columns, any of which marks a row as a member, and how well they fit the rows.
-
-    `precision` is the share of the marked rows that are members; `coverage` the share of members that are marked.
-    """
+) -> SurrogateRules:
+    """Rules over these columns, any of which marks a row as a member, and how well they fit the rows."""
     if members.all():
         return {"rules": [[]], "precision": 1.0, "coverage": 1.0}
     for tolerance, smallest in STANDARDS:
@@ -58,8 +55,8 @@ def describe_group(
 
 def _cover(
     encoder: Encoder, cells: Cells, columns: Sequence[int], members: NDArray[np.bool_], tolerance: int, smallest: float
-) -> tuple[list[list[dict[str, Any]]], NDArray[np.bool_]]:
-    rules: list[list[dict[str, Any]]] = []
+) -> tuple[list[list[SurrogateCondition]], NDArray[np.bool_]]:
+    rules: list[list[SurrogateCondition]] = []
     marked = np.zeros(len(members), bool)
     while columns and len(rules) < RULES and (members & ~marked).any():
         features = np.column_stack([_feature(encoder, at, cells[:, at], members, ~marked) for at in columns])
@@ -109,12 +106,12 @@ def _rules(model: DecisionTreeClassifier, node: int, rule: Rule) -> Iterator[Rul
     yield from [rule] if below == [left, right] else below
 
 
-def _condition(encoder: Encoder, column: int, cells: Cells, feature: Cells, limits: _Range) -> dict[str, Any]:
+def _condition(encoder: Encoder, column: int, cells: Cells, feature: Cells, limits: _Range) -> SurrogateCondition:
     """Such as {"column": "age", "relation": "is at most", "values": ["30"], "or_missing": False}."""
     holds = limits.holds(feature)
     gaps = np.isnan(cells)
 
-    def condition(relation: str, values: Sequence[float], or_missing: bool = False) -> dict[str, Any]:
+    def condition(relation: str, values: Sequence[float], or_missing: bool = False) -> SurrogateCondition:
         texts = cell_texts(encoder.columns[column], values)
         return {"column": encoder.names[column], "relation": relation, "values": texts, "or_missing": or_missing}
 

@@ -9,3 +9,10 @@ box?.addEventListener("input", () => {
   });
   document.getElementById("found").textContent = rows.filter((row) => !row.hidden).length;
 });
+
+let folded = [];
+addEventListener("beforeprint", () => {
+  folded = [...document.querySelectorAll("details:not([open])")];
+  folded.forEach((each) => (each.open = true));
+});
+addEventListener("afterprint", () => folded.forEach((each) => (each.open = false)));

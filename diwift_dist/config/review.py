@@ -1,0 +1,26 @@
+"""What a model keeps for review, and what the report sets beside it."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field, NonNegativeFloat
+
+from diwift_dist.config.section import Section
+
+
+class ReviewSettings(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    on_suspect_input: Literal["flag", "refer", "refuse"] = "flag"
+    """For a row that reads a suspect cell: name the cell, also withhold the decision, or raise an error."""
+    suspect_kinds: tuple[Literal["missing", "unseen", "out_of_range"], ...] = Field(
+        ("missing", "unseen", "out_of_range"), min_length=1
+    )
+    """The kinds of cell that get a row referred or refused. All three are always named."""
+    range_margin: NonNegativeFloat = 0.5
+    """A value is out of range when it lies beyond the training range by more than this share of that range."""
+    adverse: str | None = None
+    """What adverse reasons speak for: one of two classes, by default the positive one; in regression high or low."""
+    reason_codes: str | None = None
+    """A table with a code and a wording for each column or group."""
+    challenger: bool = True
+    """Whether a run fits boosted trees on every column, for the report."""

@@ -1,0 +1,243 @@
+"""Everything that is measured of a model on held-out rows, in one pass over them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.config import Settings
+from diwift_dist.config.decision import DecisionSettings
+from diwift_dist.estimates import proportion
+from diwift_dist.evaluation import classification, regression
+from diwift_dist.evaluation.challenger import Challenger
+from diwift_dist.evaluation.comparison import compared, differences, split_estimates
+from diwift_dist.evaluation.cost_summary import cost_summary
+from diwift_dist.evaluation.decisions import positive_index
+from diwift_dist.evaluation.effects import effect_curves
+from diwift_dist.evaluation.groups import as_segment, by_group
+from diwift_dist.evaluation.mask_summary import example_count, listed_rows, mask_picture, route_summaries
+from diwift_dist.evaluation.metrics import interval_of, outcome_estimates, values_of
+from diwift_dist.evaluation.ranking import Ranking, rankings
+from diwift_dist.evaluation.schema import (
+    Audit,
+    ClassCurves,
+    Comparison,
+    Decision,
+    Details,
+    Evaluation,
+    RowCounts,
+    SuspectInputs,
+)
+from diwift_dist.evaluation.scoring import ScoredSplit, Scores, score_split
+from diwift_dist.executor import Executor
+from diwift_dist.model import Model
+from diwift_dist.review.cliffs import measure_cliffs
+from diwift_dist.review.inputs import suspect_cells
+from diwift_dist.review.rules import scorecards
+from diwift_dist.tables.ingest.groups import Groups
+from diwift_dist.tables.rows import Rows, RowSource
+
+CURVE_CLASSES = 6
+
+GroupReader = Callable[[Rows], Mapping[str, Groups]]
+"""The value that each audit column has in each of some rows."""
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """What a model is set beside: itself with every column, itself without monotone directions, another method."""
+
+    no_selection: Model | None = None
+    unconstrained: Model | None = None
+    challenger: Challenger | None = None
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The rows to judge on, which split they are, and the sizes of all the splits."""
+
+    source: RowSource
+    name: Literal["test", "valid"]
+    counts: RowCounts
+    audit_groups: GroupReader = lambda rows: {}
+    segment_column: str | None = None
+    segment_names: Sequence[str] = ()
+
+
+def assess(
+    model: Model, rivals: Rivals, held_out: HeldOut, settings: Settings, executor: Executor
+) -> tuple[Evaluation, Details]:
+    names, classes = model.encoder.names, [str(label) for label in model.encoder.classes.tolist()]
+    positive, priced = positive_index(model.encoder.classes, settings.decision), model.costs is not None
+    others = {
+        name: replace(other, threshold=model.threshold, costs=model.costs)
+        for name, other in (("no_selection", rivals.no_selection), ("unconstrained", rivals.unconstrained))
+        if other is not None
+    }
+    split = score_split([model, *others.values()], held_out.source, executor, example_count(len(names)))
+    ours, theirs = split.scores[0], dict(zip(others, split.scores[1:], strict=True))
+    estimates = split_estimates(ours, positive, priced)
+    unneeded = set(names) - set(model.needed_columns) - set(model.withheld_columns)
+    evaluation: Evaluation = {
+        "task": "regression" if ours.kept.is_regression else "classification",
+        "objective": model.objective,
+        "target": settings.data.target or model.encoder.target,
+        "classes": classes,
+        "rows": held_out.counts,
+        "ranked_rows": len(split.kept),
+        "evaluated_on": held_out.name,
+        "test": dict.fromkeys(estimates),
+        "intervals": {name: each and interval_of(name, each) for name, each in estimates.items()},
+        "routing_columns": list(model.routing_columns),
+        "withheld_columns": list(model.withheld_columns),
+        "never_read_columns": [name for name in names if name in unneeded],
+        "set_aside_columns": dict(model.encoder.set_aside),
+        "column_shares": dict(zip(names, ours.mean("reads").tolist(), strict=True)),
+        "cliffs": measure_cliffs(model, split.examples, positive),
+        "suspect_inputs": _suspect_inputs(model, split.examples),
+        "segments": [],
+        "audits": _audits(model, split, held_out, positive),
+        "notices": [],
+        "warnings": [],
+    }
+    evaluation[held_out.name] = values_of(estimates)
+    if split.kept.segments is not None:
+        evaluation["segments"] = [as_segment(group) for group in evaluation["audits"][0]["groups"]]
+    if settings.selection.agreement is not None:
+        evaluation["agreement_asked"] = settings.selection.agreement
+    if priced:
+        evaluation["cost"] = cost_summary(model, ours)
+
+    if "no_selection" in theirs:
+        reference = split_estimates(theirs["no_selection"], positive, priced)
+        evaluation["no_selection"] = values_of(reference)
+        evaluation["difference"] = differences(estimates, reference)
+    if "unconstrained" in theirs:
+        free = split_estimates(theirs["unconstrained"], positive, priced)
+        evaluation["unconstrained"] = compared("Without directions", estimates, free)
+        evaluation["monotone"] = {name: sign for name, sign in settings.selection.monotone.items() if sign}
+    if rivals.challenger is not None:
+        evaluation["challenger"] = _challenge(rivals.challenger, split, positive)
+
+    routes, route_count = route_summaries(model, split, positive)
+    followed = positive if len(classes) == 2 else int(held_out.source.stratum_counts.argmax()) if classes else 0
+    details: Details = {
+        "picture": mask_picture(names, model.masks(split.examples.cells)),
+        "routes": routes,
+        "route_count": route_count,
+        "scorecards": scorecards(model),
+        "effects": effect_curves(model, split.examples, followed),
+        "effect_of": classes[followed] if classes else None,
+        "sample": listed_rows(model, split.examples, positive),
+        "curves": [],
+        "scatter": [],
+    }
+    if ours.kept.is_regression:
+        details["scatter"] = regression.scatter(model, split.examples)
+        if coverage := regression.coverage(model, split.examples):
+            evaluation["coverage"] = coverage
+    else:
+        _add_classification(evaluation, details, model, ours, theirs.get("no_selection"), settings.decision)
+    return evaluation, details
+
+
+def _add_classification(
+    evaluation: Evaluation,
+    details: Details,
+    model: Model,
+    ours: Scores,
+    reference: Scores | None,
+    settings: DecisionSettings,
+) -> None:
+    classes, positive = evaluation["classes"], positive_index(model.encoder.classes, settings)
+    ranked, theirs = _rankings(ours, positive), _rankings(reference, positive)
+    rate = settings.false_positive_rate
+    evaluation["decision"] = _decision(model, ours, settings)
+    evaluation["calibration"] = classification.calibration(ours.kept, positive)
+    evaluation["recall_at_false_positive_rate"] = {
+        "rate": rate,
+        "recall": _mean_recall(ranked, rate),
+        "no_selection": _mean_recall(theirs, rate),
+    }
+    if len(classes) == 2 and ranked:
+        evaluation["rank_ordering"] = classification.rank_ordering(ranked[positive])
+    if reference is not None:
+        share, interval = proportion(ours.kept.decisions == reference.kept.decisions, ours.kept.weights)
+        evaluation["agreement_with_no_selection"] = {"value": share, "interval": interval}
+    for label in sorted(ranked, key=lambda label: -ranked[label].true_positives[-1])[:CURVE_CLASSES]:
+        curves: ClassCurves = {
+            "label": classes[label],
+            "model": classification.curves(ranked[label]),
+            "no_selection": classification.curves(theirs[label]) if theirs else None,
+        }
+        details["curves"].append(curves)
+
+
+def _rankings(scores: Scores | None, positive: int) -> dict[int, Ranking]:
+    if scores is None:
+        return {}
+    return rankings(scores.kept.truth, scores.kept.probabilities, scores.kept.weights, positive)
+
+
+def _mean_recall(ranked: Mapping[int, Ranking], false_positive_rate: float) -> float | None:
+    return float(np.mean([each.recall_at(false_positive_rate) for each in ranked.values()])) if ranked else None
+
+
+def _decision(model: Model, scores: Scores, settings: DecisionSettings) -> Decision:
+    classes, counts = model.encoder.classes, scores.sums["confusion"]
+    positive = positive_index(classes, settings)
+    proportions = classification.decision_proportions(scores.kept, positive)
+    decision: Decision = {
+        "positive": str(classes.tolist()[positive]) if len(classes) == 2 else None,
+        "threshold": model.threshold,
+        "settings": settings.model_dump(),
+        **classification.decision_rates(counts, positive),
+        "intervals": {name: each and each[1] for name, each in proportions.items()},
+        "confusion": counts.tolist(),
+    }
+    if settings.has_costs:
+        decision["error_cost"] = classification.error_cost(counts, positive, settings)
+    return decision
+
+
+def _challenge(challenger: Challenger, split: ScoredSplit, positive: int) -> Comparison:
+    ours, said = split.scores[0].kept, challenger.of(split.kept.ids)
+    theirs = replace(ours, decisions=said) if ours.is_regression else replace(ours, probabilities=said)
+    comparison = compared(challenger.name, outcome_estimates(ours, positive), outcome_estimates(theirs, positive))
+    if challenger.training_rows:
+        comparison["training_rows"] = challenger.training_rows
+    return comparison
+
+
+def _audits(model: Model, split: ScoredSplit, held_out: HeldOut, positive: int) -> list[Audit]:
+    """The segment column comes first, if there is one."""
+    columns = dict(held_out.audit_groups(split.kept))
+    if split.kept.segments is not None:
+        name = held_out.segment_column or "segment"
+        columns.pop(name, None)
+        columns = {name: Groups(list(held_out.segment_names), split.kept.segments), **columns}
+    return [
+        {
+            "column": name,
+            "read_by_model": name in model.needed_columns,
+            "groups": by_group(split.scores[0].kept, groups.codes, groups.names, positive),
+        }
+        for name, groups in columns.items()
+    ]
+
+
+def _suspect_inputs(model: Model, rows: Rows) -> SuspectInputs:
+    suspect = suspect_cells(model, rows.cells, model.masks(rows.cells))
+
+    def share(marked: NDArray[np.bool_]) -> float:
+        return float(np.average(marked, weights=rows.weights))
+
+    return {
+        "policy": model.review.on_suspect_input,
+        "missing": share(suspect.missing.any(axis=1)),
+        "unseen": share(suspect.unseen.any(axis=1)),
+        "out_of_range": share(suspect.out_of_range.any(axis=1)),
+        "stopped": share(suspect.stopped),
+    }

@@ -1,0 +1,44 @@
+"""Metrics for each value of a segment or audit column."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.estimates import Interval, proportion
+from diwift_dist.evaluation.classification import decision_proportions, stated_and_happened
+from diwift_dist.evaluation.metrics import interval_of, outcome_estimates, reading_estimates
+from diwift_dist.evaluation.outcomes import Outcomes
+from diwift_dist.evaluation.schema import GroupMetrics
+
+
+def by_group(outcomes: Outcomes, codes: NDArray, names: Sequence[str], positive: int) -> list[GroupMetrics]:
+    """The largest group first. `codes` has each row's place in `names`."""
+    return [_group_metrics(names[code], members, positive) for code, members in outcomes.grouped(codes)]
+
+
+def as_segment(group: GroupMetrics) -> dict[str, object]:
+    """The flat form that the key "segments" has."""
+    segment = {"segment": group["group"], "rows": group["rows"], **group["metrics"]}
+    return segment | ({"auc_interval": group["intervals"]["auc"]} if "auc" in segment else {})
+
+
+def _group_metrics(name: str, group: Outcomes, positive: int) -> GroupMetrics:
+    estimates = outcome_estimates(group, positive) | reading_estimates(group)
+    rates: dict[str, tuple[float, Interval] | None] = {}
+    if group.is_regression:
+        estimates |= {"mean_prediction": group.mean(group.decisions), "calibration_gap": group.mean(-group.residuals)}
+    else:
+        stated, happened = stated_and_happened(group, positive)
+        estimates |= {"mean_prediction": group.mean(stated), "calibration_gap": group.mean(stated - happened)}
+        rates = decision_proportions(group, positive)
+    measured = {key: each and (each.value, interval_of(key, each)) for key, each in estimates.items()} | rates
+    classes = np.arange(group.probabilities.shape[1])
+    called = [proportion(group.decisions == label, group.weights) for label in classes]
+    return {
+        "group": name,
+        "rows": group.rows,
+        "metrics": {key: each and each[0] for key, each in measured.items()},
+        "intervals": {key: each and each[1] for key, each in measured.items()},
+        "decision_rates": [{"value": share, "interval": interval} for share, interval in called],
+    }

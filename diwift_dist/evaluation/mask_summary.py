@@ -1,0 +1,130 @@
+"""What a model reads: each route with its rows, a picture of the masks, and some rows with their reasons."""
+
+from itertools import compress
+
+import numpy as np
+
+from diwift_dist.evaluation.metrics import regression_estimates, values_of
+from diwift_dist.evaluation.outcomes import Outcomes
+from diwift_dist.evaluation.regression import residual_quantiles
+from diwift_dist.evaluation.schema import ListedRow, Metrics, RouteSummary
+from diwift_dist.evaluation.scoring import ScoredSplit, Scores
+from diwift_dist.evaluation.surrogate_rules import describe_group
+from diwift_dist.model import Model
+from diwift_dist.model.tree import Tree
+from diwift_dist.review.rules import routes
+from diwift_dist.tables.formatting import cell_texts
+from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.tasks import Binary, Regression
+
+COLUMN_SETS = 8
+PICTURE_ROWS = 300
+PICTURE_COLUMNS = 40
+LISTED_ROWS = 300
+LISTED_CELLS = 4000
+
+
+def example_count(width: int) -> int:
+    return int(np.clip(2_000_000 // max(width, 1), 1000, 20_000))
+
+
+def route_summaries(model: Model, split: ScoredSplit, positive: int) -> tuple[list[RouteSummary], int]:
+    """The busiest first, and how many there are. A selector that is a network gets its commonest column sets."""
+    if not isinstance(model.selector, Tree):
+        return _column_sets(model, split.examples, positive)
+    summaries = _tree_routes(model, split.scores[0], positive)
+    return sorted(summaries, key=lambda summary: -summary["share"]), len(summaries)
+
+
+def _tree_routes(model: Model, scores: Scores, positive: int) -> list[RouteSummary]:
+    summaries = []
+    for place, route in enumerate(routes(model)):
+        summary = _summary(route.number, route.columns, route.cost, scores.kept, scores.routes == place, positive)
+        summary["conditions"] = route.conditions
+        summaries.append(summary)
+    return summaries
+
+
+def _column_sets(model: Model, rows: Rows, positive: int) -> tuple[list[RouteSummary], int]:
+    outcomes, masks = Outcomes.of(model, rows)
+    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
+    keys = packed.view(f"V{packed.shape[1]}").ravel()  # sorts far faster than rows of booleans
+    _, first, group, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    routing, summaries = model.selector.routing, []
+    for number, index in enumerate(np.argsort(-sizes, kind="stable")[:COLUMN_SETS], 1):
+        members, mask = group == index, masks[first[index]]
+        # A routed selector's choice rests only on routing columns that it read.
+        deciding = np.flatnonzero(routing & mask if model.objective == "routed" else routing).tolist()
+        columns, cost = list(compress(model.encoder.names, mask)), float(outcomes.costs[first[index]])
+        summary = _summary(number, columns, cost, outcomes, members, positive)
+        summary["approximation"] = describe_group(model.encoder, rows.cells, deciding, members)
+        summaries.append(summary)
+    return summaries, len(sizes)
+
+
+def _summary(
+    number: int, columns: list[str], cost: float, outcomes: Outcomes, members: Masks, positive: int
+) -> RouteSummary:
+    own = outcomes.take(np.flatnonzero(members))
+    summary: RouteSummary = {
+        "number": number,
+        "columns": columns,
+        "cost": cost,
+        "rows": own.rows,
+        "share": float(own.weights.sum() / outcomes.weights.sum()),
+        "metrics": _route_metrics(own, positive) if len(own) else {},
+    }
+    if own.is_regression and len(own):
+        summary["residual_quantiles"] = residual_quantiles(own)
+    return summary
+
+
+def _route_metrics(own: Outcomes, positive: int) -> Metrics:
+    if own.is_regression:
+        errors = regression_estimates(own.truth, own.decisions, own.weights)
+        return values_of(errors | {"mean_residual": own.mean(own.residuals)})
+    rate = own.mean(own.truth == positive) if isinstance(own.task, Binary) else None
+    return values_of({"accuracy": own.mean(own.decisions == own.truth), "positive_rate": rate})
+
+
+def mask_picture(names: list[str], masks: Masks) -> dict[str, str]:
+    """Evenly spaced rows, once rows with like masks have been put together; one string of bits for each column."""
+    shares = masks.mean(axis=0)
+    columns = np.argsort(-shares, kind="stable")[:PICTURE_COLUMNS]
+    shown = masks[:, columns]
+    most_even_last = np.argsort(-np.abs(shares[columns] - 0.5), kind="stable")
+    order = np.lexsort(~shown[:, most_even_last].T)
+    chosen = order[np.linspace(0, len(order) - 1, min(len(order), PICTURE_ROWS)).round().astype(int)]
+    return {names[column]: "".join(np.where(masks[chosen, column], "1", "0")) for column in columns}
+
+
+def listed_rows(model: Model, examples: Rows, positive: int) -> list[ListedRow]:
+    """Some of the examples, which come in random order, in the order of the input."""
+    reads = model.masks(examples.cells[:LISTED_ROWS]).sum(axis=1).mean()
+    rows = examples.take(np.argsort(examples.ids[: int(np.clip(LISTED_CELLS / max(reads, 1), 10, LISTED_ROWS))]))
+    names, explanation = model.encoder.names, model.explain(rows.cells)
+    read = np.flatnonzero(explanation.masks.any(axis=0)).tolist()
+    texts = {at: cell_texts(model.encoder.columns[at], rows.cells[:, at]) for at in read}
+    binary, predictions = isinstance(model.task, Binary), explanation.predictions
+    shares = explanation.shares * (-1 if binary and not positive else 1)
+    if isinstance(model.task, Regression):
+        assert rows.targets is not None
+        labels, answers, chances = rows.targets.tolist(), model.answers(predictions).tolist(), [None] * len(rows)
+    else:
+        classes = np.array([str(label) for label in model.encoder.classes.tolist()])
+        labels, answers = classes[rows.labels].tolist(), classes[model.decide(predictions)].tolist()
+        chances = (predictions[:, positive] if binary else predictions.max(axis=1)).tolist()
+    return [
+        {
+            "row": int(rows.ids[row]),
+            "label": labels[row],
+            "prediction": answers[row],
+            "probability": chances[row],
+            "cells": [
+                {"column": names[column], "value": texts[column][row], "share": float(shares[row, column])}
+                for column in np.argsort(-np.abs(shares[row]), kind="stable")
+                if explanation.masks[row, column]
+            ],
+        }
+        for row in range(len(rows))
+    ]

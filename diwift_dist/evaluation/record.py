@@ -1,0 +1,77 @@
+"""The last step of a fit: the decision threshold, and what the model keeps for review."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from diwift_dist.config import Settings
+from diwift_dist.config.review import ReviewSettings
+from diwift_dist.evaluation.decisions import adverse_side, check_decision, positive_index, with_threshold
+from diwift_dist.evaluation.outcomes import Outcomes
+from diwift_dist.executor import Executor
+from diwift_dist.model import Model
+from diwift_dist.model.review_record import ReviewRecord
+from diwift_dist.model.tree import Tree
+from diwift_dist.review.reason_codes import for_model, read_reason_codes
+from diwift_dist.review.rules import routes_taken, tree_of
+from diwift_dist.tables.cost_table import cost_model
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.rows import Cells, RowSource, scan
+
+
+def check_finishing(data: Dataset, settings: Settings) -> None:
+    """Refuse, before any training, what `finished` would."""
+    check_decision(data.encoder.classes, settings.decision)
+    adverse_side(data.encoder.classes, settings.review.adverse, 1)
+    for_model(
+        read_reason_codes(settings.review.reason_codes), data.encoder, cost_model(settings.selection, data.encoder)
+    )
+
+
+def finished(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:
+    """The model as it is saved. No mask or probability changes."""
+    model, review = with_threshold(model, data.valid, settings.decision), settings.review
+    rows, scores = measure_routes(model, data.valid) if isinstance(model.selector, Tree) else ((), ())
+    record = ReviewRecord(
+        review.on_suspect_input,
+        review.suspect_kinds,
+        _plausible_cells(model, data.train, review, executor),
+        adverse_side(model.encoder.classes, review.adverse, positive_index(model.encoder.classes, settings.decision)),
+        for_model(read_reason_codes(review.reason_codes), model.encoder, model.cost_model),
+        rows,
+        scores,
+    )
+    return replace(model, review=record)
+
+
+def measure_routes(model: Model, source: RowSource) -> tuple[tuple[int, ...], tuple[float | None, ...]]:
+    """For each route, its rows and its accuracy or mean absolute error; None where it has no rows."""
+    count = int(tree_of(model).is_leaf.sum())
+    totals = np.zeros((3, count))
+    for rows in scan(source):
+        outcomes, taken = Outcomes.of(model, rows)[0], routes_taken(model, rows.cells)
+        scores = np.abs(outcomes.residuals) if outcomes.is_regression else outcomes.decisions == outcomes.truth
+        weights = outcomes.weights
+        totals += [np.bincount(taken, each, count) for each in (weights > 0, weights, weights * scores)]
+    sizes, weights, sums = totals.tolist()
+    means = (total / weight if weight else None for total, weight in zip(sums, weights, strict=True))
+    return tuple(map(int, sizes)), tuple(means)
+
+
+def _plausible_cells(
+    model: Model, train: RowSource, review: ReviewSettings, executor: Executor
+) -> dict[str, tuple[float, float]]:
+    columns = model.encoder.columns
+    places = [at for at in np.flatnonzero(model.selector.needed).tolist() if columns[at].kind != "category"]
+    extremes = np.concatenate(executor.map(partial(_extremes, train, places), range(train.shard_count)))
+    low, high = np.fmin.reduce(extremes).astype(np.float64), np.fmax.reduce(extremes).astype(np.float64)
+    margin = review.range_margin * (high - low)
+    ends = zip(places, (low - margin).tolist(), (high + margin).tolist(), strict=True)
+    return {columns[at].name: (lowest, highest) for at, lowest, highest in ends if lowest <= highest}
+
+
+def _extremes(source: RowSource, places: list[int], index: int) -> Cells:
+    """[2, places]: one shard's lowest and highest cells, or NaN where all are missing."""
+    cells = source.shard(index).cells[:, places]
+    return np.stack([extreme.reduce(cells, initial=np.nan) for extreme in (np.fmin, np.fmax)])

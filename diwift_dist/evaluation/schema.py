@@ -1,0 +1,298 @@
+"""What `metrics.json` holds, and what only the report needs. docs/report.md describes the same keys for users.
+
+Shares run from 0 to 1, intervals are at 95%, and None is a figure that the rows cannot define.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+from diwift_dist.estimates import Interval
+from diwift_dist.review.cliffs import Cliff
+from diwift_dist.review.rules import Scorecards
+
+Metrics = dict[str, float | None]
+"""By the names in `metrics.TITLES`."""
+
+
+class Measured(TypedDict):
+    value: float
+    interval: Interval | None
+
+
+Differences = dict[str, Measured | None]
+"""The model's metrics less another's, paired on the same rows."""
+
+
+class Comparison(TypedDict):
+    """Another model on the same rows."""
+
+    name: str
+    metrics: Metrics
+    difference: Differences
+    training_rows: NotRequired[int]
+
+
+class RowCounts(TypedDict):
+    train: int
+    valid: int
+    test: int
+
+
+class ErrorCost(TypedDict):
+    """The mean cost of false alerts and misses, and that of the better constant decision."""
+
+    per_row: float
+    no_model: float
+
+
+class Decision(TypedDict):
+    """At the saved threshold, which is on the second class. `confusion` is actual class by predicted, weighted."""
+
+    positive: str | None
+    threshold: float | None
+    settings: dict[str, object]
+    confusion: list[list[float]]
+    accuracy: float | None
+    alert_rate: NotRequired[float | None]
+    precision: NotRequired[float | None]
+    recall: NotRequired[float | None]
+    false_positive_rate: NotRequired[float | None]
+    intervals: dict[str, Interval | None]
+    error_cost: NotRequired[ErrorCost]
+
+
+class RecallAtRate(TypedDict):
+    rate: float
+    recall: float | None
+    no_selection: float | None
+
+
+class CalibrationBin(TypedDict):
+    stated: float
+    observed: float
+    interval: Interval
+    rows: int
+
+
+class Calibration(TypedDict):
+    bins: list[CalibrationBin]
+    error: float
+
+
+class GainsBand(TypedDict):
+    """`positive_rate` is within the band; the rest count every row from the highest score down to its end."""
+
+    share_of_rows: float
+    lowest_probability: float
+    positive_rate: float
+    recall: float
+    false_positive_rate: float
+    lift: float
+
+
+class RankOrdering(TypedDict):
+    gini: Measured
+    ks: Measured
+    gains: list[GainsBand]
+
+
+class Coverage(TypedDict):
+    """Of prediction intervals asked to hold the target for the share `nominal` of rows. Width is in its units."""
+
+    nominal: float
+    value: float
+    interval: Interval
+    mean_width: float
+    rows: int
+
+
+class GroupPaid(TypedDict):
+    group: str
+    fee: float
+    share_of_rows: float
+
+
+class CostSummary(TypedDict):
+    """In the cost file's units, for each row. `saving` is a share of `all_columns`."""
+
+    mean: float
+    interval: Interval
+    all_columns: float
+    saving: float | None
+    worst_row: float
+    worst_possible: float
+    groups: list[GroupPaid]
+
+
+class GroupMetrics(TypedDict):
+    """One value of an audit column. `decision_rates` has the share of its rows that is given each class."""
+
+    group: str
+    rows: int
+    metrics: Metrics
+    intervals: dict[str, Interval | None]
+    decision_rates: list[Measured]
+
+
+class Audit(TypedDict):
+    column: str
+    read_by_model: bool
+    groups: list[GroupMetrics]
+
+
+class SuspectInputs(TypedDict):
+    """The share of rows that read a cell of each kind, and the share that the model's policy refers or refuses."""
+
+    policy: str
+    missing: float
+    unseen: float
+    out_of_range: float
+    stopped: float
+
+
+class Curves(TypedDict):
+    roc: list[list[float]]
+    precision_recall: list[list[float]]
+    share: float
+
+
+class ClassCurves(TypedDict):
+    label: str
+    model: Curves
+    no_selection: Curves | None
+
+
+class SurrogateCondition(TypedDict):
+    column: str
+    relation: str
+    values: list[str]
+    or_missing: bool
+
+
+class SurrogateRules(TypedDict):
+    """`precision` is the share of the marked rows that are members; `coverage` the share of members that are marked."""
+
+    rules: list[list[SurrogateCondition]]
+    precision: float | None
+    coverage: float
+
+
+class RouteSummary(TypedDict):
+    """The rows that take one route of the tree or, for a selector that is a network, read one set of columns.
+
+    `residual_quantiles` are at 5, 25, 50, 75 and 95%.
+    """
+
+    number: int
+    columns: list[str]
+    cost: float
+    rows: int
+    share: float
+    metrics: Metrics
+    residual_quantiles: NotRequired[list[float]]
+    conditions: NotRequired[list[str]]
+    approximation: NotRequired[SurrogateRules]
+
+
+class Effect(TypedDict):
+    """The mean prediction with one column set to each of `values`, over `rows` rows that read it."""
+
+    column: str
+    kind: str
+    rows: int
+    values: list[float]
+    texts: list[str]
+    predictions: list[float]
+    when_missing: float | None
+
+
+class ListedCell(TypedDict):
+    column: str
+    value: str
+    share: float
+
+
+class ListedRow(TypedDict):
+    row: int
+    label: str | float
+    prediction: str | float
+    probability: float | None
+    cells: list[ListedCell]
+
+
+class InfluentialCell(TypedDict):
+    row: int
+    column: str
+    value: str
+    label: str
+    influence: float
+
+
+class InfluentialColumn(TypedDict):
+    column: str
+    mean: float
+    magnitude: float
+
+
+class Influential(TypedDict):
+    rows: int
+    columns: list[InfluentialColumn]
+    raising: list[InfluentialCell]
+    lowering: list[InfluentialCell]
+
+
+class Details(TypedDict):
+    """What the report shows and `metrics.json` leaves out. `scatter` has a prediction and a target for some rows."""
+
+    picture: dict[str, str]
+    routes: list[RouteSummary]
+    route_count: int
+    scorecards: Scorecards
+    effects: list[Effect]
+    effect_of: str | None
+    sample: list[ListedRow]
+    curves: list[ClassCurves]
+    scatter: list[list[float]]
+    influential: NotRequired[Influential]
+
+
+class Evaluation(TypedDict):
+    """A model on held-out rows. Its metrics are under the key that `evaluated_on` names."""
+
+    task: Literal["classification", "regression"]
+    objective: str
+    target: str | None
+    classes: list[str]
+    rows: RowCounts
+    ranked_rows: int
+    evaluated_on: Literal["test", "valid"]
+    test: Metrics
+    valid: NotRequired[Metrics]
+    intervals: dict[str, Interval | None]
+
+    no_selection: NotRequired[Metrics]
+    difference: NotRequired[Differences]
+    challenger: NotRequired[Comparison]
+    unconstrained: NotRequired[Comparison]
+    monotone: NotRequired[dict[str, int]]
+
+    routing_columns: list[str]
+    withheld_columns: list[str]
+    never_read_columns: list[str]
+    set_aside_columns: dict[str, str]
+    column_shares: dict[str, float]
+    cost: NotRequired[CostSummary]
+    cliffs: list[Cliff]
+    suspect_inputs: SuspectInputs
+
+    decision: NotRequired[Decision]
+    agreement_asked: NotRequired[float]
+    agreement_with_no_selection: NotRequired[Measured]
+    recall_at_false_positive_rate: NotRequired[RecallAtRate]
+    calibration: NotRequired[Calibration]
+    rank_ordering: NotRequired[RankOrdering]
+    coverage: NotRequired[Coverage]
+
+    segments: list[dict[str, object]]
+    audits: list[Audit]
+    notices: list[str]
+    warnings: list[str]

@@ -1,0 +1,123 @@
+"""How far the prediction jumps at each split of the routing tree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.model import Model
+from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.tree import Tree
+from diwift_dist.review.conditions import NO_THRESHOLD, boundary_text, label, side_of
+from diwift_dist.review.outputs import reported_outputs
+from diwift_dist.tables.formatting import cell_texts
+from diwift_dist.tables.rows import Cells, Masks, Rows
+
+ROWS_TRIED = 40
+
+
+class Cliff(TypedDict):
+    """The jump at one split, in probability or in the target's units, over the nearest `rows` rows that reach it.
+
+    `small_step` is false where the step is to another category or to a missing value. `before` and `after` are the
+    predictions on each side for `row`, whose jump is the largest. All are None where no row reaches the split.
+    """
+
+    node: int
+    step: str
+    small_step: bool
+    rows: int
+    mean_jump: float | None
+    largest_jump: float | None
+    row: int | None
+    before: float | None
+    after: float | None
+
+
+@dataclass(frozen=True)
+class _Crossing:
+    """Some rows on each side of a split: their cells, and what they then read."""
+
+    step: str
+    small_step: bool
+    rows: Rows
+    sides: tuple[tuple[Cells, Masks], ...]
+
+
+def measure_cliffs(model: Model, rows: Rows, positive: int = 1) -> list[Cliff]:
+    """One for each split, the largest jump first. `rows` come in random order. A selector that is no tree has none."""
+    if not isinstance(model.selector, Tree):
+        return []
+    cliffs = [
+        _cliff(model, node, _crossing(model, model.selector, node, rows.take(places)), positive)
+        for node, places in _rows_at_splits(model.selector, rows.cells)
+    ]
+    return sorted(cliffs, key=lambda cliff: -(cliff["largest_jump"] or 0))
+
+
+def _rows_at_splits(tree: Tree, cells: Cells) -> Iterator[tuple[int, NDArray[np.int64]]]:
+    waiting = [(0, np.arange(len(cells)))]
+    while waiting:
+        node, places = waiting.pop()
+        if (split := tree.splits[node]) is not None:
+            yield node, places
+            right = split.goes_right(cells, places)
+            waiting += zip(tree.children[node].tolist(), (places[~right], places[right]), strict=True)
+
+
+def _crossing(model: Model, tree: Tree, node: int, rows: Rows) -> _Crossing:
+    split = tree.splits[node]
+    assert isinstance(split, ThresholdSplit | LevelSplit)
+    column, cells = model.encoder.columns[split.column], rows.cells[:, split.column]
+    right = split.goes_right(rows.cells)
+    if small_step := isinstance(split, ThresholdSplit) and abs(split.threshold) < NO_THRESHOLD:
+        threshold = np.float32(split.threshold)
+        values = [threshold, np.nextafter(threshold, np.float32(np.inf))]
+        step = f"from {boundary_text(column, split.threshold)} to just above"
+        order = np.argsort(np.abs(cells - threshold), kind="stable")[: np.count_nonzero(~np.isnan(cells))]
+    elif right.any() and not right.all():
+        values = [_commonest(cells[right == side]) for side in (False, True)]
+        step, order = "from {} to {}".format(*cell_texts(column, values)), np.arange(len(rows))
+    else:
+        values, step, order = [], side_of(split, column, True).phrase(column), np.arange(0)
+    tried, sides = rows.take(order[:ROWS_TRIED]), []
+    for value in values:
+        moved = tried.cells.copy()
+        moved[:, split.column] = value
+        sides.append((moved, tree.masks(moved)))
+    return _Crossing(f"{label(column.name)} {step}", small_step, tried, tuple(sides))
+
+
+def _commonest(cells: Cells) -> np.float32:
+    values, counts = np.unique(cells, return_counts=True)
+    return values[counts.argmax()]
+
+
+def _cliff(model: Model, node: int, crossing: _Crossing, positive: int) -> Cliff:
+    cliff: Cliff = {
+        "node": node,
+        "step": crossing.step,
+        "small_step": crossing.small_step,
+        "rows": len(crossing.rows),
+        "mean_jump": None,
+        "largest_jump": None,
+        "row": None,
+        "before": None,
+        "after": None,
+    }
+    if not len(crossing.rows):
+        return cliff
+    before, after = (reported_outputs(model, cells, masks) for cells, masks in crossing.sides)
+    if len(model.encoder.classes) == 2:
+        before, after = before[:, [positive]], after[:, [positive]]
+    jumps = np.abs(after - before)
+    largest = np.unravel_index(jumps.argmax(), jumps.shape)
+    return cliff | {
+        "mean_jump": float(np.average(jumps.max(axis=1), weights=crossing.rows.weights)),
+        "largest_jump": float(jumps[largest]),
+        "row": int(crossing.rows.ids[largest[0]]),
+        "before": float(before[largest]),
+        "after": float(after[largest]),
+    }

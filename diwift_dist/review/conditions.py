@@ -1,0 +1,104 @@
+"""A split's test in the table's own units and category names."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.tables.encoder import Column
+
+_SECONDS_A_DAY = 86_400
+NO_THRESHOLD = 1e30
+"""A threshold this far out only tells missing cells from the rest."""
+
+
+@dataclass(frozen=True)
+class Range:
+    """The cells of a number or date above `low` and up to `high`, both standardised, and perhaps the missing ones."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    missing: bool = True
+
+    def __and__(self, other: "Range") -> "Range":
+        return Range(max(self.low, other.low), min(self.high, other.high), self.missing and other.missing)
+
+    def phrase(self, column: Column) -> str:
+        """Such as "> 30 and <= 45, or missing"."""
+        if self.low >= self.high:
+            return "is missing" if self.missing else "is impossible"
+        above, up_to = ("is after", "on or before") if column.kind == "date" else (">", "<=")
+        bounds = [
+            f"{relation} {boundary_text(column, bound)}"
+            for relation, bound in ((above, self.low), (up_to, self.high))
+            if np.isfinite(bound)
+        ]
+        if not bounds:
+            return "is anything" if self.missing else "is not missing"
+        text = " and ".join(bounds)
+        return ("is " if text.startswith("on") else "") + text + (", or missing" if self.missing else "")
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The cells of a category with one of these codes, and perhaps the missing ones. Code 0 is any unlisted value."""
+
+    codes: frozenset[int]
+    missing: bool = True
+
+    def __and__(self, other: "Levels") -> "Levels":
+        return replace(self, codes=self.codes & other.codes, missing=self.missing and other.missing)
+
+    def phrase(self, column: Column) -> str:
+        """Such as 'is "a" or "b"'. A set that holds unseen values is given by what it leaves out."""
+        if not self.codes:
+            return "is missing" if self.missing else "is impossible"
+        negated = 0 in self.codes
+        names = [quoted(level) for code, level in enumerate(column.levels, 1) if (code in self.codes) != negated]
+        if not names:
+            return "is anything" if self.missing else "is not missing"
+        if len(names) == 1:
+            text = f"is not {names[0]}" if negated else f"is {names[0]}"
+        else:
+            text = f"is {'none' if negated else 'one'} of {', '.join(names)}"
+        return text + (", or missing" if self.missing else "")
+
+
+def side_of(split: ThresholdSplit | LevelSplit, column: Column, right: bool) -> Range | Levels:
+    """The cells that go right, or left."""
+    missing = split.missing_right == right
+    if isinstance(split, LevelSplit):
+        listed = frozenset(split.levels)
+        return Levels(frozenset(code for code in range(len(column.levels) + 1) if (code in listed) == right), missing)
+    bound = split.threshold if abs(split.threshold) < NO_THRESHOLD else np.copysign(np.inf, split.threshold)
+    return Range(low=bound, missing=missing) if right else Range(high=bound, missing=missing)
+
+
+def boundary_text(column: Column, threshold: float) -> str:
+    """The shortest number or date whose cell is this very threshold, so that the text and the model split alike."""
+    cell = np.float32(threshold)
+    value = float(column.values(np.array([cell]))[0])
+
+    def is_exact(candidate: float) -> bool:
+        return bool(np.float32(column.standardised(np.array([candidate]))[0]) == cell)
+
+    if column.kind == "date":
+        for unit, seconds in (("D", _SECONDS_A_DAY), ("m", 60), ("s", 1)):
+            steps = round(value * _SECONDS_A_DAY / seconds)
+            if is_exact(steps * seconds / _SECONDS_A_DAY) or unit == "s":
+                return str(np.datetime64(steps, unit)).replace("T", " ")
+    candidates = (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 17)))
+    shortest = next(filter(is_exact, candidates), value)
+    return np.format_float_positional(shortest, trim="-") if 1e-6 < abs(shortest) < 1e16 else f"{shortest:.17g}"
+
+
+def quoted(text: str) -> str:
+    """On one line, whatever it holds."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def label(name: str) -> str:
+    """A column's name, in quotes if it could otherwise be taken for part of a rule."""
+    return name if re.fullmatch(r"[\w.\-/%()]+", name) else quoted(name)

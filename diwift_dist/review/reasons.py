@@ -1,0 +1,103 @@
+"""The strongest adverse reasons for each prediction, in the user's own words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.errors import InputError
+from diwift_dist.estimates import Floats
+from diwift_dist.model import Explanation, Model
+from diwift_dist.model.splits import Split
+from diwift_dist.model.tree import Tree
+from diwift_dist.review.reason_codes import ReasonCodes
+from diwift_dist.review.rules import paths
+from diwift_dist.tables.formatting import cell_texts
+from diwift_dist.tables.rows import Cells
+from diwift_dist.tasks import Multiclass
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """One entry for each reason, by row and then by rank from 1.
+
+    columns: the read cell that stands for it, the strongest where it has several. shares: above zero, in the units of
+    `Model.explain`. texts: the wording, with the cell's value in place of "{value}".
+    """
+
+    rows: NDArray[np.int64]
+    ranks: NDArray[np.int64]
+    columns: NDArray[np.int64]
+    shares: Floats
+    codes: list[str | None]
+    texts: list[str]
+
+
+def adverse_reasons(
+    model: Model, cells: Cells, explanation: Explanation, top: int, adverse: int, codes: ReasonCodes
+) -> Reasons:
+    """Up to `top` for each row. With several classes they speak for the likeliest, and `adverse` plays no part."""
+    if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
+        raise InputError(f"top must be a whole number of at least 1, not {top!r}")
+    sign = 1 if adverse or isinstance(model.task, Multiclass) else -1
+    shares = sign * routed_shares(model, cells, explanation.shares)
+    names = model.encoder.names
+    members: dict[object, list[int]] = {}
+    for at in np.flatnonzero(model.selector.needed).tolist():
+        members.setdefault(codes.get(names[at], at), []).append(at)
+    totals, strongest = np.zeros((len(cells), len(members))), np.zeros((len(cells), len(members)), np.int64)
+    for place, columns in enumerate(members.values()):
+        totals[:, place], strongest[:, place] = (
+            shares[:, columns].sum(1),
+            np.take(columns, shares[:, columns].argmax(1)),
+        )
+    order = np.argsort(-totals, axis=1, kind="stable")[:, :top]
+    rows, ranks = np.nonzero(np.take_along_axis(totals, order, axis=1) > 0)
+    chosen = strongest[rows, order[rows, ranks]]
+    worded = [codes.get(names[at], (None, names[at])) for at in chosen]
+    texts = [
+        text.replace("{value}", cell_texts(model.encoder.columns[at], [cells[row, at]])[0])
+        if names[at] in codes and "{value}" in text
+        else text
+        for row, at, (_, text) in zip(rows, chosen, worded, strict=True)
+    ]
+    return Reasons(rows, ranks + 1, chosen, totals[rows, order[rows, ranks]], [code for code, _ in worded], texts)
+
+
+def routed_shares(model: Model, cells: Cells, shares: Floats) -> Floats:
+    """The shares of `Model.explain`, with the routing cells credited for what they had opened. Rows keep their sums.
+
+    A cell counts only if its route reads it. If other routes read it for a share q of the rows, the Shapley values of
+    the game between the cell and the route are (1 + q) / 2 and (1 - q) / 2 of the cell's share. The route's part goes
+    to the splits on the way, in proportion to how much likelier each made the reading.
+    """
+    tree = model.selector
+    if not isinstance(tree, Tree) or tree.is_leaf[0]:
+        return shares
+    chances, leaves, result = _reading_chances(tree, model.review.route_rows), tree.leaves(cells), shares.copy()
+    every_path = paths(tree)
+    for leaf in np.unique(leaves).tolist():
+        rows, path = np.flatnonzero(leaves == leaf), every_path[leaf]
+        rises = np.maximum(np.diff(chances[[*(node for node, _ in path), leaf]], axis=0), 0)  # [steps, columns]
+        moved = rises / np.maximum(rises.sum(axis=0), 1e-300) * (1 - chances[0]) / 2 * tree.reads[leaf]
+        result[rows] -= shares[rows] * moved.sum(axis=0)
+        for (node, right), part in zip(path, moved, strict=True):
+            split = tree.splits[node]
+            assert split is not None
+            credit = (shares[rows] * part).sum(axis=1, keepdims=True)
+            result[np.ix_(rows, split.columns)] += credit * _parts_in_split(split, cells[rows], right)
+    return result
+
+
+def _reading_chances(tree: Tree, route_rows: tuple[int, ...]) -> Floats:
+    """[nodes, columns]: the share of each node's rows that go on to read each column. Unmeasured routes are equal."""
+    sizes = np.zeros(len(tree.splits))
+    sizes[tree.is_leaf] = np.add(route_rows or 0, 1)
+    readers = tree.reads * sizes[:, None]
+    for node in np.flatnonzero(~tree.is_leaf)[::-1]:
+        sizes[node], readers[node] = sizes[tree.children[node]].sum(), readers[tree.children[node]].sum(axis=0)
+    return readers / sizes[:, None]
+
+
+def _parts_in_split(split: Split, cells: Cells, right: bool) -> Floats:
+    return np.ones((len(cells), 1))
