@@ -49,13 +49,14 @@ def boosted_trees(data: Dataset, source: RowSource, seed: int) -> Challenger:
         return np.where(categories & (cells >= _MOST_LEVELS), 0, cells)[:, present]
 
     trees = (HistGradientBoostingRegressor if regression else HistGradientBoostingClassifier)(
-        learning_rate=0.08,
+        learning_rate=0.1,
         max_iter=min(500, _MOST_TREES // encoder.task.n_outputs),
         min_samples_leaf=int(np.clip(len(train) // 20, 1, 20)),
         l2_regularization=1.0,
         categorical_features=categories[present],
         early_stopping=True,
-        n_iter_no_change=20,
+        n_iter_no_change=15,
+        tol=1e-4,
         random_state=seed,
     )
     with threadpool_limits(1):  # the same bits on every machine

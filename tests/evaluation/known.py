@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
+from diwift_dist.config import Settings
+from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
+from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.model.head import Head
 from diwift_dist.model.predictors import Blend
@@ -73,3 +76,16 @@ def priced_rows(count, seed=0):
     labels = rows.cells[:, 0] + np.where(rows.cells[:, 0] > 0, 1.5, 0.5) * np.random.default_rng(1).normal(size=count)
     bins, targets = np.digitize(labels, [-2, 0, 2]), PRICES.decode_targets(labels)
     return replace(rows, labels=labels.astype(np.float32), bins=bins, targets=targets)
+
+
+def assessed(model, rows, settings=(), shards=1, audit=(), split="test", segments=("east", "north", "west"), **rivals):
+    """`audit` maps a column to a function that gives the groups of row ids."""
+    held_out = HeldOut(
+        Sharded(rows, shards),
+        split,
+        {"train": 5000, "valid": 1000, "test": len(rows)},
+        lambda kept: {name: groups(kept.ids) for name, groups in dict(audit).items()},
+        "region",
+        segments,
+    )
+    return assess(model, Rivals(**rivals), held_out, Settings().updated(dict(settings)), SerialExecutor())

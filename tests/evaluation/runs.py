@@ -1,19 +1,18 @@
-"""Real fits and their evaluation, made once for every test that reads them."""
+"""A real fit and its evaluation, made once for every test that reads them."""
 
 from dataclasses import dataclass, replace
 from functools import cache
 
-import numpy as np
-
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.decisions import with_threshold
+from diwift_dist.evaluation.assessment import Rivals
+from diwift_dist.evaluation.record import finished
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.evaluate import evaluate
-from diwift_dist.pipeline.fit import Fitted, fit_model, fit_reference
+from diwift_dist.pipeline.evaluate import evaluate, fit_challenger, fit_rivals
+from diwift_dist.pipeline.fit import Fitted, fit_model
 from diwift_dist.stages import MemoryStages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.frames import dataset_from_frames
-from tests.evaluation.customers import ROUTING, customers
+from tests.evaluation.customers import customers
 from tests.support import QUICK
 
 MARKUP = {
@@ -31,42 +30,26 @@ MARKUP = {
 @dataclass(frozen=True)
 class Run:
     fitted: Fitted
-    reference: Fitted
+    rivals: Rivals
     data: Dataset
     settings: Settings
     stages: MemoryStages
 
-    def evaluate(self, changes=(), **data):
-        settings = self.settings.updated(dict(changes))
-        fitted = replace(self.fitted, model=with_threshold(self.fitted.model, self.data.valid, settings.decision))
-        return evaluate(fitted, self.reference, replace(self.data, **data), settings, SerialExecutor())
-
-
-def fit(X, y, changes, training_rows):
-    train, test = slice(training_rows), slice(training_rows, None)
-    data = dataset_from_frames(X[train], y[train], X_test=X[test], y_test=y[test])
-    settings, stages = Settings().updated(changes), MemoryStages()
-    fitted, reference = (each(data, settings, SerialExecutor(), stages) for each in (fit_model, fit_reference))
-    return Run(fitted, reference, data, settings, stages)
+    def evaluate(self, changes=(), model=None, **data):
+        settings, executor = self.settings.updated(dict(changes)), SerialExecutor()
+        fitted = replace(self.fitted, model=finished(model or self.fitted.model, self.data, settings, executor))
+        rivals = replace(self.rivals, challenger=None) if data else self.rivals
+        return evaluate(fitted, rivals, replace(self.data, **data), settings, executor)
 
 
 @cache
 def marked_up():
     """The customers, with markup in their column names, values and labels."""
-    X, y = customers(3000)
-    X = X.replace(MARKUP).rename(columns=MARKUP).assign(**{"<hr id=injected>": 1})
-    return fit(
-        X, y.replace(MARKUP), ROUTING | {"selection.price": 0.02, "data.target": "</title><a id=injected>"}, 2400
-    )
-
-
-@cache
-def three_classes():
-    X, _ = customers(900)
-    return fit(X, np.digitize(X["shoe_size"], [39, 44]), QUICK | {"selection.price": 0.02}, 700)
-
-
-@cache
-def noise():
-    X, _ = customers(600)
-    return fit(X, np.random.default_rng(99).integers(0, 2, 600), QUICK | {"selection.price": 0.02}, 400)
+    X, y = customers(1500)
+    X, y = X.replace(MARKUP).rename(columns=MARKUP).assign(**{"<hr id=injected>": 1}), y.replace(MARKUP)
+    data = dataset_from_frames(X[:900], y[:900], X_test=X[900:], y_test=y[900:])
+    settings = Settings().updated(QUICK | {"selection.price": 0.02, "data.target": "</title><a id=injected>"})
+    stages, executor = MemoryStages(), SerialExecutor()
+    fitted = fit_model(data, settings, executor, stages)
+    rivals = replace(fit_rivals(data, settings, executor, stages), challenger=fit_challenger(data, 0, stages))
+    return Run(fitted, rivals, data, settings, stages)

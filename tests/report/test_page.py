@@ -1,22 +1,26 @@
-"""The report of real runs, opened in a real browser."""
+"""The report, opened in a real browser."""
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks.browser import chromium, find_chromium
+from diwift_dist.costs import CostModel
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.tree import Tree
 from diwift_dist.pipeline.train import train
 from diwift_dist.report.page import render_report
-from diwift_dist.runs.model_format import save_model
+from diwift_dist.runs.model_format import load_model, save_model
 from diwift_dist.stability.front import make_front
 from diwift_dist.storage import Location
 from diwift_dist.tables.rows import MemorySource
 from tests.evaluation import runs
+from tests.evaluation.known import ENCODER, PRICES, assessed, calibrated_rows, hand_made, known_model, priced_rows
 from tests.evaluation.runs import MARKUP
-from tests.support import QUICK
 
 pytestmark = pytest.mark.slow
 HOSTILE = "</pre><script id=injected>document.title = 'ran'</script>"
@@ -38,21 +42,31 @@ def show(browser, tmp_path):
     page.on("console", lambda message: complaints.append(message.text))  # where blocked requests are reported
     page.on("pageerror", lambda error: complaints.append(error.message))
 
-    def show(metrics):
-        file.write_text(render_report(metrics), encoding="utf-8")
+    def show(results, **changes):
+        run, details = results
+        file.write_text(render_report(run | changes, details, {"tables": [HOSTILE]}), encoding="utf-8")
         page.goto(file.as_uri())
         return page
 
     yield show
     assert (set(requests), complaints) == ({file.as_uri()}, [])
-    assert page.locator("#injected, [src], a:not([href^='#'])").count() == 0
+    assert page.locator("#injected, [src]:not([src^='data:']), a:not([href^='#'])").count() == 0
     assert not {"None", "nan", "NaN", "inf"} & set(page.inner_text("body").replace(",", " ").split())
     page.close()
 
 
 def tuning():
-    unscored = dict.fromkeys(["score", "log_loss", "columns_per_row", "per_row", "per_row_interval", "final_score"])
-    scores = {"score": 0.61, "log_loss": 0.4, "columns_per_row": 2.0, "per_row": 0.9, "final_score": 0.615}
+    unscored = dict.fromkeys(
+        ["score", "loss", "cost_per_row", "columns_per_row", "per_row", "per_row_interval", "final_score"]
+    )
+    scores = {
+        "score": 0.61,
+        "loss": 0.4,
+        "cost_per_row": 3.0,
+        "columns_per_row": 2.0,
+        "per_row": 0.9,
+        "final_score": 0.615,
+    }
     trials = [
         unscored | scores | {"number": 0, "changes": {}, "status": "finalist", "error": None},
         unscored | {"number": 1, "changes": {"selection.price": 0.0123456}, "status": "failed", "error": HOSTILE},
@@ -63,7 +77,7 @@ def tuning():
 def front():
     points = [
         {
-            "label": f"alpha {alpha}",
+            "label": f"{HOSTILE}, alpha {alpha}",
             "group": HOSTILE,
             "accuracy": {"mean": auc, "interval": [auc - 0.01, auc + 0.01]},
             "stability": {"mean": phi, "interval": None},
@@ -77,64 +91,90 @@ def front():
     return make_front("routed", 5, "validation AUC", "", points)
 
 
+def switch(encoder):
+    """Prepaid rows read their balance and, where that is high, the region. The others read the region."""
+    prepaid = encoder.columns[0].levels.index(MARKUP["prepaid"]) + 1
+    plan, region = Tree.leaf([True, False, False, False, False]), Tree.leaf([True, False, True, False, True])
+    tree = Tree.branch(LevelSplit(0, (prepaid,)), region, Tree.branch(ThresholdSplit(1, 0.5), plan, region))
+    costs = CostModel(np.array([0, 1, 1, 1, 0.0]), np.array([-1, 0, -1, 0, -1]), np.array([5.0]), (HOSTILE,))
+    return hand_made(encoder, tree, lambda cells: 0.3 * cells[:, 2] - 3 * cells[:, 1] - 0.7, costs=costs)
+
+
 @pytest.fixture(scope="module")
 def full(tmp_path_factory):
-    """A run with everything that a report can show."""
+    """A run with everything that a classifier's report can show."""
     run, previous = runs.marked_up(), Location.of(tmp_path_factory.mktemp("previous"))
     save_model(run.fitted.model, previous)
-    retrains = run.settings.updated(QUICK | {"stability": {"bootstraps": 2, "previous": str(previous)}})
+    retrains = run.settings.updated({"stability": {"bootstraps": 2, "previous": str(previous)}})
     rows = run.data.test.shard(0)
-    metrics = run.evaluate(
-        {"decision.false_negative_cost": 4},
+    metrics, details = run.evaluate(
+        {"decision.false_negative_cost": 4, "selection.agreement": 0.99},
+        switch(run.data.encoder),
         test=MemorySource(replace(rows, segments=(rows.ids % 2).astype(np.int32)), 2),
         segment_names=(HOSTILE, "odd"),
         notices=(HOSTILE,),
     )
+    rival = {"name": HOSTILE, "metrics": metrics["no_selection"], "difference": metrics["difference"]}
     return {
+        **run.fitted.facts,
         **metrics,
         **train(run.data, retrains, SerialExecutor(), run.stages).facts,
+        "warnings": [HOSTILE],
         "withheld_columns": [HOSTILE],
         "withheld": [{"column": HOSTILE, "gain": 0.1234, "standard_error": 0.01}],
+        "challenger": rival,
+        "unconstrained": rival,
+        "monotone": {MARKUP["balance"]: -1},
         "tuning": tuning(),
         "front": front(),
         "seconds": {"ingest": 0.0, "pretrain": 12.34},
-        "config": {"tables": [HOSTILE]},
-    }
+    }, details
 
 
 def test_it_leads_with_the_result_and_shows_users_text_as_text(show, full):
-    page = show(full)
+    page, run = show(full), full[0]
     assert page.inner_text("h1") == (
-        f"Reading 2.0 of 5 columns per row, the model reaches a test AUC of {full['test']['auc']:.3f}, "
-        f"against {full['no_selection']['auc']:.3f} with every column."
+        f"At a cost of {run['cost']['mean']:.2f} per row instead of 8.00, the model reaches a test AUC of "
+        f"{run['test']['auc']:.3f}, against {run['no_selection']['auc']:.3f} with every column."
     )
     assert page.title() == "DIWIFT report: </title><a id=injected>"
     assert page.is_visible("#guarantee")
     for place, text in [
+        (".lead", "99% was asked for"),
+        ("#cost", f"Saving\n{run['cost']['saving']:.0%}"),
+        ("#cost", "Worst row\n7.00"),
+        ("#results", f"Called {MARKUP['yes']}\n{run['decision']['alert_rate']:.1%}\nat a threshold of"),
+        ("#results", "Cost of errors"),
         ("#routing", MARKUP["plan"]),
-        ("#sets", f"{MARKUP['plan']} is {MARKUP['prepaid']}"),
+        ("#sets", f'"{MARKUP["plan"]}" is "{MARKUP["prepaid"]}"'),
         (".picture", MARKUP["balance"]),
         ("#sample", f"{MARKUP['region']} = {MARKUP['north']}"),
+        ("#effects", MARKUP["north"]),
+        ("#effects", "joined"),
+        ("#small-steps", "to just above"),
+        ("#whole-steps", MARKUP["prepaid"]),
+        ("#monotone", f"never rise as {MARKUP['balance']} rises"),
         ("#never-read", MARKUP["shoe_size"]),
         ("#unread", "<hr id=injected>"),
         ("#withheld", f"{HOSTILE}\t0.1234"),
-        ("#decisions", f"called {MARKUP['yes']} once that class's probability reaches 0.2"),
+        ("#decisions", f"called {MARKUP['yes']} once that class's probability reaches"),
+        ("#gini", f"{2 * run['test']['auc'] - 1:.3f}"),
         ("#influential-columns", MARKUP["region"]),
         ("#stability", MARKUP["balance"]),
         ("#previous", "validation rows"),
         ("#penalty", "(alpha 1)"),
         ("#seconds", "12.3"),
-        ("#solver", "Residual"),
-        *[(place, HOSTILE) for place in ("#notices", "#segments", "#front", "#trials")],
+        *[(place, HOSTILE) for place in ("#warning-1", "#fees", "#notices", "#audit", "#figures", "#front", "#trials")],
     ]:
         assert text in page.inner_text(place), place
+    assert "Accuracy" not in page.inner_text("#results")
     assert "Approximate" not in page.inner_text("#sets")
-    assert (page.locator("#front circle").count(), page.locator("#front circle.hollow").count()) == (3, 1)
+    assert page.locator("img.front").evaluate("picture => picture.naturalWidth") > 0
     assert page.locator("#accuracy svg.plot").count() == 3
 
 
 def test_the_search_box_filters_the_sample(show, full):
-    page, sample = show(full), full["details"]["sample"]
+    page, sample = show(full), full[1]["sample"]
     prepaid = [row for row in sample if MARKUP["prepaid"] in [cell["value"] for cell in row["cells"]]]
     wrong = [row for row in prepaid if row["label"] != row["prediction"]]
     assert 0 < len(wrong) < len(prepaid) < len(sample)
@@ -143,42 +183,82 @@ def test_the_search_box_filters_the_sample(show, full):
         assert page.locator("#sample tbody tr:not([hidden])").count() == int(page.inner_text("#found")) == len(rows)
 
 
-@pytest.mark.parametrize("width", [360, 1400])
-def test_the_page_fits_the_window_even_with_a_very_long_name(show, full, width):
-    page = show(full | {"never_read_columns": ["x" * 300], "notices": ["y" * 300]})
-    page.set_viewport_size({"width": width, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+def test_the_page_fits_narrow_and_wide_windows_even_with_a_very_long_name(show, full):
+    page = show(full, never_read_columns=["x" * 300], notices=["y" * 300])
+    for width in (360, 1400):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert show(full).locator("header").bounding_box()["height"] < 800
+
+
+def test_printing_unfolds_everything_and_cuts_off_no_table(show, full):
+    page = show(full)
+    page.set_viewport_size({"width": 690, "height": 800})
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator("details:not([open])").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 690
 
 
 @pytest.mark.parametrize("objective", ["paper", "none"])
 def test_the_guarantee_is_claimed_only_for_the_routed_objective(show, full, objective):
-    page = show(full | {"objective": objective})
+    page = show(full, objective=objective)
     assert page.locator("#guarantee, #routing").count() == 0
     assert ("can still change" in page.inner_text("header")) == (objective == "paper")
 
 
-def test_a_routing_column_that_only_some_rows_read_is_named_in_their_sets(show, full):
-    page = show(full | {"routing_columns": [MARKUP["plan"], MARKUP["balance"]]})
-    assert f"Some rows go on to {MARKUP['balance']}" in page.inner_text("#routing")
-    assert page.inner_text("#sets").count(MARKUP["balance"]) == 1
+def test_a_routing_column_that_only_some_rows_read_is_named_apart(show, full):
+    assert f"Some rows go on to {MARKUP['balance']}" in show(full).inner_text("#routing")
+
+
+def test_a_default_run_leads_with_columns_and_names_the_flag_for_stability(show):
+    page = show(assessed(known_model(), calibrated_rows(200), no_selection=known_model()))
+    assert page.inner_text("h1").startswith("Reading 1.5 of 2 columns per row")
+    assert "Accuracy" in page.inner_text("#results")
+    assert "--bootstraps" in page.inner_text("#stability")
+    assert page.locator("#cost, #tuning, #front").count() == 0
+
+
+def test_regression_shows_its_errors_beside_no_selection(show):
+    results = assessed(known_model(encoder=PRICES), priced_rows(200), no_selection=known_model(0.5, PRICES))
+    page, run = show(results), results[0]
+    assert f"a test R² of {run['test']['r2']:.3f}, against {run['no_selection']['r2']:.3f}" in page.inner_text("h1")
+    assert f"RMSE\n{run['test']['rmse']:.1f}\n{run['no_selection']['rmse']:.1f} with" in page.inner_text("#results")
+    assert page.locator("#accuracy circle").count() == 2 * 200
+    assert page.locator("#residuals tbody tr").count() == 2
+    assert "Mean prediction" in page.inner_text("#audit")
+
+
+def test_a_selector_that_is_a_network_gets_approximate_rules(show):
+    model = load_model(Location.of(Path(__file__).parents[1] / "runs" / "format-1" / "mlp"))
+    rows = calibrated_rows(100)
+    cells = np.random.default_rng(0).integers(0, 3, (100, len(model.encoder.names))).astype(np.float32)
+    page = show(assessed(model, replace(rows, cells=cells)))
+    assert "no rules of its own" in page.inner_text("#reading")
+    assert page.locator("#sets .set").count() > 0
 
 
 def test_a_model_that_reads_nothing_says_so(show):
-    page = show(runs.noise().evaluate())
+    model = hand_made(ENCODER, Tree.leaf([False, False]), lambda cells: cells[:, 0])
+    page = show(assessed(model, calibrated_rows(100), no_selection=known_model()))
     assert page.inner_text("h1").startswith("The model reads nothing")
-    assert page.locator("#sets, #stability, #tuning, #front").count() == 0
+    assert page.locator("#sets, #effects, #cliffs").count() == 0
 
 
 def test_several_classes_without_test_rows(show):
-    page = show(runs.three_classes().evaluate(test=None))
+    model = hand_made(replace(ENCODER, classes=np.arange(3)), known_model().selector, lambda cells: cells[:, [0, 1, 1]])
+    rows = calibrated_rows(100)
+    page = show(assessed(model, replace(rows, labels=rows.ids % 3), split="valid", no_selection=model))
     assert "a validation AUC" in page.inner_text("h1")
     assert "There are no test rows" in page.inner_text("header")
     assert sorted(page.locator("#accuracy .legend").first.locator("bdi").all_inner_texts()) == ["0", "1", "2"]
 
 
-def test_test_rows_of_one_class(show):
-    run = runs.marked_up()
-    rows = run.data.test.shard(0)
-    page = show(run.evaluate(test=MemorySource(rows.take(rows.labels == 0), 2)))
-    assert "a test log loss" in page.inner_text("h1")
-    assert "only one class" in page.inner_text(".lead")
+@pytest.mark.parametrize(
+    ("model", "rows", "metric"),
+    [(known_model(), calibrated_rows(1), "log loss"), (known_model(encoder=PRICES), priced_rows(1), "RMSE")],
+)
+def test_one_test_row(show, model, rows, metric):
+    page = show(assessed(model, rows, no_selection=model))
+    assert f"a test {metric}" in page.inner_text("h1")
+    assert "hold only one" in page.inner_text(".lead")

@@ -9,5 +9,12 @@ from diwift_dist.report.summary import verdict
 )
 def test_a_difference_counts_only_when_its_interval_leaves_out_zero(interval, words):
     difference = {"auc": {"value": sum(interval) / 2, "interval": interval}}
-    metrics = {"evaluated_on": "test", "objective": "routed", "rows": {"test": 1200}, "difference": difference}
+    metrics = {
+        "task": "classification",
+        "test": {"auc": 0.9},
+        "evaluated_on": "test",
+        "objective": "routed",
+        "rows": {"test": 1200},
+        "difference": difference,
+    }
     assert words in verdict(metrics)
