@@ -23,6 +23,8 @@ def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
     if selection.agreement is not None and isinstance(encoder.task, Regression):
         raise InputError("agreement stops reading once a decision is settled, and regression makes none; use max_cost")
     if selection.objective == "paper":
+        if isinstance(encoder.task, Regression):
+            raise InputError("The published objective (objective = 'paper') is for classes, and cannot do regression")
         for name in ("costs", "max_cost", "cost_cap", "agreement", "monotone"):
             if getattr(selection, name) not in (None, {}):
                 raise InputError(f"The published objective looks at every cell of a row, so it cannot obey {name}")

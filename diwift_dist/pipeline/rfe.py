@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -20,13 +20,32 @@ FORMAT_VERSION = 1
 _MAX_CELLS = 20_000_000
 
 
-def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, list[dict[str, Any]]]:
+class Feature(TypedDict, total=False):
+    """One input of the linear model: whether a column has `level`, or (its number - `center`) / `scale`."""
+
+    column: str
+    level: str
+    center: float
+    scale: float
+    coefficients: list[float]
+
+
+class LinearModel(TypedDict):
+    """What `rfe.json` holds. Intercepts and coefficients come one for two classes, and else one for each class."""
+
+    format_version: int
+    classes: list[object]
+    intercepts: list[float]
+    features: list[Feature]
+
+
+def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, list[Feature]]:
     """Rows for a linear model, and what each of their features is.
 
     Each level of a category is a feature of its own, and a missing number is its column's centre. Accuracy is
     measured out of the bag, so every split is used, except test rows that the user chose.
     """
-    features: list[dict[str, Any]] = []
+    features: list[Feature] = []
     for column in data.encoder.columns:
         if column.kind == "category":
             features += [{"column": column.name, "level": level} for level in column.levels[:ONE_HOT_LEVELS]]
@@ -50,7 +69,7 @@ def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, lis
     return replace(rows, cells=np.nan_to_num(np.hstack(blocks, dtype=np.float32))), features
 
 
-def fit_rfe(data: Dataset, settings: Settings, keep: int, shape: float) -> dict[str, Any]:
+def fit_rfe(data: Dataset, settings: Settings, keep: int, shape: float) -> LinearModel:
     """The kept features and a logistic regression on them, as JSON."""
     rows, features = linear_rows(data, settings, keep)
     support = gamma_selector(keep, shape, settings.seed).fit(rows.cells, rows.labels, rows.weights).support_
@@ -61,7 +80,7 @@ def fit_rfe(data: Dataset, settings: Settings, keep: int, shape: float) -> dict[
         "classes": [data.encoder.to_json()["classes"][label] for label in regression.classes_],
         "intercepts": (regression.intercept_ - coefficients @ scaler.mean_).tolist(),
         "features": [
-            features[index] | {"coefficients": values.tolist()}
+            features[index] | Feature(coefficients=values.tolist())
             for index, values in zip(np.flatnonzero(support), coefficients.T, strict=True)
         ],
     }

@@ -8,6 +8,7 @@ from itertools import product
 import pytest
 
 from diwift_dist.config import Settings
+from diwift_dist.config.tuning import Range
 from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.fit import fit_model
@@ -15,6 +16,8 @@ from diwift_dist.pipeline.search_space import search_space
 from diwift_dist.pipeline.train import train
 from diwift_dist.pipeline.tuning import Trial, final_score, measure_trial, tune
 from diwift_dist.stages import MemoryStages
+from diwift_dist.synthetic import generate
+from diwift_dist.tables.frames import dataset_from_table
 from tests.stability.tables import TINY, Unreadable, twins_dataset
 
 
@@ -168,3 +171,31 @@ def test_what_the_user_has_set_is_not_tuned():
 def test_a_bad_space_is_refused_with_its_cause(tuning, cause):
     with pytest.raises(InputError, match=cause):
         search_space(Settings().updated({"tuning": tuning}))
+
+
+@pytest.fixture(scope="module")
+def shifted():
+    """A nested switch, so that depth and gates matter, with a leak in the training rows, so that influence does."""
+    table = generate("nested", rows=3000).table.drop(columns=["x3", "x4", "x8"])
+    leaking = (table["split"] == "train") & (table["x11"] < 0)
+    return dataset_from_table(table.assign(x2=table["x2"].mask(leaking, table["x2"] / 2 + table["label"])))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("selection", [{}, {"body": "mlp"}, {"objective": "paper"}], ids=["tree", "mlp", "paper"])
+def test_every_swept_setting_changes_the_model(shifted, quick_settings, selection):
+    """The ends of each range give different models. Settings that the selectors share are tried with the tree."""
+    space = search_space(Settings().updated({"selection": selection}))
+    shared = search_space(Settings()) if selection else {}
+    settings, stages = quick_settings.updated({"selection": selection}), MemoryStages()
+    settings = settings.updated({"network.hidden": 32, "pretrain.steps": 400, "paper": {"steps": 9, "lissa_steps": 4}})
+
+    def digests(key):
+        values = space[key]
+        ends = (values.low, values.high) if isinstance(values, Range) else (values[0], values[-1])
+        brief = {"effort": 0.05, "selection.objective": "none"} if key.startswith("network.") else {}
+        return {fit_model(shifted, settings.updated({key: end, **brief}), stages=stages).model.digest for end in ends}
+
+    swept = [key for key in space if key not in shared]
+    assert swept
+    assert [key for key in swept if len(digests(key)) == 1] == []
