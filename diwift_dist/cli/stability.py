@@ -115,6 +115,7 @@ def stability(
         _check_shapes(shapes or [], fit)
         if settings.data.task == "regression":
             raise InputError("Biased RFE (--method rfe) is a logistic regression, so it cannot do --task regression")
+        settings = settings.updated({"data.shortlist": False})  # it is itself the selection whose stability is measured
     else:
         _refuse_unused(method, {"shape": shapes, "keep": keep, "fit": fit})
         _check_points(settings, alphas or [], prices or [])

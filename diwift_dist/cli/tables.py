@@ -20,6 +20,9 @@ def predict(
         list[str] | None, typer.Option(metavar="COL", help="Copy a column, such as an id. Repeatable.")
     ] = None,
     reasons: Annotated[bool, typer.Option(help="Rank each row's cells by their contribution; much slower.")] = True,
+    interval: Annotated[
+        float | None, typer.Option(metavar="COVERAGE", help="In regression, add an interval's ends; 0.9, say.")
+    ] = None,
     no_header: data.NoHeader = False,
     names: data.Names = None,
     decimal: data.Decimal = None,
@@ -51,7 +54,7 @@ def predict(
     from diwift_dist.runs.model_format import load_model
 
     model = load_model(Location.of(folder))
-    scoring = Scoring(model, table, target, keep=keep or (), reasons=reasons, data=settings.data)
+    scoring = Scoring(model, table, target, keep=keep or (), reasons=reasons, interval=interval, data=settings.data)
     with console_log(None), open_executor(settings) as executor:
         summary = scoring.run(executor)
     read = f", reading {summary.reads.total() / summary.rows:.1f} columns a row" if summary.rows else ""

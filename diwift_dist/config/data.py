@@ -53,7 +53,9 @@ class DataSettings(Section):
     missing: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """By column, or under "*" for all: the codes that stand for a missing value."""
     shortlist: bool = True
+    """Cut a table of over 500 columns, with fewer training rows than columns, to its most promising ones."""
     protected: tuple[str, ...] = ()
+    """Columns that the shortlist keeps, beside those of `selection.always` and `selection.monotone`."""
     header: bool = True
     names: tuple[str, ...] = ()
     """For files without a header: the columns' names, or the path of one file that lists them."""

@@ -26,6 +26,7 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.frames import as_frame, dataset_from_frames
+from diwift_dist.tables.ingest.shortlist import data_to_ingest
 from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.schema.reading import read_cells, unseen_warning
 
@@ -306,5 +307,5 @@ def _dataset(settings: Settings, X: Any, y: Any, X_val: Any, y_val: Any, sample_
     if np.asarray(y).shape[1:] == (1,):
         y = column_or_1d(y, warn=True)
     return dataset_from_frames(
-        X, y, X_val, y_val, sample_weight=sample_weight, seed=settings.seed, settings=settings.data
+        X, y, X_val, y_val, sample_weight=sample_weight, seed=settings.seed, settings=data_to_ingest(settings)
     )

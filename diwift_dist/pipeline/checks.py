@@ -10,6 +10,7 @@ from diwift_dist.runs.registry import resolve_run
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.cost_table import read_costs
 from diwift_dist.tables.ingest.from_files import check_input
+from diwift_dist.tables.ingest.shortlist import data_to_ingest
 
 
 def check_run(settings: Settings, out: Location) -> None:
@@ -20,7 +21,6 @@ def check_run(settings: Settings, out: Location) -> None:
 
 
 def check_settings(settings: Settings) -> None:
-    data = settings.data
     if settings.tuning.trials and settings.engine.kind == "local":
         raise InputError("--tune runs on Ray Tune, so it cannot be used with --engine local")
     if settings.engine.address and settings.engine.kind == "local":
@@ -32,7 +32,7 @@ def check_settings(settings: Settings) -> None:
                 raise InputError(f"--previous {previous} holds no finished model")
     if settings.selection.costs is not None:
         read_costs(settings.selection.costs)
-    _check_always(settings, check_input(data, settings.seed))
+    _check_always(settings, check_input(data_to_ingest(settings), settings.seed))
     if settings.tuning.trials or settings.stability.previous:
         from diwift_dist.pipeline.train import check_training  # last, because it loads torch
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -18,9 +18,11 @@ from diwift_dist.model import Model
 from diwift_dist.pipeline.predictions import OutputColumns
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
-from diwift_dist.tables.incoming import IncomingBlock, IncomingTable
-from diwift_dist.tables.ingest.stamps import Watch
+from diwift_dist.tables.encoder import Encoded
+from diwift_dist.tables.incoming import Incoming, IncomingBlock, IncomingTable
+from diwift_dist.tables.ingest.stamps import Watch, map_where_readable
 from diwift_dist.tables.io.writer import check_output, table_writer
+from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import as_array, as_text, quoted
 
@@ -28,7 +30,8 @@ logger = logging.getLogger(__name__)
 
 Edges = Mapping[str, Sequence[float]]
 
-_BLOCKS_AT_ONCE = 16
+_JOBS_A_WORKER = 4
+_MOST_JOBS = 64  # in flight; the driver holds their output
 _TELLING_ROWS = 10
 _ROWS_BETWEEN_MESSAGES = 1_000_000
 
@@ -50,6 +53,9 @@ class Summary:
         self.missing += other.missing
         for name, counts in other.histograms.items():
             self.histograms[name] = self.histograms.get(name, 0) + counts
+
+
+Scored = tuple[pa.Table, Summary]
 
 
 def histogram(cells: NDArray, edges: Sequence[float]) -> NDArray[np.int64]:
@@ -87,16 +93,12 @@ class Scoring:
             raise InputError(f"--keep {quoted(taken)}: the output has a column of that name; rename it in the table")
 
     def run(self, executor: Executor | None = None) -> Summary:
-        executor = executor or SerialExecutor()
-        at_once = 1 if isinstance(executor, SerialExecutor) else _BLOCKS_AT_ONCE
-        summary, blocks = Summary(), iter(self._table)
+        summary = Summary()
         with table_writer(self._out) as writer, self._watch.unchanged():
-            while wave := list(islice(blocks, at_once)):
-                before = summary.rows
-                for table, part in executor.map(self._score, wave):
-                    writer.write(table)
-                    summary.add(part)
-                if summary.rows // _ROWS_BETWEEN_MESSAGES > before // _ROWS_BETWEEN_MESSAGES:
+            for table, part in self._scored(executor or SerialExecutor()):
+                writer.write(table)
+                summary.add(part)
+                if summary.rows % _ROWS_BETWEEN_MESSAGES < part.rows:
                     logger.info("Scored %s rows", f"{summary.rows:,}")
             if not summary.rows:
                 writer.write(pa.table(dict.fromkeys(self._table.keep, pa.array([], pa.string())) | self._nothing))
@@ -106,6 +108,25 @@ class Scoring:
             logger.warning("%s", unseen_warning(summary.unseen, summary.unseen_values))
         return summary
 
+    def _scored(self, executor: Executor) -> Iterator[Scored]:
+        """Block by block, in order. Where a worker cannot read its span, this process reads it and sends the rows."""
+        spread = executor.parallelism > 1
+        at_once = min(_JOBS_A_WORKER * executor.parallelism, _MOST_JOBS) if spread else 1
+        jobs = self._table.jobs(for_workers=spread)
+        while wave := list(islice(jobs, at_once)):
+            for job, scored in zip(wave, map_where_readable(executor, self._score.job, wave), strict=True):
+                yield from scored or executor.map(self._score, list(job.blocks(self._table.model)))
+
+
+def checked_outputs(
+    columns: OutputColumns, encoded: Encoded, place: Callable[[int], str]
+) -> tuple[dict[str, pa.Array], Masks]:
+    """The outputs and the masks, unless a cell that was read is unreadable. `place` names a row."""
+    outputs, masks = columns(encoded.cells)
+    # The published selector looks at every cell, whatever it then selects.
+    encoded.refuse_bad(masks | (columns.model.objective == "paper"), place)
+    return outputs, masks
+
 
 @dataclass(frozen=True)
 class _BlockScorer:
@@ -114,13 +135,14 @@ class _BlockScorer:
     keep_types: bool
     edges: Edges
 
-    def __call__(self, incoming: IncomingBlock) -> tuple[pa.Table, Summary]:
+    def job(self, incoming: Incoming) -> list[Scored]:
+        return [self(block) for block in incoming.blocks(self.outputs.model)]
+
+    def __call__(self, incoming: IncomingBlock) -> Scored:
         model = self.outputs.model
         names = model.encoder.names
         encoded = incoming.encode(model)
-        outputs, masks = self.outputs(encoded.cells)
-        # The published selector looks at every cell, whatever it then selects.
-        encoded.refuse_bad(masks | (model.objective == "paper"), incoming.block.place)
+        outputs, masks = checked_outputs(self.outputs, encoded, incoming.block.place)
         kept = {name: as_array(incoming.block.table[name]) for name in self.keep}
         if not self.keep_types:
             kept = {name: pc.utf8_trim(as_text(array), " ") for name, array in kept.items()}

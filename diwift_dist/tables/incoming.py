@@ -1,7 +1,7 @@
 """A table of new rows, read under a model's schema."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from diwift_dist.config.data import DataSettings
@@ -9,6 +9,8 @@ from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoded, refuse_absent
 from diwift_dist.tables.ingest.plan import find_column
+from diwift_dist.tables.ingest.spans import Span, spans_of
+from diwift_dist.tables.ingest.stamps import Stamp
 from diwift_dist.tables.io.reader import Block, TableFile, open_table
 from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.schema.conventions import Evidence
@@ -17,7 +19,11 @@ from diwift_dist.tables.text import locate, quoted
 
 logger = logging.getLogger(__name__)
 
-_BLOCKS_A_SHARD = 4  # several are in flight at once
+_BLOCKS_A_SHARD = 4
+"""A block to score has this fraction of a shard's cells, because several are in flight at once."""
+_BLOCKS_A_SPAN = 4
+_MOST_BLOCKS_A_ROW_GROUP = 64
+"""Each span decodes its row group from the start, so beyond this one reader is quicker."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +31,32 @@ class IncomingBlock:
     block: Block
     data: DataSettings
     earlier: Evidence  # of the cells that were read in the file's first block
+    stamp = None  # it carries its rows
+
+    def blocks(self, model: Selecting) -> Iterable["IncomingBlock"]:
+        return [self]
 
     def encode(self, model: Selecting) -> Encoded:
         return read_cells(model, self.block.table, self.data, self.earlier)
+
+
+@dataclass(frozen=True)
+class IncomingSpan:
+    """Rows that are yet to be read."""
+
+    span: Span
+    data: DataSettings
+    earlier: Evidence | None  # None if the span is the whole file
+
+    @property
+    def stamp(self) -> Stamp:
+        return self.span.stamp
+
+    def blocks(self, model: Selecting) -> Iterable[IncomingBlock]:
+        return _incoming(self.span.file, self.span.blocks(), model, self.data, self.earlier)
+
+
+Incoming = IncomingBlock | IncomingSpan
 
 
 class IncomingTable:
@@ -58,17 +87,30 @@ class IncomingTable:
             raise InputError(f"{file.location} has no column {quoted(absent)} for --keep")
         return columns or {"": 0}  # even a model that reads nothing gives a line for each row
 
-    def __iter__(self) -> Iterator[IncomingBlock]:
+    def jobs(self, for_workers: bool = False) -> Iterator[Incoming]:
+        """In order: blocks that this process has read or, for workers, spans of Parquet to read themselves."""
         rows = block_rows(_BLOCKS_A_SHARD * len(self.model.encoder.columns))
         for file, columns in zip(self.files, self._columns, strict=True):
             for notice in file.notices:
                 logger.info("%s", notice)
-            earlier = None
-            for block in file.blocks(columns, rows):
-                if earlier is None:  # a short last block may hold no evidence of its own
-                    earlier = read_cells(self.model, block.table, self.data).evidence
-                    _announce(file, earlier)
-                yield IncomingBlock(block, self.data, earlier)
+            if not for_workers or not 0 < max(file.row_groups, default=0) <= _MOST_BLOCKS_A_ROW_GROUP * rows:
+                yield from _incoming(file, file.blocks(columns, rows), self.model, self.data, None)
+                continue
+            spans, earlier = spans_of(file, columns, rows, _BLOCKS_A_SPAN // 2, _BLOCKS_A_SPAN), None
+            if len(spans) > 1:
+                earlier = next(_incoming(file, spans[0].blocks(), self.model, self.data, None)).earlier
+            yield from (IncomingSpan(span, self.data, earlier) for span in spans)
+
+
+def _incoming(
+    file: TableFile, blocks: Iterable[Block], model: Selecting, data: DataSettings, earlier: Evidence | None
+) -> Iterator[IncomingBlock]:
+    """earlier: None if the blocks start with the file's first."""
+    for block in blocks:
+        if earlier is None:  # a short last block may hold no evidence of its own
+            earlier = read_cells(model, block.table, data).evidence
+            _announce(file, earlier)
+        yield IncomingBlock(block, data, earlier)
 
 
 def _announce(file: TableFile, found: Evidence) -> None:

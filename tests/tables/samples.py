@@ -1,5 +1,7 @@
 """A small table with a column of each kind, and ways to read it back."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,29 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.storage import Location
 from diwift_dist.tables.ingest.from_files import ingest, open_dataset
 from diwift_dist.tables.rows import Rows, scan
+
+
+class Elsewhere(SerialExecutor):
+    """Runs jobs last to first and on copies, as other processes might. A `hidden` path is absent while they run."""
+
+    parallelism = 2
+
+    def __init__(self, hidden=None):
+        self.hidden, self.done = hidden, []
+
+    def map(self, function, items):
+        copy, copies = pickle.loads(pickle.dumps((function, items)))
+        away = self.hidden and self.hidden.rename(self.hidden.with_name("away"))
+        try:
+            results = [copy(item) for item in copies[::-1]][::-1]
+        finally:
+            if away:
+                away.rename(self.hidden)
+        self.done += zip(items, results, strict=True)
+        return results
+
+    def results_for(self, kind):
+        return [result for item, result in self.done if isinstance(item, kind)]
 
 
 def customers(rows=60, seed=0):

@@ -1,5 +1,4 @@
 import os
-import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -10,21 +9,13 @@ import pytest
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError, StorageError
-from diwift_dist.executor import SerialExecutor
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
 from diwift_dist.tables.ingest import preview
 from diwift_dist.tables.ingest.from_files import check_input, fingerprint, open_dataset
 from diwift_dist.tables.ingest.shards import _read
 from diwift_dist.tables.rows import scan
-from tests.tables.samples import customers, from_frame, ingested, read_back, rows_of
-
-
-class Backwards(SerialExecutor):
-    """Runs jobs last to first, on copies, as other processes might."""
-
-    def map(self, function, items):
-        return [pickle.loads(pickle.dumps(function))(item) for item in pickle.loads(pickle.dumps(items))[::-1]][::-1]
+from tests.tables.samples import Elsewhere, customers, from_frame, ingested, read_back, rows_of
 
 
 @pytest.fixture
@@ -58,7 +49,7 @@ def test_the_result_depends_on_the_seed_but_not_on_the_executor_or_format(tmp_pa
     table = numbers(1500)
     table.to_parquet(tmp_path / "table.parquet", row_group_size=100)
     data = from_frame(table, tmp_path)
-    assert from_frame(table, tmp_path, executor=Backwards()).key == data.key
+    assert from_frame(table, tmp_path, executor=Elsewhere()).key == data.key
     assert ingested(tmp_path / "table.parquet").train.shards == data.train.shards
     assert from_frame(table, tmp_path, seed=1).key != data.key
 
@@ -171,7 +162,7 @@ def test_options_overrule_the_inferred_kind(tmp_path):
 def test_a_wide_table(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).integers(0, 99, (20, 1000))).add_prefix("g")
     np.testing.assert_array_equal(
-        read_back(from_frame(table.assign(label=[0, 1] * 10), tmp_path))[table.columns], table
+        read_back(from_frame(table.assign(label=[0, 1] * 10), tmp_path, shortlist=False))[table.columns], table
     )
 
 
@@ -209,7 +200,7 @@ def test_a_large_table_is_checked_by_its_beginning(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_another_process_gives_the_same_shards_without_torch(tmp_path):
     script = (
-        "import pathlib, sys; from tests.tables.samples import ingested; "
+        "import pathlib, sys; from tests.tables.samples import Elsewhere, ingested; "
         "print(ingested(pathlib.Path(sys.argv[1])).key, 'torch' in sys.modules)"
     )
     key = from_frame(customers(), tmp_path).key

@@ -10,6 +10,7 @@ from diwift_dist.tables.ingest.manifest import open_dataset
 from diwift_dist.tables.ingest.plan import Plan, make_plan
 from diwift_dist.tables.ingest.preview import preview
 from diwift_dist.tables.ingest.roles import DROPPED
+from diwift_dist.tables.ingest.shortlist import WIDE_COLUMNS
 from diwift_dist.tables.ingest.stamps import Watch
 from diwift_dist.tables.ingest.write import write_dataset
 from diwift_dist.tables.io.reader import names_file
@@ -38,7 +39,8 @@ def shaping_settings(data: DataSettings) -> DataSettings:
     """The settings as far as they shape the dataset, to which an audit column is a dropped one."""
     roles = _plan(data).roles
     dropped = tuple(name for name, why in roles.set_aside.items() if why == DROPPED)
-    return roles.data.model_copy(update={"drop": dropped, "audit_columns": ()})
+    protected = data.protected if len(roles.features) > WIDE_COLUMNS else ()
+    return roles.data.model_copy(update={"drop": dropped, "audit_columns": (), "protected": protected})
 
 
 def check_input(data: DataSettings, seed: int = 0) -> list[str]:

@@ -32,8 +32,6 @@ class Roles:
     about_target: str  # and its target
     header: tuple[str, ...] = ()  # the names given to a file without a header
     typed: bool = False  # whether the table tells text from numbers
-    shortlist: bool = False
-    protected: tuple[str, ...] = ()
     coded: tuple[str, ...] = ()  # the columns that the table itself types as categories
     find_ids: bool = True  # whether a column may be set aside for looking like a row id
 

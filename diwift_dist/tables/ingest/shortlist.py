@@ -12,6 +12,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from diwift_dist.config import Settings
+from diwift_dist.config.data import DataSettings
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.text import locate
@@ -19,6 +21,12 @@ from diwift_dist.tables.text import locate
 WIDE_COLUMNS = 500
 NOT_SHORTLISTED = "the table has more columns than training rows, and others go more with the target"
 _FEWEST_KEPT = 64
+
+
+def data_to_ingest(settings: Settings) -> DataSettings:
+    """The data settings, protecting every column that the selection names."""
+    named = (*settings.data.protected, *settings.selection.always, *settings.selection.monotone)
+    return settings.data.model_copy(update={"protected": named})
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,8 @@ class Shortlist:
         """Sets aside the columns of numbers that are far from the list, as inferring each one's format is slow."""
         if not self._applies(roles, len(roles.features)):
             return roles
-        protected = locate(roles.protected, roles.features).values()
-        exempt = {*roles.data.categorical, *(roles.features[at] for at in protected)}
+        protected = locate(roles.data.protected, roles.features).values()
+        exempt = {*roles.data.categorical, *roles.coded, *(roles.features[at] for at in protected)}
         typed = [{field.name for field in table.schema if _is_plain(field.type)} for table in self.tables]
         candidates = set.intersection(*typed) - exempt
         names = [name for name in roles.features if name in candidates]
@@ -61,7 +69,7 @@ class Shortlist:
         labels = self.values if encoder.target_scale is None else encoder.target_scale.standardise(self.values)
         scores = association(cells, np.array([column.kind == "category" for column in encoder.columns]), labels)
         kept = {*np.argsort(-scores, kind="stable")[: self._length].tolist()}
-        kept |= {*locate(roles.protected, encoder.names).values()}
+        kept |= {*locate(roles.data.protected, encoder.names).values()}
         notices.append(
             f"There are {usable:,} columns and only {self.train_rows:,} training rows, so all are set aside but the "
             f"{len(kept):,} that go most with the target in those rows. To use all, set data.shortlist=false."
@@ -75,7 +83,7 @@ class Shortlist:
         return max(_FEWEST_KEPT, self.train_rows)
 
     def _applies(self, roles: Roles, columns: int) -> bool:
-        return roles.shortlist and columns > max(WIDE_COLUMNS, self.train_rows)
+        return roles.data.shortlist and columns > max(WIDE_COLUMNS, self.train_rows)
 
 
 def _is_plain(kind: pa.DataType) -> bool:

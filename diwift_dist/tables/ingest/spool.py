@@ -7,16 +7,22 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from diwift_dist.errors import InputError
-from diwift_dist.executor import Executor
+from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.storage import Location
 from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.plan import Plan
 from diwift_dist.tables.ingest.scratch import read_batch, write_batches
+from diwift_dist.tables.ingest.spans import Span, spans_of
 from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID
+from diwift_dist.tables.ingest.stamps import map_where_readable
 from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.limits import block_rows
 
 logger = logging.getLogger(__name__)
 
+BLOCKS_WORTH_SPREADING = 3
+"""A table of no more is ingested in the driver, since a new worker takes seconds to start."""
+_SPANS_A_WORKER = 16
 _BLOCKS_BETWEEN_MESSAGES = 32
 
 
@@ -42,15 +48,24 @@ class Spooled:
 
 
 def spool(plan: Plan, place: Location, executor: Executor) -> list[Part]:
-    """Every file's blocks, in order."""
+    """Every file's blocks, in order. Workers decode the Parquet files that they can read, and the driver the rest."""
     place.make_folder()
+    write = _Writer(place, plan.roles.deciding, {source.file.location: at for at, source in enumerate(plan.inputs)})
+    spans = _spans(plan, executor.parallelism)
+    if sum(len(span.rows) / span.block_rows for span in spans) <= BLOCKS_WORTH_SPREADING:
+        executor = SerialExecutor()
+    found: list[list[Spooled]] = [[] for _ in plan.inputs]
+    for span, blocks in zip(spans, map_where_readable(executor, write.span, spans), strict=True):
+        found[write.sources[span.file.location]] += write.span(span) if blocks is None else blocks
+
     parts: list[Part] = []
     rows = 0
-    for source, each in enumerate(plan.inputs):
-        for stored in _spooled(each.file.blocks(each.columns), place, f"{source}-0", plan.roles.deciding):
-            parts.append(Part(stored, len(parts), source, each.split, rows, stored.rows))
+    for at, source in enumerate(plan.inputs):
+        in_order = found[at] if source.file.row_groups else write.blocks(source.file.blocks(source.columns), str(at))
+        for stored in in_order:
+            parts.append(Part(stored, len(parts), at, source.split, rows, stored.rows))
             rows += stored.rows
-            if len(parts) % _BLOCKS_BETWEEN_MESSAGES == 0:
+            if not source.file.row_groups and len(parts) % _BLOCKS_BETWEEN_MESSAGES == 0:
                 logger.info("Read %s rows", f"{rows:,}")
     for split, path in ((TRAIN, plan.data.tables[0]), (VALID, plan.data.valid), (TEST, plan.data.test)):
         if path and not any(part.split == split for part in parts):
@@ -58,5 +73,25 @@ def spool(plan: Plan, place: Location, executor: Executor) -> list[Part]:
     return parts
 
 
-def _spooled(blocks: Iterable[Block], place: Location, name: str, alone: Collection[str]) -> Iterator[Spooled]:
-    return (Spooled.write(block, place / f"{name}-{at}.arrow", alone) for at, block in enumerate(blocks))
+def _spans(plan: Plan, workers: int) -> list[Span]:
+    """A bounded number for each file, since every job parses the file's whole footer."""
+    spans = []
+    for source in (source for source in plan.inputs if source.file.row_groups):
+        rows = block_rows(len(source.columns))
+        fewest = max(2, sum(source.file.row_groups) // (rows * workers * _SPANS_A_WORKER))
+        spans += spans_of(source.file, source.columns, rows, fewest)
+    return spans
+
+
+@dataclass(frozen=True)
+class _Writer:
+    place: Location
+    alone: Collection[str]
+    sources: dict[Location, int]
+
+    def span(self, span: Span) -> list[Spooled]:
+        return list(self.blocks(span.blocks(), f"{self.sources[span.file.location]}-{span.rows.start}"))
+
+    def blocks(self, blocks: Iterable[Block], name: str) -> Iterator[Spooled]:
+        for at, block in enumerate(blocks):
+            yield Spooled.write(block, self.place / f"{name}-{at}.arrow", self.alone)

@@ -71,8 +71,8 @@ def _stamps(table: str | Location) -> list[Stamp]:
 
 class FileJob(Protocol):
     @property
-    def stamp(self) -> Stamp:
-        """Of the file that the job reads, as the driver saw it."""
+    def stamp(self) -> Stamp | None:
+        """Of the file that the job reads, as the driver saw it; None if the job carries its rows."""
 
 
 Job = TypeVar("Job", bound=FileJob)
@@ -87,4 +87,4 @@ def map_where_readable(
 
 
 def _if_readable(function: Callable[[Job], Result], job: Job) -> Result | None:
-    return function(job) if job.stamp.is_readable_here() else None
+    return function(job) if job.stamp is None or job.stamp.is_readable_here() else None

@@ -17,11 +17,9 @@ from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.ingest.sequence import prepare
 from diwift_dist.tables.ingest.shuffle import write_shards
 from diwift_dist.tables.ingest.splits import TEST, VALID
-from diwift_dist.tables.ingest.spool import spool
+from diwift_dist.tables.ingest.spool import BLOCKS_WORTH_SPREADING, spool
 from diwift_dist.tables.schema.target import classes_from_text
 from diwift_dist.tables.text import as_array, is_text
-
-_BLOCKS_WORTH_SPREADING = 3
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ def write_dataset(plan: Plan, seed: int, folder: Location, executor: Executor) -
     scratch = folder / "scratch"
     try:
         files = _Files(plan, spool(plan, scratch / "input", executor))
-        if len(files.parts) <= _BLOCKS_WORTH_SPREADING:
+        if len(files.parts) <= BLOCKS_WORTH_SPREADING:
             executor = SerialExecutor()
         prepared = prepare(files, seed, executor)
         shards = write_shards(prepared, files.parts, scratch, folder, executor)
