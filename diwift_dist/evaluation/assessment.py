@@ -33,8 +33,8 @@ from diwift_dist.evaluation.schema import (
 from diwift_dist.evaluation.scoring import ScoredSplit, Scores, score_split
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
+from diwift_dist.model.suspect_cells import suspect_cells
 from diwift_dist.review.cliffs import measure_cliffs
-from diwift_dist.review.inputs import suspect_cells
 from diwift_dist.review.rules import scorecards
 from diwift_dist.tables.ingest.groups import Groups
 from diwift_dist.tables.rows import Rows, RowSource
@@ -236,8 +236,8 @@ def _suspect_inputs(model: Model, rows: Rows) -> SuspectInputs:
 
     return {
         "policy": model.review.on_suspect_input,
-        "missing": share(suspect.missing.any(axis=1)),
-        "unseen": share(suspect.unseen.any(axis=1)),
-        "out_of_range": share(suspect.out_of_range.any(axis=1)),
+        "missing": share(suspect.marked["missing"].any(axis=1)),
+        "unseen": share(suspect.marked["unseen"].any(axis=1)),
+        "out_of_range": share(suspect.marked["out_of_range"].any(axis=1)),
         "stopped": share(suspect.stopped),
     }

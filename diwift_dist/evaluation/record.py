@@ -33,11 +33,13 @@ def finished(model: Model, data: Dataset, settings: Settings, executor: Executor
     """The model as it is saved. No mask or probability changes."""
     model, review = with_threshold(model, data.valid, settings.decision), settings.review
     rows, scores = measure_routes(model, data.valid) if isinstance(model.selector, Tree) else ((), ())
+    positive = positive_index(model.encoder.classes, settings.decision)
     record = ReviewRecord(
         review.on_suspect_input,
         review.suspect_kinds,
         _plausible_cells(model, data.train, review, executor),
-        adverse_side(model.encoder.classes, review.adverse, positive_index(model.encoder.classes, settings.decision)),
+        positive,
+        adverse_side(model.encoder.classes, review.adverse, positive),
         for_model(read_reason_codes(review.reason_codes), model.encoder, model.cost_model),
         rows,
         scores,

@@ -15,6 +15,7 @@ class ReviewRecord:
 
     on_suspect_input: what happens to a row that reads a cell of one of the `suspect_kinds`.
     plausible: for each number or date that can be read, its lowest and highest standardised cell that is in range.
+    positive: of two classes, the code of the one to be found.
     adverse: the class code that adverse reasons speak for; in regression, 1 for high values and 0 for low ones.
     reason_codes: for some columns, the user's code and wording.
     route_rows, route_scores: [routes], from the validation rows. A score is the accuracy, or else the MAE.
@@ -23,6 +24,7 @@ class ReviewRecord:
     on_suspect_input: Policy = "flag"
     suspect_kinds: tuple[SuspectKind, ...] = ("missing", "unseen", "out_of_range")
     plausible: dict[str, tuple[float, float]] = field(default_factory=dict)
+    positive: int = 1
     adverse: int = 1
     reason_codes: dict[str, tuple[str | None, str]] = field(default_factory=dict)
     route_rows: tuple[int, ...] = ()
@@ -37,6 +39,7 @@ class ReviewRecord:
             saved["on_suspect_input"],
             tuple(saved["suspect_kinds"]),
             {name: (low, high) for name, (low, high) in saved["plausible"].items()},
+            saved["positive"],
             saved["adverse"],
             {name: (code, text) for name, (code, text) in saved["reason_codes"].items()},
             tuple(saved["route_rows"]),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,12 @@ from diwift_dist.model.splits import LevelSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.conditions import NO_THRESHOLD, boundary_text, label, side_of
 from diwift_dist.review.outputs import reported_outputs
+from diwift_dist.review.scorecards import scorecard_names
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Masks, Rows
+
+if TYPE_CHECKING:
+    from diwift_dist.model.splits import ScorecardSplit
 
 ROWS_TRIED = 40
 
@@ -68,8 +72,10 @@ def _rows_at_splits(tree: Tree, cells: Cells) -> Iterator[tuple[int, NDArray[np.
 
 
 def _crossing(model: Model, tree: Tree, node: int, rows: Rows) -> _Crossing:
+    """A split on one cell is crossed by changing that cell."""
     split = tree.splits[node]
-    assert isinstance(split, ThresholdSplit | LevelSplit)
+    if not isinstance(split, ThresholdSplit | LevelSplit):
+        return _score_crossing(tree, node, split, rows)
     column, cells = model.encoder.columns[split.column], rows.cells[:, split.column]
     right = split.goes_right(rows.cells)
     if small_step := isinstance(split, ThresholdSplit) and abs(split.threshold) < NO_THRESHOLD:
@@ -88,6 +94,16 @@ def _crossing(model: Model, tree: Tree, node: int, rows: Rows) -> _Crossing:
         moved[:, split.column] = value
         sides.append((moved, tree.masks(moved)))
     return _Crossing(f"{label(column.name)} {step}", small_step, tried, tuple(sides))
+
+
+def _score_crossing(tree: Tree, node: int, split: "ScorecardSplit", rows: Rows) -> _Crossing:
+    """Many changes could move a score by a point, so the same cells are sent down each branch."""
+    distances = np.abs(split.totals(rows.cells) - (split.threshold + 0.5))
+    tried = rows.take(np.argsort(distances, kind="stable")[:ROWS_TRIED])
+    sides = tuple((tried.cells, tree.reads[tree.leaves(tried.cells, child)]) for child in tree.children[node].tolist())
+    return _Crossing(
+        f"{scorecard_names(tree)[node]} from {split.threshold} to {split.threshold + 1}", True, tried, sides
+    )
 
 
 def _commonest(cells: Cells) -> np.float32:

@@ -91,7 +91,11 @@ def boundary_text(column: Column, threshold: float) -> str:
                 return str(np.datetime64(steps, unit)).replace("T", " ")
     candidates = (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 17)))
     shortest = next(filter(is_exact, candidates), value)
-    return np.format_float_positional(shortest, trim="-") if 1e-6 < abs(shortest) < 1e16 else f"{shortest:.17g}"
+    return (
+        np.format_float_positional(shortest, trim="-")
+        if 1e-6 < abs(shortest) < 1e16
+        else repr(shortest).removesuffix(".0")
+    )
 
 
 def quoted(text: str) -> str:

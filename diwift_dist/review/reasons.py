@@ -12,6 +12,7 @@ from diwift_dist.model.splits import Split
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.reason_codes import ReasonCodes
 from diwift_dist.review.rules import paths
+from diwift_dist.review.scorecards import points_earned, telling_cells
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tasks import Multiclass
@@ -85,7 +86,7 @@ def routed_shares(model: Model, cells: Cells, shares: Floats) -> Floats:
             split = tree.splits[node]
             assert split is not None
             credit = (shares[rows] * part).sum(axis=1, keepdims=True)
-            result[np.ix_(rows, split.columns)] += credit * _parts_in_split(split, cells[rows], right)
+            result[np.ix_(rows, split.columns)] += credit * _parts_in_split(model, split, cells[rows], right)
     return result
 
 
@@ -99,5 +100,12 @@ def _reading_chances(tree: Tree, route_rows: tuple[int, ...]) -> Floats:
     return readers / sizes[:, None]
 
 
-def _parts_in_split(split: Split, cells: Cells, right: bool) -> Floats:
-    return np.ones((len(cells), 1))
+def _parts_in_split(model: Model, split: Split, cells: Cells, right: bool) -> Floats:
+    """[rows, the split's columns], adding up to 1. In a scorecard, by how far each cell's points lean this way."""
+    if len(split.columns) == 1:
+        return np.ones((len(cells), 1))
+    sign, leanings = 1 if right else -1, []
+    for at in split.columns:
+        possible = sign * points_earned(split, at, telling_cells(split, at, model.encoder.columns[at]))
+        leanings.append(sign * points_earned(split, at, cells[:, at]) - possible.min() + 1e-9)
+    return np.transpose(leanings / np.sum(leanings, axis=0))

@@ -12,6 +12,8 @@ from diwift_dist.model import Model
 from diwift_dist.model.splits import LevelSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.conditions import Levels, Range, label, side_of
+from diwift_dist.review.scorecards import points_table, scorecard_names
+from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tasks import Regression
 
@@ -19,6 +21,8 @@ Scorecards = dict[str, dict[str, list[tuple[str, int]]]]
 """For each scorecard and each of its columns, the points that each range or set of values earns."""
 Step = tuple[int, bool]
 """A node, and whether the route goes right there."""
+
+_POINTS = Column("points", "number")
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,11 @@ class Route:
 
 def routes(model: Model) -> list[Route]:
     tree = tree_of(model)
+    score_names = scorecard_names(tree)
     return [
         Route(
             number,
-            _conditions(model, path),
+            _conditions(model, path, score_names),
             list(compress(model.encoder.names, tree.reads[leaf])),
             float(model.cost_model.cost(tree.reads[leaf])),
         )
@@ -91,16 +96,33 @@ def rules_text(model: Model, rows: Sequence[int], scores: Sequence[float | None]
 
 
 def scorecards(model: Model) -> Scorecards:
-    return {}
+    if not isinstance(model.selector, Tree):
+        return {}
+    splits = {name: model.selector.splits[node] for node, name in scorecard_names(model.selector).items()}
+    columns = model.encoder.columns
+    return {
+        name: {columns[at].name: points_table(split, at, columns[at]) for at in split.columns}
+        for name, split in splits.items()
+    }
 
 
-def _conditions(model: Model, path: Sequence[Step]) -> list[str]:
-    """All the tests of one column become one condition."""
+def _conditions(model: Model, path: Sequence[Step], score_names: dict[int, str]) -> list[str]:
+    """All the tests of one column, or of one score, become one condition."""
     tree, columns = tree_of(model), model.encoder.columns
-    allowed: dict[int, Range | Levels] = {}
+    allowed: dict[int | str, Range | Levels] = {}
     for node, right in path:
         split = tree.splits[node]
-        assert isinstance(split, ThresholdSplit | LevelSplit)
-        side = side_of(split, columns[split.column], right)
-        allowed[split.column] = allowed[split.column] & side if split.column in allowed else side
-    return [f"{label(columns[at].name)} {cells.phrase(columns[at])}" for at, cells in allowed.items()]
+        if isinstance(split, ThresholdSplit | LevelSplit):
+            subject, side = split.column, side_of(split, columns[split.column], right)
+        else:
+            subject, side = (
+                score_names[node],
+                Range(*((split.threshold, np.inf) if right else (-np.inf, split.threshold)), False),
+            )
+        allowed[subject] = allowed[subject] & side if subject in allowed else side
+    return [
+        f"{subject} {values.phrase(_POINTS)}"
+        if isinstance(subject, str)
+        else f"{label(columns[subject].name)} {values.phrase(columns[subject])}"
+        for subject, values in allowed.items()
+    ]
