@@ -23,6 +23,6 @@ def ingested(settings: Settings, stages: FolderStages | TrackedStages, executor:
         with files.unchanged():  # or the shards would be filed under content that they do not hold
             ingest(table, settings.seed, folder, executor)
 
-    key = stages.files("ingest", {"data": shaping, "seed": settings.seed, "inputs": inputs}, produce).key
+    key = stages.files("ingest", {"data": shaping, "seed": settings.seed, "inputs": inputs}, produce, executor).key
     data = open_dataset(stages.place("ingest", key))
     return replace(data, facts={**data.facts, "fingerprints": inputs, "ingest_key": key})

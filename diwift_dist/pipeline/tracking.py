@@ -3,8 +3,10 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from diwift_dist.executor import Executor
 from diwift_dist.runs.stage_store import FolderStages
 from diwift_dist.stages import Artifact, stage_key
 from diwift_dist.storage import Location
@@ -40,8 +42,14 @@ class TrackedStages:
     def run(self, name: str, inputs: Mapping[str, Any], compute: Callable[[], Artifact]) -> Artifact:
         return self._track(self.store.run, name, inputs, compute)
 
-    def files(self, name: str, inputs: Mapping[str, Any], produce: Callable[[Location], None]) -> Artifact:
-        return self._track(self.store.files, name, inputs, produce)
+    def files(
+        self,
+        name: str,
+        inputs: Mapping[str, Any],
+        produce: Callable[[Location], None],
+        executor: Executor | None = None,
+    ) -> Artifact:
+        return self._track(partial(self.store.files, executor=executor), name, inputs, produce)
 
     def place(self, name: str, key: str) -> Location:
         return self.store.place(name, key)

@@ -15,6 +15,7 @@ from importlib.metadata import version
 from typing import Any
 
 from diwift_dist.errors import StorageError
+from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.stages import Artifact, stage_key
 from diwift_dist.storage import Location
 
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
+_BYTES_WORTH_SPREADING = 64 << 20
 _LAST_USE = "used.json"
 _STAGE_FOLDER = re.compile(r"[\w-]+-[0-9a-f]{16}")
 
@@ -44,19 +46,29 @@ class FolderStages:
 
         return self._finish(name, stage_key(name, inputs), write)
 
-    def files(self, name: str, inputs: Mapping[str, Any], produce: Callable[[Location], None]) -> Artifact:
-        """A stage that fills its own folder, `place(name, artifact.key)`. It must have one writer at a time."""
+    def files(
+        self,
+        name: str,
+        inputs: Mapping[str, Any],
+        produce: Callable[[Location], None],
+        executor: Executor | None = None,
+    ) -> Artifact:
+        """A stage that fills its own folder, `place(name, artifact.key)`. It must have one writer at a time.
+
+        The executor's workers take the files' checksums.
+        """
 
         def write(place: Location) -> dict[str, Any]:
             place.remove()
             place.make_folder()
             produce(place)
             sizes = place.file_sizes()
-            return {"files": {file: [size, (place / file).checksum()] for file, size in sizes.items()}, "facts": {}}
+            checksums = _checksums(place, sizes, executor)
+            return {"files": {file: [size, checksums[file]] for file, size in sizes.items()}, "facts": {}}
 
-        return self._finish(name, stage_key(name, inputs), write)
+        return self._finish(name, stage_key(name, inputs), write, executor)
 
-    def load(self, name: str, key: str, any_version: bool = False) -> Artifact | None:
+    def load(self, name: str, key: str, any_version: bool = False, executor: Executor | None = None) -> Artifact | None:
         """The kept output, or None if it is absent, damaged or from another version, which may compute otherwise."""
         place = self.place(name, key)
         if not (place / _MANIFEST).exists():
@@ -68,7 +80,7 @@ class FolderStages:
                 raise ValueError(f"{_MANIFEST} was altered")
             if not any_version and manifest["made_by"] != _code_version():
                 return None
-            _verify(place, manifest["files"])
+            _verify(place, manifest["files"], executor)
         except (ValueError, KeyError, TypeError) as error:
             log.warning("The kept %s stage is damaged (%s), so it cannot be reused", name, error)
             return None
@@ -81,9 +93,11 @@ class FolderStages:
                 (place / _MANIFEST).remove()  # first, so that a half-deleted stage never counts as done
                 place.remove()
 
-    def _finish(self, name: str, key: str, write: Callable[[Location], dict[str, Any]]) -> Artifact:
+    def _finish(
+        self, name: str, key: str, write: Callable[[Location], dict[str, Any]], executor: Executor | None = None
+    ) -> Artifact:
         place = self.place(name, key)
-        artifact = self.load(name, key)
+        artifact = self.load(name, key, executor=executor)
         if artifact is None:
             start = time.perf_counter()
             written = write(place) | {"seconds": time.perf_counter() - start, "made_by": _code_version()}
@@ -112,10 +126,17 @@ def _json_checksum(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def _verify(place: Location, files: Mapping[str, list]) -> None:
-    sizes = place.file_sizes()
+def _checksums(place: Location, sizes: Mapping[str, int], executor: Executor | None) -> dict[str, str]:
+    if executor is None or sum(sizes.values()) < _BYTES_WORTH_SPREADING:
+        executor = SerialExecutor()
+    return dict(zip(sizes, executor.map(Location.checksum, [place / file for file in sizes]), strict=True))
+
+
+def _verify(place: Location, files: Mapping[str, list], executor: Executor | None) -> None:
+    sizes = {file: size for file, size in place.file_sizes().items() if file in files}
+    checksums = _checksums(place, sizes, executor)
     for file, (size, checksum) in files.items():
-        if sizes.get(file) != size or (place / file).checksum() != checksum:
+        if sizes.get(file) != size or checksums[file] != checksum:
             raise ValueError(f"{file} is missing, truncated or altered")
 
 
