@@ -9,7 +9,6 @@ import pandas as pd
 from diwift_dist.config import Settings
 from diwift_dist.model import Model
 from diwift_dist.runs.model_format import load_model
-from diwift_dist.runs.pointer import follow_pointer
 from diwift_dist.selection.prior import masks_of
 from diwift_dist.stability import summary
 from diwift_dist.stability.measure import column_sets
@@ -37,7 +36,7 @@ class Changes(summary.Agreement):
 
 def load_previous(settings: Settings) -> Model | None:
     folder = settings.stability.previous
-    return None if folder is None else load_model(follow_pointer(Location.of(folder)))
+    return None if folder is None else load_model(Location.of(folder))
 
 
 def compare_models(previous: Model, model: Model, rows: RowSource, seed: int) -> Changes:

@@ -5,7 +5,7 @@ A fault is a figure that lies beyond its limit by some standard errors: chance a
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import copysign, exp, hypot, inf, log, sqrt
 from typing import Literal
 
@@ -14,7 +14,8 @@ from pydantic import BaseModel
 from scipy.stats import rankdata
 
 from diwift_dist.estimates import Floats
-from diwift_dist.production.table_sample import Feed, Flags, Kind
+from diwift_dist.production.association import Association
+from diwift_dist.production.table_sample import TARGET, Feed, Flags, Kind
 
 Symptom = Literal["empty", "recoded", "constant", "rescaled", "shifted", "out of step"]
 End = Literal["first", "last"]
@@ -27,6 +28,7 @@ _NEWLY_UNKNOWN = 0.3  # recoded: this share of the cells has turned to values th
 _FACTOR, _FACTOR_IF_ORDERED = 1.5, 5.0  # rescaled: the typical size has moved by this factor
 _OUTSIDE = 0.25  # shifted: this share of the cells lies outside the usual range
 _KEPT_IMPORTANCE = 1 / 3  # out of step: shuffling the column costs under this share of what it did
+_PARTNERS_TRIED, _PARTNERS_KEPT, _CLEAR_ASSOCIATION = 100, 3, 4.0  # the last in standard errors
 _ORDERED = 0.3  # a correlation between neighbouring rows, above which a stretch need not resemble the whole
 
 
@@ -38,6 +40,7 @@ class FeedSummary(BaseModel):
     log_size, spread, usual_range: of a number. The mean of log |x| without zeros, the mean distance from the median,
         and the 1st to 99th percentile, widened by a tenth each way.
     importance, importance_sd, importance_error: its mean on held-out rows, its deviation, and the mean's error.
+    associations: with the target and with its closest other columns, where they are beyond doubt.
     """
 
     kind: Kind
@@ -51,6 +54,7 @@ class FeedSummary(BaseModel):
     importance: float | None = None
     importance_sd: float = 0.0
     importance_error: float = 0.0
+    associations: dict[str, Association] = {}
 
     @classmethod
     def of(cls, feed: Feed, held_out: Flags, sorted_by_target: bool) -> "FeedSummary":
@@ -71,6 +75,12 @@ class FeedSummary(BaseModel):
             importance = feed.importance[held_out]
             summary.importance, summary.importance_sd = float(importance.mean()), float(importance.std())
             summary.importance_error = summary.importance_sd / sqrt(len(importance))
+        clear = {}
+        for name in sorted(feed.partners, key=lambda name: name != TARGET)[:_PARTNERS_TRIED]:
+            if (found := Association.of(feed.bins, feed.partners[name])) and found.evidence > _CLEAR_ASSOCIATION:
+                clear[name] = found
+        closest = sorted(clear, key=lambda name: (name != TARGET, -clear[name].evidence))[:_PARTNERS_KEPT]
+        summary.associations = {name: clear[name] for name in closest}
         return summary
 
 
@@ -127,6 +137,7 @@ def is_ordered(feed: Feed) -> bool:
 
 def _faults(feed: Feed, before: FeedSummary, standard_errors: float, stretches: bool) -> Iterator[Fault]:
     rows = len(feed.values)
+    feed = replace(feed, partners={name: feed.partners[name] for name in before.associations if name in feed.partners})
     spans: list[tuple[End | None, slice]] = [(None, slice(None))]
     size = rows * 2 // 3
     while stretches and size >= _SHORTEST_STRETCH:
@@ -177,16 +188,27 @@ def _measure(feed: Feed, before: FeedSummary, comparable: bool) -> Iterator[tupl
             _below(1 - unknown, 1 - before.unknown - _NEWLY_UNKNOWN, rows),
             f"{unknown:.0%} of its values are new to the current model, where {before.unknown:.0%} were",
         )
+    for evidence, detail in _out_of_step(feed, before):
+        yield "out of step", evidence - 1, detail
+
+
+def _out_of_step(feed: Feed, before: FeedSummary) -> Iterator[tuple[float, str]]:
+    """A shuffled column looks as it did, but is of no use to the model, and goes with nothing that it used to.
+
+    These figures are noisy, so each is tested against its old value and not its limit, at one standard error more.
+    """
     if feed.importance is not None and before.importance is not None and before.importance > 0:
         importance, deviation = float(feed.importance.mean()), max(float(feed.importance.std()), before.importance_sd)
         if importance < _KEPT_IMPORTANCE * before.importance:
-            # A noisy figure, so it is tested against the old one and not the limit, at one standard error more.
-            error = hypot(deviation / sqrt(rows), before.importance_error)
-            yield (
-                "out of step",
-                _in_errors(before.importance - importance, error, 1) - 1,
-                f"the current model gets {max(importance / before.importance, 0):.0%} of the use from it that it did",
-            )
+            error = hypot(deviation / sqrt(len(feed.values)), before.importance_error)
+            use = f"the current model gets {max(importance / before.importance, 0):.0%} of the use from it that it did"
+            yield _in_errors(before.importance - importance, error, 1), use
+    found = {name: Association.of(feed.bins, bins) for name, bins in feed.partners.items()}
+    losses = {name: now.loss_since(before.associations[name]) for name, now in found.items() if now}
+    if TARGET in losses:
+        yield losses[TARGET], "it no longer goes with the target"
+    if len(losses) > 1 and all(losses.values()):  # a single loss may be the partner's fault
+        yield max(losses.values()), "it no longer goes with the columns that it did"
 
 
 def _below(share: float, limit: float, rows: int) -> float:

@@ -310,7 +310,7 @@ class _Candidate:
         return {
             name: feed
             if (before[name].importance or 0) > _MATERIAL_IMPORTANCE * total
-            else replace(feed, importance=None)
+            else replace(feed, importance=None, partners={})
             for name, feed in feeds.items()
             if name in before
         }

@@ -1,14 +1,16 @@
 """A bounded sample of a table in the order of its rows, and what a model makes of each column in it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from diwift_dist.estimates import Floats
 from diwift_dist.model import Model
+from diwift_dist.production.association import Bins, bins_of
 from diwift_dist.stability.samples import uniform_rows
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoder
@@ -16,6 +18,9 @@ from diwift_dist.tables.rows import Cells, Rows
 
 Kind = Literal["number", "category", "date"]
 Flags = NDArray[np.bool_]
+
+TARGET = ""
+"""Among a feed's partners. No column has this name."""
 
 _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 50_000, 10_000_000, 2_000
 _MOST_SHUFFLED_COLUMNS = 40
@@ -29,16 +34,25 @@ class Feed:
     values: a number in its own units, a date in days or a category's code; NaN where it is missing.
     unknown: for a category that the model reads, whether the model has no code for the value.
     importance: for a column that the model reads, the rise in a row's squared error when the column is shuffled.
+    bins: coarse values. partners: by name, the bins of the columns to compare it with; the target's are under TARGET.
     """
 
     kind: Kind
     values: Floats
+    bins: Bins
     unknown: Flags | None = None
     importance: Floats | None = None
+    partners: Mapping[str, Bins] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, kind: Kind, values: ArrayLike) -> "Feed":
+        values = np.asarray(values, np.float64)
+        return cls(kind, values, bins_of(values, kind == "category"))
 
     def take(self, rows: slice) -> "Feed":
         unknown, importance = (None if array is None else array[rows] for array in (self.unknown, self.importance))
-        return Feed(self.kind, self.values[rows], unknown, importance)
+        partners = {name: bins[rows] for name, bins in self.partners.items()}
+        return Feed(self.kind, self.values[rows], self.bins[rows], unknown, importance, partners)
 
 
 @dataclass(frozen=True)
@@ -69,9 +83,9 @@ class TableSample:
         feeds = {}
         for column, cells in zip(self.encoder.columns, self.rows.cells.T, strict=True):
             values = column.decode(cells) if column.kind == "number" else cells
-            feeds[column.name] = Feed(column.kind, np.asarray(values, np.float64))
+            feeds[column.name] = Feed.of(column.kind, values)
         labels, targets = self.rows.labels, self.rows.targets
-        target = Feed("category", labels.astype(np.float64)) if targets is None else Feed("number", targets)
+        target = Feed.of("category", labels) if targets is None else Feed.of("number", targets)
         return feeds | {self.target_name: target}
 
     def feeds(self, model: Model | None, seed: int) -> dict[str, Feed]:
@@ -82,6 +96,7 @@ class TableSample:
         cells = self.encoder.translate(self.rows.cells, model.encoder)
         predictions, masks = model.predict_with_mask(cells)
         errors = self._squared_errors(model, predictions, self.rows)
+        bins = {TARGET if name == self.target_name else name: feed.bins for name, feed in feeds.items()}
         for at in np.argsort(-masks.sum(axis=0), kind="stable")[:_MOST_SHUFFLED_COLUMNS]:
             column, readers = model.encoder.columns[at], masks[:, at]
             if column.name not in feeds or not readers.any():
@@ -90,7 +105,8 @@ class TableSample:
             importance = np.zeros(len(cells))
             importance[readers] = self._squared_errors(model, shuffled, self.rows.take(readers)) - errors[readers]
             unknown = cells[:, at] == 0 if column.kind == "category" else None
-            feeds[column.name] = replace(feeds[column.name], unknown=unknown, importance=importance)
+            partners = {name: values for name, values in bins.items() if name != column.name}
+            feeds[column.name] = replace(feeds[column.name], unknown=unknown, importance=importance, partners=partners)
         return feeds
 
     @staticmethod

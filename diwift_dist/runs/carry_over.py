@@ -14,22 +14,9 @@ from diwift_dist.storage import Location
 
 _DROPPED = "it was dropped"  # the reason that a saved model gives for a column of --drop
 _EXPECTED_TO_CHANGE = ("seed", "workers", "device", "engine", "stability", "tuning")
-_DESCRIBES_THE_FILES = tuple(
-    f"data.{name}"
-    for name in (
-        "tables",
-        "valid",
-        "test",
-        "header",
-        "names",
-        "decimal",
-        "date_order",
-        "timezone",
-        "first_year",
-        "encoding",
-        "sheet",
-    )
-)
+_FILES = ("tables", "valid", "test")
+_FILE_FORMAT = ("header", "names", "decimal", "date_order", "timezone", "first_year", "encoding", "sheet")
+_DESCRIBES_THE_FILES = {f"data.{name}" for name in (*_FILES, *_FILE_FORMAT)}
 
 
 def previous_warnings(settings: Settings) -> list[str]:

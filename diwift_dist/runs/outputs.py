@@ -11,6 +11,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import CONFIG, METRICS, MODEL, MODEL_MANIFEST, REPORT, STAGES, is_run_folder, read_config
 from diwift_dist.runs.registry import BASELINE, LOG, PROFILE, RUNS, STATE, VERDICT, is_registry, resolve_run
 from diwift_dist.storage import Location, storage_errors
+from diwift_dist.tables.ingest.fingerprint import fingerprint_table
 
 Inputs = Iterable[str | Location | None]
 
@@ -111,7 +112,9 @@ def _trained_on(run: Location, out: Location) -> bool:
         return False
     size = out.filesystem.get_file_info(out.path).size
     recorded = [table for part in config["inputs"].values() for table in (part if isinstance(part, list) else [part])]
-    return any(table.get("bytes") == size and table.get("sha256") == out.checksum() for table in recorded)
+    hashes = {table["sha256"] for table in recorded if table["bytes"] == size}
+    # The first release hashed a large file in one piece.
+    return bool(hashes) and (fingerprint_table(out)["sha256"] in hashes or out.checksum() in hashes)
 
 
 def _owner(place: Location, registry_runs: bool) -> Location | None:

@@ -127,6 +127,16 @@ def test_a_broken_feed_is_rejected_by_name(incumbent, task, column, change, symp
     assert found.count("'") == 2
 
 
+def test_a_weak_column_out_of_step_is_known_by_the_columns_that_it_went_with():
+    def with_relatives(rows):
+        return loans(rows).eval("repayments = debt + noise / 3").eval("arrears = debt - noise / 3")
+
+    options = {"unread": ["repayments", "arrears", "noise"]}
+    table = changed(with_relatives(ROWS), "debt", np.flip, slice(-150, None))
+    found = failures(table, first(with_relatives(3000), **options), **options)["feed"]
+    assert found.startswith("'debt' is out of step with its rows in the last")
+
+
 def test_a_fault_in_a_column_that_is_not_read_or_not_checked_only_warns(incumbent, task):
     _, judgement = retrained(loans(task=task).assign(noise=np.nan), incumbent)
     assert judgement.reasons == []
