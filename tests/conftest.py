@@ -1,9 +1,13 @@
 import logging
+import os
 
 import pytest
 
 from diwift_dist.config import Settings
 from tests.support import QUICK
+
+# Both libraries report their use over the network unless told not to before they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
 
 pytest_plugins = ["tests.engine_fixtures"]
 

@@ -38,7 +38,7 @@ from diwift_dist.tasks import Regression, Task, classification
 
 FORMAT_VERSION = 1
 RARE = "(other)"
-_LARGEST_CELL = 1e6  # an absurd value must not overflow the network
+LARGEST_CELL = 1e6  # an absurd value must not overflow the network
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Column:
             return math.nan
         elif self._is_plain and isinstance(value, int | float | np.integer | np.floating) and abs(value) < 1e300:
             cell = (float(value) - self.center) / self.scale
-            return float(np.float32(max(-_LARGEST_CELL, min(_LARGEST_CELL, cell))))
+            return float(np.float32(max(-LARGEST_CELL, min(LARGEST_CELL, cell))))
         array = as_array(pd.Series([value]))
         cells, bad = self.encode(array)
         if bad[0]:
@@ -137,7 +137,7 @@ class Column:
 
     def standardised(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         with np.errstate(over="ignore"):
-            return np.clip((values - self.center) / self.scale, -_LARGEST_CELL, _LARGEST_CELL)
+            return np.clip((values - self.center) / self.scale, -LARGEST_CELL, LARGEST_CELL)
 
     def values(self, cells: NDArray) -> NDArray[np.float64]:
         return cells.astype(np.float64) * self.scale + self.center
