@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-quick lint wheel-check
+.PHONY: install demo demo-full test test-quick lint wheel-check floors
 
 install: .venv/installed
 
@@ -12,6 +12,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/diwift demo
+
+demo-full: install
+	$(BIN)/diwift demo --full
 
 test: install
 	$(BIN)/pytest
@@ -26,3 +29,6 @@ lint: install
 
 wheel-check: install
 	bash .ci/check-install
+
+floors:
+	PYTHON=$(PYTHON) bash .ci/check-floors

@@ -1,6 +1,5 @@
 """Train from a table."""
 
-import tempfile
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -121,44 +120,7 @@ def run(
         "device": device,
     }
     folder = Location.of(out)
-    _show(execute(given.build_settings(flags, config, assignments), folder), folder)
-
-
-@app.command()
-def demo(
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="Keep the run here. [default: a new folder]")] = None,
-    rows: Annotated[int, typer.Option(metavar="N", min=500, help="Rows to generate.")] = 30_000,
-    seed: given.Seed = None,
-    engine: given.Engine = None,
-    workers: given.Workers = None,
-    assignments: given.Set = None,
-) -> None:
-    """Run the whole flow on a generated table, and score it against the known truth."""
-    from diwift_dist.pipeline.demo import score_demo, write_demo_table
-    from diwift_dist.storage import Location
-
-    settings = given.build_settings({"seed": seed, "engine.kind": engine, "workers": workers}, None, assignments)
-    folder = Location.of(out or tempfile.mkdtemp(prefix="diwift-demo-"))
-    known, settings = write_demo_table(settings, rows, folder)
-    _show(execute(settings, folder), folder)
-    score = score_demo(known, folder)
-    print(
-        f"\nOn syn3, whose true columns are known for every row:\n  AUC {score.auc:.4f} (ceiling {score.ceiling:.4f})"
-    )
-    print(f"  TPR {score.tpr:.1f}% of the true columns were read\n  FDR {score.fdr:.1f}% of those read were not true")
-
-
-@app.command()
-def influence(
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder, with its stages.")],
-    out: Annotated[str, typer.Option(metavar="FILE", help="CSV or Parquet: a row for each training row.")],
-) -> None:
-    """Write each training cell's influence. Positive means that the cell raises the validation loss."""
-    from diwift_dist.pipeline.influence_table import write_influence
-    from diwift_dist.storage import Location
-
-    rows = write_influence(Location.of(folder), Location.of(out))
-    print(printable(f"Wrote the influence of {rows:,} training rows to {out}"))
+    show_run(execute(given.build_settings(flags, config, assignments), folder), folder)
 
 
 def execute(settings: "Settings", out: "Location") -> dict[str, Any]:
@@ -179,7 +141,7 @@ def execute(settings: "Settings", out: "Location") -> dict[str, Any]:
         return run_flow("diwift-run", settings, out, partial(train_in_tasks, settings, folder), record)
 
 
-def _show(metrics: dict[str, Any], out: "Location") -> None:
+def show_run(metrics: dict[str, Any], out: "Location") -> None:
     from diwift_dist.report.summary import headline
     from diwift_dist.runs.folder import METRICS, MODEL, REPORT
 

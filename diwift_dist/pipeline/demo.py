@@ -6,7 +6,7 @@ import pandas as pd
 
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
-from diwift_dist.runs.folder import check_writable
+from diwift_dist.runs.folder import METRICS, check_writable
 from diwift_dist.runs.outputs import check_output_folder
 from diwift_dist.storage import Location
 from diwift_dist.synthetic import Synthetic, generate, recovery
@@ -31,6 +31,27 @@ def write_demo_table(settings: Settings, rows: int, out: Location) -> tuple[Synt
     elif file.read_bytes() != content:
         raise InputError(f"{file} is not the demo's table; choose another --out")
     return known, settings.updated({"data": {"tables": [str(file)], "target": "label", "split_column": "split"}})
+
+
+def describe_workflow(settings: Settings, out: Location) -> list[str]:
+    """A line for each part of a finished run that Ray spread over workers, from its metrics."""
+    metrics = (out / METRICS).read_json()
+    lines = [f"Ray Train: {metrics['pretrain_steps']:,} pretraining steps on each of {settings.workers} shards"]
+    if solve := metrics.get("influence"):
+        lines.append(
+            f"LiSSA actors: {solve['chains']} chains, whose average left a residual of {solve['residual']:.3f}"
+        )
+    if tuning := metrics.get("tuning"):
+        varied = sorted({key for trial in tuning["trials"] for key in trial["changes"]})
+        outcome = "a drawn trial won" if tuning["changes"] else "the run's own settings won"
+        lines.append(f"Ray Tune: {len(tuning['trials'])} trials over {', '.join(varied)}; {outcome}")
+    if "runs" in (stability := metrics.get("stability", {})):
+        agreement = "" if stability["per_row"] is None else f", which agree at per-row Phi {stability['per_row']:.2f}"
+        lines.append(
+            f"Ray tasks: {stability['runs']} bootstraps{agreement}; "
+            f"the final fit was penalised towards them at alpha {stability['alpha']:g}"
+        )
+    return lines
 
 
 def score_demo(known: Synthetic, out: Location) -> DemoScore:

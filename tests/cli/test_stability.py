@@ -100,6 +100,6 @@ def test_a_printed_command_gives_back_its_settings(monkeypatch):
     changes = {"data": data, "seed": 3, "selection.price": 1e-05, "network.l2": 1e-06, "stability.previous": "old run"}
     settings, received = Settings().updated(changes), []
     monkeypatch.setattr(run, "execute", lambda settings, out: received.append(settings))
-    monkeypatch.setattr(run, "_show", lambda *_: None)
+    monkeypatch.setattr(run, "show_run", lambda *_: None)
     diwift(*shlex.split(command_line("run", settings, ["--out", "x"]))[1:])
     assert received == [settings]

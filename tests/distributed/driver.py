@@ -14,10 +14,10 @@ from tests.distributed.support import Cancelled, cancel
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, cancel)
     for out, changes in map(json.loads, sys.argv[1:]):
-        stay = changes.pop("stay", False)
+        stay, look = changes.pop("stay", False), changes.pop("sees", None)
         try:
             with ray_engine(Settings().updated(changes), Location.of(out)) as executor:
-                print(executor.chains(max, 1, [0, 2]), flush=True)
+                print(executor.sees(Location.of(look)) if look else executor.chains(max, 1, [0, 2]), flush=True)
                 if stay:
                     executor.map(time.sleep, [600, 600])
         except (DiwiftError, Cancelled) as error:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+PATIENCE = 600  # seconds; it only keeps a failure from hanging, so it must be ample on a busy machine
+
 
 def die_once(marker: Path):
     """Kill this process, unless an earlier one has already died here."""
@@ -40,7 +42,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"

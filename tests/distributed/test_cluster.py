@@ -12,7 +12,7 @@ from ray.autoscaler._private.util import prepare_config
 
 from diwift_dist.distributed.isolation import private_ray_environment
 from diwift_dist.synthetic import generate
-from tests.distributed.support import driver_command, free_port, is_loopback, sockets_of
+from tests.distributed.support import PATIENCE, driver_command, free_port, is_loopback, sockets_of
 from tests.engine_fixtures import ROOT
 from tests.support import QUICK
 
@@ -36,7 +36,7 @@ class Cluster:
 
     def run(self, command, cwd=ROOT, **variables):
         return subprocess.run(
-            command, cwd=cwd, env=self.environment | variables, capture_output=True, text=True, timeout=300
+            command, cwd=cwd, env=self.environment | variables, capture_output=True, text=True, timeout=PATIENCE
         )
 
     def submit(self, *arguments, **variables):
@@ -80,8 +80,13 @@ def test_submit_without_the_token_says_where_to_put_it(cluster):
 def test_attaching_checks_the_workers_and_the_storage(cluster, tmp_path):
     unshared = "/proc/self/cwd/run"  # leads elsewhere on a node, which has another working directory
     runs = [(tmp_path, {"workers": 2}), (unshared, {}), (tmp_path, {"workers": 3}), (tmp_path, {"device": "cuda"})]
-    shared, *refusals = cluster.run(driver_command(*runs), tmp_path, RAY_ADDRESS=cluster.address).stdout.splitlines()
-    assert shared == "[1, 2]"
+    for place in (tmp_path, cluster.folder):  # two files of one name and size
+        (place / "table.csv").write_text(place.name[0])
+    os.utime(tmp_path / "table.csv", (0, 0))
+    runs = [(tmp_path, {"sees": folder / "table.csv"}) for folder in (tmp_path, Path(unshared).parent)] + runs
+    lines = cluster.run(driver_command(*runs), tmp_path, RAY_ADDRESS=cluster.address).stdout.splitlines()
+    assert lines[:3] == ["True", "False", "[1, 2]"]
+    refusals = lines[3:]
     causes = ["needs shared storage", "each of its 3 workers, but the Ray cluster has 2", "has no GPU"]
     for refusal, cause in zip(refusals, causes, strict=True):
         assert re.match(f"EngineError: .*{cause}", refusal)

@@ -8,7 +8,15 @@ from diwift_dist.config import Settings
 from diwift_dist.distributed.engine import ray_engine
 from diwift_dist.errors import EngineError
 from diwift_dist.storage import Location
-from tests.distributed.support import driver_command, free_port, is_loopback, is_running, sockets_of, wait_until
+from tests.distributed.support import (
+    PATIENCE,
+    driver_command,
+    free_port,
+    is_loopback,
+    is_running,
+    sockets_of,
+    wait_until,
+)
 from tests.engine_fixtures import ROOT
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
@@ -23,10 +31,10 @@ def test_an_embedded_run_is_quiet_stays_on_loopback_and_leaves_no_process(tmp_pa
             family, sockets = psutil.Process(driver.pid).children(recursive=True), sockets_of(driver.pid)
             private_home = next(each for each in family if each.name() == "raylet").environ()["HOME"]
             driver.send_signal(ending)
-            rest = driver.communicate(timeout=120)[0]
+            rest = driver.communicate(timeout=PATIENCE)[0]
         finally:
             driver.kill()
-    wait_until(lambda: not any(map(is_running, family)), seconds=30)
+    wait_until(lambda: not any(map(is_running, family)))
     assert len(family) >= 6
     assert all(is_loopback(end) for _, *ends in sockets for end in ends if end)
     assert not Location.of(private_home).exists()
@@ -37,7 +45,7 @@ def test_a_bad_address_is_named(tmp_path):
     closed = f"127.0.0.1:{free_port()}"
     runs = [(tmp_path, {"engine.address": address}) for address in (closed, f"ray://{closed}", "127.0.0.1")]
     lines = subprocess.run(
-        driver_command(*runs), cwd=ROOT, capture_output=True, text=True, timeout=120
+        driver_command(*runs), cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE
     ).stdout.splitlines()
     assert lines[0] == f"EngineError: No Ray cluster answers at {closed}: Connection refused"
     assert [line.partition(":")[0] for line in lines[1:]] == ["InputError", "InputError"]

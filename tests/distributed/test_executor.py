@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import ray
 
+from diwift_dist.distributed.capacity import Capacity, NodeGroup
 from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.errors import EngineError, InputError
 from tests.distributed.support import die_once, wait_until
@@ -87,10 +88,21 @@ def test_chains_stay_on_the_same_actors_and_hold_no_cpu(ray_executor):
     first, second = (ray_executor.chains(add_and_pid, shared, [1, 2, 3]) for shared in (10, 20))
     assert [value for value, _ in first + second] == [11, 12, 13, 21, 22, 23]
     assert len({pid for _, pid in first + second}) == 2
-    wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=30)
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
 
 
 @pytest.mark.slow
 def test_a_killed_chain_actor_is_replaced(ray_executor, tmp_path):
     assert ray_executor.chains(survive, tmp_path / "died", [0, 1, 2, 3]) == [0, -1, -2, -3]
     assert (tmp_path / "died").exists()
+
+
+def test_only_jobs_that_train_ask_for_a_gpu(ray_executor, monkeypatch):
+    """This cluster has no GPU, so a task that asked for one would never run."""
+    executor = RayExecutor(ray_executor.settings.updated({"device": "cuda"}), ray_executor.out)
+    executor.capacity = Capacity((NodeGroup(cpus=2, gpus=1),))
+    assert executor.map(abs, [-1, -2]) == [1, 2]
+    asked = []
+    monkeypatch.setattr(executor, "claim_gpus", lambda workers: asked.append(workers) or 0)
+    executor.map(abs, [-1, -2], uses_device=True)
+    assert asked == [2]

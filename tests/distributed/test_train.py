@@ -62,7 +62,7 @@ def test_a_cancelled_job_frees_its_cpus_and_only_that_job_resumes_it(ray_executo
     job = Counting("same", tmp_path)
     with pytest.raises(Cancelled):
         ray_executor.train(replace(job, cancel_driver=os.getpid()), 1)
-    wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=60)
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
 
     # Another job, whose own list of checkpoints is damaged, starts from nothing. Its error is not worth a retry.
     other = ray_executor.out / CHECKPOINTS / "train-other-1"

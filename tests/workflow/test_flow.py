@@ -11,7 +11,9 @@ from prefect.states import Cancelling
 
 from benchmarks.servers import eventually
 from diwift_dist.cli.run import execute
+from diwift_dist.config import Settings
 from diwift_dist.errors import EngineError, InputError
+from diwift_dist.pipeline.demo import describe_workflow
 from diwift_dist.storage import Location
 from tests.flow_support import QUICK_FLAGS, customers, diwift, model_bytes, read_json
 
@@ -78,6 +80,15 @@ def test_every_stage_runs_together_as_tasks_of_one_flow(prefect_client, ray_exec
     chosen = [f"--set={key}={value}" for key, value in metrics["tuning"]["changes"].items()]
     diwift(*arguments, *chosen, "--engine", "local", "--out", tmp_path / "local")
     assert model_bytes(tmp_path / "local") == model_bytes(out)
+    said = "\n".join(describe_workflow(Settings(workers=2), Location.of(out)))
+    assert all(part in said for part in ("2 shards", "2 chains", "3 trials over", "2 bootstraps"))
+
+    # `influence` follows the run's engine, and writes the same file on either.
+    diwift("influence", out, "--out", tmp_path / "ray.csv")
+    diwift("influence", tmp_path / "local", "--out", tmp_path / "local.csv")
+    assert (tmp_path / "ray.csv").read_bytes() == (tmp_path / "local.csv").read_bytes()
+    flows = [prefect_client.read_flow(each.flow_id).name for each in prefect_client.read_flow_runs()]
+    assert flows.count("diwift-influence") == 1
 
 
 @pytest.mark.parametrize("way", ["Ctrl-C", "SIGTERM", "in Prefect"])
@@ -87,7 +98,7 @@ def test_an_interrupted_run_ends_as_cancelled(prefect_client, ray_executor, sett
             prefect_client.set_flow_run_state(last_run(prefect_client).id, Cancelling())
         else:
             os.kill(os.getpid(), signal.SIGINT if way == "Ctrl-C" else signal.SIGTERM)
-        eventually(lambda: False, seconds=60)
+        eventually(lambda: False, seconds=300)
 
     when_pretraining(interrupt)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
