@@ -5,9 +5,15 @@ A "relative" loss or price is a share of the null loss, so one value suits rare 
 """
 
 # Features
-DESIGN_ROWS = 50_000  # the most training rows that features are designed on
+DESIGN_ROWS = 200_000  # the most training rows that features are designed on
 DESIGN_CELLS = 10_000_000  # and the most cells
 KNOTS = 17  # of the piecewise-linear map from a number to its normal score
+VALUE_CLIP = 4.0  # a network sees a standardised number only within this of zero
+RAMPS = 8  # quantile bins of a number, each with a ramp
+MAX_RAMPS = 400  # over all columns, so that a wide table has fewer for each
+MANY_LEVELS = 32  # a category with more has out-of-fold statistics, and features for only half this many levels
+LEVEL_FOLDS = 8
+MAX_RATE_CLASSES = 10  # the commonest classes, which get a rate for each level
 MAX_STEP_FEATURES = 32  # for each numeric column
 MAX_STEP_CANDIDATES = 256  # quantile bins between which a step may lie
 STEP_CHI_SQUARE = 12.0  # the fit, beyond a cubic in the normal score, that earns a step its feature
@@ -47,23 +53,93 @@ LISSA_LEVERAGE_SHARE = 0.9  # of a row's chance to be drawn that follows its lev
 SOLVES_PER_PRECONDITIONER = 4  # EK-FAC is rebuilt after so many solves
 WARM_SOLVE_SPEEDUP = 2  # a solve that starts from the last one takes this many times fewer steps
 
-# Prices
-DEFAULT_PRICE = 0.005  # relative; the highest automatic price of a cell on a large table
-MIN_AUTO_PRICE = 0.0005  # relative; the lowest
-CHANCE_GAIN = 3.0  # what a useless column can gain by chance, in relative loss times effective rows
-BUDGET_STANDARD_ERRORS = 2.5  # the margin by which a budget is kept, so that it holds on fresh rows
-PRIOR_COUNT_SLACK = 0.02  # with a stability prior, the share by which columns per row may exceed the free fit's
-PRIOR_PRICE_RANGE = 20  # and the factor by which the price may fall to fill that count
+# Evidence on validation rows
+STANDARD_ERRORS = 2.0  # by which a gain must exceed zero to count as real
+CLEAR_GAIN = 0.02  # relative; what withholding a column, or preferring one copy to another, must gain
 
-# The routing tree
-SELECTION_VALID_ROWS = 6000  # validation rows that join the training sample in judging columns
+# Filters
+ROWS_PER_REPEATED_VALUE = 10  # columns with at least so many are copies if they divide the rows alike, in any order
+WIDE_COLUMNS = 64  # a table with more is narrowed
+WIDE_KEPT_SHARE = 0.25  # of its columns, each time
+
+# The objective
+DEFAULT_PRICE = 0.0008  # relative; of an average column
+PRICE_WITH_A_LIMIT = 0.0003  # relative; the same where columns or cost are limited
+FREE_CELL_COST = 0.05  # in average columns; what a free cell counts for, so that it must still be of some use
+BUDGET_STANDARD_ERRORS = 1.5  # the margin by which a limit on a mean is kept, so that it holds on fresh rows
+LABEL_SHARE = 0.6  # of a target that is the label; the rest is the surrogate's prediction from every column
+COLUMN_PENALTY = 2.0  # for each column of each leaf, in parameters' worth of chance gain
+PRIOR_STRENGTH = 0.02  # relative; at alpha 1, the charge for leaving all of the prior's cells
+PRIOR_TOLERANCE = 0.005  # relative; at alpha 1, how far the previous tree may clearly trail before it is given up
+PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that it wins where they contradict it
+
+# The backward tree
+BACKWARD_DEPTH = 3
+BACKWARD_CANDIDATES = 24  # the most columns that it considers
+BACKWARD_CANDIDATE_SHARE = 0.15  # of the price, which they must earn over all rows
+ELIMINATION_ROWS = 6000  # the most on which a node's columns are compared
 NODE_INTERCEPT_PRIOR_ROWS = 3.0  # shrinks the intercept that each node refits
 MIN_SAMPLES_LEAF = 100
 MIN_SHARE_LEAF = 0.02  # of the root's rows
 SPLIT_PRICE_SHARE = 0.3  # splits are judged among the columns that would pay this share of the price
-MAX_SPLIT_COLUMNS = 32  # the most valuable columns of a node, which alone may split it
+BACKWARD_SPLIT_PENALTY = 6.0  # in parameters' worth of chance gain
+SPLIT_PRICE = 0.7  # and in columns
 ROOT_SPLITS = 2  # greedy choice matters most at the root, so this many splits get a subtree there
 RUNNER_UP_GAIN_SHARE = 0.6  # of the best split's gain, that another needs for that
+
+# Adapting the surrogate
+ADAPTATION_STEPS = 700
+ADAPTATION_SPARSITY_POWER = 2.0  # a row shows a share u ** 2 of the cells that the draft does not read
+
+# The forward tree
+FORWARD_ROWS = 2500  # the most on which a node's next step is chosen
+FORWARD_CANDIDATES = 15  # the columns that stay under consideration from one step to the next
+FORWARD_MIN_SAMPLES_LEAF = 30
+FORWARD_MIN_SHARE_LEAF = 0.005  # of the root's rows
+FORWARD_PRICE_FACTORS = (0.5, 1.0, 2.0)  # on the expected price; a split is judged at each
+FORWARD_LOWEST_PRICE_SHARE = 0.35  # of the expected price, that a column must earn to be opened before pruning
+FORWARD_SPLIT_PENALTY = 2.0  # in parameters' worth of chance gain
+FORWARD_SPLIT_SHARE = 0.08  # of the gain without a split, which one must add, since it divides the rows for good
+CONDITION_BINS = 12  # quantile bins of a number, between which a condition may lie
+MIN_LEVEL_ROWS = 20  # that a level needs for a condition
+SCORE_BINS = 24  # quantile bins of a scorecard's total, between which a split may lie
+SCORE_CLIP = 7.0  # log-odds
+SCORECARD_CONDITIONS = 20  # the most in one scorecard
+SCORECARD_MIN_GAIN = 0.003  # the share of the score's variance that a condition must explain
+SCORECARD_POINTS = 50  # of its weightiest condition
+
+# Pruning and choosing
+FRONT_SIZE, ROOT_FRONT_SIZE = 60, 300  # the most subtrees kept at a node, and at the root
+PRUNING_PRICE_FACTORS = (0.25, 1.0, 3.0, 9.0)  # on the price; each gives a candidate
+LEAF_DOUBLING_PRICE = 0.0004  # relative
+
+# Retraining
+RETRAIN_STEPS = 1500
+NO_SELECTION_STEP_FACTOR = 1.5  # makes up for the steps that the surrogate takes during selection
+RETRAIN_RATE_SHARE = 0.5  # of the learning rate, here and in adapting the surrogate
+RETRAIN_CHECKS, RETRAIN_PATIENCE = 10, 3  # validation losses in all, and those without a gain that end it
+SILU_STEP_SHARE = 0.35  # of the steps; that network is trained already
+RELU_STEP_SHARE = 0.8
+RELU_DECAY = 0.2  # decoupled weight decay, which grows on small tables
+DISTILLED_SHARE = 0.4  # of a network's target that is the surrogate's prediction from more cells
+VARIED_MASK_SHARE = 0.25  # of a network's rows, whose masks are not their own
+ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
+KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
+BLEND_PRIOR_ROWS = 10.0  # draws a blend towards equal shares
+SIGNAL_STANDARD_ERRORS = 2.5  # a model that shows less on validation rows is replaced by one that reads nothing
+SIGNAL_MIN_ROWS = 20  # fewer cannot tell
+
+# Boosted trees
+BOOSTING_ROUNDS_PER_STEP = 0.5  # the most rounds, as a share of the retraining steps
+BOOSTING_RATE = 0.09  # with one output; it rises slowly with more
+BOOSTING_START_SHARE = 0.3  # of the networks' outputs, which the trees add to
+BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
+BOOSTING_ROWS_PER_LEAF = 120  # sets the leaves in a tree on small tables
+BOOSTING_MIN_SAMPLES_LEAF = 10
+BOOSTING_L2 = 5.0
+BOOSTING_FEATURE_SHARE = 0.5  # considered at each split
+BOOSTING_PATIENCE = 15  # rounds
+BOOSTING_MIN_GAIN = 0.0001  # relative; what the validation loss must fall by in that many rounds
 
 # Neural selectors
 GATE_STEPS = 800

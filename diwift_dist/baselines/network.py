@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -67,9 +67,7 @@ class BaselineTrainer:
 
         def build() -> BaselineTrainer:
             features = table.shared("features", lambda: design_features(table.data.encoder, table.train))
-            kept = (features.kind != Kind.SHOWN) | mask_channel
-            names = ("column", "kind", "a", "b", "centre")
-            features = replace(features, **{name: getattr(features, name)[kept] for name in names})
+            features = Features(features.fitted.subset((features.fitted.kind != Kind.SHOWN) | mask_channel))
             return cls(table, features, features.batch(table.train), features.batch(table.valid))
 
         return table.shared(f"trainer {mask_channel}", build)

@@ -36,10 +36,10 @@ class InfluenceSettings(Section):
 class SelectionSettings(Section):
     objective: Literal["routed", "paper", "none"] = "routed"
     body: Literal["tree", "mlp", "attention"] = "tree"
-    depth: NonNegativeInt = 5
-    """The most questions that the tree asks about a row."""
+    depth: NonNegativeInt = 16
+    """The most splits on a row's route. At 0, every row reads the same columns."""
     price: NonNegativeFloat | Literal["auto"] = "auto"
-    """What reading one cell costs, as a share of the null loss."""
+    """What reading a cell of average cost must gain, as a share of the null loss."""
     max_columns: PositiveFloat | None = None
     """A bound on the mean number of columns read per row."""
     always: tuple[str, ...] = ()

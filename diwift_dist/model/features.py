@@ -1,6 +1,6 @@
 """Cells as network inputs. Every feature depends on one cell, and is zero where that cell is hidden."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -13,6 +13,8 @@ from diwift_dist.tables.rows import Cells, Masks
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
 
+_ARRAYS = ("column", "kind", "a", "b", "centre", "knots", "scores", "tables")
+
 
 class Kind(IntEnum):
     """What a feature computes from its cell x and its two parameters. Saved models hold these numbers."""
@@ -23,6 +25,8 @@ class Kind(IntEnum):
     WAVE = 3  # sin(a + b x)
     MISSING = 4
     SHOWN = 5  # always one, so that a hidden cell differs from an average one
+    TABLE = 6  # entry x of the feature's table, such as a level's label rate; the last entry if x is beyond it
+    VALUE = 7  # x itself, held within a and b
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class FeatureMap:
 
     column, kind, a, b: [width], in the order of the columns. centre: [width], subtracted where the cell has a value.
     knots, scores: [columns, knots], the points between which a SMOOTH feature interpolates.
+    tables: [versions, TABLE features, codes]. The first version is for new rows, and a model keeps only that one.
+    Each of the others leaves out one fold of the training rows, so that no row is shown its own label.
     """
 
     column: Indices
@@ -52,6 +58,7 @@ class FeatureMap:
     centre: Floats
     knots: Floats
     scores: Floats
+    tables: Floats = field(default_factory=lambda: np.zeros((1, 0, 1), np.float32))
 
     @property
     def width(self) -> int:
@@ -66,8 +73,8 @@ class FeatureMap:
             if len(at)
         ]
 
-    def __call__(self, cells: Cells, masks: Masks | None = None) -> Floats:
-        """[rows, width], from the cells that `masks` show, or from all."""
+    def __call__(self, cells: Cells, masks: Masks | None = None, versions: Indices | int = 0) -> Floats:
+        """[rows, width], from the cells that `masks` show, or from all. `versions` picks each row's tables."""
         by_column = np.ascontiguousarray(cells.T)  # whole rows of the transpose copy far faster than strided columns
         shown = np.ones(by_column.shape, bool) if masks is None else np.ascontiguousarray(masks.T)
         present = shown & ~np.isnan(by_column)
@@ -80,14 +87,24 @@ class FeatureMap:
             elif group.kind == Kind.MISSING:
                 inputs[group.members] = (shown ^ present).take(group.columns, 0)
             else:
-                block = self._compute(group, values.take(group.columns, 0))
+                block = self._compute(group, values.take(group.columns, 0), versions)
                 block -= group.centre
                 block *= factors.take(group.columns, 0)
                 inputs[group.members] = block
         return inputs.T
 
-    def _compute(self, group: Group, values: Floats) -> Floats:
+    def out_of_fold(self, ids: Indices) -> Indices | int:
+        """For training rows with these ids, the versions of the tables that were made without them."""
+        folds = len(self.tables) - 1
+        return 1 + fold_of(ids, folds) if folds else 0
+
+    def _compute(self, group: Group, values: Floats, versions: Indices | int) -> Floats:
         """values: [features, rows], overwritten."""
+        if group.kind == Kind.VALUE:
+            return np.minimum(np.maximum(values, group.a, out=values), group.b, out=values)
+        if group.kind == Kind.TABLE:
+            codes = np.minimum(np.abs(values), self.tables.shape[2] - 1).astype(np.intp)
+            return self.tables[versions, np.arange(len(codes))[:, None], codes]
         if group.kind == Kind.RAMP:
             values -= group.a
             values *= group.b
@@ -114,8 +131,12 @@ class FeatureMap:
 
     def restricted(self, columns: Masks) -> "FeatureMap":
         """Only the features of the marked columns."""
-        kept = columns[self.column]
-        return replace(self, **{name: getattr(self, name)[kept] for name in ("column", "kind", "a", "b", "centre")})
+        return self.subset(columns[self.column])
+
+    def subset(self, kept: Masks) -> "FeatureMap":
+        """Only the marked features. kept: [width]."""
+        per_feature = {name: getattr(self, name)[kept] for name in ("column", "kind", "a", "b", "centre")}
+        return replace(self, **per_feature, tables=self.tables[:, kept[self.kind == Kind.TABLE]])
 
     def to_saved(self) -> Saved:
         """The knots of a column that has no features say something of its values, so they are left out."""
@@ -128,11 +149,17 @@ class FeatureMap:
             "centre": self.centre,
             "knots": np.where(used, self.knots, 0),
             "scores": np.where(used, self.scores, 0),
+            "tables": self.tables[:1],
         }
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "FeatureMap":
-        return cls(*(saved[key] for key in ("column", "kind", "a", "b", "centre", "knots", "scores")))
+        return cls(**{name: saved[name] for name in _ARRAYS if name in saved})  # format 1 has no tables
+
+
+def fold_of(ids: Indices, folds: int) -> Indices:
+    """By a multiplicative hash, so that no period in the rows' order lines up with the folds."""
+    return (((ids % 2**31) * 2654435761) >> 16) % folds
 
 
 def _within_unit(values: Floats) -> Floats:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import Head
 from diwift_dist.model.network import Network
@@ -28,7 +29,10 @@ class NetworkHead(Head):
     weights: Floats
 
     def raw_predict(self, cells: Cells, masks: Masks) -> Floats:
-        inputs = np.ascontiguousarray(self.features(cells, masks))
+        return self.from_inputs(self.features(cells, masks))
+
+    def from_inputs(self, inputs: Floats) -> Floats:
+        inputs = np.ascontiguousarray(inputs)
         return _weighted_sum(self.weights, [network(inputs) for network in self.networks])
 
     def coalition_predict(self, cells: Cells, columns: NDArray[np.int64], coalitions: Masks) -> Floats:
@@ -84,9 +88,46 @@ class Blend(Head):
         return cls(tuple(by_kind(HEADS, head) for head in saved["heads"]), saved["weights"], saved["intercept"])
 
 
+@dataclass(frozen=True, eq=False)
+class CompleteRowHead(Head):
+    """One blend for the rows that show all of `columns`, bool [columns], and another for the rest.
+
+    Under `agreement`, a row whose decision never settles reads every column and gets the all-columns model's answer.
+    """
+
+    partial: Blend
+    complete: Blend
+    columns: Masks
+
+    def raw_predict(self, cells: Cells, masks: Masks) -> NDArray:
+        whole = (masks | ~self.columns).all(1)
+        raw = np.empty((len(cells), len(self.partial.intercept)), np.float32)
+        for rows, blend in ((~whole, self.partial), (whole, self.complete)):
+            if rows.any():
+                raw[rows] = blend.raw_predict(cells[rows], masks[rows])
+        return raw
+
+    def coalition_predict(self, cells: Cells, columns: NDArray[np.int64], coalitions: Masks) -> NDArray:
+        raw = self.partial.coalition_predict(cells, columns, coalitions)
+        rows, whole = np.nonzero(self.columns[columns].astype(np.int64) @ coalitions.T == self.columns.sum())
+        if len(rows):
+            raw[rows, whole] = self.complete.raw_predict(cells[rows], np.tile(self.columns, (len(rows), 1)))
+        return raw
+
+    def to_saved(self) -> Saved:
+        blends = {"partial": self.partial.to_saved(), "complete": self.complete.to_saved()}
+        return {"kind": "complete_rows", **blends, "columns": self.columns}
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "CompleteRowHead":
+        return cls(Blend.from_saved(saved["partial"]), Blend.from_saved(saved["complete"]), saved["columns"])
+
+
 HEADS: dict[str, Callable[[Saved], Head]] = {
     "networks": NetworkHead.from_saved,
+    "boosted_trees": BoostedHead.from_saved,
     "soft_gated": SoftGatedHead.from_saved,
+    "complete_rows": CompleteRowHead.from_saved,
 }
 
 

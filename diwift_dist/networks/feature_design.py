@@ -1,52 +1,124 @@
-"""Choose each column's features from a sample of training rows."""
+"""Choose each column's features from a sample of training rows: some for the networks, and some for the trees."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from diwift_dist import hyperparameters as hp
-from diwift_dist.networks.features import Features, Kind
-from diwift_dist.tables.batches import stratum_boosts
-from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.limits import ONE_HOT_LEVELS
-from diwift_dist.tables.rows import Rows
+from diwift_dist.model.features import FeatureMap, Kind
+from diwift_dist.networks.features import Features
+from diwift_dist.networks.level_statistics import level_statistics
+from diwift_dist.tables.encoder import Column, Encoder
+from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.tasks import Regression, Task
 
 Array = NDArray[np.float64]
 Feature = tuple[Kind, float, float]
 
+_UNBOUNDED = float(np.finfo(np.float32).max)
+_CENTRING_ROWS = 4096
 
-def design_features(encoder: Encoder, rows: Rows) -> Features:
-    columns, task = encoder.columns, encoder.task
-    knots, scores = np.zeros((2, len(columns), hp.KNOTS), np.float32)
-    weights = rows.weights.astype(np.float64)
-    if not isinstance(task, Regression):  # rare classes often sit in the tails, which their extra weight spreads out
-        weights = weights * stratum_boosts(np.bincount(rows.labels, rows.weights))[rows.labels]
-    table: list[tuple[int, Kind, float, float]] = []
-    for index, column in enumerate(columns):
-        present = ~np.isnan(rows.cells[:, index])
+
+@dataclass
+class _Design:
+    """A `FeatureMap` in the making, to which features are added column by column."""
+
+    encoder: Encoder
+    rows: Rows
+    features: list[tuple[int, Kind, float, float]] = field(default_factory=list)
+    tables: list[Array] = field(default_factory=list)
+
+    def add(self, index: int, *features: Feature) -> None:
+        self.features += [(index, *feature) for feature in features]
+
+    def begin_column(self, index: int) -> Masks:
+        """Add its MISSING feature if it needs one, and return the rows in which it has a value."""
+        present = ~np.isnan(self.rows.cells[:, index])
+        if not present.all():
+            self.add(index, (Kind.MISSING, 0, 0))
+        return present
+
+    def add_level_statistics(self, index: int, out_of_fold: bool) -> None:
+        codes = len(self.encoder.columns[index].levels) + 1
+        for table in level_statistics(self.encoder.task, self.rows, index, codes, out_of_fold).swapaxes(0, 1):
+            self.add(index, (Kind.TABLE, 0, 0))
+            self.tables.append(table)
+
+    def finish(self, knots: Array, scores: Array) -> FeatureMap:
+        column, kind, a, b = np.array(self.features).reshape(-1, 4).T
+        codes = max((table.shape[1] for table in self.tables), default=1)
+        tables = np.zeros((1 + hp.LEVEL_FOLDS * bool(self.tables), len(self.tables), codes))
+        for place, table in enumerate(self.tables):
+            tables[:, place, : table.shape[1]] = table
+        parameters = (values.astype(np.float32) for values in (a, b, np.zeros(len(a)), knots, scores, tables))
+        return FeatureMap(column.astype(np.int64), kind.astype(np.int64), *parameters)
+
+
+def design_features(encoder: Encoder, rows: Rows, piecewise_linear: bool = True) -> Features:
+    """The networks' inputs.
+
+    A number has its normal score, steps where the label jumps and, if `piecewise_linear`, its value and ramps.
+    A category has one feature for each common level and, if it has many levels, their statistics.
+    """
+    design, (knots, scores) = _Design(encoder, rows), np.zeros((2, len(encoder.columns), hp.KNOTS))
+    ramps = min(hp.RAMPS, hp.MAX_RAMPS // max(sum(column.kind != "category" for column in encoder.columns), 1))
+    for index, column in enumerate(encoder.columns):
+        present = design.begin_column(index)
         values = rows.cells[present, index].astype(np.float64)
-        chosen: list[Feature] = [] if present.all() else [(Kind.MISSING, 0.0, 0.0)]
+        if not len(values):
+            continue
         if column.kind == "category":
-            chosen += [(Kind.LEVEL, code, 0.0) for code in np.unique(values[values <= ONE_HOT_LEVELS])]
-        elif len(values):
-            knots[index], scores[index] = _normal_scores(values, weights[present])
+            many = _has_many_levels(column)
+            highest = hp.MANY_LEVELS // (1 + many)
+            design.add(index, *((Kind.LEVEL, code, 0) for code in np.unique(values[values <= highest])))
+            if many:
+                design.add(index, (Kind.SHOWN, 0, 0))
+                design.add_level_statistics(index, out_of_fold=True)
+        else:
+            knots[index], scores[index] = _normal_scores(values, rows.weights[present].astype(np.float64))
             smooth = np.interp(values, knots[index], scores[index])
-            chosen += [(Kind.SHOWN, 0.0, 0.0), (Kind.SMOOTH, 0.0, 0.0)]
-            chosen += _steps(task, values, smooth, rows.labels[present])
-            chosen += [(Kind.WAVE, phase, math.tau / period) for period in column.periods for phase in (0, math.pi / 2)]
-        table += [(index, *feature) for feature in chosen]
-    owner, kind, a, b = zip(*table, strict=True)
-    parameters = [torch.tensor(np.array(values, np.float32)) for values in (a, b, np.zeros(len(table)), knots, scores)]
-    features = Features(torch.tensor(owner), torch.tensor(kind), *parameters)
-    batch = features.batch(rows.take(slice(4096)))
-    means = batch.weights @ batch.inputs / batch.weights.sum()
-    return replace(features, centre=means * (features.kind == Kind.RAMP))
+            design.add(
+                index, (Kind.SHOWN, 0, 0), (Kind.SMOOTH, 0, 0), *_piecewise_linear(values, ramps * piecewise_linear)
+            )
+            design.add(index, *_steps(encoder.task, values, smooth, rows.labels[present]), *_waves(column))
+    features = design.finish(knots, scores)
+    first = rows.take(slice(_CENTRING_ROWS))
+    means = np.average(features(first.cells), 0, first.weights) * (features.kind == Kind.RAMP)
+    return Features(replace(features, centre=means.astype(np.float32)))
+
+
+def design_tree_features(encoder: Encoder, rows: Rows, columns: Masks, monotone: Masks) -> FeatureMap:
+    """The boosted trees' inputs, for the marked columns: a number's value, and a category's code and statistics."""
+    design = _Design(encoder, rows)
+    for index in np.flatnonzero(columns).tolist():
+        column, has_values = encoder.columns[index], design.begin_column(index).any()
+        if not _has_many_levels(column):
+            design.add(index, (Kind.VALUE, -_UNBOUNDED, _UNBOUNDED), *([] if monotone[index] else _waves(column)))
+        if len(column.levels) > 2 and has_values:
+            design.add_level_statistics(index, out_of_fold=_has_many_levels(column))
+    return design.finish(*np.zeros((2, len(encoder.columns), 0)))
+
+
+def _has_many_levels(column: Column) -> bool:
+    return len(column.levels) > hp.MANY_LEVELS
+
+
+def _waves(column: Column) -> list[Feature]:
+    return [(Kind.WAVE, phase, math.tau / period) for period in column.periods for phase in (0, math.pi / 2)]
+
+
+def _piecewise_linear(values: Array, ramps: int) -> list[Feature]:
+    """The value, and a ramp across each quantile bin (Gorishniy and others, 2022). One bin would add nothing."""
+    edges = np.unique(np.quantile(values, np.linspace(0, 1, ramps + 1)).astype(np.float32)).astype(np.float64)
+    if len(edges) < 3:
+        return []
+    chosen = [(Kind.RAMP, low, 1 / (high - low)) for low, high in pairwise(edges)]
+    return [(Kind.VALUE, max(edges[0], -hp.VALUE_CLIP), min(edges[-1], hp.VALUE_CLIP)), *chosen]
 
 
 def _normal_scores(values: Array, weights: Array) -> tuple[Array, Array]:

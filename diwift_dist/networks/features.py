@@ -1,19 +1,25 @@
 """A `FeatureMap` as training uses it: on tensors, with soft masks, and in batches."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from diwift_dist.model.features import FeatureMap, Kind
-from diwift_dist.tables.rows import Cells, Rows
+from diwift_dist.model.flat_arrays import under
+from diwift_dist.model.saved import Saved
+from diwift_dist.networks.arrays import as_arrays, as_tensors
+from diwift_dist.tables.rows import Rows
 
 __all__ = ["Batch", "Features", "Kind"]  # pickles of version 0.1.0 look for Kind here
 
 _SPREAD_BY_PRODUCT_BELOW = 48
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -37,38 +43,29 @@ class Batch:
 
 @dataclass(frozen=True)
 class Features:
-    """The fields of a `FeatureMap`, on the device that trains."""
+    """`fitted` computes the features, and is what a model keeps. `device` is where their tensors go."""
 
-    column: Tensor
-    kind: Tensor
-    a: Tensor
-    b: Tensor
-    centre: Tensor
-    knots: Tensor
-    scores: Tensor
+    fitted: FeatureMap
+    device: torch.device = _CPU
+
+    @cached_property
+    def column(self) -> Tensor:
+        """[width]: the column that each feature comes from."""
+        return torch.tensor(self.fitted.column, device=self.device)
 
     @property
     def width(self) -> int:
-        return len(self.column)
+        return self.fitted.width
 
     @property
     def column_count(self) -> int:
-        return len(self.knots)
-
-    @property
-    def device(self) -> torch.device:
-        return self.column.device
+        return len(self.fitted.knots)
 
     @cached_property
     def spans(self) -> list[slice]:
         """Where each column's features lie."""
         counts = torch.bincount(self.column, minlength=self.column_count).tolist()
         return [slice(start, stop) for start, stop in pairwise(accumulate(counts, initial=0))]
-
-    @cached_property
-    def fitted(self) -> FeatureMap:
-        """The same features as NumPy data, which computes them and which a model keeps."""
-        return FeatureMap(**{field.name: getattr(self, field.name).cpu().numpy() for field in fields(self)})
 
     @cached_property
     def _membership(self) -> Tensor:
@@ -91,26 +88,32 @@ class Features:
             return values @ self._membership.to(values.dtype).T
         return values.new_zeros(self.column_count, len(values)).index_add_(0, self.column, values.T.contiguous()).T
 
-    def tensor(self, cells: Cells) -> Tensor:
-        return torch.tensor(cells, device=self.device)
+    def tensor(self, array: NDArray) -> Tensor:
+        return torch.tensor(array, device=self.device)
 
     def batch(self, rows: Rows) -> Batch:
-        cells = self.tensor(rows.cells)
-        labels, weights = (torch.tensor(values, device=self.device) for values in (rows.labels, rows.weights))
-        return Batch(cells, self(cells).contiguous(), labels, weights)
+        """A row's label rates come from the other folds."""
+        inputs = np.ascontiguousarray(self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.ids)))
+        cells, labels, weights = map(self.tensor, (rows.cells, rows.labels, rows.weights))
+        return Batch(cells, torch.from_numpy(inputs).to(self.device), labels, weights)
 
     def kept(self, columns: Tensor) -> tuple["Features", Tensor]:
         """Only the features of the marked columns, and where they lay before."""
-        members = columns[self.column].nonzero()[:, 0]
-        per_feature = {name: getattr(self, name)[members] for name in ("column", "kind", "a", "b", "centre")}
-        return replace(self, **per_feature), members
+        return Features(self.fitted.restricted(columns.cpu().numpy()), self.device), columns[self.column].nonzero()[
+            :, 0
+        ]
 
     def to(self, device: torch.device) -> "Features":
-        return Features(*(getattr(self, field.name).to(device) for field in fields(self)))
+        return Features(self.fitted, device)
 
     def to_tensors(self, prefix: str = "features") -> dict[str, Tensor]:
-        return {f"{prefix}.{field.name}": getattr(self, field.name).cpu().clone() for field in fields(self)}
+        return as_tensors({f"{prefix}.{field.name}": getattr(self.fitted, field.name) for field in fields(FeatureMap)})
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], prefix: str = "features") -> "Features":
-        return cls(*(tensors[f"{prefix}.{field.name}"] for field in fields(cls)))
+        return cls(FeatureMap.from_saved(under(prefix, tensors)))
+
+    def __setstate__(self, state: Saved) -> None:
+        """Version 0.1.0 pickled one tensor for each field of the map."""
+        tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+        vars(self).update(state if "fitted" in state else {"fitted": FeatureMap.from_saved(as_arrays(tensors))})

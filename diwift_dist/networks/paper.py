@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,11 +21,9 @@ _UNIT_KINDS = (Kind.SMOOTH, Kind.RAMP, Kind.LEVEL, Kind.MISSING)
 
 def unit_range(features: Features) -> Features:
     """The features as the paper needs them: each lies in [0, 1], and none marks a cell as shown."""
-    kept = torch.isin(features.kind, torch.tensor(_UNIT_KINDS))
-    low, high = features.scores.aminmax(dim=1, keepdim=True)
-    column, kind, a, b = (values[kept] for values in (features.column, features.kind, features.a, features.b))
-    scores = (features.scores - low) / (high - low).clamp(min=1e-30)
-    return replace(features, column=column, kind=kind, a=a, b=b, centre=torch.zeros_like(a), scores=scores)
+    kept = features.fitted.subset(np.isin(features.fitted.kind, _UNIT_KINDS))
+    scores = (kept.scores - kept.scores.min(1, keepdims=True)) / np.ptp(kept.scores, 1, keepdims=True).clip(min=1e-30)
+    return Features(replace(kept, centre=np.zeros_like(kept.centre), scores=scores))
 
 
 class PublishedSelector(nn.Module):

@@ -35,14 +35,14 @@ def fit_model(
         return fit_published(data, settings, executor, stages)
     pretrained = Pretrain(data, training, warm_start).run(executor, stages)
     if selection.objective == "none":
-        final = NoSelection(data, training, pretrained, settings.retrain).run(executor, stages)
+        final = NoSelection(data, training, pretrained, settings.retrain, selection.monotone).run(executor, stages)
     else:
         screened = Screen(data, training, pretrained, settings.influence, selection.always).run(executor, stages)
-        selected = Select(data, training, screened, selection, settings.influence).run(executor, stages)
-        if prior is not None and alpha and selected.columns_per_row:
-            penalty = StabilityPenalty(prior, alpha, selected.columns_per_row)
-            selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)
-        final = Retrain(data, training, selected, settings.retrain, selection.always).run(executor, stages)
+        penalty = StabilityPenalty(prior, alpha) if prior is not None and alpha else None
+        selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)
+        final = Retrain(data, training, selected, settings.retrain, selection.always, selection.monotone).run(
+            executor, stages
+        )
     if selection.costs is None:
         return Fitted(final.model, final.key, final.facts, pretrained.network)
     costs = cost_model(selection, data.encoder)

@@ -1,20 +1,24 @@
 """The stages of the routed method, in order: pretrain, screen, select and retrain."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from diwift_dist import hyperparameters as hp
 from diwift_dist.config.method import InfluenceSettings, RetrainSettings, SelectionSettings
 from diwift_dist.executor import Executor
+from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.model import Model
-from diwift_dist.networks.ensemble import Ensemble
+from diwift_dist.model.tree import Tree
 from diwift_dist.networks.feature_design import design_features
 from diwift_dist.networks.paper import unit_range
 from diwift_dist.networks.restore import restore_selector, selector_tensors
 from diwift_dist.networks.runtime import resolve_device
-from diwift_dist.networks.selector import Selector
 from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.pipeline.results import (
     FitFacts,
@@ -28,15 +32,17 @@ from diwift_dist.pipeline.results import (
 from diwift_dist.pipeline.stage import Stage
 from diwift_dist.seeds import derive_seed
 from diwift_dist.selection.filters.shift_screen import screen
+from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.prior import StabilityPenalty
 from diwift_dist.selection.select import select
 from diwift_dist.stages import stage_key
 from diwift_dist.tables.batches import sample
+from diwift_dist.tables.cost_table import cost_model
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tasks import Classification
-from diwift_dist.training import retrain as retraining
 from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.pretrain import pretrain, pretraining_steps
+from diwift_dist.training.retrain import Retraining, constant_predictor, finds_signal
 from diwift_dist.training.warm_start import warm_start_weights
 
 log = logging.getLogger(__name__)
@@ -56,7 +62,8 @@ class Pretrain(Stage[Surrogate]):
     def compute(self, executor: Executor) -> Surrogate:
         data, settings = self.data, self.settings
         count = min(hp.DESIGN_ROWS, max(hp.DESIGN_CELLS // len(data.encoder.names), 1000))
-        features = design_features(data.encoder, sample(data.train, count, derive_seed(settings.seed)))
+        rows = sample(data.train, count, derive_seed(settings.seed))
+        features = design_features(data.encoder, rows, piecewise_linear=not self.published)
         features = unit_range(features) if self.published else features
         context = TrainingContext.of(data, features.to(resolve_device(settings.device)), settings)
         start = context.new_predictor()
@@ -110,13 +117,15 @@ class Select(Stage[Selected]):
         return "select" if self.prior is None else "select_stably"
 
     def compute(self, executor: Executor) -> Selected:
-        context, predictor = self.open(self.screened.network, self.screened.allowed)
-        always = self.column_mask(self.selection.always)
-        allowed = self.screened.allowed.to(always.device)
-        chosen = select(context, self.selection, self.influence, predictor, allowed, always, executor, self.prior)
-        network = Pretrained(context.features.kept(chosen.selector.needed)[0], chosen.predictor)
-        facts = self.screened.facts | FitFacts(price=chosen.price)
-        return Selected(network, chosen.selector, chosen.columns_per_row, facts)
+        context, surrogate = self.open(self.screened.network, self.screened.allowed)
+        objective = objective_of(context, self.data.encoder, self.selection, self.prior)
+        estimator = InfluenceEstimator(context.loss, self.influence, executor, context.seed("selection influence"))
+        chosen = select(context, self.selection, surrogate, self.screened.allowed.cpu().numpy(), objective, estimator)
+        network = Pretrained(context.features.kept(chosen.selector.needed)[0], chosen.surrogate)
+        facts = self.screened.facts | FitFacts(price=chosen.price, candidate=chosen.kind)
+        if self.prior is not None:
+            facts["prior_held"] = chosen.prior_held
+        return Selected(network, chosen.selector, facts)
 
 
 @dataclass(frozen=True)
@@ -126,23 +135,24 @@ class Retrain(Stage[Retrained]):
     selected: Selected
     retrain: RetrainSettings
     always: tuple[str, ...]
+    monotone: Mapping[str, int]
 
     name = "retrain"
     result_type = Retrained
 
     def compute(self, executor: Executor) -> Retrained:
-        network, selector = self.selected.network, self.selected.selector
-        every_column = torch.ones(network.features.column_count, dtype=torch.bool)
-        context, start = self.open(network, every_column)
+        network, selector, encoder = self.selected.network, self.selected.selector, self.data.encoder
+        context, surrogate = self.open(network, torch.ones(network.features.column_count, dtype=torch.bool))
         selector = restore_selector(context.features, selector.describe(), selector_tensors(selector))  # on the device
-        steps = context.steps(self.retrain.steps, retraining.USUAL_STEPS)
-        predictor = retraining.retrain(context, start, selector.masks, steps)
-        if not (self.always or retraining.finds_signal(context, predictor, selector.masks)):
+        retraining = Retraining(context, encoder, surrogate, selector.masks, directions(encoder, self.monotone))
+        predictor = retraining.run(context.steps(self.retrain.steps, hp.RETRAIN_STEPS))
+        model = Model(encoder, selector.fitted(), predictor, "routed", [])
+        if not (self.always or finds_signal(context, valid_outputs(context, model))):
             log.warning("No column predicts the labels well enough to pay its price, so the model reads nothing.")
-            selector = TreeSelector.constant(~context.every_column)
-            context = context.restricted(start, selector.needed)[0]
-            predictor = retraining.constant_predictor(context)
-        return _finish(self.data.encoder, context, selector, predictor, "routed", self.selected.facts)
+            model = replace(
+                model, selector=Tree.leaf(np.zeros(len(encoder.names), bool)), predictor=constant_predictor(context)
+            )
+        return finished(context, model, self.selected.facts)
 
 
 @dataclass(frozen=True)
@@ -151,28 +161,47 @@ class NoSelection(Stage[Retrained]):
 
     pretrained: Surrogate
     retrain: RetrainSettings
+    monotone: Mapping[str, int]
 
     name = "no_selection"
     result_type = Retrained
 
     def compute(self, executor: Executor) -> Retrained:
-        context, start = self.open(self.pretrained.network, self.pretrained.allowed)
-        selector = TreeSelector.constant(context.every_column)
-        steps = 2 * context.steps(self.retrain.steps, retraining.USUAL_STEPS)  # selection would have trained it too
-        predictor = retraining.retrain(context, start, selector.masks, steps)
-        return _finish(self.data.encoder, context, selector, predictor, "none", self.pretrained.facts)
+        context, surrogate = self.open(self.pretrained.network, self.pretrained.allowed)
+        selector, encoder = TreeSelector.constant(context.every_column), self.data.encoder
+        retraining = Retraining(context, encoder, surrogate, selector.masks, directions(encoder, self.monotone))
+        predictor = retraining.run(
+            round(hp.NO_SELECTION_STEP_FACTOR * context.steps(self.retrain.steps, hp.RETRAIN_STEPS))
+        )
+        return finished(context, Model(encoder, selector.fitted(), predictor, "none", []), self.pretrained.facts)
 
 
-def _finish(
-    encoder: Encoder, context: TrainingContext, selector: Selector, predictor: Ensemble, objective: str, facts: FitFacts
-) -> Retrained:
+def directions(encoder: Encoder, monotone: Mapping[str, int]) -> NDArray[np.int64]:
+    """[columns]: 1 or -1 for a monotone column, and else 0."""
+    return np.array([monotone.get(name, 0) for name in encoder.names])
+
+
+def objective_of(
+    context: TrainingContext, encoder: Encoder, selection: SelectionSettings, prior: StabilityPenalty | None = None
+) -> Objective:
+    always, monotone = np.isin(encoder.names, selection.always), directions(encoder, selection.monotone) != 0
+    return Objective.of(context, selection, cost_model(selection, encoder), always, monotone, prior)
+
+
+def valid_outputs(context: TrainingContext, model: Model) -> Tensor:
+    """[validation sample, n_outputs]."""
+    cells = context.valid_sample.cells.cpu().numpy()
+    return context.features.tensor(model.raw_predict(cells, model.masks(cells))).float()
+
+
+def finished(context: TrainingContext, model: Model, facts: FitFacts) -> Retrained:
+    """The model with its withheld columns, and the facts with its validation score."""
     valid = context.valid_sample
-    masks = selector.masks(valid.cells)
-    loss = valid.mean(context.loss.value(predictor(context.features.view(valid.inputs, masks)), valid.labels))
-    score = ValidationScore(loss=loss, columns_per_row=valid.mean(masks.sum(1).float()))
+    loss = valid.mean(context.loss.value(valid_outputs(context, model), valid.labels))
+    counts = context.features.tensor(model.masks(valid.cells.cpu().numpy()).sum(1)).float()
+    score = ValidationScore(loss=loss, columns_per_row=valid.mean(counts))
     if isinstance(context.task, Classification):
         score["log_loss"] = loss
     withheld = facts.get("withheld", [])
-    names = [entry["column"] for entry in withheld]
-    model = Model(encoder, selector.fitted(), predictor.fitted(context.features), objective, names)
+    model = replace(model, withheld_columns=[entry["column"] for entry in withheld])
     return Retrained(model, facts | FitFacts(withheld=withheld, valid=score))

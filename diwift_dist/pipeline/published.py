@@ -60,7 +60,7 @@ class SelectPublished(Stage[Selected]):
     def compute(self, executor: Executor) -> Selected:
         context, predictor = self.open(self.pretrained.network)
         selector = new_selector(context.features, self.paper, self.column_mask(self.always))
-        facts, train, valid = self.pretrained.facts | FitFacts(price=0.0), context.train_sample, context.valid_sample
+        facts, valid = self.pretrained.facts | FitFacts(price=0.0), context.valid_sample
         if self.paper.steps != 0:
             epochs = [
                 (_validation_auc(context, predictor, selector.gates(valid.inputs)), deepcopy(selector.state_dict()), s)
@@ -69,8 +69,7 @@ class SelectPublished(Stage[Selected]):
             _, state, solution = max(reversed(epochs), key=lambda epoch: epoch[0])
             selector.load_state_dict(state)
             facts["influence"] = solution.report()
-        columns = train.mean(selector.masks(train.cells).sum(1).float())
-        return Selected(self.pretrained.network, selector, columns, facts)
+        return Selected(self.pretrained.network, selector, facts)
 
 
 @dataclass(frozen=True)

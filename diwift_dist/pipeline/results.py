@@ -39,7 +39,9 @@ class FitFacts(TypedDict, total=False):
     label_entropy: float  # the null loss, for classes only
     influence: SolverReport
     withheld: list[WithheldColumn]
-    price: float  # of one cell, as a share of the null loss
+    price: float  # of a cell of average cost, as a share of the null loss
+    candidate: str  # how the chosen tree was grown: "fixed", "backward", "forward" or "previous"
+    prior_held: bool  # with a stability prior: whether the previous model's tree still suits the rows
     valid: ValidationScore
 
 
@@ -84,21 +86,20 @@ class Selected:
 
     network: Pretrained
     selector: Selector
-    columns_per_row: float  # on training rows
     facts: FitFacts
     key: str = ""
 
     def to_artifact(self) -> Artifact:
         return Artifact(
             self.network.to_tensors() | selector_tensors(self.selector),
-            {"selector": self.selector.describe(), "columns_per_row": self.columns_per_row, "facts": self.facts},
+            {"selector": self.selector.describe(), "facts": self.facts},
         )
 
     @classmethod
     def from_artifact(cls, kept: Artifact) -> Self:
         network = Pretrained.from_tensors(kept.tensors)
         selector = restore_selector(network.features, kept.facts["selector"], kept.tensors)
-        return cls(network, selector, kept.facts["columns_per_row"], kept.facts["facts"], kept.key)
+        return cls(network, selector, kept.facts["facts"], kept.key)
 
 
 @dataclass(frozen=True)

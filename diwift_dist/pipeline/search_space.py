@@ -12,7 +12,7 @@ _BUILT_IN: Space = {
     "network.learning_rate": Range(low=1e-5, high=1e-1),
     "network.hidden": (50, 100, 150, 200),
     "network.batch_size": (64, 128, 256, 512, 1024, 2048),
-    "selection.depth": (2, 3, 4, 5, 6),
+    "selection.depth": (2, 4, 8, 16),
     "selection.temperature": Range(low=0.1, high=1),
     "selection.price": Range(low=1e-3, high=2e-2),
     "selection.influence_weight": Range(low=0, high=2, log=False),

@@ -6,6 +6,7 @@ It starts from a tree, whose routing columns and price it takes over.
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,7 @@ from diwift_dist.networks.gated import GatedSelector, Turn
 from diwift_dist.networks.gates import draw_gates, gate_gradient
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.tree import TreeSelector
-from diwift_dist.selection.objective import Prices
+from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.samples import blended_targets, influence_direction
 from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.optimiser import Adam, lr_schedule
@@ -34,7 +35,7 @@ class _GateTraining:
     predictor: Predictor
     selector: GatedSelector
     tree: TreeSelector
-    prices: Prices
+    objective: Objective
     price: float
     influence: InfluenceEstimator
 
@@ -56,13 +57,18 @@ class _GateTraining:
 
     def run(self, steps: int) -> None:
         """Imitate the tree, then open each gate where its cell is worth more than its price."""
-        context, selector, prices = self.context, self.selector, self.prices
+        context, selector, objective = self.context, self.selector, self.objective
         weights, teacher = list(selector.parameters()), self.predictor.copy()
         gate_optimiser, predictor_optimiser = Adam([*weights]), context.optimiser(self.predictor)
         gated = (selector.needed & ~selector.fixed).nonzero()[:, 0]
         imitating = round(hp.GATE_IMITATION_SHARE * steps)
-        stream = context.batches(context.seed("gates"), prices.prior_factors)
-        for step, (batch, factors) in zip(range(steps), stream, strict=False):
+        tensor, needed = context.features.tensor, selector.needed.cpu().numpy()
+        costs = objective.cost(needed) - objective.cost(needed & ~np.eye(len(needed), dtype=bool))
+        prices = tensor((self.price * costs).astype(np.float32)) + 1e-9
+        stream = context.batches(
+            context.seed("gates"), lambda cells: tensor(objective.prior_penalties(cells.cpu().numpy()))
+        )
+        for step, (batch, penalties) in zip(range(steps), stream, strict=False):
             opened = self._opened(batch)
             logits = selector.logits(batch.cells, opened)
             free, share = opened | selector.fixed, (batch.weights / len(batch))[:, None]
@@ -78,13 +84,9 @@ class _GateTraining:
                     temperature = self.settings.temperature**done
                     masks = free | (selector.needed & draw_gates(logits, temperature))
                     columns = gated[torch.randperm(len(gated))[: hp.GATE_MAX_TOGGLES]].tolist()
-                    values = (
-                        self._values(teacher, h, batch, masks, columns) - prices.prior_penalties(factors)[:, columns]
-                    )
+                    values = self._values(teacher, h, batch, masks, columns) - penalties[:, columns]
                     slope = torch.zeros_like(logits)
-                    slope[:, columns] = gate_gradient(
-                        logits[:, columns], values / (self.price * (prices.column_costs * factors)[:, columns] + 1e-9)
-                    )
+                    slope[:, columns] = gate_gradient(logits[:, columns], values / prices[columns])
                     wild = torch.rand_like(share) < hp.GATE_RANDOM_MASK_SHARE
                     masks = torch.where(wild, random_masks(len(batch), selector.needed), masks)
                     gradient = masked_gradient(context, self.predictor, batch, masks)
@@ -96,14 +98,14 @@ class _GateTraining:
 
 
 @torch.no_grad()
-def _keep_limits(context: TrainingContext, selector: GatedSelector, prices: Prices) -> bool:
-    """Raise the bar for opening a cell until the column count is allowed, if any bar makes it so."""
+def _keep_limits(context: TrainingContext, selector: GatedSelector, objective: Objective) -> bool:
+    """Raise the bar for opening a cell until the limits are kept, if any bar makes it so."""
     bias = selector.body.output.bias
-    trained = bias.clone()
+    trained, valid = bias.clone(), context.valid_sample
 
     def within(shift: float) -> bool:
         bias.copy_(trained - shift)
-        return prices.allows(selector.masks(context.valid_sample.cells).sum(1), context.valid_sample.weights)
+        return objective.allows(selector.masks(valid.cells).cpu().numpy(), valid.weights.cpu().numpy())
 
     if within(0.0):
         return True
@@ -119,15 +121,14 @@ def distill_to_gates(
     settings: SelectionSettings,
     predictor: Predictor,
     tree: TreeSelector,
-    always: Tensor,
-    prices: Prices,
+    objective: Objective,
     price: float,
     influence: InfluenceEstimator,
 ) -> GatedSelector | TreeSelector:
     """A neural selector on the tree's routing columns; the tree itself if gates cannot keep the budget."""
     turn = torch.where(tree.routing, Turn.EARLY, torch.where(tree.needed, Turn.LAST, Turn.NEVER))
     turn[tree.routing & tree.always_read] = Turn.FIRST
-    selector = GatedSelector(context.features, turn, always, settings.body)
+    selector = GatedSelector(context.features, turn, context.features.tensor(objective.always), settings.body)
     steps = context.steps(settings.steps, hp.GATE_STEPS)
-    _GateTraining(context, settings, predictor, selector, tree, prices, price, influence).run(steps)
-    return selector if _keep_limits(context, selector, prices) else tree
+    _GateTraining(context, settings, predictor, selector, tree, objective, price, influence).run(steps)
+    return selector if _keep_limits(context, selector, objective) else tree

@@ -1,73 +1,96 @@
 """The selection objective. A selector minimises the mean over rows i of
 
-    loss_i + sum over the cells (i, j) that it reads of
-        price * column_costs[j] * prior_factor[i, j] + prior_penalty[i, j] + influence[i, j]
+    loss_i + price * cost(mask_i) + sum over the cells (i, j) that it reads of (prior[i, j] + influence[i, j])
 
-`Prices` holds the price, the costs and the stability prior. The influence term depends on the predictor, so it is
-computed with the rows, in `samples.py`.
+within the limits on columns and cost. `Objective` holds the price, the costs, the limits and the stability prior.
+The influence term depends on the surrogate, so it is computed with the rows, in `samples.py`.
 """
 
 import math
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from diwift_dist import hyperparameters as hp
 from diwift_dist.config.method import SelectionSettings
+from diwift_dist.costs import CostModel
+from diwift_dist.estimates import mean
 from diwift_dist.selection.prior import StabilityPenalty
+from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.training.context import TrainingContext
+
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Prices:
-    """What reading a cell costs, and how many may be read. A price rises as far as it must to keep the limits.
+class Objective:
+    """price: of one average column, in units of the loss. It rises as far as it must to keep the limits.
 
-    price_grid: the prices of one unit of cost to choose among, highest first, in units of the loss.
-    column_costs: [columns], the cost of one cell.
-    max_columns: the bound on the mean number of columns per row, which must hold on `fresh_rows` new rows too.
-    prior_strength: the prior's `strength` in units of the loss.
+    costs: in the user's unit. max_columns and max_cost bound the means over rows, and cost_cap bounds every row.
+    always, routable: bool [columns], those that every row reads and those that a split may test.
     """
 
-    price_grid: tuple[float, ...]
-    column_costs: Tensor
+    price: float
+    costs: CostModel
+    always: Masks
+    routable: Masks
     max_columns: float = math.inf
-    fresh_rows: int = 1
+    max_cost: float = math.inf
+    cost_cap: float = math.inf
     prior: StabilityPenalty | None = None
-    prior_strength: float = 0.0
+    null_loss: float = 1.0
 
     @classmethod
     def of(
-        cls, context: TrainingContext, settings: SelectionSettings, prior: StabilityPenalty | None = None
-    ) -> "Prices":
-        price_grid = tuple(context.null_loss * price for price in relative_price_grid(context, settings))
-        costs, limits = context.every_column.float(), (settings.max_columns or math.inf, len(context.valid_sample))
-        if prior is None:
-            return cls(price_grid, costs, *limits)
-        return cls((price_grid[-1] / hp.PRIOR_PRICE_RANGE,), costs, *limits, prior, prior.strength * context.null_loss)
+        cls,
+        context: TrainingContext,
+        settings: SelectionSettings,
+        costs: CostModel,
+        always: Masks,
+        monotone: Masks,
+        prior: StabilityPenalty | None = None,
+    ) -> "Objective":
+        """A monotone column never routes, since the prediction could jump either way where the route changes."""
+        limits = [
+            math.inf if one is None else one for one in (settings.max_columns, settings.max_cost, settings.cost_cap)
+        ]
+        price = settings.price
+        if price == "auto":  # a limit says that columns are affordable
+            price = hp.PRICE_WITH_A_LIMIT if min(limits) < math.inf else hp.DEFAULT_PRICE
+        return cls(price * context.null_loss, costs, always, ~monotone, *limits, prior, context.null_loss)
 
-    def prior_factors(self, cells: Tensor) -> Tensor:
-        """[rows, columns], on each cell's price: below one where the prior reads the cell, and one without a prior."""
-        return torch.ones_like(cells) if self.prior is None else self.prior.factors(cells)
+    def cost(self, masks: Masks) -> Floats:
+        """[...], from [..., columns]: in average columns, so that a price does not depend on the currency.
 
-    def prior_penalties(self, prior_factors: Tensor) -> Tensor:
-        """[rows, columns], in units of the loss: positive for cells that the prior leaves shut, else negative."""
-        return self.prior_strength / 2 * prior_factors.log()
+        Where the number of columns is limited too, or everything is free, that number counts as well.
+        """
+        full, counts = self.costs.full_cost, masks.sum(-1)
+        share = 1.0 if not full else 0.5 if self.max_columns < math.inf else hp.FREE_CELL_COST
+        return share * counts + (1 - share) * self.costs.cost(masks) * masks.shape[-1] / (full or 1.0)
 
-    def allows(self, counts: Tensor, weights: Tensor) -> bool:
-        """Whether rows of these weights may read so many columns each."""
-        counts, shares = counts.double(), weights.double() / weights.double().sum()
-        mean = float(shares @ counts)
-        margin = hp.BUDGET_STANDARD_ERRORS * math.sqrt(float(shares @ (counts - mean).square()) / self.fresh_rows)
-        prior_count = self.prior.columns_per_row * (1 + hp.PRIOR_COUNT_SLACK) if self.prior else math.inf
-        return mean + margin <= self.max_columns + 1e-6 and mean <= prior_count
+    def moves(self, candidates: Masks) -> Masks:
+        """[moves, columns]: what is opened or shut at once: each candidate alone, then each group as a whole."""
+        alone = np.flatnonzero(candidates)[:, None] == np.arange(len(candidates))
+        groups = self.costs.members & candidates
+        return np.concatenate([alone, groups[(groups.sum(1) > 1) & (self.costs.group_cost > 0)]])
 
+    def prior_penalties(self, cells: Cells) -> NDArray[np.float32]:
+        """[rows, columns], in units of the loss: negative for the cells that the prior reads, and else positive."""
+        return np.zeros_like(cells) if self.prior is None else self.null_loss * self.prior.penalties(cells)
 
-def relative_price_grid(context: TrainingContext, settings: SelectionSettings) -> list[float]:
-    """Prices as shares of the null loss, halving from the highest. With a budget, the grid goes lower."""
-    if settings.price != "auto":
-        return [settings.price]
-    chance = hp.CHANCE_GAIN / context.effective_sample_size
-    highest = max(hp.DEFAULT_PRICE, chance)
-    lowest = max(hp.MIN_AUTO_PRICE, chance / (6 if settings.max_columns else 2))
-    return [highest / 2**halvings for halvings in range(math.ceil(math.log2(highest / lowest)))] + [lowest]
+    def within_cap(self, masks: Masks) -> Masks:
+        """[...], from [..., columns]."""
+        return self.costs.cost(masks) <= self.cost_cap
+
+    def within_limits(self, masks: Masks) -> Masks:
+        """[...]: whether every row could read each of these column sets."""
+        return (masks.sum(-1) <= self.max_columns) & (self.costs.cost(masks) <= min(self.max_cost, self.cost_cap))
+
+    def allows(self, masks: Masks, weights: NDArray) -> bool:
+        """Whether these masks of validation rows keep the limits on means, with a margin for other rows."""
+        means = mean(masks.sum(1), weights), mean(self.costs.cost(masks), weights)
+        return all(
+            found.value + hp.BUDGET_STANDARD_ERRORS * found.standard_error <= limit * (1 + 1e-9)
+            for found, limit in zip(means, (self.max_columns, self.max_cost), strict=True)
+        )

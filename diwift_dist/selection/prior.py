@@ -1,24 +1,21 @@
 """Priors: how often earlier selectors read each cell. Training makes such cells cheaper, and the others dearer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
 from diwift_dist.model import Model
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.splits import CellSplit, LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
-from diwift_dist.selection.tree.splitting import TreeStructure, matching_split
+from diwift_dist.selection.tree.splitting import between
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells, Masks
 
 NEUTRAL = 0.5
-# Above a half, so that where the bootstraps contradict it the previous model still tips the price.
-PREVIOUS_SHARE = 0.75
-# At alpha 1, how much dearer it makes other cells than those of the prior, as a share of the null loss.
-PRIOR_STRENGTH = 0.08
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def masks_of(model: Model, encoder: Encoder, cells: Cells) -> Masks:
@@ -33,12 +30,11 @@ class SelectorPrior:
     encoder: Encoder
     bootstraps: tuple[Model, ...] = ()
     previous: Model | None = None
-    strength: float = PRIOR_STRENGTH
 
     @property
     def key(self) -> str:
         bootstraps = ",".join(model.digest for model in self.bootstraps)
-        return f"{bootstraps};{self.previous.digest if self.previous else ''};{self.strength}"
+        return f"{bootstraps};{self.previous.digest if self.previous else ''}"
 
     def __call__(self, cells: Cells) -> NDArray[np.float32]:
         frequencies = np.full(cells.shape, 0 if self.bootstraps else NEUTRAL, np.float32)
@@ -52,47 +48,64 @@ class SelectorPrior:
         known = np.array([name in positions for name in self.encoder.names])
         order = [positions[name] for name in self.encoder.names if name in positions]
         read = masks_of(self.previous, self.encoder, cells)[:, order]
-        share = PREVIOUS_SHARE if self.bootstraps else 1.0
+        share = hp.PREVIOUS_SHARE if self.bootstraps else 1.0
         frequencies[:, known] = share * read + (1 - share) * frequencies[:, known]
         return frequencies
 
-    def previous_tree(self, cells: Cells) -> TreeStructure | None:
-        """The previous model's splits, recoded to route these cells as it does."""
+    def previous_tree(self, cells: Cells, allowed: Masks, routable: Masks) -> Tree | None:
+        """The previous model's tree, recoded to route these cells as it does.
+
+        It reads only the allowed columns, and ends wherever a split needs one that is gone or may not route.
+        """
         if self.previous is None or not isinstance(tree := self.previous.selector, Tree):
             return None
-        names, theirs = self.previous.encoder.names, self.encoder.translate(cells, self.previous.encoder)
+        theirs = self.encoder.translate(cells, self.previous.encoder)
+        same = np.array(self.previous.encoder.names, object)[:, None] == np.array(self.encoder.names, object)
+        usable = (same & allowed & routable).any(1)
 
-        def from_node(node: int) -> TreeStructure | None:
-            left, right = tree.children[node].tolist()
-            old = tree.splits[node]
-            if not isinstance(old, ThresholdSplit | LevelSplit) or names[old.column] not in self.encoder.names:
-                return None
-            column = self.encoder.names.index(names[old.column])
+        @cache
+        def recoded(old: CellSplit) -> CellSplit:
+            column = int(same[old.column].argmax())
             categorical = self.encoder.columns[column].kind == "category"
-            values = torch.tensor(cells[:, column])
-            split = matching_split(column, values, torch.tensor(old.goes_right(theirs)), categorical, old.missing_right)
-            return TreeStructure(split, from_node(left), from_node(right))
+            return _matching_split(column, cells[:, column], old.goes_right(theirs), categorical, old.missing_right)
+
+        def from_node(node: int) -> Tree:
+            old = tree.splits[node]
+            if old is None or not usable[list(old.columns)].all():
+                return Tree.leaf(same[tree.surely_read[node]].any(0) & allowed)
+            sides = map(from_node, tree.children[node].tolist())
+            if isinstance(old, ScorecardSplit):
+                return Tree.branch(replace(old, conditions=tuple(map(recoded, old.conditions))), *sides)
+            return Tree.branch(recoded(old), *sides)
 
         return from_node(0)
 
 
+def _matching_split(column: int, values: Cells, answers: Masks, categorical: bool, missing: bool) -> CellSplit:
+    """The split that gives these answers, for when they were found with another coding of the values."""
+    left, right = (values[side & ~np.isnan(values)] for side in (~answers, answers))
+    if categorical:
+        return LevelSplit(column, tuple(np.unique(right).astype(int).tolist()), missing)
+    if not (len(left) and len(right)):
+        return ThresholdSplit(column, _LARGEST if len(left) else -_LARGEST, missing)
+    return ThresholdSplit(column, between(left.max(), right.min()), missing)
+
+
 @dataclass(frozen=True)
 class StabilityPenalty:
-    """A prior as selection uses it. `columns_per_row` is that of the fit without it; the price moves to keep it."""
+    """A prior, and how strongly selection is drawn to it."""
 
     prior: SelectorPrior
     alpha: float
-    columns_per_row: float
 
     @property
     def key(self) -> str:
-        return f"{self.prior.key};{self.alpha};{self.columns_per_row}"
+        return f"{self.prior.key};{self.alpha}"
 
-    @property
-    def strength(self) -> float:
-        """A further charge for leaving the prior, as a share of the null loss."""
-        return self.prior.strength
+    def penalties(self, cells: Cells) -> NDArray[np.float32]:
+        """[rows, columns], as shares of the null loss: alpha (1 - 2 p), where the prior reads with frequency p.
 
-    def factors(self, cells: Tensor) -> Tensor:
-        """[rows, columns]: exp(-alpha (2 p - 1)) on each cell's price, where the prior reads it with frequency p."""
-        return torch.exp(-self.alpha * (2 * cells.new_tensor(self.prior(cells.cpu().numpy())) - 1))
+        They are divided by the prior's columns per row, so that one alpha suits narrow and wide selections alike.
+        """
+        frequencies = self.prior(cells)
+        return self.alpha * hp.PRIOR_STRENGTH / max(float(frequencies.sum(1).mean()), 1.0) * (1 - 2 * frequencies)

@@ -1,20 +1,28 @@
-"""The rows that a selector is judged on, with each term of the objective for their cells."""
+"""The training rows that a selector is grown on, and what each of their cells is worth."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import linear
 
 from diwift_dist import hyperparameters as hp
+from diwift_dist.influence.cells import removal_influence
 from diwift_dist.influence.estimate import InfluenceEstimator
-from diwift_dist.networks.features import Batch
+from diwift_dist.networks.features import Batch, Features
 from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.predictor import Predictor
-from diwift_dist.selection.objective import Prices
+from diwift_dist.selection.objective import Objective
+from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.training.calibration import calibrated, fit_calibration
 from diwift_dist.training.context import TrainingContext
+
+Floats = NDArray[np.float32]
+
+_BLOCK_VALUES = 300_000
 
 
 def blended_targets(loss: Loss, outputs: Tensor, labels: Tensor, label_share: float) -> Tensor:
@@ -39,79 +47,134 @@ def influence_direction(
     return weight * estimator.reliability(predictor, valid, valid_view) * h
 
 
+def influence_term(
+    context: TrainingContext, predictor: Predictor, candidates: Masks, estimator: InfluenceEstimator, weight: float
+) -> Floats:
+    """[training sample, columns]: by how much training on each cell raises the validation loss, times `weight`."""
+    shown, rows = context.features.tensor(candidates), context.train_sample
+    h = influence_direction(context, predictor, lambda _: shown, estimator, weight)
+    if h is None or not h.any():
+        return np.zeros(rows.cells.shape, np.float32)
+    return removal_influence(context.loss, predictor, context.features, h, rows, shown).cpu().numpy()
+
+
 @dataclass(frozen=True)
 class SelectionSamples:
-    """Training rows and then validation rows, whose weights add up to one over the whole tree.
+    """Rows in random order, whose weights add up to one over the whole tree, and the surrogate that judges them.
 
-    targets: [rows, n_outputs], from `blended_targets`. offsets: [rows, n_outputs], added to the predictor's outputs.
-    column_costs: [columns]. prior_factors: [rows, columns], on a cell's price.
-    prior_penalties, influence: [rows, columns], in units of the loss, added to a cell's price.
+    targets: [rows, n_outputs], from `blended_targets`. prior, influence: [rows, columns], in units of the loss, added
+    to the objective where the cell is read. noise, curvature: [rows], the loss's squared gradient and its Hessian's
+    trace with every candidate shown.
     """
 
     loss: Loss
-    column_costs: Tensor
+    features: Features
+    surrogate: Predictor
     rows: Batch
     targets: Tensor
-    offsets: Tensor
-    prior_factors: Tensor
-    prior_penalties: Tensor
-    influence: Tensor
+    prior: Floats
+    influence: Floats
+    noise: Tensor
+    curvature: Tensor
 
     @classmethod
     def gather(
-        cls, context: TrainingContext, predictor: Predictor, prices: Prices, label_share: float
+        cls, context: TrainingContext, surrogate: Predictor, objective: Objective, influence: Floats, label_share: float
     ) -> "SelectionSamples":
-        """With no influence yet. Overfitting flatters a column on one side as it harms it on the other."""
-        loss, sides = context.loss, (context.train_sample, context.valid_sample.take(slice(hp.SELECTION_VALID_ROWS)))
-        outputs = [predictor(side.inputs) for side in sides]
-        offsets = torch.cat(
-            [
-                fit_calibration(loss, x, side, rescale=False)[1].expand_as(x)
-                for x, side in zip(outputs, sides, strict=True)
-            ]
+        loss, rows = context.loss, context.train_sample
+        outputs = surrogate(rows.inputs)
+        outputs = outputs + fit_calibration(loss, outputs, rows, rescale=False)[1]
+        return cls(
+            loss,
+            context.features,
+            surrogate,
+            replace(rows, weights=rows.weights / rows.weights.sum()),
+            blended_targets(loss, outputs, rows.labels, label_share),
+            objective.prior_penalties(rows.cells.cpu().numpy()),
+            influence,
+            loss.gradient(outputs, rows.labels).square().sum(1),
+            loss.hessian_diagonal(outputs).sum(1),
         )
-        rows = Batch(*(torch.cat(parts) for parts in zip(*(vars(side).values() for side in sides), strict=True)))
-        targets = blended_targets(loss, torch.cat(outputs) + offsets, rows.labels, label_share)
-        factors = prices.prior_factors(rows.cells)
-        rows = replace(rows, weights=rows.weights / rows.weights.sum())
-        penalties = prices.prior_penalties(factors)
-        return cls(loss, prices.column_costs, rows, targets, offsets, factors, penalties, torch.zeros_like(factors))
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     @property
-    def cell_costs(self) -> Tensor:
-        """[rows, columns]: what the price multiplies."""
-        return self.column_costs * self.prior_factors
+    def cells(self) -> Cells:
+        return self.rows.cells.cpu().numpy()
 
     @property
-    def cell_penalties(self) -> Tensor:
-        """[rows, columns]: what reading a cell adds to the objective, whatever the price."""
-        return self.prior_penalties + self.influence
+    def weights(self) -> Floats:
+        return self.rows.weights.cpu().numpy()
 
-    def take(self, index: Tensor | slice) -> "SelectionSamples":
-        per_row = (self.targets, self.offsets, self.prior_factors, self.prior_penalties, self.influence)
-        return SelectionSamples(self.loss, self.column_costs, self.rows.take(index), *(part[index] for part in per_row))
+    @property
+    def chance_gain(self) -> float:
+        """What one parameter fitted to these rows gains on them by chance: half a nat over the number of all rows."""
+        weights = self.rows.weights
+        return float(weights.square() @ self.noise / (weights @ self.curvature + weights.mean())) / 2
 
-    def subsample(self, size: int) -> "SelectionSamples":
-        """About so many rows of the same total weight. Rare classes keep all of theirs."""
-        if len(self.rows) <= size:
-            return self
-        labels = self.rows.labels
-        strata = torch.zeros_like(labels, dtype=torch.long) if labels.is_floating_point() else labels
-        counts = torch.bincount(strata)
-        chance = (size / counts.count_nonzero() / counts).clamp(max=1)
-        drawn = (torch.rand(len(strata), device=strata.device) < chance[strata]).nonzero()[:, 0]
-        kept, membership = self.take(drawn), one_hot(strata, len(counts)).float()
-        growth = (self.rows.weights @ membership) / (kept.rows.weights @ membership[drawn])
-        return replace(kept, rows=replace(kept.rows, weights=kept.rows.weights * growth[strata[drawn]]))
+    @property
+    def column_penalties(self) -> NDArray[np.float64]:
+        """[columns]: what reading each one in all these rows adds to the objective, beside its price."""
+        return self.weights @ (self.prior + self.influence) + np.float64(hp.COLUMN_PENALTY * self.chance_gain)
 
-    def losses(self, outputs: Tensor) -> Tensor:
-        """[..., rows]."""
-        return self.loss.soft_value(outputs + self.offsets, self.targets)
+    def take(self, index: NDArray[np.intp] | slice) -> "SelectionSamples":
+        at = index if isinstance(index, slice) else self.features.tensor(index)
+        tensors = {name: getattr(self, name)[at] for name in ("targets", "noise", "curvature")}
+        return replace(
+            self, rows=self.rows.take(at), prior=self.prior[index], influence=self.influence[index], **tensors
+        )
 
-    def recentred_loss(self, outputs: Tensor) -> float:
-        """The total after a Newton step on the intercept, which retraining will make for each set of columns."""
-        weights, shifted = self.rows.weights, outputs + self.offsets
-        grad = weights @ (self.loss.inverse_link(shifted) - self.targets)
-        hess = weights @ self.loss.hessian_diagonal(shifted)
-        step = (grad / (hess + hp.NODE_INTERCEPT_PRIOR_ROWS * weights.mean())).clamp(-1, 1)
-        return float(self.losses(outputs - step) @ weights)
+    def split(self, right: Masks) -> tuple["SelectionSamples", "SelectionSamples"]:
+        return self.take(np.flatnonzero(~right)), self.take(np.flatnonzero(right))
+
+    def first(self, count: int) -> "SelectionSamples":
+        """At most so many rows, of the same total weight."""
+        few = self.take(slice(count))
+        weights = few.rows.weights * (self.rows.weights.sum() / few.rows.weights.sum())
+        return replace(few, rows=replace(few.rows, weights=weights))
+
+    def first_layer(self, shown: Masks) -> Tensor:
+        """[rows, units]: the surrogate's first pre-activations, with these columns shown."""
+        matrix, bias = self.surrogate.layers[0]
+        return linear(self.rows.inputs, matrix * self.features.tensor(shown[self.features.fitted.column]), bias)
+
+    def toggled(
+        self, sums: Tensor, move: Masks, sign: int, rows: slice = slice(None), out: Tensor | None = None
+    ) -> Tensor:
+        """`sums` of these rows, with the move's columns shown if the sign is 1, or hidden if it is -1."""
+        inputs, matrix = self.rows.inputs[rows], self.surrogate.layers[0][0]
+        for column in np.flatnonzero(move).tolist():
+            span = self.features.spans[column]
+            sums = torch.addmm(sums, inputs[:, span], matrix[:, span].T, alpha=sign, out=out)
+        return sums
+
+    def outputs(self, sums: Tensor) -> Tensor:
+        return self.surrogate.trace(self.rows.inputs, sums).outputs
+
+    def total_loss(self, sums: Tensor, recentred: bool = False) -> float:
+        """`recentred` first takes a Newton step on the intercept, as retraining will for each set of columns."""
+        weights, outputs = self.rows.weights, self.outputs(sums)
+        if recentred:
+            gradient = weights @ (self.loss.inverse_link(outputs) - self.targets)
+            hessian = weights @ self.loss.hessian_diagonal(outputs) + hp.NODE_INTERCEPT_PRIOR_ROWS * weights.mean()
+            outputs = outputs - (gradient / hessian).clamp(-1, 1)
+        return float(self.loss.soft_value(outputs, self.targets) @ weights)
+
+    def gains(self, shown: Masks, moves: Masks) -> Floats:
+        """[rows, moves]: by how much a move's cells lower each row's part of the objective, before their price.
+
+        A move whose columns are among the `shown` is judged by hiding them, and any other by showing them.
+        """
+        sums, signs = self.first_layer(shown), np.where((moves & shown).any(1), -1, 1)
+        step, changes = max(_BLOCK_VALUES // ((len(moves) + 1) * sums.shape[1]), 64), []
+        for start in range(0, len(self), step):
+            rows = slice(start, start + step)
+            stacked = sums.new_empty(len(moves) + 1, *sums[rows].shape)
+            stacked[0] = sums[rows]
+            for place, (move, sign) in enumerate(zip(moves, signs.tolist(), strict=True), 1):
+                self.toggled(stacked[0], move, sign, rows, out=stacked[place])
+            losses = self.loss.soft_value(self.outputs(stacked), self.targets[rows])
+            changes.append(losses[:1] - losses[1:])
+        gains = torch.cat(changes, 1).T.cpu().numpy() * signs.astype(np.float32)
+        return (gains - (self.prior + self.influence) @ moves.T.astype(np.float32)) * self.weights[:, None]

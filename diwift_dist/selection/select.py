@@ -1,74 +1,67 @@
-"""The selection stage: from a pretrained predictor to a frozen routed selector."""
+"""The method's steps in order: from a surrogate that is valid under any mask to a frozen selector.
+
+1. Rule out columns for the whole table: copies, and most of a wide table's.
+2. Grow a backward tree, and adapt the surrogate to the columns that it reads.
+3. Grow a forward tree. With the one fixed set of columns and a previous model's tree, these are the candidates.
+4. Prune each to the price and the limits, and choose one on validation rows.
+5. If the settings ask for a neural body, train it from that tree.
+"""
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
-from diwift_dist.config.method import InfluenceSettings, SelectionSettings
-from diwift_dist.executor import Executor
+from diwift_dist import hyperparameters as hp
+from diwift_dist.config.method import SelectionSettings
 from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.selector import Selector
 from diwift_dist.networks.tree import TreeSelector
-from diwift_dist.selection.filters.backward_elimination import shortlist
+from diwift_dist.selection.adaptation import adapted
+from diwift_dist.selection.candidates import Judge
 from diwift_dist.selection.filters.duplicates import spare_copies
 from diwift_dist.selection.filters.wide_table import narrow
 from diwift_dist.selection.gated import distill_to_gates
-from diwift_dist.selection.objective import Prices, relative_price_grid
-from diwift_dist.selection.prior import StabilityPenalty
-from diwift_dist.selection.tree.trainer import TreeSelectorTrainer
-from diwift_dist.training.context import TrainingContext, require_finite
-
-_FAVOURED_SHARE = 0.02
-"""A column that the prior reads in more of the rows than this is never ruled out in advance."""
+from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.samples import influence_term
+from diwift_dist.selection.search import TreeSearch
+from diwift_dist.tables.rows import Masks
+from diwift_dist.training.context import TrainingContext
 
 
 @dataclass(frozen=True)
 class Selection:
     selector: Selector
-    predictor: Predictor  # takes the features of `selector.needed`
-    price: float  # as a share of the null loss
-    columns_per_row: float
+    surrogate: Predictor  # takes the features of `selector.needed`
+    kind: str  # of the chosen candidate
+    price: float  # of an average column, raised as the limits required, as a share of the null loss
+    prior_held: bool  # False if a previous model's tree is clearly worse than the best without it
 
 
 def select(
     context: TrainingContext,
     settings: SelectionSettings,
-    influence_settings: InfluenceSettings,
-    predictor: Predictor,
-    allowed: Tensor,
-    always: Tensor,
-    executor: Executor,
-    penalty: StabilityPenalty | None = None,
+    surrogate: Predictor,
+    allowed: Masks,
+    objective: Objective,
+    estimator: InfluenceEstimator,
 ) -> Selection:
-    """Rule out columns for the whole table, then choose among the rest for each row.
+    """allowed: bool [columns], those that the shift screen left."""
+    allowed = objective.always | (allowed & ~spare_copies(context, surrogate, allowed, objective))
+    context, surrogate, allowed = narrow(context, surrogate, allowed, objective)
 
-    allowed: bool [columns], those that the screen left. always: bool [columns], those that every row reads.
-    """
-    cells, price_grid = context.train_sample.cells, relative_price_grid(context, settings)
-    prices = Prices.of(context, settings, penalty)
-    favoured = allowed & ((prices.prior_factors(cells) < 1).float().mean(0) > _FAVOURED_SHARE)
-    # Of columns that repeat each other, prefer one that is always read, then one that the prior reads.
-    spare = spare_copies(context, predictor, allowed, preference=4 * always + 2 * favoured + allowed)
-    allowed = always | (allowed & ~spare)
-    kept = always | (favoured & allowed)
-    context, predictor, allowed = narrow(context, predictor, allowed, kept)
-    listed = shortlist(context, predictor, allowed, kept, price_grid, prices.max_columns)
-    context, predictor = context.restricted(predictor, listed.columns)
+    influence = influence_term(context, surrogate, allowed, estimator, settings.influence_weight)
+    search = TreeSearch.start(context, surrogate, objective, allowed, influence, settings.depth)
+    draft = TreeSelector(search.backward_draft(), context.features.device)
+    surrogate = adapted(context, surrogate, draft, context.steps(settings.steps, hp.ADAPTATION_STEPS))
 
-    selector: Selector = TreeSelector.constant(listed.columns)
-    budget_binds = listed.budget_price > price_grid[0] / 2
-    price = context.null_loss * (listed.budget_price if budget_binds else price_grid[0])
-    if (listed.columns & ~always).any():
-        influence = InfluenceEstimator(context.loss, influence_settings, executor, context.seed("selection influence"))
-        previous_tree = penalty.prior.previous_tree(cells.cpu().numpy()) if penalty else None
-        tree, price = TreeSelectorTrainer(
-            context, settings, predictor, listed.columns, always, prices, influence, price, budget_binds, previous_tree
-        ).run()
-        neural = settings.body != "tree" and tree.routing.any()
-        selector = (
-            distill_to_gates(context, settings, predictor, tree, always, prices, price, influence) if neural else tree
-        )
-    columns_per_row = context.train_sample.mean(selector.masks(cells).sum(1).float())
-    predictor = require_finite(context.restricted(predictor, selector.needed)[1], "select")
-    return Selection(selector, predictor, price / context.null_loss, columns_per_row)
+    judge = Judge(context, surrogate, objective)
+    roots = search.roots(surrogate, draft.tree, forward=settings.body == "tree")
+    candidates = [candidate for kind, root in roots.items() for candidate in judge.candidates(kind, root)]
+    best = judge.best(candidates)
+
+    tree = TreeSelector(best.tree, context.features.device)
+    selector: Selector = tree
+    if settings.body != "tree" and tree.routing.any():
+        selector = distill_to_gates(context, settings, surrogate, tree, objective, search.price, estimator)
+    surrogate = context.restricted(surrogate, selector.needed)[1]
+    kind = best.kind if best.kind == "previous" or best.tree.routing.any() else "fixed"
+    return Selection(selector, surrogate, kind, search.price / context.null_loss, judge.prior_holds(candidates))

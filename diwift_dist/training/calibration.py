@@ -1,7 +1,9 @@
 """A temperature and an intercept, fitted on validation rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from diwift_dist.networks.predictor import Predictor
 
 _NEWTON_STEPS = 12
 _LONGEST_STEP = 1.0
+_BLEND_STEPS = 6
 
 
 def fit_calibration(loss: Loss, outputs: Tensor, rows: Batch, rescale: bool = True) -> tuple[Tensor, Tensor]:
@@ -46,6 +49,23 @@ def fit_calibration(loss: Loss, outputs: Tensor, rows: Batch, rescale: bool = Tr
         if step.abs().max() < 1e-3:
             break
     return scale, shift + (1 - scale) * centre
+
+
+def blend_weights(loss: Loss, outputs: Sequence[Tensor], rows: Batch) -> tuple[Tensor, Tensor]:
+    """A weight for each of one or two models' outputs, and an intercept. Both carry the calibration.
+
+    The shares are equal unless the rows clearly prefer others.
+    """
+    stacked, firsts = torch.stack(list(outputs), -1), np.linspace(0, 1, _BLEND_STEPS + 1).tolist()
+    options = [[first, 1 - first] for first in firsts] if len(outputs) == 2 else [[1.0]]
+
+    def regret(shares: Tensor) -> float:
+        losses = recentred_losses(loss, stacked @ shares, rows)
+        return rows.mean(losses) * (1 + hp.BLEND_PRIOR_ROWS * float(shares.square().sum()) / len(rows))
+
+    shares = min(stacked.new_tensor(options), key=regret)
+    scale, intercept = fit_calibration(loss, stacked @ shares, rows)
+    return scale * shares, intercept
 
 
 def recentred_losses(loss: Loss, outputs: Tensor, rows: Batch) -> Tensor:

@@ -1,128 +1,199 @@
-"""Retraining behind frozen masks."""
+"""Retraining behind frozen masks: networks and boosted trees, blended and calibrated on validation rows."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
+from diwift_dist.model.boosted import BoostedHead, tree_inputs
+from diwift_dist.model.head import Head
+from diwift_dist.model.predictors import Blend, NetworkHead
 from diwift_dist.networks.ensemble import Ensemble
+from diwift_dist.networks.feature_design import design_tree_features
 from diwift_dist.networks.features import Batch
-from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.predictor import Predictor
-from diwift_dist.training.calibration import fit_calibration, recentred_losses
+from diwift_dist.tables.batches import sample
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.rows import Cells, Masks, Rows
+from diwift_dist.training.boosting import BoostingRows, boost
+from diwift_dist.training.calibration import blend_weights, recentred_losses
 from diwift_dist.training.context import TrainingContext, require_finite
-from diwift_dist.training.importance_sampling import has_rare_class
 from diwift_dist.training.optimiser import PredictorOptimiser, lr_schedule
-from diwift_dist.training.pretrain import masked_gradient, random_masks
+from diwift_dist.training.pretrain import random_masks
 
-USUAL_STEPS = 1500
-_SMOOTH_SHARE = 0.4
-"""Of the steps; that head is trained already."""
-_SHARP_DECAY, _SHARP_DECAY_ROWS = 0.2, 15_000
-_BLENDS = [[0.5, 0.5], [0.75, 0.25], [0.25, 0.75], [1.0, 0.0], [0.0, 1.0]]
-_CHECKS = 10
-_PATIENCE = 4
-_THINNED_SHARE = 0.15
-"""These rows hide some of their cells, so that the predictor stays valid for the subsets that explain it."""
-_BORROWING_SHARE = 0.6
-"""With a rare class, these rows take another row's mask, so that each set of columns learns from all its examples."""
-_SIGNAL_STANDARD_ERRORS = 2.5
-_FEWEST_ROWS_TO_JUDGE = 20
+_BLOCK_ROWS = 4096
 
 
-def _train_head(
-    context: TrainingContext,
-    optimiser: PredictorOptimiser,
-    head: Predictor,
-    batches: Iterator[tuple[Batch, Tensor]],
-    valid_view: Tensor,
-    steps: int,
-) -> Predictor:
-    """The running average of the weights that did best on validation rows."""
-    valid = context.valid_sample
+@dataclass(frozen=True)
+class Retraining:
+    """surrogate: the network that selection left, on the features of the columns that `masks` can show.
 
-    def valid_loss(candidate: Predictor) -> float:
-        return valid.mean(recentred_losses(context.loss, candidate(valid_view), valid))
-
-    average, best, best_loss, stale = head.copy(), head.copy(), valid_loss(head), 0
-    between_checks = max(steps // _CHECKS, 1)
-    for step, (batch, shown) in zip(range(steps), batches, strict=False):
-        rate = lr_schedule(context.settings.network.learning_rate * (0.7 if head.sharp else 0.5), step / steps)
-        optimiser.descend(masked_gradient(context, head, batch, shown), rate)
-        average.weights.lerp_(head.weights, 1 / min(step / 2 + 1, between_checks))
-        if (step + 1) % between_checks == 0:
-            loss = valid_loss(require_finite(average, "retrain"))
-            best, best_loss, stale = (average.copy(), loss, 0) if loss < best_loss else (best, best_loss, stale + 1)
-            if stale == _PATIENCE:
-                break
-    return best
-
-
-def retrain(context: TrainingContext, start: Predictor, masks: Callable[[Tensor], Tensor], steps: int) -> Ensemble:
-    """A smooth head that carries on from `start` and a sharp one from fresh weights, blended on validation rows.
-
-    The smooth one suits numbers and small tables, the sharp one interactions between categories.
+    directions: [columns], 1 or -1 where the prediction may only rise or fall with the column.
     """
-    valid = context.valid_sample
-    valid_view = context.features.view(valid.inputs, masks(valid.cells))
-    borrows = has_rare_class(context)
 
-    def training_masks(cells: Tensor) -> Tensor:
-        shown = masks(cells)
-        if borrows:  # this biases nothing, since the cells under a mask say whether it is the row's own
-            shown = torch.where(torch.rand(len(cells), 1).to(cells.device) < _BORROWING_SHARE, shown.roll(1, 0), shown)
-        thin = torch.rand(len(cells), 1).to(cells.device) < _THINNED_SHARE
-        return torch.where(thin, random_masks(len(cells), shown), shown)
+    context: TrainingContext
+    encoder: Encoder
+    surrogate: Predictor
+    masks: Callable[[Tensor], Tensor]
+    directions: NDArray[np.int64]
 
-    smooth = start.copy()
-    batches = context.batches(context.seed("retrain"), training_masks)
-    heads = [
-        _train_head(
-            context,
-            context.optimiser(smooth),
-            smooth,
-            batches,
-            valid_view,
-            round(_SMOOTH_SHARE * steps),
+    def run(self, steps: int) -> Blend:
+        """Networks obey no direction, so with one the trees stand alone."""
+        context, valid = self.context, self.context.valid_sample
+        networks = None if self.directions[self._readable].any() else self._networks(steps)
+        heads: list[Head] = [] if networks is None else [networks]
+        start_share = 0.0 if networks is None else hp.BOOSTING_START_SHARE
+        if trees := self._trees(networks, start_share, steps):
+            heads.append(trees)
+        if not heads:
+            return constant_predictor(context)
+        cells, masks = valid.cells.cpu().numpy(), self.masks(valid.cells).cpu().numpy()
+        outputs = [context.features.tensor(_raw_predict(head, cells, masks)) for head in heads]
+        if len(heads) == 2:
+            outputs[1] = outputs[1] + start_share * outputs[0]
+        weights, intercept = (part.cpu().numpy() for part in blend_weights(context.loss, outputs, valid))
+        weights[0] += start_share * weights[1:].sum()
+        used = np.flatnonzero(weights)
+        return Blend(tuple(heads[index] for index in used), weights[used], intercept)
+
+    @cached_property
+    def _readable(self) -> Masks:
+        return np.isin(np.arange(len(self.directions)), self.context.features.fitted.column)
+
+    def _varied_masks(self, cells: Tensor) -> Tensor:
+        """Masks near a row's own, of three kinds. None biases the model, since no mask depends on a label.
+
+        A neighbour's route makes the two sides of a split agree where the data allows. Fewer cells keep the model
+        valid for the subsets that explain it. More cells let a route learn from the rows of others.
+        """
+        own, readable = self.masks(cells), self.context.features.tensor(self._readable)
+        draws = torch.rand(len(cells), cells.shape[1] + 2).to(cells.device)
+        kind, density, chances = draws[:, :1], draws[:, 1:2], draws[:, 2:]
+        categorical = self.context.features.tensor(np.array([one.kind == "category" for one in self.encoder.columns]))
+        nudged = cells + hp.ROUTE_JITTER * (cells.roll(1, 0) - cells.roll(2, 0)).nan_to_num() * ~categorical
+        more = readable & (chances < torch.where(own, hp.KEPT_CHANCE, density))
+        return torch.where(
+            kind < 1 / 3, self.masks(nudged), torch.where(kind < 2 / 3, random_masks(len(cells), own), more)
         )
-    ]
-    if context.features.width:
-        sharp = replace(context.new_predictor(), sharp=True)
-        optimiser = PredictorOptimiser(
-            sharp, _SHARP_DECAY * max(1.0, _SHARP_DECAY_ROWS / context.effective_sample_size) ** 0.5, decoupled=True
-        )
-        heads.append(_train_head(context, optimiser, sharp, batches, valid_view, steps))
-    return _blend(context.loss, heads, valid_view, valid)
+
+    def _training_masks(self, cells: Tensor) -> Tensor:
+        masks, varied = self.masks(cells).clone(), torch.rand(len(cells)).to(cells.device) < hp.VARIED_MASK_SHARE
+        masks[varied] = self._varied_masks(cells[varied])
+        return masks
+
+    def _networks(self, steps: int) -> NetworkHead | None:
+        """A SiLU network that carries on from the surrogate, and a ReLU one from fresh weights.
+
+        The first suits numbers and small tables, the second interactions between categories.
+        """
+        context, valid = self.context, self.context.valid_sample
+        if not context.features.width:
+            return None
+        smooth, sharp = self.surrogate.copy(), replace(context.new_predictor(), sharp=True)
+        decay = hp.RELU_DECAY * max(1.0, hp.ROWS_FOR_FULL_STEPS / context.effective_sample_size) ** 0.5
+        view = context.features.view(valid.inputs, self.masks(valid.cells))
+        networks = [self._train(smooth, context.optimiser(smooth), view, round(hp.SILU_STEP_SHARE * steps))]
+        if hp.RELU_STEP_SHARE:
+            optimiser = PredictorOptimiser(sharp, decay, decoupled=True)
+            networks.append(self._train(sharp, optimiser, view, round(hp.RELU_STEP_SHARE * steps)))
+        weights, intercept = blend_weights(context.loss, [network(view) for network in networks], valid)
+        shares = weights / weights.sum()
+        return Ensemble(tuple(networks), shares, intercept).fitted(context.features).network_head
+
+    def _train(self, network: Predictor, optimiser: PredictorOptimiser, valid_view: Tensor, steps: int) -> Predictor:
+        """The running average of the weights that did best on validation rows.
+
+        Targets mix the label with what the surrogate makes of more cells, which is less noisy.
+        """
+        context, loss, valid = self.context, self.context.loss, self.context.valid_sample
+
+        def valid_loss(candidate: Predictor) -> float:
+            return valid.mean(recentred_losses(loss, candidate(valid_view), valid))
+
+        average, best, best_loss, stale = network.copy(), network.copy(), valid_loss(network), 0
+        between_checks = max(steps // hp.RETRAIN_CHECKS, 1)
+        batches = context.batches(context.seed("retrain", network.sharp), self._training_masks)
+        for step, (batch, masks) in zip(range(steps), batches, strict=False):
+            rate = lr_schedule(context.settings.network.learning_rate * hp.RETRAIN_RATE_SHARE, step / steps)
+            optimiser.descend(self._gradient(network, batch, masks), rate)
+            average.weights.lerp_(network.weights, 1 / min(step / 2 + 1, between_checks))
+            if (step + 1) % between_checks == 0:
+                found = valid_loss(require_finite(average, "retrain"))
+                best, best_loss, stale = (
+                    (average.copy(), found, 0) if found < best_loss else (best, best_loss, stale + 1)
+                )
+                if stale == hp.RETRAIN_PATIENCE:
+                    break
+        return best
+
+    def _gradient(self, network: Predictor, batch: Batch, masks: Tensor) -> Tensor:
+        loss, trace = self.context.loss, network.trace(self.context.features.view(batch.inputs, masks))
+        errors = loss.gradient(trace.outputs, batch.labels)
+        if hp.DISTILLED_SHARE:
+            errors -= hp.DISTILLED_SHARE * loss.gradient(self.surrogate(batch.inputs), batch.labels)
+        return network.weight_gradient(trace, network.vjp(trace, errors * (batch.weights / len(batch))[:, None]))
+
+    def _trees(self, networks: Head | None, start_share: float, steps: int) -> BoostedHead | None:
+        """Boosted from a share of the networks' outputs, on rows under their own masks and some again under others."""
+        context, readable = self.context, self._readable
+        rounds = round(hp.BOOSTING_ROUNDS_PER_STEP * steps)
+        if not (readable.any() and rounds):
+            return None
+        count = min(hp.DESIGN_ROWS, max(hp.DESIGN_CELLS // len(readable), 1000))
+        train = sample(context.train, count, context.seed("boosting"))
+        valid = sample(context.valid, min(count, hp.SAMPLE_ROWS), context.seed("valid sample"))
+        features = design_tree_features(self.encoder, train, readable, self.directions != 0)
+        again = train.take(slice(round(hp.BOOSTING_VARIED_SHARE * len(train))))
+
+        def masks_of(rows: Rows, masks: Callable[[Tensor], Tensor]) -> Masks:
+            return masks(context.features.tensor(rows.cells)).cpu().numpy()
+
+        def prepared(rows: Rows, masks: Masks, training: bool) -> BoostingRows:
+            def inputs_of(part: slice) -> tuple[NDArray, NDArray]:
+                ids, cells, shown = rows.ids[part], rows.cells[part], masks[part]
+                inputs = tree_inputs(features, cells, shown, features.out_of_fold(ids) if training else 0)
+                start = np.tile((1 - start_share) * context.intercept.cpu().numpy(), (len(cells), 1))
+                if isinstance(networks, NetworkHead) and start_share:
+                    versions = networks.features.out_of_fold(ids) if training else 0
+                    start += start_share * networks.from_inputs(networks.features(cells, shown, versions))
+                return inputs, start
+
+            blocks = [inputs_of(slice(at, at + _BLOCK_ROWS)) for at in range(0, len(rows), _BLOCK_ROWS)]
+            inputs, start = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+            return BoostingRows(inputs, rows.labels, rows.weights, start)
+
+        masks = np.concatenate([masks_of(train, self.masks), masks_of(again, self._varied_masks)])
+        training = prepared(Rows.concatenate([train, again]), masks, training=True)
+        validation = prepared(valid, masks_of(valid, self.masks), training=False)
+        min_gain, seed = hp.BOOSTING_MIN_GAIN * context.null_loss, context.seed("trees")
+        return boost(context.task, features, training, validation, self.directions, rounds, min_gain, seed)
 
 
-def _blend(loss: Loss, heads: list[Predictor], view: Tensor, valid: Batch) -> Ensemble:
-    """Equal shares, unless the validation rows clearly prefer others."""
-    outputs = torch.stack([head(view) for head in heads], -1)
-    options = _BLENDS if len(heads) == 2 else [[1.0]]
-
-    def regret(shares: Tensor) -> float:
-        return valid.mean(recentred_losses(loss, outputs @ shares, valid)) + float(shares.max()) * 2 / len(valid)
-
-    shares = min(outputs.new_tensor(options), key=regret)
-    scale, intercept = fit_calibration(loss, outputs @ shares, valid)
-    used = len(heads) if shares[-1] else 1
-    return Ensemble(tuple(heads[:used]), scale * shares[:used], intercept)
+def _raw_predict(head: Head, cells: Cells, masks: Masks) -> NDArray[np.float32]:
+    blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(cells), _BLOCK_ROWS))
+    return np.concatenate([head.raw_predict(cells[block], masks[block]) for block in blocks])
 
 
-def constant_predictor(context: TrainingContext) -> Ensemble:
+def constant_predictor(context: TrainingContext) -> Blend:
     """The class rates or the mean, from no features at all."""
     bias, valid = context.intercept, context.valid_sample
-    return _blend(context.loss, [Predictor((0, len(bias)), bias)], valid.inputs[:, :0], valid)
+    weights, intercept = blend_weights(context.loss, [bias.expand(len(valid), -1)], valid)
+    nothing = context.features.kept(~context.every_column)[0]
+    return Ensemble((Predictor((0, len(bias)), bias),), weights, intercept).fitted(nothing)
 
 
-def finds_signal(context: TrainingContext, predictor: Ensemble, masks: Callable[[Tensor], Tensor]) -> bool:
-    """Whether the predictions go with the validation labels more than chance allows (a score test)."""
+def finds_signal(context: TrainingContext, outputs: Tensor) -> bool:
+    """Whether outputs for the validation sample go with its labels more than chance allows (a score test)."""
     valid = context.valid_sample
-    outputs = predictor(context.features.view(valid.inputs, masks(valid.cells)))
-    labels = context.loss.targets(valid.labels)
     shares = (valid.weights / valid.weights.sum()).double()
-    scores, hits = (values.double() - shares @ values.double() for values in (outputs, labels))
+    scores, hits = (
+        values.double() - shares @ values.double() for values in (outputs, context.loss.targets(valid.labels))
+    )
     agreement = shares @ (scores * hits).sum(1)
     chance_variance = ((scores.T * shares @ scores) * (hits.T * shares @ hits)).sum() * shares.square().sum()
-    return len(valid) < _FEWEST_ROWS_TO_JUDGE or bool(agreement > _SIGNAL_STANDARD_ERRORS * chance_variance.sqrt())
+    return len(valid) < hp.SIGNAL_MIN_ROWS or bool(agreement > hp.SIGNAL_STANDARD_ERRORS * chance_variance.sqrt())

@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 import torch
 
+from diwift_dist.costs import CostModel
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.selection.filters.duplicates import copy_groups, spare_copies
+from diwift_dist.selection.objective import Objective
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.support import pretrained_context
 
@@ -13,7 +15,8 @@ def test_copies_are_found_under_other_names_and_units():
     with seeded(0):
         number, other, level = torch.randn(200), torch.randn(200), torch.randint(4, (200,)).float()
     cells = torch.stack([number, 3 * number + 1, other, level, (level + 2) % 4], 1)
-    assert copy_groups(cells) == [[0, 1], [3, 4]]
+    assert copy_groups(cells.numpy(), "aaaaa") == [[0, 1], [3, 4]]
+    assert copy_groups(cells.numpy(), "abaaa") == [[3, 4]]
 
 
 def spare(logits_of, settings, preferred=None):
@@ -23,8 +26,9 @@ def spare(logits_of, settings, preferred=None):
     labels = rng.logistic(size=len(table)) < logits_of(table)
     settings = settings.updated({"effort": 1, "pretrain.steps": 400})
     context, predictor = pretrained_context(dataset_from_frames(table, labels), settings)
-    preference = torch.tensor(table.columns == preferred).long()
-    return list(table.columns[spare_copies(context, predictor, context.every_column, preference).numpy()])
+    every = np.ones(4, bool)
+    objective = Objective(0.0, CostModel.uniform(4), always=table.columns == preferred, routable=every)
+    return list(table.columns[spare_copies(context, predictor, every, objective)])
 
 
 @pytest.mark.parametrize(

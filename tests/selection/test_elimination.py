@@ -1,4 +1,4 @@
-from diwift_dist.selection.elimination import cheapest_first
+from diwift_dist.selection.tree.elimination import cheapest_first
 
 
 def test_elimination_measures_a_redundant_partner_again_before_removing_it():
@@ -7,6 +7,8 @@ def test_elimination_measures_a_redundant_partner_again_before_removing_it():
     def worth(name):
         return 2 if name == "c" else 0 if {"a", "b"} <= left else 9
 
-    for name, _ in cheapest_first("abc", worth, limit=5):
+    removed = []
+    for name, value in cheapest_first("abc", worth):
         left.remove(name)
-    assert left == {"b"}
+        removed.append((name, value))
+    assert removed == [("a", 0), ("c", 2), ("b", 9)]

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.pipeline.fit import fit_model
 from diwift_dist.selection.prior import SelectorPrior
 from diwift_dist.tables.frames import dataset_from_frames
 
 NAMES = ["size", "colour", "signal", "this", "that"]
+EVERY = np.ones(5, bool)
 
 
 def table(seed, colours):
@@ -37,17 +38,26 @@ def test_its_questions_are_recoded_for_other_units_levels_and_column_orders(prev
     frame, labels = table(1, ["blue", "green", "red"])
     encoder = dataset_from_frames(frame[NAMES[::-1]], labels).encoder
     cells = encoder.encode(frame).cells
-    plan = SelectorPrior(encoder, previous=previous).previous_tree(cells)
-    np.testing.assert_array_equal(plan.split.goes_right(cells), frame["size"] > 0.1)
-    np.testing.assert_array_equal(plan.left.split.goes_right(cells), frame["colour"] == "red")
-    assert plan.left.left is None
+    tree = SelectorPrior(encoder, previous=previous).previous_tree(cells, EVERY, EVERY)
+    np.testing.assert_array_equal(tree.masks(cells)[:, ::-1], previous.masks(previous.encoder.encode(frame).cells))
+
+
+def test_a_scorecard_is_recoded_condition_by_condition(previous):
+    size, colour, *_ = previous.selector.splits
+    sides = (Tree.leaf(np.isin(NAMES, name)) for name in ("this", "that"))
+    previous = replace(previous, selector=Tree.branch(ScorecardSplit((size, colour), (3, -2), 0), *sides))
+    frame, labels = table(1, ["blue", "green", "red"])
+    encoder = dataset_from_frames(frame[NAMES[::-1]], labels).encoder
+    cells = encoder.encode(frame).cells
+    tree = SelectorPrior(encoder, previous=previous).previous_tree(cells, EVERY, EVERY)
+    np.testing.assert_array_equal(tree.masks(cells)[:, ::-1], previous.masks(previous.encoder.encode(frame).cells))
 
 
 def test_a_question_about_a_removed_column_is_dropped(previous):
     frame, labels = table(1, ["green", "red"])
     encoder = dataset_from_frames(frame.drop(columns="colour"), labels).encoder
-    plan = SelectorPrior(encoder, previous=previous).previous_tree(encoder.encode(frame).cells)
-    assert (plan.split.column, plan.left, plan.right) == (0, None, None)
+    tree = SelectorPrior(encoder, previous=previous).previous_tree(encoder.encode(frame).cells, EVERY[1:], EVERY[1:])
+    assert [split and split.column for split in tree.splits] == [0, None, None]
 
 
 def test_a_tree_that_greedy_growth_would_miss_is_kept(previous, quick_settings):

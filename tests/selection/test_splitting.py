@@ -12,7 +12,7 @@ def best(switch, right, categorical=False):
     with seeded(0):
         cells = torch.cat([switch[:, None], torch.randn(len(switch), 2)], 1)
     surplus = torch.where(right[:, None], torch.tensor([0.0, 1, -1]), torch.tensor([0.0, -1, 1]))
-    gain, split = best_splits(cells, surplus, [0, 1, 2], NONE, torch.tensor([categorical, False, False]), 5)[0]
+    gain, split = best_splits(cells, surplus, [0, 1, 2], NONE, torch.tensor([categorical, False, False]), ~NONE, 5)[0]
     assert split.goes_right(cells.numpy()).tolist() in (right.tolist(), (~right).tolist())
     return gain, split
 

@@ -3,14 +3,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from sklearn.metrics import roc_auc_score
 
-from diwift_dist.networks.runtime import seeded
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.training import importance_sampling
-from diwift_dist.training.retrain import retrain
 from tests.support import pretrained_context
 
 
@@ -45,17 +41,3 @@ def test_rows_near_a_rare_class_are_drawn_more_often_at_lower_weights(labels_of,
 def test_balanced_labels_need_no_focus(quick_settings):
     data, context = opened(lambda table: table.x > 0, quick_settings)
     assert context.train is data.train
-
-
-def test_with_a_rare_class_each_mask_learns_from_rows_that_are_routed_elsewhere(quick_settings):
-    _, context = opened(lambda table: table.x * np.sign(table.y) > 2, quick_settings)
-
-    def masks(cells):  # x is read only where y is positive
-        return torch.stack([cells[:, 1] > 0, torch.ones(len(cells), dtype=torch.bool)], 1)
-
-    with seeded(0):
-        predictor = retrain(context, context.new_predictor(), masks, steps=400)
-    valid = context.valid_sample
-    elsewhere = valid.cells[:, 1] < 0
-    outputs = predictor(context.features.view(valid.inputs, context.every_column))
-    assert roc_auc_score(valid.labels[elsewhere], outputs[elsewhere, 0]) > 0.9

@@ -2,18 +2,18 @@
 
 import math
 
+import numpy as np
 from torch import Tensor
 
+from diwift_dist import hyperparameters as hp
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.networks.predictor import Predictor
-from diwift_dist.training.calibration import paired_gain, recentred_losses
+from diwift_dist.selection.objective import Objective
+from diwift_dist.tables.rows import Masks
+from diwift_dist.training.calibration import recentred_losses
 from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.pretrain import Pretraining, usual_steps
 
-_WIDE = 32
-_KEPT_SHARES = (0.2, 0.5)
-_FEWEST_KEPT = 12
-_TOLERATED_LOSS = 0.002
 _MOST_PAIRED_FEATURES = 4000
 
 
@@ -40,30 +40,31 @@ def _interacting(context: TrainingContext, predictor: Predictor) -> Tensor:
 
 
 def narrow(
-    context: TrainingContext, predictor: Predictor, listed: Tensor, kept: Tensor
-) -> tuple[TrainingContext, Predictor, Tensor]:
-    """Repeats while the table is wide and the validation rows do not object."""
+    context: TrainingContext, predictor: Predictor, listed: Masks, objective: Objective
+) -> tuple[TrainingContext, Predictor, Masks]:
+    """The context and predictor on the columns that are left, and those columns.
+
+    It repeats while the table is wide and fewer columns do better on validation rows, so weak columns that matter
+    together stay. A column is judged for its cost, and those that the prior reads are never dropped.
+    """
+    features, columns = context.features, np.eye(len(listed), dtype=bool)
+    favoured = (objective.prior_penalties(context.train_sample.cells.cpu().numpy()) < 0).any(0)
+    kept, costs = listed & (objective.always | favoured), objective.cost(columns)
 
     def valid_losses(of: TrainingContext, network: Predictor) -> Tensor:
         return recentred_losses(of.loss, network(of.valid_sample.inputs), of.valid_sample)
 
-    context, predictor = context.restricted(predictor, listed)
-    while (count := int((listed & ~kept).sum())) > _WIDE:
-        ranking = _reliance(context, predictor).where(listed, -1).argsort(descending=True)
-        certain = kept | _interacting(context, predictor)
-        for share in _KEPT_SHARES:
-            fewer = certain.index_fill(0, ranking[: max(round(share * count), _FEWEST_KEPT)], True)
-            if int((fewer & ~kept).sum()) > 0.75 * count:
-                return context, predictor, listed
-            smaller = context.restricted(predictor, fewer)[0]
-            job = Pretraining(smaller, smaller.new_predictor(), fewer, usual_steps(smaller), seed=count)
-            refitted = job.run_on(SerialExecutor())
-            rise, error = paired_gain(
-                valid_losses(smaller, refitted), valid_losses(context, predictor), context.valid_sample
-            )
-            if rise < max(error, _TOLERATED_LOSS * context.null_loss):
-                context, predictor, listed = smaller, refitted, fewer
-                break
-        else:
+    context, predictor = context.restricted(predictor, features.tensor(listed))
+    while (count := int((listed & ~kept).sum())) > hp.WIDE_COLUMNS:
+        reliance = np.where(listed, _reliance(context, predictor).cpu().numpy(), -1)
+        ranks = np.minimum(*(np.argsort(np.argsort(-worth, kind="stable")) for worth in (reliance, reliance / costs)))
+        fewer = kept | _interacting(context, predictor).cpu().numpy() | (ranks < hp.WIDE_KEPT_SHARE * count)
+        if (fewer & ~kept).sum() > (1 + hp.WIDE_KEPT_SHARE) / 2 * count:
             break
+        smaller = context.restricted(predictor, features.tensor(fewer))[0]
+        job = Pretraining(smaller, smaller.new_predictor(), features.tensor(fewer), usual_steps(smaller), seed=count)
+        refitted = job.run_on(SerialExecutor())
+        if context.valid_sample.mean(valid_losses(smaller, refitted) - valid_losses(context, predictor)) > 0:
+            break
+        context, predictor, listed = smaller, refitted, fewer
     return context, predictor, listed

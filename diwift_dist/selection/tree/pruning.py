@@ -1,88 +1,77 @@
-"""The best subtree, and each leaf's columns, for a price or for a budget."""
+"""Pruning: the best subtree, with each leaf's columns, at every cost."""
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from diwift_dist.model.splits import Split
+from diwift_dist import hyperparameters as hp
 from diwift_dist.model.tree import Tree
-from diwift_dist.networks.tree import TreeSelector
-from diwift_dist.selection.tree.grower import Branch, Node
+from diwift_dist.selection.tree.node import Node
+from diwift_dist.tables.rows import Masks
 
-_BISECTIONS = 24
-_LOWEST_PRICE, _HIGHEST_PRICE = 1e-9, 1e9
+Floats = NDArray[np.float64]
+
+_LEAF = -1
 
 
 @dataclass(frozen=True)
-class Pruned:
-    """A subtree at a price: its objective, its leaves with the index of each one's column set, and its branches."""
+class Front:
+    """The Pareto front of a node's subtrees, from the cheapest to the most accurate.
 
-    price: float
-    objective: float
-    leaves: list[tuple[Node, int]]
-    branches: dict[Node, Branch]
+    costs, losses: [subtrees]. choices: [subtrees, 3], a branch and a subtree of each of its children, or else _LEAF and
+    a column set. children: the two fronts under each branch.
+    """
 
+    node: Node
+    costs: Floats
+    losses: Floats
+    choices: NDArray[np.int64]
+    children: list[tuple["Front", "Front"]]
 
-def prune(node: Node, price: float, split_penalty: float) -> Pruned:
-    """The subtree of least objective, where each split adds `split_penalty`."""
-    objective, place = node.cheapest(price)
-    best = Pruned(price, objective, [(node, place)], {})
-    for branch in node.branches:
-        left, right = prune(branch[1], price, split_penalty), prune(branch[2], price, split_penalty)
-        if (objective := left.objective + right.objective + split_penalty) < best.objective:
-            best = Pruned(price, objective, left.leaves + right.leaves, {node: branch} | left.branches | right.branches)
-    return best
+    def __len__(self) -> int:
+        return len(self.costs)
 
+    def tree(self, index: int) -> Tree:
+        branch, first, second = self.choices[index].tolist()
+        if branch == _LEAF:
+            return Tree.leaf(self.node.column_sets[first])
+        left, right = self.children[branch]
+        return Tree.branch(self.node.branches[branch][0], left.tree(first), right.tree(second))
 
-def prune_within(root: Node, price: float, split_penalty: float, allows: Callable[[Tensor, Tensor], bool]) -> Pruned:
-    """At this price, or at the lowest higher one whose column counts are allowed."""
+    def affordable(self, allows: Callable[[Tree], bool]) -> int:
+        """How many of the cheapest subtrees are allowed. The last of them has been checked."""
+        return bisect_left(range(len(self)), True, key=lambda index: not allows(self.tree(index)))
 
-    def fits(pruned: Pruned) -> bool:
-        counts = torch.stack([node.column_sets[place].sum() for node, place in pruned.leaves])
-        return allows(counts, torch.tensor([node.weight for node, _ in pruned.leaves]))
-
-    if fits(pruned := prune(root, price, split_penalty)):
-        return pruned
-    low, high = max(price, _LOWEST_PRICE), _HIGHEST_PRICE
-    for _ in range(_BISECTIONS):
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if fits(prune(root, middle, split_penalty)) else (middle, high)
-    pruned = prune(root, high, split_penalty)
-    while fuller := next(filter(fits, _upgrades(pruned, price)), None):  # the count moves in jumps, so some is left
-        pruned = fuller
-    return pruned
+    def best(self, price: float, count: int) -> int:
+        """The subtree with the least objective at this price, among the `count` cheapest."""
+        return int((self.losses + price * self.costs)[:count].argmin())
 
 
-def _upgrades(pruned: Pruned, price: float) -> Iterator[Pruned]:
-    """The same tree with one or two more columns at one leaf, where they earn this price, best first."""
-    options = []
-    for index, (node, place) in enumerate(pruned.leaves):
-        values = node.objective(price)
-        options += [(float(values[more] - values[place]), index, more) for more in range(max(place - 2, 0), place)]
-    for change, index, more in sorted(options):
-        if change < 0:
-            leaves = list(pruned.leaves)
-            leaves[index] = leaves[index][0], more
-            yield replace(pruned, leaves=leaves)
+def pareto_front(node: Node, within_cap: Callable[[Masks], Masks], size: int = hp.ROOT_FRONT_SIZE) -> Front:
+    """A knapsack over the tree, solved from the leaves up. No leaf reads a set that `within_cap` refuses."""
+    sets = np.flatnonzero(within_cap(node.column_sets))
+    costs, losses = [node.costs[sets]], [node.losses[sets]]
+    choices, children = [np.c_[np.full(len(sets), _LEAF), sets, sets]], []
+    for branch, (_, *sides) in enumerate(node.branches):
+        left, right = (pareto_front(side, within_cap, hp.FRONT_SIZE) for side in sides)
+        first, second = np.indices((len(left), len(right))).reshape(2, -1)
+        costs.append(left.costs[first] + right.costs[second])
+        losses.append(left.losses[first] + right.losses[second] + node.split_penalty)
+        choices.append(np.c_[np.full(len(first), branch), first, second])
+        children.append((left, right))
+    cost, loss, choice = map(np.concatenate, (costs, losses, choices))
+    kept = _undominated(cost, loss, size)
+    return Front(node, cost[kept], loss[kept], choice[kept], children)
 
 
-def as_selector(root: Node, pruned: Pruned) -> TreeSelector:
-    places = dict(pruned.leaves)
-    splits: list[Split | None] = []
-    nodes, children, reads = [root], [], []
-    for index, node in enumerate(nodes):  # the list grows as it is walked
-        if node in places:
-            splits.append(None)
-            children.append([index, index])
-            reads.append(node.column_sets[places[node]])
-        else:
-            split, left, right = pruned.branches[node]
-            splits.append(split)
-            children.append([len(nodes), len(nodes) + 1])
-            reads.append(torch.zeros_like(node.column_sets[0]))
-            nodes += [left, right]
-    return TreeSelector(Tree(tuple(splits), np.array(children), torch.stack(reads).numpy()))
+def _undominated(costs: Floats, losses: Floats, size: int) -> NDArray[np.intp]:
+    """By rising cost. Beyond `size` of them, the cheapest stays, and the best in each of so many ranges of cost."""
+    order = np.lexsort((losses, costs))
+    order = order[losses[order] < np.minimum.accumulate(np.r_[np.inf, losses[order]])[:-1]]
+    if len(order) <= size:
+        return order
+    ranges = np.ceil((costs[order] - costs[order[0]]) * size / np.ptp(costs[order]))
+    return order[np.r_[np.diff(ranges) > 0, True]]

@@ -1,39 +1,19 @@
 """Find the split on one cell that best separates rows which need different columns."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from operator import itemgetter
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from diwift_dist.model.splits import LevelSplit, Split, ThresholdSplit
 
-_SEARCHED_LEVELS = 256
+_SEARCHED_LEVELS = 64
 """A category's commonest codes are placed one by one, and the others together with the last of these."""
 
 
-def matching_split(column: int, values: Tensor, answers: Tensor, categorical: bool, missing: bool) -> Split:
-    """The split that gives these answers, for when they were found with another coding of the values."""
-    left, right = (values[side & ~values.isnan()] for side in (~answers, answers))
-    if categorical:
-        return LevelSplit(column, tuple(right.long().unique().tolist()), missing)
-    if not (len(left) and len(right)):
-        return ThresholdSplit(column, math.inf if len(left) else -math.inf, missing)
-    return ThresholdSplit(column, _between(left.max(), right.min()), missing)
-
-
-@dataclass(frozen=True)
-class TreeStructure:
-    """A tree's splits, without its columns."""
-
-    split: Split
-    left: "TreeStructure | None"
-    right: "TreeStructure | None"
-
-
-def _between(low: Tensor, high: Tensor) -> float:
+def between(low: Tensor | np.float32, high: Tensor | np.float32) -> float:
     middle = low / 2 + high / 2
     return float(middle if middle < high else low)
 
@@ -45,7 +25,7 @@ def _best_cut(keys: Tensor, surplus: Tensor, min_samples_leaf: int) -> tuple[flo
     earned = (left.clamp(min=0) + (left[-1] - left).clamp(min=0)).sum(1)[:-1]
     earned = earned.where(keys[1:] > keys[:-1], -torch.inf)[min_samples_leaf - 1 : len(keys) - min_samples_leaf]
     best = int(earned.argmax())
-    return float(earned[best]), _between(*keys[best + min_samples_leaf - 1 : best + min_samples_leaf + 1].nan_to_num())
+    return float(earned[best]), between(*keys[best + min_samples_leaf - 1 : best + min_samples_leaf + 1].nan_to_num())
 
 
 def _number_splits(
@@ -78,16 +58,24 @@ def _category_splits(
 
 
 def best_splits(
-    cells: Tensor, surplus: Tensor, columns: list[int], opened: Tensor, categorical: Tensor, min_samples_leaf: int
+    cells: Tensor,
+    surplus: Tensor,
+    columns: list[int],
+    opened: Tensor,
+    categorical: Tensor,
+    routable: Tensor,
+    min_samples_leaf: int,
 ) -> list[tuple[float, Split]]:
     """`surplus[i, j]` is what row i's cell in `columns[j]` is worth beyond its price; a split reads its own cell.
 
-    Returns each column's best split, best first, with what it gains over one set of columns for all the rows.
+    Returns each routable column's best split, best first, with what it gains over one set of columns for all the rows.
     """
     surplus = surplus * ~opened[columns]
     totals = surplus.sum(0)
     ranked = []
     for place, column in enumerate(columns):
+        if not routable[column]:
+            continue
         others = surplus.clone()
         others[:, place] = 0
         candidates = _category_splits if categorical[column] else _number_splits

@@ -7,9 +7,9 @@ Candidate = TypeVar("Candidate", bound=Hashable)
 
 
 def cheapest_first(
-    candidates: Iterable[Candidate], worth: Callable[[Candidate], float], limit: float
+    candidates: Iterable[Candidate], worth: Callable[[Candidate], float]
 ) -> Iterator[tuple[Candidate, float]]:
-    """Yield the candidate worth least, until all are worth more than `limit`. The caller removes it before the next.
+    """Yield each candidate with its worth, the least first. The caller removes it before the next.
 
     A candidate's worth mostly grows as others go, so only the cheapest is measured again.
     """
@@ -20,8 +20,6 @@ def cheapest_first(
         if cheapest not in fresh:
             known[cheapest] = worth(cheapest)
             fresh.add(cheapest)
-        elif known[cheapest] > limit:
-            return
         else:
             yield cheapest, known.pop(cheapest)
             fresh.clear()

@@ -1,0 +1,139 @@
+"""Boosted trees as plain arrays, scored by bit vectors (QuickScorer; Lucchese and others, 2015).
+
+A tree's leaves are the bits of one integer, from left to right. A node that sends a row right clears the leaves to
+its left, and the row's leaf is the first one that stays. So each input is one lookup for all the trees together.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.model.features import FeatureMap, Kind
+from diwift_dist.model.head import Head
+from diwift_dist.model.saved import Saved
+from diwift_dist.tables.rows import Cells, Masks
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+LeafSets = NDArray[np.uint32]
+
+MAX_LEAVES = 32
+NO_NODE = -1
+_EVERY_LEAF = np.uint32(2**MAX_LEAVES - 1)
+_BLOCK_VALUES = 2**17
+_PLACES_AT_ONCE = 4
+_ARRAYS = ("feature", "threshold", "default_left", "children", "values")
+
+
+def tree_inputs(features: FeatureMap, cells: Cells, masks: Masks, versions: Indices | int = 0) -> Floats:
+    """[rows, width]: the features, with NaN where the cell is hidden or, except for a MISSING feature, missing."""
+    unknown = np.isnan(cells).take(features.column, 1) & (features.kind != Kind.MISSING)
+    return np.where(unknown | ~masks.take(features.column, 1), np.float32(np.nan), features(cells, masks, versions))
+
+
+def _sort_keys(feature: Indices, values: Floats) -> Indices:
+    """Integers in the order of the features and then of the values, with NaN last."""
+    bits = (values + np.float32(0)).view(np.int32)  # adding zero turns -0 into 0
+    return (feature << 32) + (bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@dataclass(frozen=True, eq=False)
+class BoostedHead(Head):
+    """For each output, the sum of its trees' leaves.
+
+    feature, threshold, default_left: [outputs, rounds, MAX_LEAVES - 1], for each tree's inner nodes. The root comes
+    first and a child after its parent; feature is NO_NODE past the last. An input above the threshold goes right, and
+    NaN goes left if default_left. children: the same and then [2]; a leaf is written as ~index.
+    values: [outputs, rounds, MAX_LEAVES], with the leaves numbered from left to right.
+    """
+
+    features: FeatureMap
+    feature: NDArray[np.int32]
+    threshold: Floats
+    default_left: Masks
+    children: NDArray[np.int8]
+    values: Floats
+
+    def raw_predict(self, cells: Cells, masks: Masks) -> Floats:
+        bins, leaf_sets = self._bins(cells, masks).T, self._lookup[1]
+        raw = np.empty((len(cells), len(self.values)), np.float32)
+        step = max(_BLOCK_VALUES // (len(bins) * leaf_sets.shape[1]), 16)
+        for start in range(0, len(cells), step):
+            raw[start : start + step] = self._sum(
+                np.bitwise_and.reduce(leaf_sets.take(bins[:, start : start + step], 0))
+            )
+        return raw
+
+    def coalition_predict(self, cells: Cells, columns: Indices, coalitions: Masks) -> Floats:
+        """The leaves that each cell allows, shown and hidden, are looked up once and combined a few cells at a time."""
+        leaf_sets, every_cell = self._lookup[1], np.ones(cells.shape, bool)
+        shown, hidden = self._bins(cells, every_cell), self._bins(cells[:1], ~every_cell[:1])
+        owned = self.features.column == columns.T[:, :, None]  # [places, rows, width]
+
+        def allowed(bins: Indices, inputs: Masks) -> LeafSets:
+            """[rows, 1, trees]. The last row of `leaf_sets` rules nothing out."""
+            order = np.argsort(~inputs, axis=1, kind="stable")[:, : max(inputs.sum(1).max(), 1)]
+            chosen = np.take_along_axis(np.where(inputs, bins, -1), order, 1)
+            return np.bitwise_and.reduce(leaf_sets.take(chosen.T, 0))[:, None]
+
+        leaves = allowed(hidden, ~owned.any(0)).repeat(len(coalitions), 1)
+        for first in range(0, len(owned), _PLACES_AT_ONCE):
+            places = slice(first, first + _PLACES_AT_ONCE)
+            subsets = np.full((len(cells), 1, 1), _EVERY_LEAF)
+            for inputs in owned[places]:
+                subsets = np.concatenate([subsets & allowed(bins, inputs) for bins in (hidden, shown)], 1)
+            leaves &= subsets.take(coalitions[:, places] @ (1 << np.arange(len(owned[places]))), 1)
+        return self._sum(leaves)
+
+    def _bins(self, cells: Cells, masks: Masks) -> Indices:
+        """[rows, width]: each input's row in the lookup."""
+        inputs = tree_inputs(self.features, cells, masks)
+        return self._lookup[0].searchsorted(_sort_keys(np.arange(self.features.width), inputs))
+
+    def _sum(self, leaves: LeafSets) -> Floats:
+        """[..., outputs], from [..., trees]."""
+        places = self._before_first_leaf + np.bitwise_count(leaves ^ (leaves - np.uint32(1)))
+        return self.values.take(places).reshape(*leaves.shape[:-1], *self.values.shape[:2]).sum(-1)
+
+    @cached_property
+    def _before_first_leaf(self) -> Indices:
+        return np.arange(0, self.values.size, MAX_LEAVES) - 1
+
+    @cached_property
+    def _lookup(self) -> tuple[Indices, LeafSets]:
+        """The sorted keys at which bins end, and [bins + 1, trees]: the leaves that an input in each bin can reach."""
+        feature = self.feature.reshape(-1, MAX_LEAVES - 1).astype(np.int64)
+        trees, nodes = np.nonzero(feature != NO_NODE)
+        thresholds = _sort_keys(feature[trees, nodes], self.threshold.reshape(feature.shape)[trees, nodes])
+        inputs = np.arange(self.features.width)
+        top_ends, nan_ends = _sort_keys(inputs, np.full(len(inputs), np.inf, np.float32)), (inputs << 32) + 2**31 - 1
+        ends = np.unique(np.concatenate([thresholds, top_ends, nan_ends]))
+        nan_bins, survivors = ends.searchsorted(nan_ends), ~self._left_leaves()[trees, nodes]
+
+        leaf_sets = np.full((len(ends) + 1, len(feature)), _EVERY_LEAF)
+        np.bitwise_and.at(leaf_sets, (ends.searchsorted(thresholds) + 1, trees), survivors)
+        for start, stop in zip(np.r_[0, nan_bins + 1], nan_bins, strict=False):
+            np.bitwise_and.accumulate(leaf_sets[start:stop], out=leaf_sets[start:stop])
+        right = ~self.default_left.reshape(feature.shape)[trees, nodes]
+        np.bitwise_and.at(leaf_sets, (nan_bins[feature[trees, nodes]][right], trees[right]), survivors[right])
+        return ends, leaf_sets
+
+    def _left_leaves(self) -> LeafSets:
+        """[trees, nodes]: the leaves under each node's left child."""
+        children = self.children.reshape(-1, MAX_LEAVES - 1, 2).astype(np.int64)
+        trees = np.arange(len(children))[:, None]
+        under = np.zeros((len(children), 2 * MAX_LEAVES), np.uint32)  # inner nodes first; ~leaf indexes from the end
+        under[:, ~np.arange(MAX_LEAVES)] = 1 << np.arange(MAX_LEAVES)
+        for node in reversed(range(MAX_LEAVES - 1)):
+            under[:, node] = np.bitwise_or.reduce(under[trees, children[:, node]], axis=1)
+        return under[trees, children[:, :, 0]]
+
+    def to_saved(self) -> Saved:
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        return {"kind": "boosted_trees", "features": self.features.to_saved(), **arrays}
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "BoostedHead":
+        return cls(FeatureMap.from_saved(saved["features"]), *(saved[name] for name in _ARRAYS))

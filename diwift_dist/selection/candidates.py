@@ -1,0 +1,75 @@
+"""Choose among the pruned trees, on validation rows, to which none of them was fitted."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+
+import numpy as np
+
+from diwift_dist import hyperparameters as hp
+from diwift_dist.estimates import Estimate, mean
+from diwift_dist.model.tree import Tree
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.tree.node import Node
+from diwift_dist.selection.tree.pruning import pareto_front
+from diwift_dist.training.calibration import recentred_losses
+from diwift_dist.training.context import TrainingContext
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A pruned tree, with means over the validation rows in units of the loss.
+
+    kind: how it was grown. score: its loss and the price of its cells. prior: what the stability prior adds.
+    """
+
+    kind: str
+    tree: Tree
+    score: Estimate
+    prior: float
+
+
+@dataclass(frozen=True)
+class Judge:
+    context: TrainingContext
+    surrogate: Predictor
+    objective: Objective
+
+    def allows(self, tree: Tree) -> bool:
+        valid = self.context.valid_sample
+        return self.objective.allows(tree.masks(valid.cells.cpu().numpy()), valid.weights.cpu().numpy())
+
+    def pruned(self, root: Node, prices: Iterable[float]) -> Iterator[Tree]:
+        """The best subtree within the limits at each price, without repeats."""
+        front = pareto_front(root, self.objective.within_cap)
+        count = front.affordable(self.allows)
+        chosen = {front.best(price, count) for price in prices} if count else set()
+        return filter(self.allows, map(front.tree, sorted(chosen)))
+
+    def candidates(self, kind: str, root: Node) -> list[Candidate]:
+        """Training rows flatter every column, so the tree is also pruned at higher prices than the one that counts."""
+        context, objective, valid = self.context, self.objective, self.context.valid_sample
+        cells, weights = valid.cells.cpu().numpy(), valid.weights.cpu().numpy()
+        penalties, found = objective.prior_penalties(cells), []
+        for tree in self.pruned(root, (objective.price * factor for factor in hp.PRUNING_PRICE_FACTORS)):
+            masks = tree.masks(cells)
+            outputs = self.surrogate(context.features.view(valid.inputs, context.features.tensor(masks)))
+            losses = recentred_losses(context.loss, outputs, valid).cpu().numpy()
+            score = mean(losses + objective.price * objective.cost(masks), weights)
+            found.append(Candidate(kind, tree, score, float(np.average((masks * penalties).sum(1), weights=weights))))
+        return found
+
+    def prior_holds(self, candidates: list[Candidate]) -> bool:
+        """Whether the previous tree is not clearly worse than the best candidate, beyond what alpha tolerates."""
+        earlier = [one.score for one in candidates if one.kind == "previous"]
+        if self.objective.prior is None or not earlier:
+            return True
+        rise = min(earlier, key=attrgetter("value")) - min((one.score for one in candidates), key=attrgetter("value"))
+        tolerance = self.objective.prior.alpha * hp.PRIOR_TOLERANCE * self.context.null_loss
+        return rise.value - hp.STANDARD_ERRORS * rise.standard_error <= tolerance
+
+    def best(self, candidates: list[Candidate]) -> Candidate:
+        """The least score, with each doubling of a tree's leaves charged a little: a simpler tree is steadier."""
+        charge = hp.LEAF_DOUBLING_PRICE * self.context.null_loss
+        return min(candidates, key=lambda one: one.score.value + one.prior + charge * np.log2(one.tree.is_leaf.sum()))

@@ -1,0 +1,110 @@
+"""Grow each kind of candidate tree, for the price that the limits are expected to set."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist import hyperparameters as hp
+from diwift_dist.model.features import Kind
+from diwift_dist.model.tree import Tree
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.selection.candidates import Judge
+from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.samples import SelectionSamples
+from diwift_dist.selection.tree.backward import BackwardGrower, elimination_path
+from diwift_dist.selection.tree.forward import ForwardGrower, measured
+from diwift_dist.selection.tree.node import Node
+from diwift_dist.selection.tree.scorecards import Conditions
+from diwift_dist.tables.rows import Masks
+from diwift_dist.training.context import TrainingContext
+
+
+@dataclass(frozen=True)
+class TreeSearch:
+    """allowed: bool [columns]. influence: [training sample, columns], in units of the loss.
+
+    fixed: the elimination path of all the rows. price: the lowest at which its best set keeps the limits.
+    """
+
+    context: TrainingContext
+    surrogate: Predictor
+    objective: Objective
+    allowed: Masks
+    influence: NDArray[np.float32]
+    max_depth: int
+    fixed: Node
+    price: float
+
+    @classmethod
+    def start(
+        cls,
+        context: TrainingContext,
+        surrogate: Predictor,
+        objective: Objective,
+        allowed: Masks,
+        influence: NDArray[np.float32],
+        max_depth: int,
+    ) -> "TreeSearch":
+        samples = SelectionSamples.gather(context, surrogate, objective, influence, hp.LABEL_SHARE)
+        fixed, price = elimination_path(samples, objective, allowed, objective.always), objective.price
+        while not objective.within_limits(fixed.best_set(price)) and price < context.null_loss / hp.FREE_CELL_COST:
+            price = max(1.1 * price, 1e-6 * context.null_loss)
+        return cls(context, surrogate, objective, allowed, influence, max_depth, fixed, price)
+
+    def backward_draft(self) -> Tree:
+        """Pruned generously, since the surrogate will adapt away from what it leaves out."""
+        root = self._backward().grow(self._samples(self.surrogate), self.objective.always)
+        judge = Judge(self.context, self.surrogate, self.objective)
+        return next(judge.pruned(root, [self.objective.price]), Tree.leaf(self.objective.always))
+
+    def roots(self, surrogate: Predictor, draft: Tree, forward: bool) -> dict[str, Node]:
+        """The candidates, as the adapted surrogate judges them."""
+        objective, samples = self.objective, self._samples(surrogate)
+        roots = {"fixed": elimination_path(samples, objective, self.allowed, objective.always)}
+        if draft.routing.any():
+            roots["backward"] = self._backward().regrow(draft, samples, objective.always)
+        if forward:
+            conditions = Conditions.of(samples.cells, self.allowed & objective.routable, self._categorical)
+            leaf = max(hp.FORWARD_MIN_SAMPLES_LEAF, round(hp.FORWARD_MIN_SHARE_LEAF * len(samples)))
+            grower = ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf)
+            start = samples, np.arange(len(samples)), objective.always, self.allowed
+            roots["forward"] = grower.grow(*start)
+            if self.price > objective.price:  # elimination can leave much of a limit unused
+                capped = replace(objective, cost_cap=min(objective.cost_cap, objective.max_cost))
+                roots["fixed forward"] = replace(grower, objective=capped, max_depth=0).grow(*start)
+        if objective.prior and (
+            previous := objective.prior.prior.previous_tree(samples.cells, self.allowed, objective.routable)
+        ):
+            roots["previous"] = self._following(previous, samples)
+        return roots
+
+    def _samples(self, surrogate: Predictor) -> SelectionSamples:
+        return SelectionSamples.gather(self.context, surrogate, self.objective, self.influence, hp.LABEL_SHARE)
+
+    @property
+    def _categorical(self) -> Masks:
+        features = self.context.features.fitted
+        return np.isin(np.arange(len(self.allowed)), features.column[features.kind == Kind.LEVEL])
+
+    def _backward(self) -> BackwardGrower:
+        """Its candidates are the columns that could earn their price on a good share of the rows."""
+        fixed, always = self.fixed, self.objective.always
+        worthwhile = fixed.best_set(hp.BACKWARD_CANDIDATE_SHARE * self.price)
+        most = fixed.column_sets[(fixed.column_sets.sum(1) <= always.sum() + hp.BACKWARD_CANDIDATES).argmax()]
+        leaf = max(hp.MIN_SAMPLES_LEAF, round(hp.MIN_SHARE_LEAF * len(self.influence)))
+        depth = min(self.max_depth, hp.BACKWARD_DEPTH)
+        return BackwardGrower(self.objective, worthwhile & most, self._categorical, self.price, depth, leaf)
+
+    def _following(self, tree: Tree, samples: SelectionSamples, at: int = 0, depth: int = 0) -> Node:
+        """An earlier tree, which pruning may cut short."""
+        column_sets = tree.surely_read[at : at + 1] | self.objective.always
+        if not len(samples):
+            node = Node(column_sets, np.zeros(1), np.zeros(1))
+        else:
+            node = measured(samples, self.objective, column_sets)
+        if depth < self.max_depth and (split := tree.splits[at]) is not None:
+            sides = zip(samples.split(split.goes_right(samples.cells)), tree.children[at].tolist(), strict=True)
+            left, right = (self._following(tree, side, child, depth + 1) for side, child in sides)
+            node.branches.append((split, left, right))
+        return node

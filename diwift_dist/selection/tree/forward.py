@@ -1,0 +1,171 @@
+"""The forward tree: each node opens the next most useful column, or splits on what is open already.
+
+A split may test one cell, or a scorecard for the prediction so far. So easy rows stop early, and hard ones read on.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from diwift_dist import hyperparameters as hp
+from diwift_dist.model.splits import ScorecardSplit, Split
+from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.samples import SelectionSamples
+from diwift_dist.selection.tree.node import Node
+from diwift_dist.selection.tree.scorecards import Conditions, fit_points
+from diwift_dist.tables.rows import Masks
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class _Options:
+    """What a node could open next. moves: bool [moves, columns]. costs: [moves], for one row, in average columns.
+
+    gains: [rows, moves], from `SelectionSamples.gains`, and weights: [rows], for the first few of the node's rows.
+    """
+
+    moves: Masks
+    costs: NDArray[np.float64]
+    gains: Floats
+    weights: Floats
+
+    def split_gains(self, right: Masks, price: float, min_share: float) -> NDArray[np.float64]:
+        """[splits], from bool [rows, splits]: what it gains if each side makes its own best move, or stops.
+
+        Pruning settles the price later, so this is a mean over prices near the expected one.
+        """
+        columns = np.c_[self.gains, self.weights, np.ones(len(right), np.float32)]
+        whole, right_sums = columns.sum(0), right.T.astype(np.float32) @ columns
+
+        def value(sums: Floats) -> NDArray[np.float64]:
+            prices = price * np.array(hp.FORWARD_PRICE_FACTORS)[:, None, None]
+            return (sums[:, :-2] - prices * sums[:, -2:-1] * self.costs).max(2).clip(min=0).mean(0)
+
+        gains = value(right_sums) + value(whole - right_sums) - value(whole[None])
+        large_enough = np.minimum(right_sums[:, -1], len(right) - right_sums[:, -1]) >= min_share * len(right)
+        return np.where(large_enough, gains - hp.FORWARD_SPLIT_SHARE * value(whole[None]), 0.0)
+
+
+@dataclass(frozen=True)
+class ForwardGrower:
+    """candidates: bool [columns]. price: that for which the tree is grown, in units of the loss.
+
+    conditions: on the root's rows. A method's `index`, [rows], says which of those its samples are.
+    """
+
+    objective: Objective
+    candidates: Masks
+    conditions: Conditions
+    price: float
+    max_depth: int
+    min_samples_leaf: int
+
+    def grow(self, samples: SelectionSamples, index: Indices, opened: Masks, promising: Masks, depth: int = 0) -> Node:
+        """`promising`, bool [columns], marks the candidates that are still worth measuring."""
+        sets, branches, few = [opened], [], samples.first(hp.FORWARD_ROWS)
+        penalty = hp.FORWARD_SPLIT_PENALTY * samples.chance_gain
+        while options := self._options(few, opened, promising):
+            promising = self._promising(options, opened)
+            may_split = depth < self.max_depth and len(samples) >= 2 * self.min_samples_leaf
+            if may_split and (
+                split := self._best_split(few, index, opened, options, hp.FORWARD_SPLIT_PENALTY * few.chance_gain)
+            ):
+                right = split.goes_right(samples.cells)
+                sides = zip(samples.split(right), (index[~right], index[right]), strict=True)
+                children = [self.grow(side, rows, opened, promising, depth + 1) for side, rows in sides]
+                branches.append((split, *children))
+                break
+            if (column := self._next_column(options)) is None:
+                break
+            opened = opened | column
+            sets.append(opened)
+        node = measured(samples, self.objective, np.stack(sets))
+        node.branches, node.split_penalty = branches, penalty
+        return node
+
+    def _options(self, samples: SelectionSamples, opened: Masks, promising: Masks) -> _Options | None:
+        objective = self.objective
+        moves = objective.moves(promising & ~opened)
+        affordable = moves[(moves.sum(1) == 1) & objective.within_cap(opened | moves)].any(0)
+        if not affordable.any():
+            return None
+        moves = objective.moves(affordable)
+        costs = objective.cost(opened | moves) - objective.cost(opened)
+        return _Options(moves, costs, samples.gains(opened, moves), samples.weights)
+
+    def _promising(self, options: _Options, opened: Masks) -> Masks:
+        """The candidates that help some of the rows most for their cost, and those that were not measured."""
+        order = np.argsort(-options.gains.clip(min=0).sum(0) / options.costs, kind="stable")
+        best, measured = options.moves[order[: hp.FORWARD_CANDIDATES]].any(0), options.moves.any(0)
+        unmeasured = np.flatnonzero(self.candidates & ~measured & ~opened)
+        best[np.random.default_rng(int(opened.sum())).permutation(unmeasured)[: hp.FORWARD_CANDIDATES // 3]] = True
+        return best
+
+    def _next_column(self, options: _Options) -> Masks | None:
+        """That which gains most for its cost. A group that wins as a whole is entered by its best column."""
+        totals = options.gains.sum(0)
+        ratios = totals / options.weights.sum() / options.costs
+        if ratios.max() <= hp.FORWARD_LOWEST_PRICE_SHARE * self.price:
+            return None
+        moves = options.moves
+        inside = (moves.sum(1) == 1) & (moves & moves[ratios.argmax()]).any(1)
+        return moves[np.where(inside, ratios, -np.inf).argmax()]
+
+    def _best_split(
+        self, samples: SelectionSamples, index: Indices, opened: Masks, options: _Options, least_gain: float
+    ) -> Split | None:
+        usable = np.flatnonzero(opened[self.conditions.column])
+        if not len(usable):
+            return None
+        met = self.conditions.met[index[: len(samples)]][:, usable]
+
+        def gains(right: Masks) -> NDArray[np.float64]:
+            return options.split_gains(right, self.price, self.min_samples_leaf / len(index))
+
+        by_cell = gains(met)
+        best: Split = self.conditions.splits[usable[by_cell.argmax()]]
+        best_gain = by_cell.max()
+        scores = _scores(samples.outputs(samples.first_layer(opened)).cpu().numpy())
+        by_score = (
+            gains((scores[:, :, None] > _cuts(scores)).reshape(len(scores), -1)).reshape(scores.shape[1], -1).max(1)
+        )
+        if hp.SCORECARD_CONDITIONS and by_score.max() > max(least_gain, best_gain):
+            points = fit_points(met.astype(np.float32), scores[:, by_score.argmax()])
+            totals = met @ points.astype(np.float32)
+            cuts = _cuts(totals[:, None])[0]
+            by_total, used = gains(totals[:, None] > cuts), np.flatnonzero(points)
+            if len(used) > 1 and by_total.max() > best_gain:
+                conditions = tuple(self.conditions.splits[at] for at in usable[used])
+                best = ScorecardSplit(conditions, tuple(points[used].tolist()), int(cuts[by_total.argmax()]))
+                best_gain = by_total.max()
+        return best if best_gain > least_gain else None
+
+
+def _scores(outputs: Floats) -> Floats:
+    """[rows, scores]: the one output, or each class's log-odds; beyond SCORE_CLIP all rows are alike in being sure."""
+    if outputs.shape[1] > 1:
+        chances = np.exp(outputs - logsumexp(outputs, 1, keepdims=True)).clip(1e-6, 1 - 1e-6)
+        outputs = np.log(chances / (1 - chances))[:, np.argsort(-chances.var(0))[: hp.MAX_RATE_CLASSES]]
+    top = outputs.max(0)
+    return outputs.clip(
+        np.minimum(-hp.SCORE_CLIP, top - hp.SCORE_CLIP), np.maximum(hp.SCORE_CLIP, outputs.min(0) + hp.SCORE_CLIP)
+    )
+
+
+def _cuts(scores: Floats) -> Floats:
+    """[scores, cuts]: their quantiles."""
+    return np.sort(scores, 0)[np.arange(1, hp.SCORE_BINS) * len(scores) // hp.SCORE_BINS].T
+
+
+def measured(samples: SelectionSamples, objective: Objective, column_sets: Masks) -> Node:
+    """A leaf that may read any of these column sets, each of which holds the one before."""
+    sums, losses = samples.first_layer(column_sets[0]), []
+    for before, shown in zip([column_sets[0], *column_sets], column_sets, strict=False):
+        sums = samples.toggled(sums, shown & ~before, 1)
+        losses.append(samples.total_loss(sums))
+    weight = samples.weights.sum()
+    return Node(column_sets, losses + column_sets @ samples.column_penalties, weight * objective.cost(column_sets))

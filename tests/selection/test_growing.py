@@ -1,0 +1,101 @@
+"""The two growers, with a surrogate whose weights are set by hand."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from diwift_dist.costs import CostModel
+from diwift_dist.model.features import FeatureMap, Kind
+from diwift_dist.model.splits import ScorecardSplit
+from diwift_dist.networks.features import Batch, Features
+from diwift_dist.networks.loss import BinaryLogLoss
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.samples import SelectionSamples
+from diwift_dist.selection.tree.backward import BackwardGrower, elimination_path
+from diwift_dist.selection.tree.forward import ForwardGrower
+from diwift_dist.selection.tree.pruning import pareto_front
+from diwift_dist.selection.tree.scorecards import Conditions, fit_points
+
+ROWS, EVERY = 2000, np.ones(4, bool)
+CELLS = np.random.default_rng(0).normal(size=(ROWS, 4)).astype(np.float32)
+UNIT = Objective(0.002, CostModel.uniform(4), ~EVERY, EVERY)
+
+
+def samples(weights, inputs=CELLS):
+    """A logistic regression on the inputs, whose own probabilities are the targets."""
+    features = Features(FeatureMap(np.arange(4), np.full(4, Kind.VALUE), *np.zeros((3, 4)), *np.zeros((2, 4, 0))))
+    surrogate, inputs = Predictor((4, 1), torch.tensor([*weights, 0.0])), torch.tensor(inputs)
+    rows = Batch(torch.tensor(CELLS), inputs, torch.zeros(ROWS), torch.full((ROWS,), 1 / ROWS))
+    zeros, ones = np.zeros_like(CELLS), torch.ones(ROWS)
+    return SelectionSamples(
+        BinaryLogLoss(), features, surrogate, rows, surrogate(inputs).sigmoid(), zeros, zeros, ones, ones
+    )
+
+
+def pruned(root, objective, price):
+    front = pareto_front(root, objective.within_cap)
+    return front.tree(front.best(price, len(front)))
+
+
+def forward(rows, objective=UNIT, price=0.02, depth=8):
+    grower = ForwardGrower(objective, EVERY, Conditions.of(CELLS, objective.routable, ~EVERY), price, depth, 30)
+    return pruned(grower.grow(rows, np.arange(ROWS), ~EVERY, EVERY), objective, price)
+
+
+def backward(rows, price=0.02):
+    return pruned(BackwardGrower(UNIT, EVERY, ~EVERY, price, 2, 100).grow(rows, np.arange(4) == 0), UNIT, price)
+
+
+def test_elimination_drops_the_weakest_first():
+    path = elimination_path(samples([1, 3, 0, 2]), UNIT, EVERY, ~EVERY)
+    assert (path.column_sets[:-1] & ~path.column_sets[1:]).argmax(1).tolist() == [2, 0, 3, 1]
+    assert path.costs == pytest.approx([4, 3, 2, 1, 0])
+
+
+def test_a_group_goes_as_a_whole_though_no_single_column_of_it_saves_anything():
+    costs = CostModel(np.array([0.0, 0, 0, 1]), np.array([0, 0, 0, -1]), np.array([9.0]), ("bureau",))
+    path = elimination_path(samples([1, 1, 1, 1]), replace(UNIT, costs=costs), EVERY, ~EVERY)
+    assert path.column_sets[1].tolist() == [False, False, False, True]
+
+
+def test_a_group_is_entered_where_only_its_columns_together_earn_the_fee():
+    costs = CostModel(np.array([0.0, 0, 0, 1]), np.array([0, 0, 0, -1]), np.array([3.0]), ("bureau",))
+    tree = forward(samples([1, 1, 1, 0]), replace(UNIT, costs=costs), price=0.05, depth=0)
+    assert tree.needed.tolist() == [True, True, True, False]
+
+
+def test_the_backward_tree_finds_a_switch():
+    left = CELLS[:, 0] <= 0
+    tree = backward(samples([0, 3, 3, 0], CELLS * np.c_[left, left, ~left, left]), price=0.05)
+    assert np.mean(tree.masks(CELLS) == np.c_[left | ~left, left, ~left, left & ~left]) > 0.999
+
+
+def test_the_forward_tree_reads_on_only_where_the_prediction_so_far_is_unsure():
+    tree = forward(samples([2, 2, 1.2, 0]))
+    margin, masks = np.abs(2 * CELLS[:, 0] + 2 * CELLS[:, 1]), tree.masks(CELLS)
+    assert masks[margin < 1, 2].mean() > 0.8
+    assert masks[margin > 5, 2].mean() < 0.1
+    assert not masks[:, 3].any()
+    assert any(isinstance(split, ScorecardSplit) for split in tree.splits)
+
+
+def test_a_column_that_may_not_route_is_still_read():
+    tree = forward(samples([2, 2, 1.2, 0]), replace(UNIT, routable=np.array([False, True, True, True])))
+    assert (tree.needed[0], tree.routing[0], tree.routing.any()) == (True, False, True)
+
+
+@pytest.mark.parametrize("grow", [forward, backward])
+@pytest.mark.parametrize("term", ["influence", "prior"])
+def test_a_positive_term_shuts_its_cells_and_no_others(grow, term):
+    harmful = np.c_[np.zeros(ROWS), CELLS[:, 0] > 0, np.zeros((ROWS, 2))].astype(np.float32)
+    masks = grow(replace(samples([1.5, 1.5, 0, 0]), **{term: harmful}), price=0.01).masks(CELLS)
+    assert masks[CELLS[:, 0] > 0.1, 1].mean() == 0
+    assert masks[(CELLS[:, 0] < -0.1) & (CELLS[:, 0] > -1.5), 1].mean() == 1
+
+
+def test_points_follow_the_target_and_leave_out_what_does_not():
+    met = (np.random.default_rng(1).random((ROWS, 4)) < 0.5).astype(np.float32)
+    assert fit_points(met, met @ np.float32([2, 0, -1, 0.4])).tolist() == [50, 0, -25, 10]
