@@ -40,7 +40,7 @@ def pruned(root, objective, price):
     return front.tree(front.best(price, len(front)))
 
 
-def forward(rows, objective=UNIT, price=0.02, depth=8):
+def forward(rows, objective=UNIT, price=0.04, depth=8):
     grower = ForwardGrower(objective, EVERY, Conditions.of(CELLS, objective.routable, ~EVERY), price, depth, 30)
     return pruned(grower.grow(rows, np.arange(ROWS), ~EVERY, EVERY), objective, price)
 

@@ -47,7 +47,7 @@ class _Options:
 
         gains = value(right_sums) + value(whole - right_sums) - value(whole[None])
         large_enough = np.minimum(right_sums[:, -1], len(right) - right_sums[:, -1]) >= min_share * len(right)
-        return np.where(large_enough, gains - hp.FORWARD_SPLIT_SHARE * value(whole[None]), 0.0)
+        return np.where(large_enough, gains - hp.FORWARD_SPLIT_SHARE * price * whole[-2], 0.0)
 
 
 @dataclass(frozen=True)
