@@ -229,6 +229,21 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         }
         save_model(self.model_, Location.of(path), saved)
 
+    def export(
+        self, path: str | os.PathLike[str], format: str, table: str = "input", keep: Any = (), prediction: bool = True
+    ) -> None:
+        """Write the model as "onnx" or "sql", or its routing as "json".
+
+        The SQL query reads `table` and copies the columns in `keep`. Without `prediction` it only routes.
+        """
+        from diwift_dist.model.export import export
+        from diwift_dist.runs.outputs import check_output_file
+
+        scorer, out = self._row_scorer(), Location.of(path)
+        check_output_file(out)
+        kept = [keep] if isinstance(keep, str) else list(keep)
+        out.write_bytes(export(scorer.model, format, scorer.names, table, kept, prediction))
+
     @classmethod
     def _restore(cls, model: Model, saved: Saved | None) -> Self:
         """`saved` is what `save` kept beside the model; a run folder has none."""

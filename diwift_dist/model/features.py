@@ -114,7 +114,7 @@ class FeatureMap:
         if group.kind == Kind.WAVE:
             values *= group.b
             values += group.a
-            return np.sin(values, out=values)
+            return np.sin(values, dtype=np.float64).astype(values.dtype)  # rounded once, as every export can match
         inner_knots, first_segment, segments = self._segments
         segment = (values >= inner_knots).view(np.uint8).sum(0, dtype=np.uint8) + first_segment
         start, length, score, rise = segments.take(segment, 1)

@@ -1,5 +1,6 @@
 """Models made of random parts, and rows that reach their every edge. Nothing is trained."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -7,10 +8,11 @@ import pandas as pd
 
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor
 from diwift_dist.model import Model
+from diwift_dist.model.boosted import MAX_LEAVES, NO_NODE, BoostedHead
 from diwift_dist.model.features import FeatureMap, Kind
 from diwift_dist.model.network import Network
-from diwift_dist.model.predictors import Blend, NetworkHead
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
+from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.tables.cost_table import match_costs, read_costs
 from diwift_dist.tables.encoder import Column, Encoder
@@ -105,3 +107,31 @@ def model(task="binary", seed=0, depth=5, hidden=8):
 
 def estimator(fitted):
     return (DIWIFTRegressor if fitted.task.name == "regression" else DIWIFTClassifier)._restore(fitted, None)
+
+
+def boosted(rng, cells, outputs, rounds=6):
+    """Thresholds are values that the inputs take, so that many rows tie with them."""
+    table = [(0, Kind.VALUE, -1, 1.5), (2, Kind.VALUE, -9, 9), (3, Kind.TABLE, 0, 0), (1, Kind.TABLE, 0, 0)]
+    table += [(1, Kind.LEVEL, 2, 0), (4, Kind.WAVE, 1, 180), (5, Kind.MISSING, 0, 0), (5, Kind.SHOWN, 0, 0)]
+    column, kind, a, b = map(np.array, zip(*sorted(table), strict=True))
+    no_knots, tables = floats(np.zeros((len(COLUMNS), 3))), floats(rng.normal(size=(1, 2, 250)))
+    inputs = FeatureMap(column, kind, floats(a), floats(b), floats(0 * a), no_knots, no_knots, tables)
+    shape = (outputs, rounds, MAX_LEAVES - 1)
+    feature, children = np.full(shape, NO_NODE, np.int32), np.zeros((*shape, 2), np.int8)
+    feature[:, 1:, :4] = rng.integers(inputs.width, size=(outputs, rounds - 1, 4))  # the first tree is one leaf
+    children[:, 1:, :4] = [[1, 2], [~0, ~1], [~2, 3], [~3, ~4]]
+    thresholds = inputs(cells)[rng.integers(len(cells), size=shape), feature]
+    values = floats(rng.normal(size=(outputs, rounds, MAX_LEAVES)) / 3)
+    return BoostedHead(inputs, feature, thresholds, rng.random(shape) < 0.5, children, values)
+
+
+def with_every_part(plain, seed=0):
+    """With a scorecard at the root, boosted trees, and a head for the rows that read every column."""
+    rng, cells = np.random.default_rng(seed), plain.encoder.encode(rows(60)).cells
+    conditions = (ThresholdSplit(0, 0.0), ThresholdSplit(0, 0.4, True), LevelSplit(1, (0, 2), True))
+    everything = np.arange(len(COLUMNS)) < READABLE
+    selector = Tree.branch(ScorecardSplit(conditions, (3, -1, 2), 3), plain.selector, Tree.leaf(everything))
+    trees, more_trees = (boosted(rng, cells, plain.task.n_outputs) for _ in "pc")
+    partial = replace(plain.predictor, heads=(*plain.predictor.heads, trees), weights=floats([0.6, 0.5]))
+    head = CompleteRowHead(partial, replace(plain.predictor, heads=(more_trees,)), everything)
+    return replace(plain, selector=selector, predictor=replace(plain.predictor, heads=(head,)))

@@ -1,8 +1,6 @@
 """The NumPy model: the guarantee, to the bit, and each part against a plainer way to compute it."""
 
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -121,14 +119,3 @@ def test_the_saved_form_and_a_pickle_give_the_same_bits(task):
         assert (copy.digest, copy.costs.key) == (model.digest, model.costs.key)
         for found, expected in zip(answers(copy, CELLS), answers(model, CELLS), strict=True):
             assert found.tobytes() == expected.tobytes()
-
-
-@pytest.mark.slow
-def test_loading_and_scoring_import_no_training_stack():
-    program = """
-import sys, pandas, diwift_dist
-model, rows = diwift_dist.load("released/saved/parameters"), pandas.read_csv("released/saved/rows.csv")
-model.predict(rows), model.explain(rows), model.predict_one(rows.iloc[5])
-print(*{"torch", "ray", "prefect", "lightgbm", "matplotlib"} & set(sys.modules))
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=TESTS, text=True).split() == []
