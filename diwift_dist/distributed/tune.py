@@ -1,12 +1,14 @@
 """The Sweeper protocol on Ray Tune."""
 
 import tempfile
+from contextlib import ExitStack
 from typing import Any
 
 from ray import tune
 from ray.tune.search import BasicVariantGenerator
 
 from diwift_dist.config.tuning import Range
+from diwift_dist.distributed.capacity import refresh_resource_view
 from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.distributed.ordered_search import OrderedASHA, OrderedOptuna
 from diwift_dist.distributed.ray_logging import log_to_file
@@ -35,10 +37,12 @@ class RaySweeper:
         }
         with (
             deferred_signals() as signals,
+            ExitStack() as afterwards,
             environment(switches),
             log_to_file(executor.out / "logs" / "tune.log", "ray.tune", "optuna"),
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         ):
+            afterwards.callback(refresh_resource_view)
             tune.Tuner(
                 tune.with_resources(trainable, resources),
                 param_space={key: _domain(values, sweep.search) for key, values in sweep.space.items()},
