@@ -52,6 +52,10 @@ class Settings(TrainingSettings):
     def training(self) -> TrainingSettings:
         return TrainingSettings(**{name: getattr(self, name) for name in TrainingSettings.model_fields})
 
+    def with_chain_count(self) -> "Settings":
+        """A copy whose `influence.chains` is a number, for the stages, which are handed that section alone."""
+        return self.updated({"influence.chains": self.influence.chain_count(self.workers)})
+
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy with changes, given by dotted key ("selection.price") or as one mapping for a section."""
         tree = self.model_dump()

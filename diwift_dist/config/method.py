@@ -25,12 +25,16 @@ class PretrainSettings(Section):
 
 class InfluenceSettings(Section):
     damping: PositiveFloat = 0.01
-    chains: PositiveInt = 2
+    chains: PositiveInt | Literal["auto"] = "auto"
+    """Independent LiSSA chains, which are averaged; "auto" is one for each worker, and at least two."""
     steps: PositiveInt = 60
     curvature: Literal["gauss_newton", "hessian"] = "gauss_newton"
     preconditioner: Literal["ekfac", "none"] = "ekfac"
     screen: bool = True
     """Withhold columns whose meaning shifts between the training and validation rows."""
+
+    def chain_count(self, workers: int = 1) -> int:
+        return max(2, workers) if self.chains == "auto" else self.chains
 
 
 class SelectionSettings(Section):

@@ -70,7 +70,7 @@ class RayExecutor:
 
         self.capacity.require(shards, self.settings.device)
         if not self._gpu_share(shards):  # chains come next, and Ray Train leaves CPUs idle while it starts
-            self._keep_actors(self.settings.influence.chains)
+            self._keep_actors(self.settings.influence.chain_count(self.settings.workers))
             for actor in self._actors:
                 actor.warm_up.remote()
         gpus = self.claim_gpus(shards)

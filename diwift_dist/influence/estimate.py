@@ -44,7 +44,7 @@ class InfluenceEstimator:
         self.last = lissa(
             System(curvature, target, last.damping if last else settings.damping, self._preconditioner),
             self.executor,
-            chains=settings.chains,
+            chains=settings.chain_count(),
             steps=max(settings.steps // hp.WARM_SOLVE_SPEEDUP, 2) if last else settings.steps,
             seed=seed,
             start=last.vector if last else None,

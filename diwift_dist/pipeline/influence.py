@@ -61,7 +61,7 @@ def cell_influence(
     Positive means that the cell raises the validation loss. Shards are computed a few at a time, as they are asked for.
     Each worker reads its own shard, unless `workers_read` is false because only the driver can see them.
     """
-    executor = executor or SerialExecutor()
+    executor, settings = executor or SerialExecutor(), settings.with_chain_count()
     context = TrainingContext.of(data, pretrained.features, settings)
     with one_thread():
         train = context.sample(data.train, "cell influence", _CURVATURE_ROWS)
