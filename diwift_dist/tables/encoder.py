@@ -69,7 +69,7 @@ class Column:
         if self.kind == "category":
             text = as_text(array).dictionary_encode(null_encoding="encode")
             codes, index = self.index.codes(text.dictionary), text.indices.to_numpy()
-            rounded = (codes == 0) & matches(text.dictionary, ROUNDED_CODE)
+            rounded = matches(text.dictionary, ROUNDED_CODE) & ((codes == 0) | pa.types.is_floating(array.type))
             return np.where(rounded, np.nan, codes)[index], rounded[index]
         values, bad = parse(self.kind, array, notation or self.notation)
         bad = bad | np.isinf(values)
@@ -115,7 +115,8 @@ class Column:
         if self.unit == "%":
             return (signs != "%") & (np.abs(values) > 1) & ~self._within_span(values)
         other_currency = (signs != "") & (signs != self.unit) & bool(self.unit)
-        return other_currency | ((signs == "%") & self._within_span(np.array([-20.0, 20.0])).any())
+        fractions = np.abs(self.span or 0).max() <= 10
+        return other_currency | ((signs == "%") & (not fractions))
 
     def _mark_in_doubt(self, array: pa.Array, values: Values) -> Masks:
         """The cells such as 1.234 whose other reading is as much like the training values as this one."""

@@ -140,7 +140,7 @@ def as_text(array: pa.Array) -> pa.Array:
         return array.cast(pa.string())
     if pa.types.is_floating(array.type):  # a column of whole numbers turns into floats as soon as it has a gap
         numbers = array.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        whole = (np.abs(numbers) < 2**63) & (numbers == np.trunc(numbers))
+        whole = (np.abs(numbers) < 2**53) & (numbers == np.trunc(numbers))
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(pa.string()))
     return _spelled(array.to_pylist())

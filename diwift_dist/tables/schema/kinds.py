@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from diwift_dist.config.data import EPOCHS
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.parsing import NO_VALUE, Parsed, Values, parse_numbers, plain_numbers
+from diwift_dist.tables.schema.parsing import NO_VALUE, Parsed, Values, bare, parse_numbers, plain_numbers
 from diwift_dist.tables.schema.times import parse_dates, parse_durations
 from diwift_dist.tables.text import distinct, flags, is_date, is_number, is_text, matches
 
@@ -93,17 +93,19 @@ def date_format(name: str, known: Values) -> str | None:
 def holds_codes(name: str, array: pa.Array, known: Values, typed: bool) -> bool:
     """Whether what looks like numbers are codes. known: the distinct ones, sorted."""
     whole = len(known) > 0 and known[0] >= 0 and not (known % 1).any()
-    repeats = len(known) <= len(array) / 2
-    if whole and ((known[-1] >= 2**53 and not pa.types.is_floating(array.type)) or _CODE_NAME.search(name)):
-        return repeats
+    repeats = len(known) <= 0.9 * len(array)
+    if whole and (known[-1] >= 2**53 or _CODE_NAME.search(name)):
+        return repeats and not (known[-1] >= 2**53 and pa.types.is_floating(array.type))
     if not is_text(array.type) or not (whole or repeats):
         return False
     text = distinct(array, [""])[0]
     digits, filled = matches(text, r"^\d+$"), flags(text.is_valid())
-    padded = matches(text, r"^0\d{2}").any() and (not matches(text, r"^0\d").all() or repeats)
-    if whole and (padded or (typed and (digits == filled).all())):  # with a "?", that is why the column is text
+    if whole and matches(text, r"^0\d\d").any():
         return repeats
-    return bool(matches(text, r"^[A-Za-z]+-?\d[\w.]*$").any() or matches(text, r"^\d+-?[A-DF-Z]+$").sum() > 2)
+    if whole and typed and (digits == filled).all():  # with a "?", that is why the column is text
+        return len(known) <= 0.7 * len(array)
+    lettered = matches(bare(text), r"^[A-Za-z]+-?\d[\w.]*$").any() or matches(bare(text), r"^\d+-?[A-Z]+$").sum() > 2
+    return bool(lettered) and len(known) <= len(array) / 2
 
 
 def numbers_are_text(arrays: Collection[pa.Array]) -> bool:
