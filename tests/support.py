@@ -16,6 +16,7 @@ QUICK = {
     "influence.steps": 8,
     "network.batch_size": 128,
     "network.learning_rate": 0.01,
+    "review.challenger": False,
 }
 
 

@@ -20,6 +20,7 @@ def predict(
         list[str] | None, typer.Option(metavar="COL", help="Copy a column, such as an id. Repeatable.")
     ] = None,
     reasons: Annotated[bool, typer.Option(help="Rank each row's cells by their contribution; much slower.")] = True,
+    on_suspect_input: given.OnSuspectInput = None,
     interval: Annotated[
         float | None, typer.Option(metavar="COVERAGE", help="In regression, add an interval's ends; 0.9, say.")
     ] = None,
@@ -42,7 +43,7 @@ def predict(
     from diwift_dist.tables.io.files import list_files
     from diwift_dist.tables.io.writer import check_output
 
-    flags = data.data_changes(locals())
+    flags = data.data_changes(locals()) | {"review.on_suspect_input": on_suspect_input}
     settings = given.build_settings(flags | {"engine.kind": "ray" if address else engine, "engine.address": address})
     target = Location.of(out)
     check_output(target)
@@ -50,10 +51,11 @@ def predict(
     list_files(table)  # before the seconds that torch takes to load
 
     from diwift_dist.distributed.factory import open_executor
+    from diwift_dist.model.suspect_cells import with_policy
     from diwift_dist.pipeline.scoring import Scoring
     from diwift_dist.runs.model_format import load_model
 
-    model = load_model(Location.of(folder))
+    model = with_policy(load_model(Location.of(folder)), settings.review.on_suspect_input if on_suspect_input else None)
     scoring = Scoring(model, table, target, keep=keep or (), reasons=reasons, interval=interval, data=settings.data)
     with console_log(None), open_executor(settings) as executor:
         summary = scoring.run(executor)

@@ -10,6 +10,7 @@ import numpy as np
 
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.model.model import Model
+from diwift_dist.model.suspect_cells import doubtful, screen_inputs
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import clean_name, locate, quoted
@@ -36,6 +37,8 @@ class RowPrediction:
     """prediction: a class, or a number. probabilities: by class, in the order of `classes_`; None in regression.
 
     columns: those that were read. cost: what they cost, whether they were given or fetched.
+    flags: for each read cell that is suspect, "missing", "unseen" or "out_of_range".
+    referred: whether the model's policy holds the row for review; `prediction` is then None.
     """
 
     prediction: Any
@@ -43,6 +46,8 @@ class RowPrediction:
     columns: list[str]
     cost: float
     _find_reasons: Callable[[], list[Reason]] = field(repr=False, compare=False)
+    flags: dict[str, str] = field(default_factory=dict)
+    referred: bool = False
 
     @cached_property
     def reasons(self) -> list[Reason]:
@@ -61,7 +66,6 @@ class RowScorer:
         self._routing = frozenset(np.flatnonzero(model.selector.routing).tolist())
         self._classes = list(model.encoder.classes) if model.encoder.classes.dtype.kind in "mM" else None
         self._classes = self._classes or model.encoder.classes.tolist()
-        self._categories = {at for at, column in enumerate(model.encoder.columns) if column.kind == "category"}
         self._key_sets: dict[tuple[Hashable, ...], dict[int, Hashable]] = {}
 
     def next_columns(self, known: Row) -> list[str]:
@@ -137,9 +141,7 @@ class RowScorer:
 
     def _answer(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> RowPrediction:
         model, read = self.model, masks[0].nonzero()[0].tolist()
-        if unseen := [column for column in read if column in self._categories and cells[0, column] == 0]:
-            examples = {self.names[column]: [str(values[column])] for column in unseen}
-            logger.warning("%s", unseen_warning(dict.fromkeys(examples, 1), examples))
+        flags, referred = self._screen(values, cells, masks) if doubtful(model, cells, masks).any() else ({}, False)
         predictions = model.task.inverse_link(model.raw_predict(cells, masks))
         if isinstance(model.task, Regression):
             prediction, probabilities, sign = model.answers(predictions).item(), None, 0
@@ -157,7 +159,16 @@ class RowScorer:
             return sorted(found, key=lambda reason: -sign * reason.share if sign else -abs(reason.share))
 
         names = [self.names[column] for column in read]
-        return RowPrediction(prediction, probabilities, names, model.cost_model.cost(masks).item(), reasons)
+        cost = model.cost_model.cost(masks).item()
+        return RowPrediction(None if referred else prediction, probabilities, names, cost, reasons, flags, referred)
+
+    def _screen(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> tuple[dict[str, str], bool]:
+        """The row's flags, and whether it is referred."""
+        suspect = screen_inputs(self.model, cells, masks, lambda _: "The row")
+        kinds = {column: kind for kind, marked in suspect.marked.items() for column in marked[0].nonzero()[0].tolist()}
+        if examples := {self.names[at]: [str(values[at])] for at, kind in kinds.items() if kind == "unseen"}:
+            logger.warning("%s", unseen_warning(dict.fromkeys(examples, 1), examples))
+        return {self.names[column]: kinds[column] for column in sorted(kinds)}, bool(suspect.stopped[0])
 
 
 def _as_dict(row: Row) -> dict[Any, object]:

@@ -4,6 +4,7 @@ from difflib import get_close_matches
 
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
+from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.runs.folder import check_writable, holds_model
 from diwift_dist.runs.outputs import check_output_folder, input_files
 from diwift_dist.runs.registry import resolve_run
@@ -32,6 +33,7 @@ def check_settings(settings: Settings) -> None:
                 raise InputError(f"--previous {previous} holds no finished model")
     if settings.selection.costs is not None:
         read_costs(settings.selection.costs)
+    read_reason_codes(settings.review.reason_codes)
     _check_always(settings, check_input(data_to_ingest(settings), settings.seed))
     if settings.tuning.trials or settings.stability.previous:
         from diwift_dist.pipeline.train import check_training  # last, because it loads torch

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from diwift_dist.model import Model
+from diwift_dist.model.suspect_cells import KINDS, SuspectCells, suspect_cells
+from diwift_dist.review.reasons import adverse_reasons
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Masks
@@ -16,12 +18,13 @@ from diwift_dist.tables.text import as_array
 from diwift_dist.tasks import Binary, Classification, Regression
 
 _SEPARATOR = "; "
+_WORDED_REASONS = 4
 _SHARE_DECIMALS = 3  # of log-odds, or of the target's standard deviation
 
 
 @dataclass(frozen=True)
 class OutputColumns:
-    """The prediction; its probabilities, or its interval; the columns read; the reasons."""
+    """The prediction; its probabilities, or its interval; the columns read; the reasons; the suspect cells."""
 
     model: Model
     reasons: bool = True
@@ -48,6 +51,13 @@ class OutputColumns:
         if self.reasons:
             shares = explanation.shares if explanation else np.zeros(masks.shape)
             outputs["reasons"] = _reasons(encoder, cells, masks, shares, self._strengths(shares, predictions))
+            if model.review.reason_codes:
+                outputs |= _worded_reasons(model, cells, shares)
+        suspect = suspect_cells(model, cells, masks)
+        outputs["input_flags"] = _flags(encoder, suspect)
+        if model.review.on_suspect_input == "refer":
+            outputs["referred"] = pa.array(suspect.stopped)
+            outputs["prediction"] = pc.if_else(outputs["referred"], None, outputs["prediction"])
         return outputs, masks
 
     def empty(self) -> dict[str, pa.Array]:
@@ -79,7 +89,26 @@ def _reasons(encoder: Encoder, cells: Cells, masks: Masks, shares: NDArray, stre
     return _joined(items.take(np.lexsort((-strengths[rows, columns], rows))), masks)
 
 
+def _worded_reasons(model: Model, cells: Cells, shares: NDArray) -> dict[str, pa.Array]:
+    """A code and a wording for each rank, and nothing where a row has fewer adverse reasons."""
+    found = adverse_reasons(model, cells, shares, _WORDED_REASONS, model.review.adverse, model.review.reason_codes)
+    table = np.full((_WORDED_REASONS, 2, len(cells)), None, object)
+    table[found.ranks - 1, 0, found.rows], table[found.ranks - 1, 1, found.rows] = found.codes, found.texts
+    return {
+        f"{name}_{rank}": pa.array(texts, pa.string())
+        for rank, pair in enumerate(table, 1)
+        for name, texts in zip(("reason_code", "reason"), pair, strict=True)
+    }
+
+
+def _flags(encoder: Encoder, suspect: SuspectCells) -> pa.Array:
+    """Such as "age: missing; job: unseen"."""
+    marked = np.stack([suspect.marked[kind] for kind in KINDS], axis=2).reshape(-1, len(KINDS) * len(encoder.names))
+    texts = pa.array([f"{name}: {text}" for name in encoder.names for text in KINDS.values()])
+    return _joined(texts.take(marked.nonzero()[1]), marked)
+
+
 def _joined(items: pa.Array, masks: Masks) -> pa.Array:
-    """One text for each row, from an item for each of its read cells."""
+    """One text for each row, from an item for each of its marked cells."""
     offsets = np.r_[0, masks.sum(axis=1).cumsum()].astype(np.int32)
     return pc.binary_join(pa.ListArray.from_arrays(offsets, items), _SEPARATOR)

@@ -15,6 +15,7 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
+from diwift_dist.model.suspect_cells import screen_inputs
 from diwift_dist.pipeline.predictions import OutputColumns
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
@@ -44,6 +45,8 @@ class Summary:
     missing: Counter[str] = field(default_factory=Counter)  # and the ones with no value
     histograms: dict[str, NDArray[np.int64]] = field(default_factory=dict)
     unseen_values: dict[str, list[str]] = field(default_factory=dict)  # a few for each column
+    out_of_range: Counter[str] = field(default_factory=Counter)  # the rows that read a value far from training's
+    referred: int = 0
 
     def add(self, other: "Summary") -> None:
         self.rows += other.rows
@@ -51,6 +54,8 @@ class Summary:
         self.unseen += other.unseen
         self.unseen_values = other.unseen_values | self.unseen_values
         self.missing += other.missing
+        self.out_of_range += other.out_of_range
+        self.referred += other.referred
         for name, counts in other.histograms.items():
             self.histograms[name] = self.histograms.get(name, 0) + counts
 
@@ -106,6 +111,11 @@ class Scoring:
             logger.warning("Every cell that was read of %s is empty; is the export complete?", quoted(empty))
         if summary.unseen:
             logger.warning("%s", unseen_warning(summary.unseen, summary.unseen_values))
+        if summary.out_of_range:
+            counts = ", ".join(f"{count:,} in {name!r}" for name, count in summary.out_of_range.most_common(8))
+            logger.warning("Cells read that lie far outside the training range: %s", counts)
+        if summary.referred:
+            logger.warning("Rows referred for review, with no prediction: %s", f"{summary.referred:,}")
         return summary
 
     def _scored(self, executor: Executor) -> Iterator[Scored]:
@@ -143,12 +153,13 @@ class _BlockScorer:
         names = model.encoder.names
         encoded = incoming.encode(model)
         outputs, masks = checked_outputs(self.outputs, encoded, incoming.block.place)
+        suspect = screen_inputs(model, encoded.cells, masks, incoming.block.place)
         kept = {name: as_array(incoming.block.table[name]) for name in self.keep}
         if not self.keep_types:
             kept = {name: pc.utf8_trim(as_text(array), " ") for name, array in kept.items()}
-        reads, unseen, missing = (
+        reads, unseen, missing, far = (
             +Counter(dict(zip(names, marked.sum(axis=0).tolist(), strict=True)))
-            for marked in (masks, masks & encoded.unseen, masks & np.isnan(encoded.cells))
+            for marked in (masks, *(suspect.marked[kind] for kind in ("unseen", "missing", "out_of_range")))
         )
         histograms = {
             name: histogram(encoded.cells[:, at], self.edges[name])
@@ -156,5 +167,5 @@ class _BlockScorer:
             if name in self.edges
         }
         return pa.table(kept | outputs), Summary(
-            len(masks), reads, unseen, missing, histograms, encoded.unseen_values(masks)
+            len(masks), reads, unseen, missing, histograms, encoded.unseen_values(masks), far, int(suspect.stopped.sum())
         )

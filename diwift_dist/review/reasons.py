@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import Floats
-from diwift_dist.model import Explanation, Model
+from diwift_dist.model import Model
 from diwift_dist.model.splits import Split
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.reason_codes import ReasonCodes
@@ -35,13 +35,13 @@ class Reasons:
 
 
 def adverse_reasons(
-    model: Model, cells: Cells, explanation: Explanation, top: int, adverse: int, codes: ReasonCodes
+    model: Model, cells: Cells, shares: Floats, top: int, adverse: int, codes: ReasonCodes
 ) -> Reasons:
-    """Up to `top` for each row. With several classes they speak for the likeliest, and `adverse` plays no part."""
+    """Up to `top` for each row, from the shares of `Model.explain`. Of several classes, they speak for the likeliest."""
     if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
         raise InputError(f"top must be a whole number of at least 1, not {top!r}")
     sign = 1 if adverse or isinstance(model.task, Multiclass) else -1
-    shares = sign * routed_shares(model, cells, explanation.shares)
+    shares = sign * routed_shares(model, cells, shares)
     names = model.encoder.names
     members: dict[object, list[int]] = {}
     for at in np.flatnonzero(model.selector.needed).tolist():
