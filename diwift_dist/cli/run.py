@@ -12,6 +12,7 @@ from diwift_dist.cli.console import console_log, printable
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
+    from diwift_dist.pipeline.run import RunMetrics
     from diwift_dist.storage import Location
 
 app = typer.Typer()
@@ -79,6 +80,8 @@ def run(
     false_negative_cost: given.FalseNegativeCost = None,
     alert_budget: given.AlertBudget = None,
     false_positive_rate: given.FalsePositiveRate = None,
+    on_suspect_input: given.OnSuspectInput = None,
+    reason_codes: given.ReasonCodes = None,
     tune: Tune = None,
     bootstraps: given.Bootstraps = None,
     alpha: given.Alpha = None,
@@ -109,6 +112,8 @@ def run(
         "decision.false_negative_cost": false_negative_cost,
         "decision.alert_budget": alert_budget,
         "decision.false_positive_rate": false_positive_rate,
+        "review.on_suspect_input": on_suspect_input,
+        "review.reason_codes": reason_codes,
         "tuning.trials": tune,
         "stability.bootstraps": bootstraps,
         "stability.alpha": alpha,
@@ -123,7 +128,7 @@ def run(
     show_run(execute(given.build_settings(flags, config, assignments), folder), folder)
 
 
-def execute(settings: "Settings", out: "Location") -> dict[str, Any]:
+def execute(settings: "Settings", out: "Location") -> "RunMetrics":
     """Refuse bad input and a busy folder first, and only then load an engine."""
     from diwift_dist.pipeline.checks import check_run
     from diwift_dist.runs.folder import RunFolder
@@ -141,8 +146,9 @@ def execute(settings: "Settings", out: "Location") -> dict[str, Any]:
         return run_flow("diwift-run", settings, out, partial(train_in_tasks, settings, folder), record)
 
 
-def show_run(metrics: dict[str, Any], out: "Location") -> None:
-    from diwift_dist.report.summary import headline
+def show_run(metrics: "RunMetrics", out: "Location") -> None:
+    from diwift_dist.report.summary import summary_lines
     from diwift_dist.runs.folder import METRICS, MODEL, REPORT
 
-    print(printable(f"{headline(metrics)}\nModel:   {out / MODEL}\nMetrics: {out / METRICS}\nReport:  {out / REPORT}"))
+    places = [f"Model:   {out / MODEL}", f"Metrics: {out / METRICS}", f"Report:  {out / REPORT}"]
+    print(printable("\n".join([*summary_lines(metrics), *places])))

@@ -50,7 +50,9 @@ OnSuspectInput = Annotated[
     str | None,
     _option("--on-suspect-input", "flag|refer|refuse", "For rows that read a missing, unseen or out-of-range cell."),
 ]
-ReasonCodes = Annotated[str | None, _option("--reason-codes", "FILE", "A table of column, code and reason, for letters.")]
+ReasonCodes = Annotated[
+    str | None, _option("--reason-codes", "FILE", "A table of column, code and reason, for letters.")
+]
 Positive = Annotated[str | None, _option("--positive", "LABEL", "Of two classes, the one to be found.")]
 FalsePositiveCost = Annotated[float | None, _option("--false-positive-cost", "X", "What a false alert costs.")]
 FalseNegativeCost = Annotated[float | None, _option("--false-negative-cost", "X", "What a missed positive costs.")]

@@ -18,10 +18,8 @@ from diwift_dist.report.page import render_report
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
 from diwift_dist.tables.ingest.groups import Groups, groups_of
-from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.rows import Cells, MemorySource, Rows
-from diwift_dist.tables.schema.parsing import parse_numbers
-from diwift_dist.tables.text import as_array, clean_name, locate, quoted
+from diwift_dist.tables.rows import MemorySource
+from diwift_dist.tables.text import clean_name, locate, quoted
 from diwift_dist.tasks import Binary, Regression
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diwift_dist.errors import InputError
 from diwift_dist.model import Explanation, Model
 from diwift_dist.model.suspect_cells import SuspectCells
 from diwift_dist.review.reasons import Reasons
-from diwift_dist.errors import InputError
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks, MemorySource, Rows
 from diwift_dist.tables.schema.parsing import parse_numbers

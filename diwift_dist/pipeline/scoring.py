@@ -167,5 +167,12 @@ class _BlockScorer:
             if name in self.edges
         }
         return pa.table(kept | outputs), Summary(
-            len(masks), reads, unseen, missing, histograms, encoded.unseen_values(masks), far, int(suspect.stopped.sum())
+            len(masks),
+            reads,
+            unseen,
+            missing,
+            histograms,
+            encoded.unseen_values(masks),
+            far,
+            int(suspect.stopped.sum()),
         )

@@ -34,9 +34,7 @@ class Reasons:
     texts: list[str]
 
 
-def adverse_reasons(
-    model: Model, cells: Cells, shares: Floats, top: int, adverse: int, codes: ReasonCodes
-) -> Reasons:
+def adverse_reasons(model: Model, cells: Cells, shares: Floats, top: int, adverse: int, codes: ReasonCodes) -> Reasons:
     """Up to `top` for each row, from the shares of `Model.explain`. Of several classes, they speak for the likeliest."""
     if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
         raise InputError(f"top must be a whole number of at least 1, not {top!r}")
