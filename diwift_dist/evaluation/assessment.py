@@ -104,7 +104,8 @@ def assess(
     }
     evaluation[held_out.name] = values_of(estimates)
     if split.kept.segments is not None:
-        evaluation["segments"] = [as_segment(group) for group in evaluation["audits"][0]["groups"]]
+        largest_first = sorted(evaluation["audits"][0]["groups"], key=lambda group: -group["rows"])
+        evaluation["segments"] = [as_segment(group) for group in largest_first]
     if settings.selection.agreement is not None:
         evaluation["agreement_asked"] = settings.selection.agreement
     if priced:

@@ -19,7 +19,7 @@ def cost_summary(model: Model, scores: Scores) -> CostSummary:
         "mean": mean.value,
         "interval": mean.interval(),
         "all_columns": costs.full_cost,
-        "saving": 1 - mean.value / costs.full_cost if costs.full_cost else None,
+        "saving": max(round(1 - mean.value / costs.full_cost, 12), 0.0) if costs.full_cost else None,
         "worst_row": scores.worst_cost,
         "worst_possible": float(costs.cost(possible).max()),
         "groups": sorted(groups, key=lambda group: -group["fee"]),

@@ -35,7 +35,7 @@ def _effect(model: Model, readers: Rows, at: int, count: int, output: int) -> Ef
         "column": column.name,
         "kind": column.kind,
         "rows": min(count, len(readers)),
-        "values": column.values(grid).tolist(),
+        "values": np.asarray(column.decode(grid) if column.kind == "number" else column.values(grid)).tolist(),
         "texts": cell_texts(column, grid),
         "predictions": means[: len(grid)].tolist(),
         "when_missing": float(means[-1]) if gaps else None,

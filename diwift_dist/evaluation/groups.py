@@ -13,7 +13,7 @@ from diwift_dist.evaluation.schema import GroupMetrics
 
 
 def by_group(outcomes: Outcomes, codes: NDArray, names: Sequence[str], positive: int) -> list[GroupMetrics]:
-    """The largest group first. `codes` has each row's place in `names`."""
+    """In the order of `names`, without those that have no rows. `codes` has each row's place in them."""
     return [_group_metrics(names[code], members, positive) for code, members in outcomes.grouped(codes)]
 
 

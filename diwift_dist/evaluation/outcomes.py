@@ -54,13 +54,10 @@ class Outcomes:
         return replace(self, **{name: getattr(self, name)[index] for name in _ARRAYS})
 
     def grouped(self, codes: NDArray) -> list[tuple[int, "Outcomes"]]:
-        """Each code that occurs with its rows, the largest group first."""
+        """Each code that occurs with its rows, in the order of the codes."""
         order = np.argsort(codes, kind="stable")
         found, starts = np.unique(codes[order], return_index=True)
-        groups = [
-            (code, self.take(part)) for code, part in zip(found.tolist(), np.split(order, starts[1:]), strict=True)
-        ]
-        return sorted(groups, key=lambda group: -group[1].rows)
+        return list(zip(found.tolist(), map(self.take, np.split(order, starts[1:])), strict=True))
 
     @property
     def is_regression(self) -> bool:

@@ -29,7 +29,7 @@ def percent(share: float | None, digits: int = 0) -> str:
         return f"<{step:.{digits}f}%"
     if 100 - step / 2 - 1e-12 < 100 * share < 100 - 1e-9:
         return f">{100 - step:.{digits}f}%"
-    return f"{100 * share:.{digits}f}%"
+    return f"{100 * share:z.{digits}f}%"
 
 
 def span(interval: Sequence[float] | None, digits: int = 3) -> str:

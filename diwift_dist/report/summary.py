@@ -96,7 +96,11 @@ def cost_tiles(run: Evaluation) -> list[Tile]:
             "Mean cost", number(cost["mean"], places), f"for {number(own_metrics(run)['columns_per_row'], 1)} columns"
         ),
         Tile("Saving", percent(cost["saving"]), f"every column costs {number(cost['all_columns'], places)}"),
-        Tile("Worst row", number(cost["worst_row"], places), f"none can pass {number(cost['worst_possible'], places)}"),
+        Tile(
+            "Worst row",
+            number(cost["worst_row"], places),
+            f"{number(cost['worst_possible'], places)} is the most possible",
+        ),
     ]
 
 
@@ -135,7 +139,7 @@ def result_tiles(run: Evaluation) -> list[Tile]:
     threshold = significant(positive_threshold(run))
     return [
         Tile(f"Called {decision['positive']}", percent(decision["alert_rate"], 1), f"at a threshold of {threshold}"),
-        Tile("Recall", percent(decision["recall"], 1), "of such rows are found"),
+        Tile("Recall", percent(decision["recall"], 1), "of positives are found"),
         Tile("Precision", percent(decision["precision"], 1), "of the calls are right"),
         last,
     ]

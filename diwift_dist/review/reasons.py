@@ -35,7 +35,7 @@ class Reasons:
 
 
 def adverse_reasons(model: Model, cells: Cells, shares: Floats, top: int, adverse: int, codes: ReasonCodes) -> Reasons:
-    """Up to `top` for each row, from the shares of `Model.explain`. Of several classes, they speak for the likeliest."""
+    """Up to `top` for each row, from the shares of `Model.explain`. Of many classes, for the likeliest."""
     if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
         raise InputError(f"top must be a whole number of at least 1, not {top!r}")
     sign = 1 if adverse or isinstance(model.task, Multiclass) else -1

@@ -54,7 +54,7 @@ def test_the_output_is_the_models_own_row_for_row(model, score, monkeypatch):
     cells = model.encoder.encode(table).cells
     explanation, names = model.explain(cells), np.array(model.encoder.names)
     out = score(table, keep=["ref"], edges={"rate": [0.0]})
-    assert list(out) == ["ref", "prediction", "p_bad", "p_good", "columns_used", "reasons"]
+    assert list(out) == ["ref", "prediction", "p_bad", "p_good", "columns_used", "reasons", "input_flags"]
     assert out["ref"].tolist() == table["ref"].tolist()
     assert (out["prediction"] == table["label"]).mean() > 0.9
     np.testing.assert_array_equal(out[["p_bad", "p_good"]], explanation.probabilities)
@@ -114,7 +114,7 @@ def test_a_column_that_arrives_empty_is_counted(score):
 
 def test_no_rows_give_a_header(score):
     out = score(TABLE[:0], keep=["ref"], reasons=False)
-    assert (list(out), len(out)) == (["ref", "prediction", "p_bad", "p_good", "columns_used"], 0)
+    assert (list(out), len(out)) == (["ref", "prediction", "p_bad", "p_good", "columns_used", "input_flags"], 0)
 
 
 def test_the_input_is_never_overwritten(model, tmp_path):

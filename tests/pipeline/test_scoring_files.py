@@ -79,7 +79,7 @@ def test_regression_writes_numbers_intervals_and_reasons_in_the_targets_units(tm
         return pd.read_parquet(tmp_path / "out.parquet")
 
     out = predict(model)
-    assert list(out) == ["prediction", "columns_used", "cost", "reasons"]
+    assert list(out) == ["prediction", "columns_used", "cost", "reasons", "input_flags"]
     np.testing.assert_allclose(out["prediction"], built.estimator(model).predict(rows))
     shares = [np.array(re.findall(r"\(([-+][\d.]+)\)", text), float) for text in out["reasons"]]
     assert all((np.diff(np.abs(row)) <= 0).all() for row in shares)
