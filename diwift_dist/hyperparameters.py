@@ -113,6 +113,12 @@ FRONT_SIZE, ROOT_FRONT_SIZE = 60, 300  # the most subtrees kept at a node, and a
 PRUNING_PRICE_FACTORS = (0.25, 1.0, 3.0, 9.0)  # on the price; each gives a candidate
 LEAF_DOUBLING_PRICE = 0.0004  # relative
 
+# Stopping once the decision is settled
+SETTLING_ROWS = 50_000  # the most training rows, and validation rows, that the all-columns model decides for it
+SETTLING_STEPS = 1400  # in which the surrogate learns those decisions
+SETTLING_PRICE = 0.004  # relative; that for which the tree grows
+AGREEMENT_STANDARD_ERRORS = 0.5  # the margin by which validation rows must reach the agreement
+
 # Retraining
 RETRAIN_STEPS = 1500
 NO_SELECTION_STEP_FACTOR = 1.5  # makes up for the steps that the surrogate takes during selection

@@ -57,10 +57,10 @@ def _plain(label: str) -> str:
 
 
 def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -> Model:
-    """The model with the threshold that the settings ask for, or unchanged if they ask for none."""
+    """The model with the threshold that the settings ask for; unchanged if they ask for none, or if it has its own."""
     classes = model.encoder.classes
     check_decision(classes, settings)
-    if not settings.sets_threshold:
+    if not settings.sets_threshold or model.threshold is not None:
         return model
     positive = positive_index(classes, settings)
     if settings.positive is None and valid.stratum_counts[1] > 1.5 * valid.stratum_counts[0]:

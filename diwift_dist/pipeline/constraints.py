@@ -22,6 +22,10 @@ def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
         raise InputError(f"monotone needs two classes or a numeric target, not {len(encoder.classes)} classes")
     if selection.agreement is not None and isinstance(encoder.task, Regression):
         raise InputError("agreement stops reading once a decision is settled, and regression makes none; use max_cost")
+    if selection.objective == "routed" and selection.body != "tree":
+        for name in ("cost_cap", "agreement"):
+            if getattr(selection, name) is not None:
+                raise InputError(f"Only the tree selector can keep {name}, and body is {selection.body!r}")
     if selection.objective == "paper":
         if isinstance(encoder.task, Regression):
             raise InputError("The published objective (objective = 'paper') is for classes, and cannot do regression")

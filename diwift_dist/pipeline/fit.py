@@ -5,6 +5,7 @@ from dataclasses import replace
 from diwift_dist.config import Settings
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
+from diwift_dist.pipeline.agreement import Settle
 from diwift_dist.pipeline.constraints import check_constraints
 from diwift_dist.pipeline.method import NoSelection, Pretrain, Retrain, Screen, Select
 from diwift_dist.pipeline.published import fit_published
@@ -30,19 +31,24 @@ def fit_model(
     executor, stages = executor or SerialExecutor(), stages or MemoryStages()
     settings = with_cost_rows(settings)
     training, selection, alpha = settings.training, settings.selection, settings.stability.alpha
+    retrain, monotone = settings.retrain, selection.monotone
     check_constraints(selection, data.encoder)
     if selection.objective == "paper":
         return fit_published(data, settings, executor, stages)
     pretrained = Pretrain(data, training, warm_start).run(executor, stages)
     if selection.objective == "none":
-        final = NoSelection(data, training, pretrained, settings.retrain, selection.monotone).run(executor, stages)
+        final = NoSelection(data, training, pretrained, retrain, monotone).run(executor, stages)
     else:
         screened = Screen(data, training, pretrained, settings.influence, selection.always).run(executor, stages)
         penalty = StabilityPenalty(prior, alpha) if prior is not None and alpha else None
-        selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)
-        final = Retrain(data, training, selected, settings.retrain, selection.always, selection.monotone).run(
-            executor, stages
-        )
+        if selection.agreement is None:
+            selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)
+            final = Retrain(data, training, selected, retrain, selection.always, monotone).run(executor, stages)
+        else:
+            network = pretrained if screened.allowed.all() else screened  # the first is the reference's own stage
+            reference = NoSelection(data, training, network, retrain, monotone).run(executor, stages)
+            settle = Settle(data, training, screened, reference, selection, retrain, settings.decision, penalty)
+            final = settle.run(executor, stages)
     if selection.costs is None:
         return Fitted(final.model, final.key, final.facts, pretrained.network)
     costs = cost_model(selection, data.encoder)
@@ -52,7 +58,7 @@ def fit_model(
 def fit_reference(
     data: Dataset, settings: Settings, executor: Executor | None = None, stages: Stages | None = None
 ) -> Fitted:
-    """The same network, pretrained alike and trained as long, that reads every column."""
+    """The same predictor, trained alike, that reads every column."""
     return fit_model(data, settings.updated({"selection.objective": "none"}), executor, stages)
 
 

@@ -168,7 +168,9 @@ class NoSelection(Stage[Retrained]):
 
     def compute(self, executor: Executor) -> Retrained:
         context, surrogate = self.open(self.pretrained.network, self.pretrained.allowed)
-        selector, encoder = TreeSelector.constant(context.every_column), self.data.encoder
+        allowed = self.pretrained.allowed.to(context.features.device)
+        context, surrogate = context.restricted(surrogate, allowed)
+        selector, encoder = TreeSelector.constant(allowed), self.data.encoder
         retraining = Retraining(context, encoder, surrogate, selector.masks, directions(encoder, self.monotone))
         predictor = retraining.run(
             round(hp.NO_SELECTION_STEP_FACTOR * context.steps(self.retrain.steps, hp.RETRAIN_STEPS))

@@ -31,6 +31,15 @@ class ValidationScore(TypedDict):
     columns_per_row: float
 
 
+class AgreementReached(TypedDict):
+    """The share of validation rows that are decided as the all-columns model does, with its 95% interval."""
+
+    target: float
+    reached: float
+    interval: list[float]
+    rows: int
+
+
 class FitFacts(TypedDict, total=False):
     """What a fit found out. Each stage adds its keys, and they end in `metrics.json` and `facts_`."""
 
@@ -42,6 +51,7 @@ class FitFacts(TypedDict, total=False):
     price: float  # of a cell of average cost, as a share of the null loss
     candidate: str  # how the chosen tree was grown: "fixed", "backward", "forward" or "previous"
     prior_held: bool  # with a stability prior: whether the previous model's tree still suits the rows
+    agreement: AgreementReached
     valid: ValidationScore
 
 

@@ -54,32 +54,35 @@ class TreeSearch:
 
     def backward_draft(self) -> Tree:
         """Pruned generously, since the surrogate will adapt away from what it leaves out."""
-        root = self._backward().grow(self._samples(self.surrogate), self.objective.always)
+        root = self._backward().grow(self.samples(self.surrogate), self.objective.always)
         judge = Judge(self.context, self.surrogate, self.objective)
         return next(judge.pruned(root, [self.objective.price]), Tree.leaf(self.objective.always))
 
     def roots(self, surrogate: Predictor, draft: Tree, forward: bool) -> dict[str, Node]:
         """The candidates, as the adapted surrogate judges them."""
-        objective, samples = self.objective, self._samples(surrogate)
+        objective, samples = self.objective, self.samples(surrogate)
         roots = {"fixed": elimination_path(samples, objective, self.allowed, objective.always)}
         if draft.routing.any():
             roots["backward"] = self._backward().regrow(draft, samples, objective.always)
         if forward:
-            conditions = Conditions.of(samples.cells, self.allowed & objective.routable, self._categorical)
-            leaf = max(hp.FORWARD_MIN_SAMPLES_LEAF, round(hp.FORWARD_MIN_SHARE_LEAF * len(samples)))
-            grower = ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf)
-            start = samples, np.arange(len(samples)), objective.always, self.allowed
-            roots["forward"] = grower.grow(*start)
+            roots["forward"] = self.forward(samples)
             if self.price > objective.price:  # elimination can leave much of a limit unused
                 capped = replace(objective, cost_cap=min(objective.cost_cap, objective.max_cost))
-                roots["fixed forward"] = replace(grower, objective=capped, max_depth=0).grow(*start)
+                roots["fixed forward"] = replace(self, objective=capped, max_depth=0).forward(samples)
         if objective.prior and (
             previous := objective.prior.prior.previous_tree(samples.cells, self.allowed, objective.routable)
         ):
             roots["previous"] = self._following(previous, samples)
         return roots
 
-    def _samples(self, surrogate: Predictor) -> SelectionSamples:
+    def forward(self, samples: SelectionSamples) -> Node:
+        objective = self.objective
+        conditions = Conditions.of(samples.cells, self.allowed & objective.routable, self._categorical)
+        leaf = max(hp.FORWARD_MIN_SAMPLES_LEAF, round(hp.FORWARD_MIN_SHARE_LEAF * len(samples)))
+        grower = ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf)
+        return grower.grow(samples, np.arange(len(samples)), objective.always, self.allowed)
+
+    def samples(self, surrogate: Predictor) -> SelectionSamples:
         return SelectionSamples.gather(self.context, surrogate, self.objective, self.influence, hp.LABEL_SHARE)
 
     @property

@@ -83,8 +83,9 @@ def test_the_forward_tree_reads_on_only_where_the_prediction_so_far_is_unsure():
 
 
 def test_a_column_that_may_not_route_is_still_read():
-    tree = forward(samples([2, 2, 1.2, 0]), replace(UNIT, routable=np.array([False, True, True, True])))
-    assert (tree.needed[0], tree.routing[0], tree.routing.any()) == (True, False, True)
+    tree = forward(samples([2, 2, 1.2, 0]), replace(UNIT, routable=np.array([True, False, True, True])))
+    assert (tree.needed[1], tree.routing[1]) == (True, False)
+    assert forward(samples([2, 2, 1.2, 0])).routing[1]
 
 
 @pytest.mark.parametrize("grow", [forward, backward])

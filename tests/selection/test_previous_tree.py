@@ -64,7 +64,9 @@ def test_a_tree_that_greedy_growth_would_miss_is_kept(previous, quick_settings):
     frame, _ = table(0, ["green", "red"])
     labels = np.random.default_rng(1).logistic(size=len(frame)) < 2 * frame["signal"] + frame["this"] + frame["that"]
     data = dataset_from_frames(frame, labels)
-    settings = quick_settings.updated({"selection.always": NAMES[:3], "selection.max_columns": 4.2, "stability.alpha": 20})
+    settings = quick_settings.updated(
+        {"selection.always": NAMES[:3], "selection.max_columns": 4.2, "stability.alpha": 20}
+    )
     model = fit_model(data, settings, prior=SelectorPrior(data.encoder, previous=previous)).model
     old, new = (each.masks(each.encoder.encode(frame).cells) for each in (previous, model))
     assert (old == new).all(1).mean() > 0.99
