@@ -62,8 +62,8 @@ def _paper_trials(table: BenchmarkData) -> list[Trial]:
 METHODS = {
     "routed": Method("DIWIFT, routed", _fit_routed, is_diwift=True),
     "none": Method("No-selection", _fit_without_selection, is_diwift=True),
-    "lightgbm": Method("LightGBM, all columns", boosting.fit, boosting.trials, "lightgbm"),
-    "lightgbm-fixed": Method("LightGBM, fixed columns", boosting.fit, boosting.fixed_trials, "lightgbm"),
+    "lightgbm": Method("LightGBM, all columns", boosting.fit, boosting.trials),
+    "lightgbm-fixed": Method("LightGBM, fixed columns", boosting.fit, boosting.fixed_trials),
     "lasso": Method("Lasso", rankings.fit_lasso, sized_trials),
     "tree": Method("Tree", rankings.fit_tree, sized_trials),
     "l2x": Method("L2X", l2x.fit_l2x, sized_trials),

@@ -5,6 +5,8 @@ from collections import Counter
 from dataclasses import replace
 from itertools import product
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from diwift_dist.config import Settings
@@ -16,7 +18,6 @@ from diwift_dist.pipeline.search_space import search_space
 from diwift_dist.pipeline.train import train
 from diwift_dist.pipeline.tuning import Trial, final_score, measure_trial, tune
 from diwift_dist.stages import MemoryStages
-from diwift_dist.synthetic import generate
 from diwift_dist.tables.frames import dataset_from_table
 from tests.stability.tables import TINY, Unreadable, twins_dataset
 
@@ -175,10 +176,13 @@ def test_a_bad_space_is_refused_with_its_cause(tuning, cause):
 
 @pytest.fixture(scope="module")
 def shifted():
-    """A nested switch, so that depth and gates matter, with a leak in the training rows, so that influence does."""
-    table = generate("nested", rows=3000).table.drop(columns=["x3", "x4", "x8"])
-    leaking = (table["split"] == "train") & (table["x11"] < 0)
-    return dataset_from_table(table.assign(x2=table["x2"].mask(leaking, table["x2"] / 2 + table["label"])))
+    """A switch, so that depth and gates matter, and columns that leak on training rows, so that influence does."""
+    rng = np.random.default_rng(0)
+    x, split = rng.normal(size=(2500, 11)), np.resize(["train", "train", "train", "valid", "valid"], 2500)
+    signal = 4 * np.where(x[:, 0] > 0, x[:, 1], x[:, 2]) + x[:, 3:7] @ [1, 0.7, 0.5, 0.3]
+    label = signal > rng.logistic(size=2500)
+    x[:, 7:] += np.outer(label * (split == "train"), [0.2, 0.4, 0.6, 0.8])
+    return dataset_from_table(pd.DataFrame(x).add_prefix("x").assign(label=label, split=split))
 
 
 @pytest.mark.slow
@@ -188,7 +192,7 @@ def test_every_swept_setting_changes_the_model(shifted, quick_settings, selectio
     space = search_space(Settings().updated({"selection": selection}))
     shared = search_space(Settings()) if selection else {}
     settings, stages = quick_settings.updated({"selection": selection}), MemoryStages()
-    settings = settings.updated({"network.hidden": 32, "pretrain.steps": 400, "paper": {"steps": 9, "lissa_steps": 4}})
+    settings = settings.updated({"influence.screen": False, "paper": {"steps": 9, "lissa_steps": 4}})
 
     def digests(key):
         values = space[key]
