@@ -15,22 +15,33 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
 from diwift_dist.estimator import parameters
 from diwift_dist.estimator.columns import InputColumns
+from diwift_dist.estimator.review import flags_frame, labelled_rows, reasons_frame, suspect_warning
 from diwift_dist.model import Model
 from diwift_dist.model.acquisition import Fetch, Row, RowPrediction, RowScorer
 from diwift_dist.model.collection import Collection, FetchRows, PartialTable
+from diwift_dist.model.review_record import Policy
 from diwift_dist.model.saved import Saved
+from diwift_dist.model.suspect_cells import screen_inputs, suspect_cells, with_policy
+from diwift_dist.review.reason_codes import for_model, read_reason_codes
+from diwift_dist.review.reasons import adverse_reasons
+from diwift_dist.review.rules import rules_text
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.frames import as_frame, dataset_from_frames
 from diwift_dist.tables.ingest.shortlist import data_to_ingest
-from diwift_dist.tables.rows import Masks
+from diwift_dist.tables.rows import Masks, MemorySource
 from diwift_dist.tables.schema.reading import read_cells, unseen_warning
+from diwift_dist.tables.text import clean_name
 
 logger = logging.getLogger("diwift_dist.estimator")
+
+_UNFILED = {"costs": None, "reason_codes": None}
+"""The parameters whose files may be gone once the model is fitted."""
 
 
 class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -57,6 +68,9 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     monotone : {column: 1} if the prediction may only rise with it, {column: -1} if it may only fall
     weight_column : a column of X that holds each row's weight, in place of `sample_weight`
     audit_columns : columns of X that the model is never given, for the report to compare groups by
+    on_suspect_input : for a row that reads a missing, unseen or far-out-of-range cell, "flag" (the default) predicts
+        as usual, "refer" gives it no prediction, and "refuse" raises. `set_params` changes this without a new fit
+    reason_codes : the wording of `reasons`: a path or a frame with column, code and reason; or {column: (code, reason)}
     device : "cpu", "cuda" or "auto"
     settings : any other settings by dotted key, such as {"decision.alert_budget": 0.01}
 
@@ -93,6 +107,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         monotone: Mapping[str, int] | None = None,
         weight_column: str | None = None,
         audit_columns: Any = (),
+        on_suspect_input: Policy | None = None,
+        reason_codes: Any = None,
         device: str = "cpu",
         settings: parameters.Parameters | None = None,
     ) -> None:
@@ -117,31 +133,40 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.monotone = monotone
         self.weight_column = weight_column
         self.audit_columns = audit_columns
+        self.on_suspect_input = on_suspect_input
+        self.reason_codes = reason_codes
         self.device = device
         self.settings = settings
 
     def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None, sample_weight: Any = None) -> Self:
         """Without validation rows, a stratified fifth of X is held out."""
-        from diwift_dist.evaluation.decisions import check_decision, with_threshold
+        from diwift_dist.evaluation.record import check_finishing, finished
         from diwift_dist.executor import SerialExecutor
         from diwift_dist.pipeline.train import train
         from diwift_dist.stages import MemoryStages
 
         settings = self._resolved_settings()
         data = _dataset(settings, X, y, X_val, y_val, sample_weight)
-        check_decision(data.encoder.classes, settings.decision)
+        check_finishing(data, settings)
         for notice in data.notices:
             logger.warning("%s", notice)
         trained = train(data, settings, SerialExecutor(), MemoryStages())
-        model = with_threshold(trained.fitted.model, data.valid, settings.decision)
+        model = finished(trained.fitted.model, data, settings, SerialExecutor())
         self._adopt(model.without_unread_values(), InputColumns.of(X))
         self.facts_ = parameters.as_json({**trained.fitted.facts, **trained.facts, "notices": data.notices})
         return self
 
     def predict(self, X: Any) -> NDArray:
-        """A number; or the likeliest class, unless the "decision" settings chose a threshold."""
-        predictions, _ = self._predict(X)
-        return self.model_.answers(predictions)
+        """A number; or the likeliest class, unless the "decision" settings chose a threshold.
+
+        A row that `on_suspect_input="refer"` holds for review gets None, or NaN in regression.
+        """
+        predictions, _, referred = self._screened(X)
+        answers = self.model_.answers(predictions)
+        if referred.any():
+            answers = answers.astype(object) if len(self.model_.encoder.classes) else answers
+            answers[referred] = None
+        return answers
 
     def select(self, X: Any) -> pd.DataFrame:
         """True for each cell that the model reads."""
@@ -165,6 +190,71 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         explanation = self.model_.explain(encoded.cells)
         self._check_read(encoded, explanation.masks)
         return self._columns.like_input(X, pd.DataFrame(explanation.shares, columns=self.model_.encoder.names), 0.0)
+
+    def input_flags(self, X: Any) -> pd.DataFrame:
+        """For each row, lists of the columns read whose cells are `missing`, `unseen` or `out_of_range`.
+
+        `referred` is true where `on_suspect_input` refers or refuses the row. This method itself refuses none.
+        """
+        encoded = self._encode(X)
+        masks = self.model_.masks(encoded.cells)
+        self._check_read(encoded, masks)
+        suspect = suspect_cells(self._policed(), encoded.cells, masks)
+        return flags_frame(suspect, self._row_scorer().names, _index(X, len(masks)))
+
+    def reasons(self, X: Any, top: int = 4, adverse: Any = None, reason_codes: Any = None) -> pd.DataFrame:
+        """Up to `top` adverse reasons for each row, under X's index: rank, code, reason, column, value, share, towards.
+
+        They push towards `adverse`: one of two classes, by default the positive one, or "high" (the default) or "low".
+        With more classes they speak for the predicted one. `reason_codes` replaces those that the model was given.
+        """
+        from diwift_dist.evaluation.decisions import adverse_side
+
+        encoded, model = self._encode(X), self.model_
+        side, codes = adverse_side(model.encoder.classes, adverse, model.review.adverse), model.review.reason_codes
+        if reason_codes is not None:
+            codes = for_model(read_reason_codes(reason_codes), model.encoder, model.cost_model)
+        explanation = model.explain(encoded.cells)
+        self._check_read(encoded, explanation.masks)
+        found = adverse_reasons(model, encoded.cells, explanation.shares, top, side, codes)
+        values = self._columns.in_fitted_order(self._frame(X))[model.encoder.names].set_axis(
+            _index(X, len(encoded.cells))
+        )
+        return reasons_frame(model, found, explanation, side, values, self._row_scorer().names)
+
+    def rules(self, X: Any = None, y: Any = None) -> str:
+        """The exact routing, with each route's columns, cost, rows and accuracy: of X, or else of validation rows."""
+        from diwift_dist.evaluation.record import measure_routes
+
+        check_is_fitted(self)
+        if X is None and y is None:
+            record = self.model_.review
+            return rules_text(self.model_, record.route_rows, record.route_scores, "validation rows")
+        return rules_text(self.model_, *measure_routes(self.model_, self._labelled(X, y)), "rows")
+
+    def report(
+        self,
+        X: Any,
+        y: Any,
+        path: str | os.PathLike[str],
+        *,
+        sample_weight: Any = None,
+        audit_columns: Any = None,
+        challenger: Any = None,
+    ) -> Mapping[str, object]:
+        """Write the HTML report of these rows, which should be new to the model. Returns the metrics in it.
+
+        audit_columns : names of X's columns, or a frame of values for its rows; by default, the estimator's own
+        challenger : any fitted estimator of the same target, to set beside this one
+        """
+        from diwift_dist.estimator.report import audit_values, challenger_of, write_report
+
+        frame, source = self._frame(X), self._labelled(X, y, sample_weight)
+        settings = parameters.as_settings(self.get_params() | _UNFILED, self._task)
+        audit = audit_values(frame, settings.data.audit_columns if audit_columns is None else audit_columns)
+        rival = None if challenger is None else challenger_of(challenger, X, self.model_)
+        facts = getattr(self, "facts_", {})
+        return write_report(self._policed(), source, len(frame), Location.of(path), settings, facts, audit, rival)
 
     def transform(self, X: Any) -> Any:
         """X's fitted columns with every unselected cell missing: a DataFrame for a frame, or else an array."""
@@ -208,7 +298,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         frame = self._frame(X)
         frame = self._columns.in_fitted_order(frame)
         held_out = None if X_val is None else self._columns.in_fitted_order(self._frame(X_val))
-        settings = parameters.as_settings(self.get_params() | {"costs": None}, self._task)  # their file may be gone
+        settings = parameters.as_settings(self.get_params() | _UNFILED, self._task)
         data = _dataset(settings, frame if self._columns.named else frame.to_numpy(), y, held_out, y_val)
         values, trained_on = np.zeros((len(frame), len(data.encoder.names))), np.zeros(len(frame), bool)
         for ids, influence in cell_influence(pretrain_network(data, settings), data, settings):
@@ -227,7 +317,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "textual": self._columns.textual,
             "facts": parameters.as_json(getattr(self, "facts_", None)),
         }
-        save_model(self.model_, Location.of(path), saved)
+        save_model(self._policed(), Location.of(path), saved)
 
     def export(
         self, path: str | os.PathLike[str], format: str, table: str = "input", keep: Any = (), prediction: bool = True
@@ -282,12 +372,12 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _row_scorer(self) -> RowScorer:
         """Kept between calls, because one row must be quick."""
         model, written, scorer = vars(self).get("_scorer", (None, None, None))
-        if scorer is None or model is not self.model_ or written != parameters.how_written(self):
+        if scorer is None or model is not self.model_ or written != parameters.live(self):
             check_is_fitted(self)
             encoder = self.model_.encoder.declared(parameters.reading_settings(self))
-            model = self.model_ if encoder is self.model_.encoder else replace(self.model_, encoder=encoder)
+            model = self._policed() if encoder is self.model_.encoder else replace(self._policed(), encoder=encoder)
             scorer = RowScorer(model, self._columns.as_spelled(encoder.names))
-            self._scorer = self.model_, deepcopy(parameters.how_written(self)), scorer
+            self._scorer = self.model_, deepcopy(parameters.live(self)), scorer
         return scorer
 
     def _frame(self, X: Any) -> pd.DataFrame:
@@ -304,11 +394,30 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self._check_read(encoded, masks)
         return masks
 
+    def _policed(self) -> Model:
+        return with_policy(self.model_, self.on_suspect_input)
+
+    def _labelled(self, X: Any, y: Any, weights: Any = None) -> MemorySource:
+        if X is None or y is None:
+            raise InputError("Give both X and y")
+        frame, encoded = self._frame(X), self._encode(X)
+        self._check_read(encoded, self.model_.masks(encoded.cells))
+        if weights is None and self.weight_column is not None:
+            weights = frame.get(clean_name(self.weight_column))
+        return labelled_rows(self.model_, encoded.cells, y, weights)
+
     def _predict(self, X: Any) -> tuple[NDArray[np.float64], Masks]:
+        return self._screened(X)[:2]
+
+    def _screened(self, X: Any) -> tuple[NDArray[np.float64], Masks, NDArray[np.bool_]]:
+        """The predictions, the masks, and which rows are referred."""
         encoded = self._encode(X)
         predictions, masks = self.model_.predict_with_mask(encoded.cells)
         self._check_read(encoded, masks)
-        return predictions, masks
+        suspect = screen_inputs(self._policed(), encoded.cells, masks)
+        if warning := suspect_warning(self.model_, suspect, masks):
+            logger.warning("%s", warning)
+        return predictions, masks, suspect.stopped
 
     def _check_read(self, encoded: Encoded, masks: Masks) -> None:
         # The published selector looks at every cell, whatever it then selects.
@@ -316,6 +425,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if values := encoded.unseen_values(masks):
             counts = dict(zip(self.model_.encoder.names, (encoded.unseen & masks).sum(axis=0).tolist(), strict=True))
             logger.warning("%s", unseen_warning(counts, values))
+
+
+def _index(X: Any, rows: int) -> pd.Index:
+    return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(rows)
 
 
 def _dataset(settings: Settings, X: Any, y: Any, X_val: Any, y_val: Any, sample_weight: Any = None) -> Dataset:

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
+from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.tables.cost_table import read_costs
 from diwift_dist.tables.frames import as_frame
 from diwift_dist.tables.text import clean_name
@@ -35,10 +36,14 @@ _KEYS = {
     "monotone": "selection.monotone",
     "weight_column": "data.weight_column",
     "audit_columns": "data.audit_columns",
+    "on_suspect_input": "review.on_suspect_input",
+    "reason_codes": "review.reason_codes",
     "device": "device",
 }
 how_written = attrgetter(*_HOW_WRITTEN)
 """An estimator's parameters that say how cells are written."""
+live = attrgetter(*_HOW_WRITTEN, "on_suspect_input")
+"""Those that take effect without a new fit."""
 
 
 def as_settings(parameters: Parameters, task: str) -> Settings:
@@ -53,6 +58,8 @@ def as_settings(parameters: Parameters, task: str) -> Settings:
     values |= {
         "random_state": _seed(parameters["random_state"]),
         "costs": None if parameters["costs"] is None else read_costs(parameters["costs"]),
+        "on_suspect_input": parameters["on_suspect_input"] or "flag",
+        "reason_codes": read_reason_codes(parameters["reason_codes"]) or None,
         "monotone": {clean_name(name): _plain(sign) for name, sign in monotone.items()},
     }
     return Settings().updated(others | {key: values[name] for name, key in _KEYS.items()} | {"data.task": task})
@@ -73,6 +80,8 @@ def to_json(parameters: Parameters) -> Parameters:
     if hasattr(parameters["costs"], "columns"):
         frame = as_frame(parameters["costs"]).astype(object)
         parameters["costs"] = frame.where(frame.notna(), None).to_dict("records")
+    if hasattr(parameters["reason_codes"], "columns"):
+        parameters["reason_codes"] = read_reason_codes(parameters["reason_codes"])
     return as_json(parameters)
 
 

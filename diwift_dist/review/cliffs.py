@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.model import Model
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.conditions import NO_THRESHOLD, boundary_text, label, side_of
 from diwift_dist.review.outputs import reported_outputs
 from diwift_dist.review.scorecards import scorecard_names
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Masks, Rows
-
-if TYPE_CHECKING:
-    from diwift_dist.model.splits import ScorecardSplit
 
 ROWS_TRIED = 40
 
@@ -74,8 +71,9 @@ def _rows_at_splits(tree: Tree, cells: Cells) -> Iterator[tuple[int, NDArray[np.
 def _crossing(model: Model, tree: Tree, node: int, rows: Rows) -> _Crossing:
     """A split on one cell is crossed by changing that cell."""
     split = tree.splits[node]
-    if not isinstance(split, ThresholdSplit | LevelSplit):
+    if isinstance(split, ScorecardSplit):
         return _score_crossing(tree, node, split, rows)
+    assert isinstance(split, ThresholdSplit | LevelSplit)
     column, cells = model.encoder.columns[split.column], rows.cells[:, split.column]
     right = split.goes_right(rows.cells)
     if small_step := isinstance(split, ThresholdSplit) and abs(split.threshold) < NO_THRESHOLD:
@@ -96,7 +94,7 @@ def _crossing(model: Model, tree: Tree, node: int, rows: Rows) -> _Crossing:
     return _Crossing(f"{label(column.name)} {step}", small_step, tried, tuple(sides))
 
 
-def _score_crossing(tree: Tree, node: int, split: "ScorecardSplit", rows: Rows) -> _Crossing:
+def _score_crossing(tree: Tree, node: int, split: ScorecardSplit, rows: Rows) -> _Crossing:
     """Many changes could move a score by a point, so the same cells are sent down each branch."""
     distances = np.abs(split.totals(rows.cells) - (split.threshold + 0.5))
     tried = rows.take(np.argsort(distances, kind="stable")[:ROWS_TRIED])

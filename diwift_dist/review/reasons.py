@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import Floats
 from diwift_dist.model import Model
-from diwift_dist.model.splits import Split
+from diwift_dist.model.splits import ScorecardSplit, Split
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.reason_codes import ReasonCodes
 from diwift_dist.review.rules import paths
@@ -100,7 +100,7 @@ def _reading_chances(tree: Tree, route_rows: tuple[int, ...]) -> Floats:
 
 def _parts_in_split(model: Model, split: Split, cells: Cells, right: bool) -> Floats:
     """[rows, the split's columns], adding up to 1. In a scorecard, by how far each cell's points lean this way."""
-    if len(split.columns) == 1:
+    if not isinstance(split, ScorecardSplit):
         return np.ones((len(cells), 1))
     sign, leanings = 1 if right else -1, []
     for at in split.columns:

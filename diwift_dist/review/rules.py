@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.conditions import Levels, Range, label, side_of
 from diwift_dist.review.scorecards import points_table, scorecard_names
@@ -103,6 +103,7 @@ def scorecards(model: Model) -> Scorecards:
     return {
         name: {columns[at].name: points_table(split, at, columns[at]) for at in split.columns}
         for name, split in splits.items()
+        if isinstance(split, ScorecardSplit)
     }
 
 
@@ -110,16 +111,18 @@ def _conditions(model: Model, path: Sequence[Step], score_names: dict[int, str])
     """All the tests of one column, or of one score, become one condition."""
     tree, columns = tree_of(model), model.encoder.columns
     allowed: dict[int | str, Range | Levels] = {}
+    subject: int | str
     for node, right in path:
         split = tree.splits[node]
         if isinstance(split, ThresholdSplit | LevelSplit):
             subject, side = split.column, side_of(split, columns[split.column], right)
         else:
+            assert isinstance(split, ScorecardSplit)
             subject, side = (
                 score_names[node],
                 Range(*((split.threshold, np.inf) if right else (-np.inf, split.threshold)), False),
             )
-        allowed[subject] = allowed[subject] & side if subject in allowed else side
+        allowed[subject] = allowed[subject] & side if subject in allowed else side  # type: ignore[operator]
     return [
         f"{subject} {values.phrase(_POINTS)}"
         if isinstance(subject, str)

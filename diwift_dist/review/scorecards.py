@@ -1,19 +1,15 @@
 """A scorecard split as a table of points, in the table's own units."""
 
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
+from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.conditions import NO_THRESHOLD, Levels, Range
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.rows import Cells
-
-if TYPE_CHECKING:
-    from diwift_dist.model.splits import ScorecardSplit
 
 
 def scorecard_names(tree: Tree) -> dict[int, str]:
@@ -22,11 +18,11 @@ def scorecard_names(tree: Tree) -> dict[int, str]:
     return {
         node: f"Score {numbers.setdefault((split.conditions, split.points), len(numbers) + 1)}"
         for node, split in enumerate(tree.splits)
-        if split is not None and not isinstance(split, ThresholdSplit | LevelSplit)
+        if isinstance(split, ScorecardSplit)
     }
 
 
-def points_earned(split: "ScorecardSplit", at: int, values: Cells) -> NDArray[np.int64]:
+def points_earned(split: ScorecardSplit, at: int, values: Cells) -> NDArray[np.int64]:
     """What each of some cells of one column adds to the score."""
     cells = np.broadcast_to(values[:, None], (len(values), at + 1))
     earned = np.zeros(len(values), np.int64)
@@ -36,7 +32,7 @@ def points_earned(split: "ScorecardSplit", at: int, values: Cells) -> NDArray[np
     return earned
 
 
-def telling_cells(split: "ScorecardSplit", at: int, column: Column) -> Cells:
+def telling_cells(split: ScorecardSplit, at: int, column: Column) -> Cells:
     """A cell for each category or for each range between thresholds, ascending, and then a missing one."""
     if column.kind == "category":
         return np.array([*range(len(column.levels) + 1), np.nan], np.float32)
@@ -46,7 +42,7 @@ def telling_cells(split: "ScorecardSplit", at: int, column: Column) -> Cells:
     )
 
 
-def points_table(split: "ScorecardSplit", at: int, column: Column) -> list[tuple[str, int]]:
+def points_table(split: ScorecardSplit, at: int, column: Column) -> list[tuple[str, int]]:
     """Disjoint ranges or sets of one column's values, with their points. Those that earn none are left out."""
     cells = telling_cells(split, at, column)
     *earned, when_missing = points_earned(split, at, cells).tolist()
