@@ -140,18 +140,18 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None, sample_weight: Any = None) -> Self:
         """Without validation rows, a stratified fifth of X is held out."""
-        from diwift_dist.evaluation.record import check_finishing, finished
+        from diwift_dist.evaluation.record import check_saving, ready_to_save
         from diwift_dist.executor import SerialExecutor
         from diwift_dist.pipeline.train import train
         from diwift_dist.stages import MemoryStages
 
         settings = self._resolved_settings()
         data = _dataset(settings, X, y, X_val, y_val, sample_weight)
-        check_finishing(data, settings)
+        check_saving(data, settings)
         for notice in data.notices:
             logger.warning("%s", notice)
         trained = train(data, settings, SerialExecutor(), MemoryStages())
-        model = finished(trained.fitted.model, data, settings, SerialExecutor())
+        model = ready_to_save(trained.fitted.model, data, settings, SerialExecutor())
         self._adopt(model.without_unread_values(), InputColumns.of(X))
         self.facts_ = parameters.as_json({**trained.fitted.facts, **trained.facts, "notices": data.notices})
         return self

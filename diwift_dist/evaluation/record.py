@@ -20,8 +20,8 @@ from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells, RowSource, scan
 
 
-def check_finishing(data: Dataset, settings: Settings) -> None:
-    """Refuse, before any training, what `finished` would."""
+def check_saving(data: Dataset, settings: Settings) -> None:
+    """Refuse, before any training, what `ready_to_save` would."""
     check_decision(data.encoder.classes, settings.decision)
     adverse_side(data.encoder.classes, settings.review.adverse, 1)
     for_model(
@@ -29,9 +29,11 @@ def check_finishing(data: Dataset, settings: Settings) -> None:
     )
 
 
-def finished(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:
-    """The model as it is saved. No mask or probability changes."""
-    model, review = with_threshold(model, data.valid, settings.decision), settings.review
+def ready_to_save(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:
+    """The model with its threshold and its record. No mask or probability changes."""
+    if model.threshold is None:  # under `agreement` it has one, for which its stopping rule was set
+        model = with_threshold(model, data.valid, settings.decision)
+    review = settings.review
     rows, scores = measure_routes(model, data.valid) if isinstance(model.selector, Tree) else ((), ())
     positive = positive_index(model.encoder.classes, settings.decision)
     record = ReviewRecord(

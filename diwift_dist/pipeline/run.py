@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import NotRequired, cast
 
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.record import check_finishing, finished
+from diwift_dist.evaluation.record import check_saving, ready_to_save
 from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import Executor
 from diwift_dist.networks.runtime import one_thread
@@ -65,11 +65,11 @@ def run_stages(
     data = ingested(settings, stages, executor)
     for notice in data.notices:
         log.info("%s", notice)
-    check_finishing(data, settings)
+    check_saving(data, settings)
 
     trained = train(data, settings, executor, stages, sweeper=sweeper, step=stages.step)
     tuned = trained.settings
-    fitted = replace(trained.fitted, model=finished(trained.fitted.model, data, tuned, executor))
+    fitted = replace(trained.fitted, model=ready_to_save(trained.fitted.model, data, tuned, executor))
     rivals = fit_rivals(trained.data, tuned, executor, stages)
     if tuned.review.challenger:
         rivals = replace(rivals, challenger=fit_challenger(data, tuned.seed, stages))

@@ -5,7 +5,7 @@ from functools import cache
 
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.assessment import Rivals
-from diwift_dist.evaluation.record import finished
+from diwift_dist.evaluation.record import ready_to_save
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.evaluate import evaluate, fit_challenger, fit_rivals
 from diwift_dist.pipeline.fit import Fitted, fit_model
@@ -37,7 +37,7 @@ class Run:
 
     def evaluate(self, changes=(), model=None, **data):
         settings, executor = self.settings.updated(dict(changes)), SerialExecutor()
-        fitted = replace(self.fitted, model=finished(model or self.fitted.model, self.data, settings, executor))
+        fitted = replace(self.fitted, model=ready_to_save(model or self.fitted.model, self.data, settings, executor))
         rivals = replace(self.rivals, challenger=None) if data else self.rivals
         return evaluate(fitted, rivals, replace(self.data, **data), settings, executor)
 

@@ -7,7 +7,10 @@ from diwift_dist.config import Settings
 from diwift_dist.config.decision import DecisionSettings
 from diwift_dist.errors import InputError
 from diwift_dist.evaluation.decisions import check_decision, positive_index, with_threshold
-from tests.evaluation.known import Sharded, calibrated_rows, known_model
+from diwift_dist.evaluation.record import ready_to_save
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.tables.dataset import Dataset
+from tests.evaluation.known import ENCODER, Sharded, calibrated_rows, known_model
 
 ROWS = calibrated_rows(4000)
 
@@ -48,6 +51,13 @@ def test_costs_give_the_textbook_threshold_for_a_calibrated_model(positive, expe
 def test_costs_follow_the_validation_rows_for_a_miscalibrated_model(positive, best):
     _, threshold = decisions(known_model(slope=0.25), false_negative_cost=9, positive=positive)
     assert np.log(threshold / (1 - threshold)) / 0.25 == pytest.approx(best, abs=0.5)
+
+
+def test_a_threshold_that_the_fit_relied_on_is_kept():
+    data, settings = Dataset(ENCODER, Sharded(ROWS), Sharded(ROWS), None, "key"), Settings()
+    settings = settings.updated({"decision.false_negative_cost": 9})
+    saved = [ready_to_save(known_model(threshold=given), data, settings, SerialExecutor()) for given in (0.3, None)]
+    assert [model.threshold for model in saved] == pytest.approx([0.3, 0.1])
 
 
 def test_alerts_on_the_commoner_class_draw_a_warning(caplog):

@@ -10,7 +10,7 @@ import pytest
 import diwift_dist
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
-from diwift_dist.evaluation.record import finished
+from diwift_dist.evaluation.record import ready_to_save
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.model.splits import LevelSplit
 from diwift_dist.model.tree import Tree
@@ -41,7 +41,7 @@ def model(task="binary", **review):
     cells = fitted.encoder.encode(built.rows(600)).cells
     rows = Rows(cells, ids % 2, np.ones(600, np.float32), ids, targets=ids * 1.0 if task == "regression" else None)
     data = Dataset(fitted.encoder, Sharded(rows, 3), Sharded(rows, 2), None, "key")
-    return finished(fitted, data, Settings().updated({"review": review}), SerialExecutor())
+    return ready_to_save(fitted, data, Settings().updated({"review": review}), SerialExecutor())
 
 
 def scored(fitted, folder):
