@@ -20,6 +20,8 @@ from diwift_dist.production.table_sample import Feed, TableSample, with_shuffled
 from diwift_dist.production.verdict import Figures
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.ingest.roles import DROPPED
+from diwift_dist.tables.ingest.shortlist import NOT_SHORTLISTED
 from diwift_dist.tables.rows import MemorySource, Rows
 from diwift_dist.tables.text import quoted
 
@@ -27,6 +29,7 @@ _JUDGED_CELLS = 20_000_000  # keeps judging from growing with the table
 _PERIODS = 8  # under a split by time, the test rows' score is also compared between this many periods
 _SOLO_RISE = 0.03  # of a column's score alone, before a gain can be laid at its door
 _MATERIAL_IMPORTANCE = 0.02  # a column with less than this share of the model's is not tested for being out of step
+_MOST_WARNINGS = 20
 _BROKEN_PSI = 1.0  # for a model with no baseline but its drift profile
 
 
@@ -111,6 +114,7 @@ def judge(run: str, model: Model, data: Dataset, incumbent: Incumbent | None, ga
     read = {*model.needed_columns, *current.model.needed_columns, candidate.table.target_name}
     failures["feed"] = [sentence for name, sentence in faults.items() if name in read]
     warnings = [f"{sentence} Neither model reads it." for name, sentence in faults.items() if name not in read]
+    warnings = warnings[:_MOST_WARNINGS]
     if not candidate.comparable(current.model):
         failures["classes"] = ["The label's classes differ from the current model's, so the two cannot be compared."]
         return Judgement(failures, candidate.baseline, candidate.figures(), warnings)
@@ -201,7 +205,7 @@ class _Candidate:
         for column in current.model.encoder.columns:
             if column.name not in kinds:
                 why = encoder.set_aside.get(column.name, "the table no longer has it")
-                if why != "it was dropped":
+                if why not in (DROPPED, NOT_SHORTLISTED):
                     found[column.name] = f"{column.name!r} can no longer be read: {why}."
             elif kinds[column.name] != column.kind:
                 found[column.name] = f"{column.name!r} was read as a {column.kind}, and now as a {kinds[column.name]}."

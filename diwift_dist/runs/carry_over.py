@@ -11,8 +11,8 @@ from diwift_dist.runs.folder import CONFIG, MODEL, read_config
 from diwift_dist.runs.model_format import load_with_estimator
 from diwift_dist.runs.registry import resolve_run
 from diwift_dist.storage import Location
+from diwift_dist.tables.ingest.roles import DROPPED
 
-_DROPPED = "it was dropped"  # the reason that a saved model gives for a column of --drop
 _EXPECTED_TO_CHANGE = ("seed", "workers", "device", "engine", "stability", "tuning")
 _FILES = ("tables", "valid", "test")
 _FILE_FORMAT = ("header", "names", "decimal", "date_order", "timezone", "first_year", "encoding", "sheet")
@@ -52,7 +52,7 @@ def _differences(previous: Settings, settings: Settings) -> list[str]:
 def _differences_from_model(folder: Location, settings: Settings) -> list[str]:
     """A saved model has no config, but knows its dropped columns, its threshold and any estimator's parameters."""
     (model, estimator), keys = load_with_estimator(folder), flattened(settings)
-    dropped = [name for name, why in model.encoder.set_aside.items() if why == _DROPPED]
+    dropped = [name for name, why in model.encoder.set_aside.items() if why == DROPPED]
     known = {"data.drop": dropped or settings.data.drop, "selection.objective": model.objective}
     if estimator is not None:
         parameters = estimator["parameters"]

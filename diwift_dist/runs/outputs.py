@@ -16,7 +16,17 @@ from diwift_dist.tables.ingest.fingerprint import fingerprint_table
 Inputs = Iterable[str | Location | None]
 
 _RUN_FILES = (MODEL, METRICS, REPORT, CONFIG, STAGES, "logs", ".diwift-checkpoints", VERDICT, PROFILE, BASELINE)
-_STUDY_FILES = ("compare.csv", "compare.png", "front.json", "front.png", "rfe.json", "tradeoff.json", "tradeoff.png")
+_STUDY_FILES = (
+    "compare.csv",
+    "compare.png",
+    "tradeoff.json",
+    "tradeoff.png",
+    "front.json",
+    "front.png",
+    "rfe.json",
+    "tradeoff.json",
+    "tradeoff.png",
+)
 """What other commands write beside a run's files."""
 
 

@@ -114,6 +114,23 @@ def test_a_regressor_with_costs_is_retrained_and_scored_in_its_own_terms(quick_s
     assert batch.drifted == []
 
 
+@pytest.mark.slow
+def test_no_id_or_unread_value_reaches_the_model_the_metrics_or_the_log(quick_settings, tmp_path, caplog):
+    rows = pd.RangeIndex(600)
+    table = customers(600).assign(
+        ticket=[f"secret{row}" if row % 7 == 0 else str(row * 31) for row in rows],
+        email=[f"{'Secret' if row % 2 else 'secret'}{row // 6}@example.org" for row in rows],
+    )
+    settings = retraining_settings(quick_settings, tmp_path, table).updated({"selection.max_columns": 1})
+    with caplog.at_level("INFO", "diwift_dist"):
+        verdict = retrain(settings, Location.of(tmp_path / "home"), LENIENT, train_locally)
+    run = tmp_path / "home/runs" / verdict.run
+    assert "'ticket'" in caplog.text
+    assert "email" not in load_model(Location.of(run)).needed_columns
+    for text in (caplog.text, *(file.read_text() for file in (*run.glob("*.json"), *run.glob("model/*.json")))):
+        assert "secret" not in text.lower()
+
+
 def test_a_run_folder_is_no_home(grown):
     with pytest.raises(InputError, match="would hide"):
         retrain(grown, Location.of(Path(__file__).parents[1] / "released/saved/binary"), LENIENT, None)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.filters import ArtifactFilter, DeploymentFilter
 from prefect.flows import load_flow_from_entrypoint
 
@@ -81,6 +82,7 @@ def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, p
     tree = yaml.safe_load((project / "prefect.yaml").read_text())
     nightly = tree["deployments"][0]
     nightly["schedules"] = [{"interval": 5}]
+    del nightly["paused"]  # as in a copy of the first release's file
     nightly["parameters"]["config"] = "quick.yaml"
     (project / "prefect.yaml").write_text(yaml.safe_dump(tree | {"deployments": [nightly]}))
 
@@ -98,7 +100,12 @@ def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, p
         server.send_signal(signal.SIGTERM)
         server.wait(120)
     assert (fired.auto_scheduled, fired.state.name) == (True, "Promoted"), (project / "serve.log").read_text()
-    assert not prefect_client.read_deployment(fired.deployment_id).paused  # or `prefect deploy` would leave it so
+    prefect_client.create_work_pool(WorkPoolCreate(name="diwift", type="process"), overwrite=True)
+    deploy = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"]
+    subprocess.run(deploy, env=prefect_environment, check=True, capture_output=True)
+    deployed = prefect_client.read_deployment(fired.deployment_id)
+    assert (deployed.work_pool_name, deployed.paused, deployed.schedules[0].active) == ("diwift", False, True)
+    assert deployed.parameter_openapi_schema["properties"]["min_auc"]["default"] == Gates().min_auc
     assert f"flow run {fired.name} of nightly" in diwift("history", "runs/production")[0]
     assert artifacts_of(prefect_client, fired.id).keys() == {"diwift-metrics", "diwift-verdict"}
     assert read_json(project / "runs/production/current.json")["run"] in fired.state.message
