@@ -22,6 +22,7 @@ def score(
     max_read_change: Annotated[float, Field(ge=0, le=1)] = LIMITS.max_read_change,
     interval: Annotated[float, Field(gt=0, lt=1)] | None = None,
     reasons: bool = True,
+    on_suspect_input: Literal["flag", "refer", "refuse"] | None = None,
     settings: dict | None = None,
 ) -> State:
     """Score a table with the current model, and report drift.
@@ -36,8 +37,11 @@ def score(
         max_read_change: A column's use has drifted when the share of rows that read it moves by more than this.
         interval: For a regressor, also write intervals with this coverage.
         reasons: Rank each row's cells by their contribution; much slower.
+        on_suspect_input: For rows that read a missing, unseen or out-of-range cell. By default, as the model says.
         settings: Any other setting by its dotted key, as `--set` takes it. It overrides all else.
     """
     reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **(settings or {})})
     limits = DriftLimits(max_psi=max_psi, max_read_change=max_read_change)
-    return scheduled_score(reading, home, keep or [], limits, interval=interval, reasons=reasons)
+    return scheduled_score(
+        reading, home, keep or [], limits, interval=interval, reasons=reasons, on_suspect_input=on_suspect_input
+    )

@@ -17,6 +17,8 @@ _NAMED_AFTER_THEIR_SETTING = (
     "decision.false_negative_cost",
     "decision.alert_budget",
     "decision.false_positive_rate",
+    "review.on_suspect_input",
+    "review.reason_codes",
     "stability.bootstraps",
     "stability.alpha",
     "stability.previous",

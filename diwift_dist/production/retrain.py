@@ -13,6 +13,7 @@ from diwift_dist.production.incumbent import load_incumbent, table_of
 from diwift_dist.production.model_registry import ModelRegistry
 from diwift_dist.production.promotion import Gates, Incumbent, judge
 from diwift_dist.production.verdict import Verdict
+from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.runs.folder import METRICS, RunFolder, holds_model, is_run_folder, read_config
 from diwift_dist.runs.lock import hold
 from diwift_dist.runs.model_format import load_model
@@ -33,7 +34,11 @@ def retrain(settings: Settings, home: Location, gates: Gates, train: Trainer, by
     """`train` fills a run folder, and the log names `by`. Raises FolderBusyError while another is under way."""
     settings, registry = settings.updated({"stability.previous": None}), ModelRegistry(home, by)
     _check(settings, home)
-    asked = {"settings": with_cost_rows(settings).model_dump(mode="json", exclude={"engine"}), "gates": gates}
+    asked: dict[str, object] = {
+        "settings": with_cost_rows(settings).model_dump(mode="json", exclude={"engine"}),
+        "gates": gates,
+    }
+    asked["reason_codes"] = read_reason_codes(settings.review.reason_codes)
     key = stage_key("retrain", asked)[:KEY_LENGTH] + stage_key("inputs", fingerprint(settings.data))[:KEY_LENGTH]
 
     with storage_errors(f"retrain into {home}"), hold(home / RUNS) as confirm_hold:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from diwift_dist.config import Settings
 from diwift_dist.executor import Executor
+from diwift_dist.model.suspect_cells import with_policy
 from diwift_dist.pipeline.scoring import Scoring
 from diwift_dist.production.dated_folders import dated_folders, next_name
 from diwift_dist.production.drift import ColumnDrift, DriftLimits, Profile, drift
@@ -60,11 +61,12 @@ def score_batch(
     engine: Engine,
     interval: float | None = None,
     reasons: bool = True,
+    on_suspect_input: str | None = None,
 ) -> ScoredBatch:
     """Score the settings' one table, unless this model already has. Raises FolderBusyError if another run is at it."""
     (table,), run = settings.data.tables, current_run(home)
     asked = {"run": run.name, "data": settings.data, "keep": list(keep), "limits": limits}
-    asked |= {"interval": interval, "reasons": reasons}
+    asked |= {"interval": interval, "reasons": reasons, "on_suspect_input": on_suspect_input}
     key = stage_key("score", asked | {"input": fingerprint_table(table)})[:12]
     # The lock is for this table alone, so that schedules for other tables do not turn each other away.
     turn = home / SCORES / ".locks" / stage_key("score", {"table": table})
@@ -77,7 +79,7 @@ def score_batch(
         if report is None:
             profile = Profile.read(run)
             scoring = Scoring(
-                load_model(run),
+                with_policy(load_model(run), on_suspect_input),
                 table,
                 folder / PREDICTIONS,
                 keep=keep,

@@ -56,13 +56,16 @@ def scheduled_score(
     *,
     interval: float | None = None,
     reasons: bool = True,
+    on_suspect_input: str | None = None,
 ) -> State:
     """Scores `settings.data.tables` with the current model. Ends as Scored, Drifted or Skipped."""
     try:
         with logs_to_prefect():
             batch = as_task(
                 "score",
-                lambda: score_batch(settings, Location.of(home), keep, limits, open_executor, interval, reasons),
+                lambda: score_batch(
+                    settings, Location.of(home), keep, limits, open_executor, interval, reasons, on_suspect_input
+                ),
             )
     except FolderBusyError as error:
         return Completed(name="Skipped", message=str(error))

@@ -165,12 +165,3 @@ def test_an_entry_cut_by_a_kill_is_written_again_and_a_removed_one_shows(registr
     assert json.loads(log.read_text().splitlines()[-1])["number"] == 3
     log.write_text(log.read_text().partition("\n")[2])
     assert "1 missing from history.jsonl" in diwift("history", registry.home)[0]
-
-
-@pytest.mark.engine
-def test_the_log_grows_on_an_object_store(new_bucket):
-    registry = ModelRegistry(new_bucket() / "home")
-    for outcome in ("rejected", "held"):
-        registry.conclude(Verdict(outcome=outcome, run=registry.begin("0" * 16), reasons=[]))
-    registry.decline()
-    assert [action for action, _ in log_of(registry)] == ["rejected", "held", "declined"]

@@ -2,6 +2,9 @@ import pandas as pd
 import pytest
 
 from diwift_dist.errors import InputError, StorageError
+from diwift_dist.production.audit_log import read_log
+from diwift_dist.production.model_registry import ModelRegistry
+from diwift_dist.production.verdict import Verdict
 from diwift_dist.runs.model_format import load_model
 from diwift_dist.storage import Location
 from tests.flow_support import QUICK_FLAGS, customers, diwift
@@ -36,3 +39,11 @@ def test_a_bucket_that_does_not_exist_is_one_message(bucket, tmp_path):
     out = bucket.uri.replace(bucket.name, "absent/run")
     with pytest.raises((InputError, StorageError), match="absent"):
         diwift("run", tmp_path / "table.csv", "--target", "label", "--out", out)
+
+
+def test_a_registrys_log_grows_on_an_object_store(bucket):
+    registry = ModelRegistry(bucket / "home")
+    for outcome in ("rejected", "held"):
+        registry.conclude(Verdict(outcome=outcome, run=registry.begin("0" * 16), reasons=[]))
+    registry.decline()
+    assert [event.action for event in read_log(registry.home)] == ["rejected", "held", "declined"]
