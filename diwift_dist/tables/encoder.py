@@ -109,9 +109,8 @@ class Column:
 
     def _in_another_unit(self, array: pa.Array, values: Values) -> Masks:
         """Such as 12 where training had 12%, 12% where it had 12, or euros where it had dollars."""
-        if self.unit is None:
+        if self.unit is None or (not (signs := units(array)).any() and self.unit != "%"):
             return np.zeros(len(array), bool)
-        signs = units(array)
         if self.unit == "%":
             return (signs != "%") & (np.abs(values) > 1) & ~self._within_span(values)
         other_currency = (signs != "") & (signs != self.unit) & bool(self.unit)

@@ -64,6 +64,7 @@ def test_any_cells_come_back_with_their_lines(tmp_path, monkeypatch, piece, quot
         ("brand,litres\nShell,5\nBP,7\nTotal,12\n", [["Shell", "5"], ["BP", "7"]]),
         ("a,b\n1,2\n-,-\n3,4,,\n", [["1", "2"], ["-", "-"], ["3", "4"]]),
         ("a,b\n-,-\n1,2\n", [["-", "-"], ["1", "2"]]),
+        ("a,b,c\n-,-,\n1,2,3\n", [["1", "2", "3"]]),
         ("a\n1\n\n2\n\n", [["1"], [""], ["2"]]),
         ('a,b\n5" disk,1\n3" disk,2\n', [['5" disk', "1"], ['3" disk', "2"]]),
         ('a  b\n 1   "x  y"\n2 z \n', [["1", "x  y"], ["2", "z"]]),
@@ -71,7 +72,7 @@ def test_any_cells_come_back_with_their_lines(tmp_path, monkeypatch, piece, quot
         ("# one, two \n" * 150 + "a,b\n1,2\n", [["1", "2"]]),
         ("# made by NumPy\n# a,b\n1,2\n3,4\n", [["1", "2"], ["3", "4"]]),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_no_row_is_dropped_by_a_guess(tmp_path, text, expected):
     assert rows(tmp_path, text) == expected
@@ -174,6 +175,15 @@ def test_a_number_that_a_file_types_has_one_reading(tmp_path):
     table.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
     for name in ("t.xlsx", "t.jsonl"):
         assert read_back(ingested(tmp_path / name, decimal=","))["x"][:2].tolist() == [1.234, 2.5]
+
+
+def test_columns_that_disagree_settle_nothing_for_a_third(tmp_path):
+    table = pd.DataFrame(
+        {"a": ["2,5", "3"] * 20, "b": ["0.5", "1"] * 20, "c": ["3.194", "7"] * 20, "label": [0, 1] * 20}
+    )
+    table.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match=r"'3\.194' could have a decimal mark"):
+        ingested(tmp_path / "t.csv")
 
 
 def test_formatting_far_from_the_table_is_ignored(tmp_path):

@@ -151,7 +151,8 @@ def _data_rows(pieces: Iterable[Piece], header: Sequence[str], skipped: Counter[
     if len(header) > 1:  # with one column, an empty cell is a missing value
         fillers["empty row"] = [""] * len(header)
     for at, (table, lines) in enumerate(piece for piece in pieces if len(piece[1])):
-        if at == 0 and re.fullmatch(r"[- =]*--[- =]*", " ".join(column[0].as_py() for column in table.columns)):
+        first = [column[0].as_py().strip() for column in table.columns] if at == 0 else []
+        if re.fullmatch("[-=]+", "".join(first)) and set(first) != {"-"}:  # single dashes may be missing values
             skipped["rule under the header"] += 1
             table, lines = table[1:], lines[1:]
         for what, row in fillers.items():

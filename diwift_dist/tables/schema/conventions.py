@@ -92,9 +92,8 @@ def resolve_notation(found: set[str], otherwise: Notation) -> Notation:
 
 
 def shown_notations(found: Evidence, otherwise: Notation) -> dict[str, Notation]:
-    """A column's own cells count first, then those of the other columns where they agree."""
-    everywhere = set().union(*found.values())
-    usual = resolve_notation(everywhere.difference(*(rivals for rivals in _RIVALS if rivals <= everywhere)), otherwise)
+    """A column's own cells count first, then those of the other columns. Where these disagree, nothing is settled."""
+    usual = resolve_notation(set().union(*found.values()), otherwise)
     return {name: resolve_notation(own, usual) if own else usual for name, own in found.items()}
 
 

@@ -68,6 +68,10 @@ def infer_schema(sample: Mapping[str, pa.Array], positions: NDArray[np.int64], h
     inference = _Inference(sample, positions, hints)
     columns = tuple(filter(None, map(inference.column, sample)))
     set_aside, notices = inference.set_aside, inference.notices
+    if codes := [name for name in inference.codes if name not in set_aside]:
+        notices.append(
+            f"Read {quoted(codes)} as codes. If one is a quantity, add {inference.advice('numeric', codes[0])}."
+        )
     for reason in dict.fromkeys(set_aside.values()):
         names = [name for name in set_aside if set_aside[name] == reason]
         remedy = f" To keep one, add {inference.advice('numeric', names[0])}." if reason == IDENTIFIER else ""
@@ -85,6 +89,7 @@ class _Inference:
     positions: NDArray[np.int64]
     hints: Hints
     set_aside: dict[str, str] = field(default_factory=dict)
+    codes: list[str] = field(default_factory=list)  # the columns that look like numbers and are read as categories
     notices: list[str] = field(default_factory=list)
 
     def advice(self, setting: str, value: str | int, column: str | None = None) -> str:
@@ -99,20 +104,22 @@ class _Inference:
         told = name in data.numeric or name in data.dates or notation.format
         if name in data.categorical or (name in self.hints.coded and not told):
             return self.category(name, notation, told=True)
+        if not (told or notation.missing or self.hints.typed) and (plain := _surely_numbers(array, notation)):
+            return self.number(name, notation, plain)
         kind = "number" if name in data.numeric else "date" if name in data.dates else kinds.kind_of(array, notation)
         if not told and kinds.holds_durations(array, notation):
             kind, notation = "number", replace(notation, format="duration")
             self.notices.append(f"{name!r} holds durations or times of day, which are read as seconds.")
         if kind == "category":
             return self.category(name, notation, told=False)
-        return self.date(name, notation) if kind == "date" else self.number(name, notation)
+        return self.date(name, notation) if kind == "date" else self.number(name, notation, array)
 
     def left_out(self, name: str, reason: str) -> Column | None:
         self.set_aside[name] = reason
         return None
 
-    def number(self, name: str, notation: Notation) -> Column | None:
-        array, told = self.sample[name], name in self.hints.data.numeric or notation.format
+    def number(self, name: str, notation: Notation, array: pa.Array) -> Column | None:
+        told = name in self.hints.data.numeric or notation.format
         values, bad = parse("number", array, notation)
         known = np.unique(values[np.isfinite(values)])
         whole = not (known % 1).any()
@@ -125,9 +132,7 @@ class _Inference:
             if self.hints.find_ids and _is_identifier(name, values, known, self.positions):
                 return self.left_out(name, IDENTIFIER)
             if kinds.holds_codes(name, array, known, self.hints.typed):
-                self.notices.append(
-                    f"{name!r} is read as codes; if it is a quantity, add {self.advice('numeric', name)}."
-                )
+                self.codes.append(name)
                 return self.category(name, notation, told=False)
         if not (column := self.scaled(Column(name, "number", notation=notation), values, bad)) or not len(known):
             return column
@@ -220,25 +225,28 @@ class _Inference:
         values = count_levels(array, missing, verbatim)
         if notation.missing:
             codes = loose_keys(pa.array(notation.missing))
-            values = values[~np.isin(loose_keys(pa.array(values["text"], pa.string())), codes)]
-        filled = values["rows"].sum()
+            keys = loose_keys(pa.array([level.spellings[0] for level in values], pa.string()))
+            values = [level for level, key in zip(values, keys, strict=True) if key not in codes]
+        filled = sum(level.rows for level in values)
         if name not in self.hints.varying and len(values) + (filled < len(array)) <= 1:
             return self.left_out(name, CONSTANT if filled else EMPTY)
-        levels = values[values["rows"] >= (1 if len(array) < _ROWS_TO_JUDGE_IDS else 2)].head(MAX_LEVELS)
-        intruder = None if told else self.text_among_numbers(name, notation)
+        levels = [level for level in values if level.rows > 1 or len(array) < _ROWS_TO_JUDGE_IDS][:MAX_LEVELS]
+        intruder = None if told or name in self.codes else self.text_among_numbers(name, notation)
         if not told and len(values) > FEW_VALUES:
             self.notices += lookalikes.in_text(name, array, self.advice)
-        hardly_repeats = len(values) > filled / 2 and levels["rows"].sum() < 0.2 * filled
+        hardly_repeats = len(values) > filled / 2 and sum(level.rows for level in levels) < 0.2 * filled
         if hardly_repeats and filled >= _ROWS_TO_JUDGE_IDS and name not in self.hints.data.categorical:
             return self.left_out(name, f"it mixes numbers with {intruder}" if intruder else FREE_TEXT)
         if len(levels) == MAX_LEVELS < len(values):
             self.notices.append(f"{name!r} has {len(values):,} values or more; all but {MAX_LEVELS:,} are pooled.")
-        if len(merged := levels[levels["text"] != levels["rarest"]]):
-            example = f", such as {quoted(merged.iloc[0, :2])}," if len(values) <= _ROWS_TO_JUDGE_IDS else ""
+        if merged := next((level.spellings for level in levels if len(level.spellings) > 1), None):
+            example = f", such as {quoted(merged, 3)}," if len(values) <= _ROWS_TO_JUDGE_IDS else ""
             self.notices.append(f"In {name!r}, different spellings{example} are read as one value.")
         if intruder:
             self.notices.append(f"{name!r} is read as categories, not numbers, because it holds {intruder}.")
-        return Column(name, "category", tuple(levels["text"]), notation=Notation(missing=notation.missing))
+        return Column(
+            name, "category", tuple(level.spellings[0] for level in levels), notation=Notation(missing=notation.missing)
+        )
 
     def usual_missing(self, name: str) -> list[str]:
         """NA is a value, such as a region, where the column has gaps of another kind or other such abbreviations."""
@@ -258,13 +266,21 @@ class _Inference:
         return [spelling for spelling in MISSING if spelling != "na" or not is_value]
 
     def text_among_numbers(self, name: str, notation: Notation) -> str | None:
-        if not is_text((array := self.sample[name]).type):
+        if not is_text((array := self.sample[name]).type) or not matches(array, r"\d").any():
             return None
         numbers, bad = parse_numbers(array, lenient(notation))
         if not 0 < bad.sum() <= np.isfinite(numbers).sum():
             return None
-        commonest = count_levels(array.filter(bad), [""], verbatim=True).iloc[0]
-        return f"text such as {quoted([commonest['text']])}" if commonest["rows"] >= _ROWS_TO_QUOTE else "text"
+        commonest = count_levels(array.filter(bad), [""], verbatim=True)[0]
+        return f"text such as {quoted(commonest.spellings)}" if commonest.rows >= _ROWS_TO_QUOTE else "text"
+
+
+def _surely_numbers(array: pa.Array, notation: Notation) -> pa.Array | None:
+    """Text as floats, if nothing in how it is written matters: a short cut for a CSV of many columns."""
+    plain = plain_numbers(array) if notation.point == "decimal" else None
+    if plain is None or np.isnan(plain).all() or matches(array, r"^ *0\d|\d{16}|\.\d\d0 *$").any():
+        return None
+    return pa.array(plain)
 
 
 def _is_identifier(name: str, values: Values, known: Values, positions: NDArray[np.int64]) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from diwift_dist.config.data import EPOCHS
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.parsing import NO_VALUE, Parsed, Values, bare, parse_numbers, plain_numbers
+from diwift_dist.tables.schema.parsing import Parsed, Values, bare, parse_numbers, plain_numbers
 from diwift_dist.tables.schema.times import parse_dates, parse_durations
 from diwift_dist.tables.text import distinct, flags, is_date, is_number, is_text, matches
 
@@ -44,7 +44,7 @@ def kind_of(array: pa.Array, notation: Notation = Notation()) -> Kind:  # noqa: 
         return "date" if is_date(array.type) else "category"
     if (plain := plain_numbers(array)) is not None and not np.isnan(plain).all():
         return "number"
-    if _all_match(array, "(?i)^(true|false)$"):
+    if not matches(array, r"\d").any():
         return "category"
     values, bad = parse_numbers(array, lenient(notation))
     if _mostly_read(values, bad) and (not bad.any() or len(np.unique(values[~np.isnan(values)])) > FEW_VALUES):
@@ -57,17 +57,12 @@ def _mostly_read(values: Values, bad: np.ndarray) -> bool:
     return read > 0 and read >= _READABLE_SHARE * (read + bad.sum())
 
 
-def _all_match(array: pa.Array, pattern: str) -> bool:
-    return bool(matches(distinct(array, NO_VALUE)[0].drop_null(), pattern).all())
-
-
 def holds_durations(array: pa.Array, notation: Notation) -> bool:
     """Or times of day. A few values such as "2d" and "3d" are more likely names."""
     if not is_text(array.type):
         return pa.types.is_duration(array.type) or pa.types.is_time(array.type)
-    text = distinct(array, NO_VALUE)[0]
-    timed = matches(text, r"(?i)\d:\d\d|\d ?[ymwdhs]")
-    if not timed.any() or not (timed.sum() > FEW_VALUES or matches(text, ":").any()):
+    timed = array.filter(matches(array, r"(?i)\d:\d\d|\d ?[ymwdhs]"))
+    if not len(timed) or not (len(timed.unique()) > FEW_VALUES or matches(timed, ":").any()):
         return False
     return _mostly_read(*parse_durations(array, replace(lenient(notation), format="duration")))
 
@@ -96,12 +91,12 @@ def holds_codes(name: str, array: pa.Array, known: Values, typed: bool) -> bool:
     repeats = len(known) <= 0.9 * len(array)
     if whole and (known[-1] >= 2**53 or _CODE_NAME.search(name)):
         return repeats and not (known[-1] >= 2**53 and pa.types.is_floating(array.type))
-    if not is_text(array.type) or not (whole or repeats):
+    if not is_text(array.type) or not repeats or not (whole or matches(array, "[A-Za-z]").any()):
         return False
     text = distinct(array, [""])[0]
     digits, filled = matches(text, r"^\d+$"), flags(text.is_valid())
     if whole and matches(text, r"^0\d\d").any():
-        return repeats
+        return True
     if whole and typed and (digits == filled).all():  # with a "?", that is why the column is text
         return len(known) <= 0.7 * len(array)
     lettered = matches(bare(text), r"^[A-Za-z]+-?\d[\w.]*$").any() or matches(bare(text), r"^\d+-?[A-Z]+$").sum() > 2

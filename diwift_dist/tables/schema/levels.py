@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -16,8 +16,13 @@ _NO_AND_YES = (
 )  # fmt: skip
 
 
-def count_levels(array: pa.Array, missing: Sequence[str], verbatim: bool) -> pd.DataFrame:
-    """For each level, commonest first: its usual spelling as `text`, its `rarest` one, and its `rows`.
+class Level(NamedTuple):
+    spellings: list[str]  # commonest first
+    rows: int
+
+
+def count_levels(array: pa.Array, missing: Sequence[str], verbatim: bool) -> list[Level]:
+    """Commonest first, and then by their text.
 
     Unless `verbatim`, case makes no difference, nor does a closing .0 where no value has other decimals.
     """
@@ -25,11 +30,14 @@ def count_levels(array: pa.Array, missing: Sequence[str], verbatim: bool) -> pd.
     keys = text if verbatim else folded(text)
     if not (verbatim or matches(keys, r"^\d+[.,]\d*[1-9]").any()):
         keys = rewritten(keys, [(r"^(-?\d+)[.,]00?$", r"\1")])
-    rows = np.bincount(index, minlength=len(text))
-    cells = pd.DataFrame({"text": text.to_pandas(), "key": keys.to_pandas(), "rows": rows}).dropna()
-    cells = cells.groupby(["key", "text"], as_index=False).sum().sort_values("rows", ascending=False, kind="stable")
-    levels = cells.groupby("key").agg(text=("text", "first"), rarest=("text", "last"), rows=("rows", "sum"))
-    return levels.sort_values("rows", ascending=False, kind="stable")
+    counts: dict[str, Counter[str]] = {}
+    for key, spelling, rows in zip(keys.to_pylist(), text.to_pylist(), np.bincount(index).tolist(), strict=True):
+        if key is not None:
+            counts.setdefault(key, Counter())[spelling] += rows
+    levels = (
+        Level(sorted(rows, key=lambda text: (-rows[text], text)), rows.total()) for _, rows in sorted(counts.items())
+    )
+    return sorted(levels, key=lambda level: -level.rows)
 
 
 class LevelIndex:

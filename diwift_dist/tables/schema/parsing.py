@@ -110,7 +110,8 @@ def bare(text: pa.Array) -> pa.Array:
 def units(array: pa.Array) -> NDArray[np.object_]:
     """Each cell's percent or currency sign, or "" if it has none."""
     found = np.full(len(array), "", object)
-    if is_text(array.type) and (marked := matches(array, f"%|{_CURRENCY}")).any():
+    has_signs = is_text(array.type) and matches(array, r"[^\d.,-]").any()
+    if has_signs and (marked := matches(array, f"%|{_CURRENCY}")).any():
         signs, index = distinct(pc.extract_regex(array.filter(marked), f"(?P<sign>%|{_CURRENCY})").field("sign"))
         found[marked] = np.array([_SIGNS.get(sign, sign) for sign in signs.to_pylist()], object)[index]
     return found
