@@ -84,6 +84,7 @@ def _input_files(settings: Mapping[str, Any]) -> list[str]:
     names = data["names"] if len(data["names"]) == 1 else []  # one name may be a file that lists them
     others = [data["valid"], data["test"], *names, settings["selection"].get("costs")]
     others.append(settings.get("review", {}).get("reason_codes"))
+    others.append(settings.get("review", {}).get("reason_codes"))
     return [*data["tables"], *(path for path in others if isinstance(path, str))]
 
 
