@@ -5,6 +5,7 @@ from functools import partial
 
 from benchmarks.results import Record
 from diwift_dist.config import Settings
+from diwift_dist.distributed.factory import open_executor, sweeper_for
 from diwift_dist.pipeline.search_space import search_space
 from diwift_dist.pipeline.tuning import Sweep, Trial, measure_trial
 from diwift_dist.stages import MemoryStages
@@ -16,15 +17,12 @@ TRIALS = 15
 
 def search(data: Dataset, base: Settings, trials: int = TRIALS) -> Record:
     """The sweep of `diwift run --objective paper --tune`, without its bootstraps. The defaults compete too."""
-    from diwift_dist.distributed.engine import ray_engine
-    from diwift_dist.distributed.tune import RaySweeper
-
-    settings = base.updated({"selection.objective": "paper"})
+    settings = base.updated({"selection.objective": "paper", "tuning.trials": trials})
     tuning, measure = settings.tuning, partial(measure_trial, data, settings, MemoryStages())
     space, last = search_space(settings), tuning.rungs - 1
     sweep = Sweep("paper", space, tuning.search, trials, tuning.rungs, tuning.reduction, settings.seed, measure)
-    with tempfile.TemporaryDirectory() as folder, ray_engine(settings, Location.of(folder)) as executor:
-        drawn = RaySweeper(executor)(sweep)
+    with tempfile.TemporaryDirectory() as folder, open_executor(settings, Location.of(folder)) as executor:
+        drawn = sweeper_for(settings, executor)(sweep)
     finished = [Trial({}, last, measure({}, last)), *(t for t in drawn if t.rung == last and t.error is None)]
     return {
         "changes": min(finished, key=lambda trial: trial.figures["score"]).changes,

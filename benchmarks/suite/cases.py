@@ -1,7 +1,7 @@
 """Tables outside the suite's averages, each of which tries one thing: hard shapes, known truth, few rows, shift."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -62,12 +62,8 @@ def _named(name: str, seed: int) -> Split:
     return _by_split_column(datasets.load(name, seed), "multiclass" if name == "multiclass" else "binary")
 
 
-def _regression_switch(seed: int) -> Split:
-    """syn3's log-odds, with standard normal noise, as the target."""
-    known = synthetic.generate("syn3", seed)
-    signal = np.log(known.probabilities[:, 1] / known.probabilities[:, 0])
-    noise = np.random.default_rng([seed, 1]).standard_normal(len(signal))
-    known = replace(known, table=known.table.assign(label=signal + noise), probabilities=signal)
+def _numeric(name: str, seed: int) -> Split:
+    known = synthetic.generate(name, seed)
     return _by_split_column(datasets.Table(known.table, known), "regression")
 
 
@@ -80,7 +76,7 @@ HARD = {
     "prostate": Case("Prostate, 102 rows of 12,600 columns", partial(_named, "prostate"), _BOTH),
 }
 KNOWN = {name: Case(name, partial(_named, name), (_DEFAULT,)) for name in synthetic.NAMES}
-KNOWN["syn3-regression"] = Case("syn3-regression", _regression_switch, (_DEFAULT,))
+KNOWN |= {name: Case(name, partial(_numeric, name), (_DEFAULT,)) for name in synthetic.REGRESSION_NAMES}
 SMALL = {name: Case(name, partial(_named, name), (*_BOTH, _NONE)) for name in datasets.SMALL}
 SHIFTED = {name: Case(name, partial(_named, name), (*_BOTH, _NONE)) for name in ("coat_shift", "bank_time")}
 CASES = HARD | KNOWN | SMALL | SHIFTED

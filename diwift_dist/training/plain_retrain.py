@@ -10,7 +10,7 @@ from diwift_dist.training.context import TrainingContext, require_finite
 from diwift_dist.training.optimiser import lr_schedule
 from diwift_dist.training.pretrain import masked_gradient
 
-USUAL_STEPS = 1500
+USUAL_STEPS = 600
 _CHECKPOINTS = 10
 
 
