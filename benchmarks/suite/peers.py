@@ -20,6 +20,8 @@ from benchmarks.suite.tables import Split
 Columns = tuple[int, ...]
 _SPARE_COLUMNS = 8  # forward selection chooses among the columns that the limit buys, and this many more
 _EXHAUSTIVE_BUNDLES = 6
+_CEGB_HASTE = 2  # times the learning rate, since its search takes many fits and each is slow
+_CEGB_ROUNDS = (20, 750)
 
 
 @dataclass(frozen=True)
@@ -171,15 +173,24 @@ def cegb(split: Split, prices: Prices, limit: float, start: float | None = None)
     """
     boosting, columns = Boosting(split), range(split.width)
     charges = np.array([prices.of_columns([column]) for column in columns])
+
+    def affordable_rounds(first: NDArray, rounds: int) -> int:
+        return bisect.bisect(range(1, rounds + 1), limit, key=lambda count: prices.of_masks(first < count).mean())
+
+    def attempt_with(penalty: float) -> tuple[lightgbm.Booster, NDArray, int]:
+        """A fit, its losses, and how many of its rounds are affordable. Most that overspend do so early."""
+        changes = {"feature_fraction": 1, "learning_rate": _CEGB_HASTE * boosting.parameters["learning_rate"]}
+        changes["cegb_penalty_feature_lazy"] = list(penalty * charges / charges.mean())
+        for most in _CEGB_ROUNDS:
+            booster, losses = boosting.fit(columns, most, **changes)
+            if (affordable := affordable_rounds(first_reads(booster, boosting.valid), len(losses))) < len(losses):
+                break
+        return booster, losses, affordable
+
     penalty, step, fits = (0.005, 4.0, 6) if start is None else (start, 1.5, 3)
     too_low, too_high, found = None, None, []
     for attempt in range(2 * fits):
-        lazy = list(penalty * charges / charges.mean())
-        booster, losses = boosting.fit(columns, feature_fraction=1, cegb_penalty_feature_lazy=lazy)
-        first = first_reads(booster, boosting.valid)
-        rounds = bisect.bisect(
-            range(1, len(losses) + 1), limit, key=lambda n, first=first: prices.of_masks(first < n).mean()
-        )
+        booster, losses, rounds = attempt_with(penalty)
         if rounds:
             best = int(losses[:rounds].argmin())
             found.append((losses[best], penalty, booster, best + 1))

@@ -1,14 +1,20 @@
 """The estimator for classes."""
 
+import logging
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
+from diwift_dist.errors import InputError
 from diwift_dist.estimator.base import BaseDIWIFT
 from diwift_dist.estimator.columns import InputColumns
 from diwift_dist.model import Model
+from diwift_dist.model.soft_gates import SoftGatedHead
+
+logger = logging.getLogger(__name__)
 
 
 class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
@@ -22,6 +28,26 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Calibrated probabilities, one column for each of `classes_`."""
         return self._predict(X)[0]
+
+    def select(self, X: Any) -> pd.DataFrame:
+        """True for each cell that the model reads. The published objective's soft gates read every cell."""
+        selected = super().select(X)
+        if self._soft_gates():
+            logger.warning("Soft gates read every cell. `gates` gives their factors; paper.gates='hard' selects.")
+        return selected
+
+    def gates(self, X: Any) -> pd.DataFrame:
+        """The factor, from 0 to 1, by which a soft gate of the published objective scales each cell."""
+        encoded = self._encode(X)
+        if (head := self._soft_gates()) is None:
+            raise InputError("Only objective='paper' has soft gates; `select` says which cells this model reads")
+        masks = self.model_.masks(encoded.cells)
+        self._check_read(encoded, masks)
+        gates = pd.DataFrame(head.gates(encoded.cells, masks), columns=self.model_.encoder.names)
+        return self._columns.like_input(X, gates, 0.0)
+
+    def _soft_gates(self) -> SoftGatedHead | None:
+        return next((head for head in self.model_.predictor.heads if isinstance(head, SoftGatedHead)), None)
 
     def _adopt(self, model: Model, columns: InputColumns) -> None:
         super()._adopt(model, columns)

@@ -5,6 +5,8 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from diwift_dist import load
+from diwift_dist.errors import InputError
 from diwift_dist.evaluation.metrics import model_metrics
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.networks.feature_design import design_features
@@ -135,6 +137,20 @@ def test_soft_gates_explain_their_prediction_and_score_each_row_alone(fit, data)
     log_odds = np.log(explanation.probabilities[:, 1] / explanation.probabilities[:, 0])
     np.testing.assert_allclose(explanation.base + explanation.shares.sum(1), log_odds, atol=1e-4)
     np.testing.assert_array_equal(model.predict_with_mask(cells[7:8])[0], explanation.probabilities[7:8])
+
+
+def test_select_says_that_soft_gates_read_every_cell(fit, tmp_path, caplog):
+    X = mixed(20).drop(columns=["label", "split"])
+    save_model(fit({"selection.always": ["a"]}).model, Location.of(tmp_path / "soft"))
+    save_model(fit({"paper.gates": "hard"}).model, Location.of(tmp_path / "hard"))
+    soft, hard = load(tmp_path / "soft"), load(tmp_path / "hard")
+    assert soft.select(X).all(axis=None)
+    assert "Soft gates read every cell" in caplog.text
+    gates = soft.gates(X)
+    assert (gates.pop("a") == 1).all()
+    assert ((gates > 0) & (gates < 1)).all(axis=None)
+    with pytest.raises(InputError, match="has soft gates"):
+        hard.gates(X)
 
 
 def test_with_no_steps_the_selector_stays_untrained(fit):
