@@ -56,7 +56,7 @@ def _fit_published(table: BenchmarkData, **changes: float) -> MaskedPredictor:
 
 
 def _paper_trials(table: BenchmarkData) -> list[Trial]:
-    return [{}, {"learning_rate": table.settings.paper.learning_rate / 5}, {"initial_logit": 0.0}]
+    return [{}, {"learning_rate": table.settings.paper.learning_rate / 5}, {"initial_logit": 2.0}]
 
 
 METHODS = {

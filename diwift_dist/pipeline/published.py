@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _LIGHT_L2 = 1e-5
 _LONGER_STEPS = 3000
 _FASTER = 3
+_PATIENCE = 2  # epochs without a gain; a falling temperature always goes on to its floor
 
 
 def _validation_auc(context: TrainingContext, predictor: Predictor, gates: Tensor) -> float:
@@ -62,13 +63,15 @@ class SelectPublished(Stage[Selected]):
         selector = new_selector(context.features, self.paper, self.column_mask(self.always))
         facts, valid = self.pretrained.facts | FitFacts(price=0.0), context.valid_sample
         if self.paper.steps != 0:
-            epochs = [
-                (_validation_auc(context, predictor, selector.gates(valid.inputs)), deepcopy(selector.state_dict()), s)
-                for s in train_epochs(context, self.paper, self.chains, predictor, selector, executor)
-            ]
-            _, state, solution = max(reversed(epochs), key=lambda epoch: epoch[0])
-            selector.load_state_dict(state)
-            facts["influence"] = solution.report()
+            best_auc, stale = -1.0, 0
+            for solution in train_epochs(context, self.paper, self.chains, predictor, selector, executor):
+                auc, stale = _validation_auc(context, predictor, selector.gates(valid.inputs)), stale + 1
+                if auc >= best_auc:
+                    best_auc, stale, best_state = auc, 0, deepcopy(selector.state_dict())
+                    facts["influence"] = solution.report()
+                if stale == _PATIENCE and self.paper.final_temperature == 1:
+                    break
+            selector.load_state_dict(best_state)
         return Selected(self.pretrained.network, selector, facts)
 
 

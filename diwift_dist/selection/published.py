@@ -42,7 +42,7 @@ def selection_loss(
 
 def new_selector(features: Features, settings: PaperSettings, always: Tensor) -> PublishedSelector:
     selector = PublishedSelector(features, always, settings.final_temperature if settings.gates == "soft" else None)
-    torch.nn.init.constant_(selector.body.output.bias, settings.initial_logit)
+    torch.nn.init.constant_(selector.body.output.bias, settings.starting_logit)
     return selector
 
 
