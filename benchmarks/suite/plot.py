@@ -39,7 +39,8 @@ def accuracy_against_cells(kept: Kept) -> Figure | None:
         (title, side), colour = _POINTS[contender], _OURS if place in own else _PEER
         axes.scatter(*place, color=colour, marker="o" if place in own else "s", s=42, zorder=3)
         align = {"ha": "left" if side > 0 else "right", "va": "bottom" if place in own else "center"}
-        axes.annotate(title, place, (8 * side, 0), textcoords="offset points", color=colour, fontsize=9, **align)
+        style = {"color": colour, "fontsize": 9, "bbox": {"color": "white", "pad": 1}, "zorder": 1}
+        axes.annotate(title, place, (8 * side, 0), textcoords="offset points", **align, **style)
     axes.set(
         xlim=(-2, 124), xticks=range(0, 101, 25), xlabel="Cells read, %", ylabel="D² points against LightGBM on all"
     )

@@ -1,5 +1,3 @@
-from dataclasses import fields
-
 import numpy as np
 import pytest
 import torch
@@ -103,9 +101,9 @@ def test_a_hard_gate_is_shut_on_a_cell_of_zeros_unless_it_is_always_read(data, f
 
 def test_the_whole_selector_goes_to_the_device_of_its_features(features):
     class Elsewhere(Features):
-        device = torch.device("meta")
+        column = features.column  # the body reads its values, which this device does not hold
 
-    moved = Elsewhere(*(getattr(features, field.name) for field in fields(features)))
+    moved = Elsewhere(features.fitted, torch.device("meta"))
     selector = PublishedSelector(moved, torch.zeros(features.column_count, dtype=torch.bool))
     assert {tensor.device.type for tensor in (*selector.parameters(), *selector.buffers())} == {"meta"}
 
