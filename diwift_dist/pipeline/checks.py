@@ -1,9 +1,8 @@
 """What can be refused in a moment, before torch, Ray or Prefect is loaded."""
 
-from difflib import get_close_matches
-
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
+from diwift_dist.pipeline.constraints import check_always
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.runs.folder import check_writable, holds_model
 from diwift_dist.runs.outputs import check_output_folder, input_files
@@ -34,21 +33,8 @@ def check_settings(settings: Settings) -> None:
     if settings.selection.costs is not None:
         read_costs(settings.selection.costs)
     read_reason_codes(settings.review.reason_codes)
-    _check_always(settings, check_input(data_to_ingest(settings), settings.seed))
+    check_always(settings.selection, check_input(data_to_ingest(settings), settings.seed))
     if settings.tuning.trials or settings.stability.previous:
         from diwift_dist.pipeline.train import check_training  # last, because it loads torch
 
         check_training(settings)
-
-
-def _check_always(settings: Settings, readable: list[str]) -> None:
-    always, most = settings.selection.always, settings.selection.max_columns
-    for column in always:
-        if column not in readable:
-            hint = "".join(f"; did you mean {name!r}?" for name in get_close_matches(column, readable, n=1))
-            raise InputError(
-                f"--always {column!r}: {settings.data.tables[0]} has no such column that a model can read "
-                f"(`diwift inspect` lists them){hint}"
-            )
-    if most is not None and len(set(always)) > most:
-        raise InputError(f"--always names {len(set(always))} columns, which is more than --max-columns {most:g}")

@@ -1,5 +1,6 @@
 """Refuse selection settings that cannot be kept on a table's columns. It needs no torch, so it can come first."""
 
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
 from diwift_dist.config.method import SelectionSettings
@@ -10,12 +11,9 @@ from diwift_dist.tasks import Regression
 
 
 def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
-    for name in selection.always:
-        _require_column(name, encoder, "always be read")
-    if selection.max_columns is not None and len(set(selection.always)) > selection.max_columns:
-        raise InputError(f"More columns are always read than max_columns = {selection.max_columns:g} allows")
+    check_always(selection, encoder.names, encoder.set_aside)
     for name, direction in selection.monotone.items():
-        _require_column(name, encoder, "be monotone")
+        _require_column(name, encoder.names, encoder.set_aside, "be monotone")
         if direction and encoder.columns[encoder.names.index(name)].kind == "category":
             raise InputError(f"Column {name!r} cannot be monotone: it holds categories, which have no order")
     if any(selection.monotone.values()) and len(encoder.classes) > 2:
@@ -35,8 +33,18 @@ def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
     cost_model(selection, encoder)
 
 
-def _require_column(name: str, encoder: Encoder, purpose: str) -> None:
-    if name not in encoder.names:
-        hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, encoder.names, n=1))
-        cause = encoder.set_aside.get(name, f"the table has no such column{hint}")
+def check_always(
+    selection: SelectionSettings, names: Sequence[str], set_aside: Mapping[str, str] | None = None
+) -> None:
+    """`names` are the columns that a model can read. `set_aside` gives the reason for others, where it is known."""
+    for name in selection.always:
+        _require_column(name, names, set_aside or {}, "always be read")
+    if selection.max_columns is not None and len(set(selection.always)) > selection.max_columns:
+        raise InputError(f"More columns are always read than max_columns = {selection.max_columns:g} allows")
+
+
+def _require_column(name: str, names: Sequence[str], set_aside: Mapping[str, str], purpose: str) -> None:
+    if name not in names:
+        hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, names, n=1))
+        cause = set_aside.get(name, f"the table has no such column that a model can read{hint}")
         raise InputError(f"Column {name!r} cannot {purpose}: {cause}")
