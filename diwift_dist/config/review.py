@@ -13,7 +13,7 @@ class ReviewSettings(Section):
     on_suspect_input: Literal["flag", "refer", "refuse"] = "flag"
     """For a row that reads a suspect cell: name the cell, also withhold the decision, or raise an error."""
     suspect_kinds: tuple[Literal["missing", "unseen", "out_of_range"], ...] = Field(
-        ("missing", "unseen", "out_of_range"), min_length=1
+        default=("missing", "unseen", "out_of_range"), min_length=1
     )
     """The kinds of cell that get a row referred or refused. All three are always named."""
     range_margin: NonNegativeFloat = 0.5

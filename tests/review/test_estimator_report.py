@@ -5,6 +5,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from diwift_dist.errors import InputError
 from tests.model import built
+from tests.review.trees import with_scorecards
 
 X = built.rows(120)
 RNG = np.random.default_rng(0)
@@ -61,3 +62,12 @@ def test_bad_input_is_refused_by_cause(y, arguments, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         built.estimator(built.model(depth=1)).report(X, y, tmp_path / "r.html", **arguments)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_report_lists_every_route_and_scorecard(tmp_path):
+    model = with_scorecards()
+    built.estimator(model).report(X, CLASSES, tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert page.count('<div class="set">') == model.selector.is_leaf.sum() > 6
+    assert "<summary>Score 1: " in page
+    assert "Score 1 &gt; " in page
