@@ -93,13 +93,15 @@ ADAPTATION_SPARSITY_POWER = 2.0  # a row shows a share u ** 2 of the cells that 
 
 # The forward tree
 FORWARD_ROWS = 2500  # the most on which a node's next step is chosen
+FORWARD_OWN_SHARE = 0.7  # of the target, when a column is chosen, that is the surrogate's prediction with that column
+FORWARD_SUM_SHARE = 0.4  # of a side's worth that is the sum over its moves; the rest is its best move
 FORWARD_CANDIDATES = 15  # the columns that stay under consideration from one step to the next
-FORWARD_MIN_SAMPLES_LEAF = 30
-FORWARD_MIN_SHARE_LEAF = 0.005  # of the root's rows
+FORWARD_MIN_SAMPLES_LEAF = 100
+FORWARD_MIN_SHARE_LEAF = 0.015  # of the root's rows
 FORWARD_PRICE_FACTORS = (0.5, 1.0, 2.0)  # on the expected price; a split is judged at each
 FORWARD_LOWEST_PRICE_SHARE = 0.35  # of the expected price, that a column must earn to be opened before pruning
-FORWARD_SPLIT_PENALTY = 2.0  # in parameters' worth of chance gain
-FORWARD_SPLIT_SHARE = 0.05  # of a column for each row, which a split must gain, since it divides the rows for good
+FORWARD_SPLIT_PENALTY = 1.5  # in parameters' worth of chance gain
+FORWARD_SPLIT_SHARE = 0.04  # of a column for each row, which a split must gain, since it divides the rows for good
 CONDITION_BINS = 12  # quantile bins of a number, between which a condition may lie
 MIN_LEVEL_ROWS = 20  # that a level needs for a condition
 SCORE_BINS = 24  # quantile bins of a scorecard's total, between which a split may lie

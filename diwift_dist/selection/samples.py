@@ -161,10 +161,11 @@ class SelectionSamples:
             outputs = outputs - (gradient / hessian).clamp(-1, 1)
         return float(self.loss.soft_value(outputs, self.targets) @ weights)
 
-    def gains(self, shown: Masks, moves: Masks) -> Floats:
+    def gains(self, shown: Masks, moves: Masks, own_share: float = 0.0) -> Floats:
         """[rows, moves]: by how much a move's cells lower each row's part of the objective, before their price.
 
         A move whose columns are among the `shown` is judged by hiding them, and any other by showing them.
+        `own_share` of the target is then the surrogate's own prediction after the move, which has the least noise.
         """
         sums, signs = self.first_layer(shown), np.where((moves & shown).any(1), -1, 1)
         step, changes = max(_BLOCK_VALUES // ((len(moves) + 1) * sums.shape[1]), 64), []
@@ -174,7 +175,9 @@ class SelectionSamples:
             stacked[0] = sums[rows]
             for place, (move, sign) in enumerate(zip(moves, signs.tolist(), strict=True), 1):
                 self.toggled(stacked[0], move, sign, rows, out=stacked[place])
-            losses = self.loss.soft_value(self.outputs(stacked), self.targets[rows])
-            changes.append(losses[:1] - losses[1:])
+            outputs, targets = self.outputs(stacked), self.targets[rows]
+            if own_share:
+                targets = targets.lerp(self.loss.inverse_link(outputs[1:]), own_share)
+            changes.append(self.loss.soft_value(outputs[:1], targets) - self.loss.soft_value(outputs[1:], targets))
         gains = torch.cat(changes, 1).T.cpu().numpy() * signs.astype(np.float32)
         return (gains - (self.prior + self.influence) @ moves.T.astype(np.float32)) * self.weights[:, None]

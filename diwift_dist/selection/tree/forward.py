@@ -43,7 +43,8 @@ class _Options:
 
         def value(sums: Floats) -> NDArray[np.float64]:
             prices = price * np.array(hp.FORWARD_PRICE_FACTORS)[:, None, None]
-            return (sums[:, :-2] - prices * sums[:, -2:-1] * self.costs).max(2).clip(min=0).mean(0)
+            surplus = (sums[:, :-2] - prices * sums[:, -2:-1] * self.costs).clip(min=0)
+            return ((1 - hp.FORWARD_SUM_SHARE) * surplus.max(2) + hp.FORWARD_SUM_SHARE * surplus.sum(2)).mean(0)
 
         gains = value(right_sums) + value(whole - right_sums) - value(whole[None])
         large_enough = np.minimum(right_sums[:, -1], len(right) - right_sums[:, -1]) >= min_share * len(right)
@@ -95,7 +96,7 @@ class ForwardGrower:
             return None
         moves = objective.moves(affordable)
         costs = objective.cost(opened | moves) - objective.cost(opened)
-        return _Options(moves, costs, samples.gains(opened, moves), samples.weights)
+        return _Options(moves, costs, samples.gains(opened, moves, hp.FORWARD_OWN_SHARE), samples.weights)
 
     def _promising(self, options: _Options, opened: Masks) -> Masks:
         """The candidates that help some of the rows most for their cost, and those that were not measured."""
