@@ -11,7 +11,6 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 Floats = NDArray[np.float64]
 
@@ -29,7 +28,9 @@ class Classification:
         return raw
 
     def inverse_link(self, raw: NDArray) -> Floats:
-        return softmax(self.logits(raw).astype(np.float64), axis=-1)
+        logits = self.logits(raw).astype(np.float64)
+        odds = np.exp(logits - logits.max(-1, keepdims=True))  # SciPy's softmax takes several times longer on one row
+        return odds / odds.sum(-1, keepdims=True)
 
     def row_losses(self, labels: NDArray, predictions: Floats) -> Floats:
         return -np.log(np.maximum(predictions[np.arange(len(labels)), labels], _LOWEST_PROBABILITY))

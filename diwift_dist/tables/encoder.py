@@ -22,7 +22,7 @@ from diwift_dist.tables.schema.parsing import Values, parse_numbers, units
 from diwift_dist.tables.schema.refusals import ROUNDED_CODE, why_unreadable
 from diwift_dist.tables.schema.target import NO_LABEL, label_codes
 from diwift_dist.tables.schema.target_scale import TargetScale
-from diwift_dist.tables.schema.times import format_dates
+from diwift_dist.tables.schema.times import format_dates, plain_days
 from diwift_dist.tables.text import (
     Table,
     as_array,
@@ -33,6 +33,7 @@ from diwift_dist.tables.text import (
     matches,
     names_of,
     quoted,
+    spell,
 )
 from diwift_dist.tasks import Regression, Task, classification
 
@@ -82,26 +83,36 @@ class Column:
         return cells, bad
 
     def encode_one(self, value: object) -> float:
-        """One Python value as the float32 cell that `encode` gives it, and quickly for a number or a known level."""
-        if self.kind == "category":
-            if (value is None or type(value) is str) and (code := self.index.exact.get(value)):
-                return code
-            if type(value) in (int, bool) and (code := self.index.exact.get(str(value).lower())):
-                return code
-        elif value is None or (type(value) is float and value != value):
+        """One Python value as the float32 cell that `encode` gives it. Plain values are quick, and others take a ms."""
+        if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value):
             return math.nan
-        elif self._is_plain and isinstance(value, int | float | np.integer | np.floating) and abs(value) < 1e300:
-            cell = (float(value) - self.center) / self.scale
-            return float(np.float32(max(-LARGEST_CELL, min(LARGEST_CELL, cell))))
+        if self.kind == "category":
+            whole = isinstance(value, int | np.integer | np.bool_) or (isinstance(value, float) and value % 1 == 0)
+            if (whole or isinstance(value, str)) and (code := self.index.quick_code(spell(value) or "")) is not None:
+                return code
+        elif (number := self._plain_value(value)) is not None:
+            return float(np.float32(max(-LARGEST_CELL, min(LARGEST_CELL, (number - self.center) / self.scale))))
         array = as_array(pd.Series([value]))
         cells, bad = self.encode(array)
         if bad[0]:
             raise InputError(f"Column {self.name!r}: {self.refusal(array, python=True)}")
         return float(np.float32(cells[0]))
 
+    def _plain_value(self, value: object) -> float | None:
+        """The number, or the date's days since 1970, if the value leaves the parsers nothing to decide."""
+        notation = self.notation
+        if notation.format or self.unit == "%":
+            return None
+        if self.kind == "date":
+            return None if notation.missing else plain_days(value, notation)
+        number = value.item() if isinstance(value, np.integer | np.floating) else value
+        if isinstance(number, int | float) and abs(number) < 1e300:
+            return None if self._missing_digits and _digits(number + 0) in self._missing_digits else float(number)
+        return None
+
     @cached_property
-    def _is_plain(self) -> bool:
-        return self.kind == "number" and not (self.notation.format or self.notation.missing or self.unit == "%")
+    def _missing_digits(self) -> set[str]:
+        return set(map(_digits, self.notation.missing))
 
     def _within_span(self, values: Values) -> Masks:
         low, high = self.span or (-np.inf, np.inf)
@@ -152,6 +163,11 @@ class Column:
         error = np.maximum(np.abs(values - self.center), 1e-6 * self.scale) * 2.5e-7
         unit = 10.0 ** np.clip(np.floor(-np.log10(error)), -300, 300)
         return np.where(unit < 1, np.round(values * unit) * np.round(1 / unit), np.round(values * unit) / unit) + 0.0
+
+
+def _digits(value: object) -> str:
+    """Its significant digits, which all spellings of one number share."""
+    return "".join(filter(str.isdigit, str(value).lower().partition("e")[0])).strip("0")
 
 
 _BLANK = Column("", "number")

@@ -15,7 +15,7 @@ from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
 from diwift_dist.tables.encoder import LARGEST_CELL
 from diwift_dist.tables.rows import Masks
 
-MAX_TERMS = 80_000
+MAX_TERMS = 50_000
 """Of weights, tree nodes and table entries. SQLite's time to prepare a query grows with the square of this."""
 
 

@@ -1,5 +1,6 @@
 """A category's levels: which spellings are one level in training, and which level a new cell is."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.tables.text import MISSING, distinct, folded, keys_of, matches, rewritten
 
+_TIDY = re.compile(r"[1-9][0-9]*|[A-Za-z](?:[ -]?[A-Za-z0-9_])*")
 _NO_AND_YES = (
     ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1"), ("0", "-1"), ("off", "on"),
     ("falsch", "wahr"), ("nein", "ja"), ("faux", "vrai"), ("non", "oui"), ("falso", "verdadero"),
@@ -60,6 +62,10 @@ class LevelIndex:
         self.loose = dict.fromkeys(MISSING, np.nan) | self.loose
         self.loose |= dict.fromkeys(loose_keys(pa.array(missing, pa.string())), np.nan)
         self.exact |= dict.fromkeys([None, *missing], np.nan)
+
+    def quick_code(self, text: str) -> float | None:
+        """What `codes` gives one text, or None if that would take more than lowering its case."""
+        return self.exact.get(text) or (self.loose.get(text.lower(), 0.0) if _TIDY.fullmatch(text) else None)
 
     def codes(self, text: pa.Array) -> NDArray[np.float32]:
         codes = np.array([self.exact.get(cell, 0.0) for cell in text.to_pylist()], np.float32)

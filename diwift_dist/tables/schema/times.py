@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -96,6 +96,18 @@ def parse_dates(array: pa.Array, notation: Notation) -> Parsed:
         micros[moved] = times.tz_convert(goal).tz_localize(None).to_numpy().astype(np.int64)
     gaps = declared_missing(array, notation) if notation.missing else np.zeros(len(array), bool)
     return np.where(bad | gaps, np.nan, micros / 1e6 / DAY), bad & ~gaps
+
+
+def plain_days(value: object, notation: Notation) -> float | None:
+    """What `parse_dates` gives one date, time or ISO text that needs no change of zone; None for anything else."""
+    if isinstance(value, str) and re.fullmatch(_ISO, value):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value)
+    if type(value) is date:
+        value = datetime(value.year, value.month, value.day)
+    if not isinstance(value, datetime) or value.tzinfo or not (notation.wall_clock or notation.zone == "UTC"):
+        return None
+    return float((value - datetime(1970, 1, 1)) // timedelta(microseconds=1)) / 1e6 / DAY
 
 
 def moments(array: pa.Array, notation: Notation) -> tuple[Values, Values, NDArray[np.bool_]]:
