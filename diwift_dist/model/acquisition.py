@@ -21,7 +21,8 @@ logger = logging.getLogger(__name__)
 Row = Mapping[Any, object]
 Fetch = Callable[[list[str]], Row]
 
-_REMEMBERED_KEY_SETS = 256
+_REMEMBERED = 1024
+"""How many sets of keys, and how many masks, keep what was worked out for them."""
 
 
 class Reason(NamedTuple):
@@ -66,6 +67,7 @@ class RowScorer:
         self._routing = frozenset(np.flatnonzero(model.selector.routing).tolist())
         self._classes = list(model.encoder.classes) if model.encoder.classes.dtype.kind in "mM" else None
         self._classes = self._classes or model.encoder.classes.tolist()
+        self._costs: dict[bytes, float] = {}  # by mask
         self._key_sets: dict[tuple[Hashable, ...], dict[int, Hashable]] = {}
 
     def next_columns(self, known: Row) -> list[str]:
@@ -94,7 +96,7 @@ class RowScorer:
             names = self.model.encoder.names
             places = locate(names, [clean_name(key) for key in keys])
             found = {column: keys[places[name]] for column, name in enumerate(names) if name in places}
-            if len(self._key_sets) < _REMEMBERED_KEY_SETS:
+            if len(self._key_sets) < _REMEMBERED:
                 self._key_sets[keys] = found
         return {column: row[key] for column, key in found.items()}
 
@@ -159,7 +161,10 @@ class RowScorer:
             return sorted(found, key=lambda reason: -sign * reason.share if sign else -abs(reason.share))
 
         names = [self.names[column] for column in read]
-        cost = model.cost_model.cost(masks).item()
+        if (cost := self._costs.get(key := masks.tobytes())) is None:
+            cost = model.cost_model.cost(masks).item()
+            if len(self._costs) < _REMEMBERED:
+                self._costs[key] = cost
         return RowPrediction(None if referred else prediction, probabilities, names, cost, reasons, flags, referred)
 
     def _screen(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> tuple[dict[str, str], bool]:

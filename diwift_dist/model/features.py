@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,24 @@ class Group:
     a: Floats
     b: Floats
     centre: Floats
+
+
+_MARKS = (Kind.MISSING, Kind.SHOWN)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The features sorted by kind, so that steps common to all take one NumPy call, which is what one row costs.
+
+    columns, factors: [width]; a factor is a row of the present, missing and shown marks, stacked. spans: by group.
+    centre: [width, 1]. places: [width], where each feature stands in this order.
+    """
+
+    columns: Indices
+    spans: list[slice]
+    centre: Floats
+    factors: Indices
+    places: Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,19 +98,22 @@ class FeatureMap:
         shown = np.ones(by_column.shape, bool) if masks is None else np.ascontiguousarray(masks.T)
         present = shown & ~np.isnan(by_column)
         # Hidden cells are blanked before any arithmetic, so not even the sign of a zero can depend on them.
-        values, factors = np.where(present, by_column, 0), present.astype(cells.dtype)
-        inputs = np.empty((self.width, len(cells)), cells.dtype)
-        for group in self.groups:
-            if group.kind == Kind.SHOWN:
-                inputs[group.members] = shown.take(group.columns, 0)
-            elif group.kind == Kind.MISSING:
-                inputs[group.members] = (shown ^ present).take(group.columns, 0)
-            else:
-                block = self._compute(group, values.take(group.columns, 0), versions)
-                block -= group.centre
-                block *= factors.take(group.columns, 0)
-                inputs[group.members] = block
-        return inputs.T
+        values, layout = np.where(present, by_column, 0), self._layout
+        inputs = values.take(layout.columns, 0)
+        for group, span in zip(self.groups, layout.spans, strict=True):
+            inputs[span] = 1 if group.kind in _MARKS else self._compute(group, inputs[span], versions)
+        inputs -= layout.centre
+        inputs *= np.concatenate([present, shown ^ present, shown], dtype=cells.dtype).take(layout.factors, 0)
+        return inputs.take(layout.places, 0).T
+
+    @cached_property
+    def _layout(self) -> _Layout:
+        order = np.argsort(self.kind, kind="stable")
+        columns, kind = self.column[order], self.kind[order]
+        ends = accumulate((len(group.members) for group in self.groups), initial=0)
+        factors = columns + len(self.knots) * ((kind == Kind.MISSING) + 2 * (kind == Kind.SHOWN))
+        centre = np.where(np.isin(kind, _MARKS), 0, self.centre[order])[:, None]
+        return _Layout(columns, [slice(*span) for span in pairwise(ends)], centre, factors, np.argsort(order))
 
     def out_of_fold(self, ids: Indices) -> Indices | int:
         """For training rows with these ids, the versions of the tables that were made without them."""

@@ -39,6 +39,7 @@ from diwift_dist.tasks import Regression, Task, classification
 
 FORMAT_VERSION = 1
 RARE = "(other)"
+_NUMBER, _NUMPY_NUMBER, _WHOLE = (int, float), (np.integer, np.floating), (int, np.integer, np.bool_)
 LARGEST_CELL = 1e6  # an absurd value must not overflow the network
 
 
@@ -84,10 +85,12 @@ class Column:
 
     def encode_one(self, value: object) -> float:
         """One Python value as the float32 cell that `encode` gives it. Plain values are quick, and others take a ms."""
+        if type(value) is str and self.levels and (code := self.index.exact.get(value)):
+            return code
         if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value):
             return math.nan
         if self.kind == "category":
-            whole = isinstance(value, int | np.integer | np.bool_) or (isinstance(value, float) and value % 1 == 0)
+            whole = isinstance(value, _WHOLE) or (isinstance(value, float) and value % 1 == 0)
             if (whole or isinstance(value, str)) and (code := self.index.quick_code(spell(value) or "")) is not None:
                 return code
         elif (number := self._plain_value(value)) is not None:
@@ -105,8 +108,8 @@ class Column:
             return None
         if self.kind == "date":
             return None if notation.missing else plain_days(value, notation)
-        number = value.item() if isinstance(value, np.integer | np.floating) else value
-        if isinstance(number, int | float) and abs(number) < 1e300:
+        number = value.item() if isinstance(value, _NUMPY_NUMBER) else value
+        if isinstance(number, _NUMBER) and abs(number) < 1e300:
             return None if self._missing_digits and _digits(number + 0) in self._missing_digits else float(number)
         return None
 

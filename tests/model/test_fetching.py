@@ -36,8 +36,10 @@ def small():
     return built.estimator(replace(built.model(), selector=Tree.branch(ThresholdSplit(0, 0.0), reading("plan"), older)))
 
 
-@pytest.fixture(scope="module", params=[*built.CLASSES, "mlp", "attention"])
+@pytest.fixture(scope="module", params=[*built.CLASSES, "every part", "mlp", "attention"])
 def case(request):
+    if request.param == "every part":
+        return built.estimator(built.with_every_part(built.model())), ROWS
     if request.param in built.CLASSES:
         return built.estimator(built.model(request.param, seed=len(request.param))), ROWS
     return load(NEURAL / request.param), pd.read_csv(NEURAL / "rows.csv")

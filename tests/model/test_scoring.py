@@ -119,3 +119,10 @@ def test_the_saved_form_and_a_pickle_give_the_same_bits(task):
         assert (copy.digest, copy.costs.key) == (model.digest, model.costs.key)
         for found, expected in zip(answers(copy, CELLS), answers(model, CELLS), strict=True):
             assert found.tobytes() == expected.tobytes()
+
+
+def test_the_guarantee_and_the_saved_form_cover_every_kind_of_part():
+    model = built.with_every_part(built.model("multiclass"))
+    assert_guarantee(model, CELLS, 0)
+    copy = Model.restore(model.description(), model.tensors())
+    assert copy.explain(CELLS).shares.tobytes() == model.explain(CELLS).shares.tobytes()

@@ -173,7 +173,20 @@ def test_a_model_of_the_first_format_follows_the_cells_that_it_reads():
 
 def test_one_cell_agrees_with_a_batch(encoder):
     odd = [None, np.nan, pd.NA, "", "NA", True, 0, -0.0, 1e299, 1e308, np.inf, 2**63, 10**400, 0.1, "x", b"x", [1]]
-    odd += [pd.NaT, np.True_, np.int8(7), 1234.0, np.float32(0.1), 1.3e18, -99.0, "YES", "null", "new-level 2", "77"]
+    odd += [
+        pd.NaT,
+        np.True_,
+        np.int8(7),
+        1234.0,
+        np.float32(0.1),
+        1.3e18,
+        -99.0,
+        "YES",
+        "?",
+        "N/A",
+        "new-level 2",
+        "77",
+    ]
     odd += [date(1931, 2, 3), pd.Timestamp("2024-02-29 10:11:12.000013"), "2024-02-29T10:11", "2023-02-29"]
     for column in encoder.declared(DataSettings(missing={"rate": [0, "-99,0"]})).columns:
         for value in (*odd, *TRAINING[column.name][:3]):

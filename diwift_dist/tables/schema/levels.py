@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.tables.text import MISSING, distinct, folded, keys_of, matches, rewritten
 
-_TIDY = re.compile(r"[1-9][0-9]*|[A-Za-z](?:[ -]?[A-Za-z0-9_])*")
+_TIDY = re.compile(r"[1-9][0-9]*|[A-Za-z](?:[ /-]?[A-Za-z0-9_()&])*")
 _NO_AND_YES = (
     ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1"), ("0", "-1"), ("off", "on"),
     ("falsch", "wahr"), ("nein", "ja"), ("faux", "vrai"), ("non", "oui"), ("falso", "verdadero"),
@@ -65,7 +65,8 @@ class LevelIndex:
 
     def quick_code(self, text: str) -> float | None:
         """What `codes` gives one text, or None if that would take more than lowering its case."""
-        return self.exact.get(text) or (self.loose.get(text.lower(), 0.0) if _TIDY.fullmatch(text) else None)
+        tidy = text in MISSING or _TIDY.fullmatch(text)
+        return self.exact.get(text) or (self.loose.get(text.lower(), 0.0) if tidy else None)
 
     def codes(self, text: pa.Array) -> NDArray[np.float32]:
         codes = np.array([self.exact.get(cell, 0.0) for cell in text.to_pylist()], np.float32)
