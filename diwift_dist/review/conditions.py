@@ -88,7 +88,7 @@ def boundary_text(column: Column, threshold: float) -> str:
         for unit, seconds in (("D", _SECONDS_A_DAY), ("m", 60), ("s", 1)):
             steps = round(value * _SECONDS_A_DAY / seconds)
             if is_exact(steps * seconds / _SECONDS_A_DAY) or unit == "s":
-                return str(np.datetime64(steps, unit)).replace("T", " ")
+                return str(np.array(steps, f"datetime64[{unit}]")).replace("T", " ")
     candidates = (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 17)))
     shortest = next(filter(is_exact, candidates), value)
     return (
