@@ -40,6 +40,7 @@ from diwift_dist.tasks import Regression, Task, classification
 FORMAT_VERSION = 1
 RARE = "(other)"
 _NUMBER, _NUMPY_NUMBER, _WHOLE = (int, float), (np.integer, np.floating), (int, np.integer, np.bool_)
+_MARKED = r"[^\d.-]|\.\d{3}(\D|$)"  # a number with a sign or a mark that could be misread
 LARGEST_CELL = 1e6  # an absurd value must not overflow the network
 
 
@@ -75,7 +76,7 @@ class Column:
             return np.where(rounded, np.nan, codes)[index], rounded[index]
         values, bad = parse(self.kind, array, notation or self.notation)
         bad = bad | np.isinf(values)
-        if self.span and (self.unit == "%" or is_text(array.type)):
+        if self.span and (self.unit == "%" or (is_text(array.type) and matches(array, _MARKED).any())):
             bad |= self._in_another_unit(array, values)
             if notation is None and self.fine is not None and is_text(array.type):
                 bad |= self._mark_in_doubt(array, values)

@@ -178,4 +178,4 @@ def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 
 def flags(array: pa.Array) -> NDArray[np.bool_]:
-    return array.fill_null(False).to_numpy(zero_copy_only=False)
+    return (array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False)

@@ -16,7 +16,8 @@ from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.roles import Roles
-from diwift_dist.tables.text import locate
+from diwift_dist.tables.schema.parsing import plain_numbers
+from diwift_dist.tables.text import as_array, locate
 
 WIDE_COLUMNS = 500
 NOT_SHORTLISTED = "the table has more columns than training rows, and others go more with the target"
@@ -43,12 +44,14 @@ class Shortlist:
             return roles
         protected = locate(roles.data.protected, roles.features).values()
         exempt = {*roles.data.categorical, *roles.coded, *(roles.features[at] for at in protected)}
-        typed = [{field.name for field in table.schema if _is_plain(field.type)} for table in self.tables]
+        exempt |= {*roles.data.dates, *roles.data.formats}
+        tables = self.tables if roles.typed else [_with_numbers(table) for table in self.tables]
+        typed = [{field.name for field in table.schema if _is_plain(field.type)} for table in tables]
         candidates = set.intersection(*typed) - exempt
         names = [name for name in roles.features if name in candidates]
         if not names:
             return roles
-        numbers = np.concatenate([_matrix(table.select(names)) for table in self.tables])
+        numbers = np.concatenate([_matrix(table.select(names)) for table in tables])
         varying = np.fmin.reduce(numbers) < np.fmax.reduce(numbers)
         if not self._applies(roles, int(varying.sum())):
             return roles
@@ -65,7 +68,7 @@ class Shortlist:
         usable = len(encoder.columns) + list(encoder.set_aside.values()).count(NOT_SHORTLISTED)
         if not self._applies(roles, usable):
             return encoder
-        cells = np.concatenate([encoder.encode(table).cells for table in self.tables])
+        cells = np.concatenate([encoder.encode(table, notations={}).cells for table in self.tables])
         labels = self.values if encoder.target_scale is None else encoder.target_scale.standardise(self.values)
         scores = association(cells, np.array([column.kind == "category" for column in encoder.columns]), labels)
         kept = {*np.argsort(-scores, kind="stable")[: self._length].tolist()}
@@ -84,6 +87,13 @@ class Shortlist:
 
     def _applies(self, roles: Roles, columns: int) -> bool:
         return roles.data.shortlist and columns > max(WIDE_COLUMNS, self.train_rows)
+
+
+def _with_numbers(table: pa.Table) -> pa.Table:
+    """With floats in place of text that holds only plain numbers."""
+    numbers = [plain_numbers(as_array(column)) for column in table.columns]
+    columns = [text if values is None else values for text, values in zip(table.columns, numbers, strict=True)]
+    return pa.table(columns, table.column_names)
 
 
 def _is_plain(kind: pa.DataType) -> bool:

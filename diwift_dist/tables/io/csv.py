@@ -17,7 +17,7 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.io.files import EmptyFileError, open_text
 from diwift_dist.tables.io.layout import HEAD_RECORDS, Layout, Piece, Record, filled, known_among, usual_width
 from diwift_dist.tables.limits import MAX_LINE_CHARACTERS
-from diwift_dist.tables.text import quoted
+from diwift_dist.tables.text import matches, quoted
 
 logger = logging.getLogger(__name__)
 
@@ -147,7 +147,7 @@ def _unpadded(text: str, delimiter: str) -> str:
     """Without spaces around quoted cells, and with one space between cells if that is the delimiter."""
     if delimiter == " ":
         return re.sub(rf"(?m)({_QUOTED})|^ +| +$|( ) +", r"\1\2", text)
-    if '"' in text and any(padded in text for padded in (f'{delimiter} "', f'" {delimiter}', '  "', '"  ', '" \n')):
+    if '"' in text and matches(pa.array([text]), rf'[{delimiter}\n] +"|" +[{delimiter}\n]')[0]:
         return re.sub(rf"(?<![^{delimiter}\n]) *+({_QUOTED}) *+(?![^{delimiter}\n])", r"\1", text)
     return text
 

@@ -143,7 +143,7 @@ class _Inference:
                     f"for minutes and seconds, add {self.advice('formats', '%M:%S', name)}."
                 )
             return replace(column, periods=(DAY / column.scale,) if known[0] >= 0 and 3600 < known[-1] < DAY else ())
-        self.notices += lookalikes.in_numbers(name, known, whole and not told, self.advice)
+        self.notices += lookalikes.in_numbers(name, values, known, whole and not told, self.advice)
         signs = set(units(array)) - {""} if is_text(array.type) else set()
         if len(signs) > 1:
             self.notices.append(f"{name!r} mixes the units {quoted(sorted(signs))}, which are not converted.")

@@ -14,10 +14,10 @@ Advice = Callable[[str, str, str], str]  # a setting, its value and its column, 
 _SERIAL_DATES = (32_874, 51_136)  # 1990 to 2039, as a spreadsheet counts days
 
 
-def in_numbers(name: str, known: Values, whole: bool, advice: Advice) -> Iterator[str]:
+def in_numbers(name: str, values: Values, known: Values, whole: bool, advice: Advice) -> Iterator[str]:
     """known: the distinct values, sorted."""
     for end, rest in ((known[0], known[1:]), (known[-1], known[-2::-1])) if len(known) > 2 else ():
-        nines = abs(end) >= 97 and re.fullmatch("-?9+[789]", f"{end:.15g}")
+        nines = re.fullmatch("-?99(9*[789])?", f"{end:.15g}") and (abs(end) > 99 or (values == end).sum() > 2)
         if nines and (abs(end - rest[0]) > abs(rest[-1] - rest[0]) / 2 or end < 0 <= rest[0]):
             remedy = advice("missing", f"{end:.15g}", name)
             yield f"{name!r} holds {end:.15g}, far from its other values. If that is a code for missing, add {remedy}."
