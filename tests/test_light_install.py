@@ -15,7 +15,14 @@ LISTED = [line for line in (ROOT / "requirements-scoring.txt").read_text().split
 PROGRAM = """
 import sys
 saved, out, *absent = sys.argv[1:]
-sys.modules.update(dict.fromkeys(set(absent) - set(sys.modules)))  # importing any of these now fails
+from importlib.machinery import PathFinder
+
+class Without(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name in absent else super().find_spec(name, path, target)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Without
 
 import pandas, diwift_dist
 from diwift_dist.cli import app
