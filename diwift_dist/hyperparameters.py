@@ -9,8 +9,6 @@ DESIGN_ROWS = 200_000  # the most training rows that features are designed on
 DESIGN_CELLS = 10_000_000  # and the most cells
 KNOTS = 17  # of the piecewise-linear map from a number to its normal score
 VALUE_CLIP = 4.0  # a network sees a standardised number only within this of zero
-RAMPS = 8  # quantile bins of a number, each with a ramp
-MAX_RAMPS = 400  # over all columns, so that a wide table has fewer for each
 MANY_LEVELS = 32  # a category with more has out-of-fold statistics, and features for only half this many levels
 LEVEL_FOLDS = 8
 MAX_RATE_CLASSES = 10  # the commonest classes, which get a rate for each level
@@ -32,6 +30,9 @@ MAX_AUTO_L2 = 0.02  # relative; beyond it even an obvious signal cannot keep thr
 # Pretraining
 PRETRAIN_STEPS = 1600
 MASK_DENSITY_POWER = 0.4  # a row shows a share u ** 0.4 of its cells, for uniform u: 71% on average
+OVERFIT_GAP = 0.02  # relative; with a validation loss this far above the training loss, more weight decay is tried
+DECAY_GROWTH, DECAY_TRIALS = 3.0, 3  # the factor of each trial, and the most trials
+DECAY_TRIAL_STEP_SHARE = 0.35  # of the pretraining steps
 LONG_JOB_STEPS = 2_000  # above this, shards average weights now and then instead of gradients every step
 LONG_JOB_SYNC_EVERY = 32  # steps between those averages
 
@@ -74,6 +75,8 @@ PRIOR_TOLERANCE = 0.005  # relative; at alpha 1, how far the previous tree may c
 PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that it wins where they contradict it
 
 # The backward tree
+DRAFT_PRICE = 0.004  # relative; the lowest for which its splits are chosen
+LEAF_LABEL_SHARE = 0.85  # LABEL_SHARE when its leaves' columns are chosen
 BACKWARD_DEPTH = 3
 BACKWARD_CANDIDATES = 24  # the most columns that it considers
 BACKWARD_CANDIDATE_SHARE = 0.15  # of the price, which they must earn over all rows
@@ -83,7 +86,7 @@ MIN_SAMPLES_LEAF = 100
 MIN_SHARE_LEAF = 0.02  # of the root's rows
 SPLIT_PRICE_SHARE = 0.3  # splits are judged among the columns that would pay this share of the price
 BACKWARD_SPLIT_PENALTY = 6.0  # in parameters' worth of chance gain
-SPLIT_PRICE = 0.7  # and in columns
+SPLIT_PRICE = 0.8  # and in columns
 ROOT_SPLITS = 2  # greedy choice matters most at the root, so this many splits get a subtree there
 RUNNER_UP_GAIN_SHARE = 0.6  # of the best split's gain, that another needs for that
 

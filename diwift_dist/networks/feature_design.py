@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,14 +58,13 @@ class _Design:
         return FeatureMap(column.astype(np.int64), kind.astype(np.int64), *parameters)
 
 
-def design_features(encoder: Encoder, rows: Rows, piecewise_linear: bool = True) -> Features:
+def design_features(encoder: Encoder, rows: Rows) -> Features:
     """The networks' inputs.
 
-    A number has its normal score, steps where the label jumps and, if `piecewise_linear`, its value and ramps.
+    A number has its normal score, its value, and steps where the label jumps.
     A category has one feature for each common level and, if it has many levels, their statistics.
     """
     design, (knots, scores) = _Design(encoder, rows), np.zeros((2, len(encoder.columns), hp.KNOTS))
-    ramps = min(hp.RAMPS, hp.MAX_RAMPS // max(sum(column.kind != "category" for column in encoder.columns), 1))
     for index, column in enumerate(encoder.columns):
         present = design.begin_column(index)
         values = rows.cells[present, index].astype(np.float64)
@@ -82,9 +80,7 @@ def design_features(encoder: Encoder, rows: Rows, piecewise_linear: bool = True)
         else:
             knots[index], scores[index] = _normal_scores(values, rows.weights[present].astype(np.float64))
             smooth = np.interp(values, knots[index], scores[index])
-            design.add(
-                index, (Kind.SHOWN, 0, 0), (Kind.SMOOTH, 0, 0), *_piecewise_linear(values, ramps * piecewise_linear)
-            )
+            design.add(index, (Kind.SHOWN, 0, 0), (Kind.SMOOTH, 0, 0), *_value(values))
             design.add(index, *_steps(encoder.task, values, smooth, rows.labels[present]), *_waves(column))
     features = design.finish(knots, scores)
     first = rows.take(slice(_CENTRING_ROWS))
@@ -108,17 +104,14 @@ def _has_many_levels(column: Column) -> bool:
     return len(column.levels) > hp.MANY_LEVELS
 
 
+def _value(values: Array) -> list[Feature]:
+    """Within the range seen, so that no later outlier is extrapolated. With two values it would repeat the score."""
+    low, high = max(values.min(), -hp.VALUE_CLIP), min(values.max(), hp.VALUE_CLIP)
+    return [(Kind.VALUE, low, high)] if hp.VALUE_CLIP and ((values > low) & (values < high)).any() else []
+
+
 def _waves(column: Column) -> list[Feature]:
     return [(Kind.WAVE, phase, math.tau / period) for period in column.periods for phase in (0, math.pi / 2)]
-
-
-def _piecewise_linear(values: Array, ramps: int) -> list[Feature]:
-    """The value, and a ramp across each quantile bin (Gorishniy and others, 2022). One bin would add nothing."""
-    edges = np.unique(np.quantile(values, np.linspace(0, 1, ramps + 1)).astype(np.float32)).astype(np.float64)
-    if len(edges) < 3:
-        return []
-    chosen = [(Kind.RAMP, low, 1 / (high - low)) for low, high in pairwise(edges)]
-    return [(Kind.VALUE, max(edges[0], -hp.VALUE_CLIP), min(edges[-1], hp.VALUE_CLIP)), *chosen]
 
 
 def _normal_scores(values: Array, weights: Array) -> tuple[Array, Array]:

@@ -40,6 +40,7 @@ class Predictor:
     sizes: tuple[int, ...]
     weights: Tensor
     sharp: bool = False  # ReLU instead of SiLU
+    decay_factor: float = 1.0  # on the weight decay with which it trains
 
     @classmethod
     def initial(cls, sizes: Sequence[int]) -> "Predictor":
@@ -47,7 +48,7 @@ class Predictor:
         return cls(tuple(sizes), torch.cat(parts))
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return Predictor, (self.sizes, self.weights, self.sharp)  # the cached views would unpickle as copies
+        return Predictor, (self.sizes, self.weights, self.sharp, self.decay_factor)  # cached views would be copied
 
     def copy(self, device: torch.device | None = None) -> "Predictor":
         return replace(self, weights=self.weights.detach().to(device, copy=True))
@@ -110,9 +111,10 @@ class Predictor:
 
     def to_tensors(self, prefix: str = "predictor") -> dict[str, Tensor]:
         parts = {"sizes": torch.tensor(self.sizes), "weights": self.weights.cpu(), "sharp": torch.tensor(self.sharp)}
+        parts["decay_factor"] = torch.tensor(self.decay_factor)
         return {f"{prefix}.{name}": part for name, part in parts.items()}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], prefix: str = "predictor") -> "Predictor":
         sizes, weights, sharp = (tensors[f"{prefix}.{name}"] for name in ("sizes", "weights", "sharp"))
-        return cls(tuple(sizes.tolist()), weights, bool(sharp))
+        return cls(tuple(sizes.tolist()), weights, bool(sharp), float(tensors.get(f"{prefix}.decay_factor", 1.0)))

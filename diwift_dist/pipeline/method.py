@@ -41,7 +41,7 @@ from diwift_dist.tables.cost_table import cost_model
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tasks import Classification
 from diwift_dist.training.context import TrainingContext
-from diwift_dist.training.pretrain import pretrain, pretraining_steps
+from diwift_dist.training.pretrain import pretrain, pretraining_steps, regularised
 from diwift_dist.training.retrain import Retraining, constant_predictor, finds_signal
 from diwift_dist.training.warm_start import warm_start_weights
 
@@ -63,7 +63,7 @@ class Pretrain(Stage[Surrogate]):
         data, settings = self.data, self.settings
         count = min(hp.DESIGN_ROWS, max(hp.DESIGN_CELLS // len(data.encoder.names), 1000))
         rows = sample(data.train, count, derive_seed(settings.seed))
-        features = design_features(data.encoder, rows, piecewise_linear=not self.published)
+        features = design_features(data.encoder, rows)
         features = unit_range(features) if self.published else features
         context = TrainingContext.of(data, features.to(resolve_device(settings.device)), settings)
         start = context.new_predictor()
@@ -72,6 +72,7 @@ class Pretrain(Stage[Surrogate]):
         predictor = pretrain(
             context, start, executor, not self.published, stage_key(self.name, self.inputs), self.until
         )
+        predictor = predictor if self.published else regularised(context, predictor, context.every_column)
         facts = FitFacts(pretrain_steps=pretraining_steps(context), null_loss=context.null_loss)
         if isinstance(context.task, Classification):
             facts["label_entropy"] = context.null_loss

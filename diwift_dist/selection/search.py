@@ -53,17 +53,25 @@ class TreeSearch:
         return cls(context, surrogate, objective, allowed, influence, max_depth, fixed, price)
 
     def backward_draft(self) -> Tree:
-        """Pruned generously, since the surrogate will adapt away from what it leaves out."""
+        """Grown and pruned at a price at which only a real switch pays. Its leaves are judged again later."""
         root = self._backward().grow(self.samples(self.surrogate), self.objective.always)
-        judge = Judge(self.context, self.surrogate, self.objective)
-        return next(judge.pruned(root, [self.objective.price]), Tree.leaf(self.objective.always))
+        judge, price = Judge(self.context, self.surrogate, self.objective), self._draft_price
+        return next(
+            judge.pruned(root, [self.objective.price if price == self.price else price]),
+            Tree.leaf(self.objective.always),
+        )
+
+    @property
+    def _draft_price(self) -> float:
+        return max(self.price, hp.DRAFT_PRICE * self.context.null_loss)
 
     def roots(self, surrogate: Predictor, draft: Tree, forward: bool) -> dict[str, Node]:
         """The candidates, as the adapted surrogate judges them."""
         objective, samples = self.objective, self.samples(surrogate)
-        roots = {"fixed": elimination_path(samples, objective, self.allowed, objective.always)}
+        labelled = self.samples(surrogate, hp.LEAF_LABEL_SHARE)
+        roots = {"fixed": elimination_path(labelled, objective, self.allowed, objective.always)}
         if draft.routing.any():
-            roots["backward"] = self._backward().regrow(draft, samples, objective.always)
+            roots["backward"] = self._backward().regrow(draft, labelled, objective.always)
         if forward:
             roots["forward"] = self.forward(samples)
             if self.price > objective.price:  # elimination can leave much of a limit unused
@@ -82,8 +90,10 @@ class TreeSearch:
         grower = ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf)
         return grower.grow(samples, np.arange(len(samples)), objective.always, self.allowed)
 
-    def samples(self, surrogate: Predictor) -> SelectionSamples:
-        return SelectionSamples.gather(self.context, surrogate, self.objective, self.influence, hp.LABEL_SHARE)
+    def samples(self, surrogate: Predictor, label_share: float | None = None) -> SelectionSamples:
+        return SelectionSamples.gather(
+            self.context, surrogate, self.objective, self.influence, label_share or hp.LABEL_SHARE
+        )
 
     @property
     def _categorical(self) -> Masks:
@@ -97,7 +107,7 @@ class TreeSearch:
         most = fixed.column_sets[(fixed.column_sets.sum(1) <= always.sum() + hp.BACKWARD_CANDIDATES).argmax()]
         leaf = max(hp.MIN_SAMPLES_LEAF, round(hp.MIN_SHARE_LEAF * len(self.influence)))
         depth = min(self.max_depth, hp.BACKWARD_DEPTH)
-        return BackwardGrower(self.objective, worthwhile & most, self._categorical, self.price, depth, leaf)
+        return BackwardGrower(self.objective, worthwhile & most, self._categorical, self._draft_price, depth, leaf)
 
     def _following(self, tree: Tree, samples: SelectionSamples, at: int = 0, depth: int = 0) -> Node:
         """An earlier tree, which pruning may cut short."""

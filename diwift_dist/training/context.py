@@ -91,7 +91,7 @@ class TrainingContext:
         return predictor.copy(self.features.device)
 
     def optimiser(self, predictor: Predictor) -> PredictorOptimiser:
-        return PredictorOptimiser(predictor, self.l2)
+        return PredictorOptimiser(predictor, self.l2 * predictor.decay_factor)
 
     def sample(self, source: RowSource, name: str, rows: int = hp.SAMPLE_ROWS) -> Batch:
         """Fewer rows than asked for where they are wide."""
@@ -128,7 +128,7 @@ class TrainingContext:
             replace(rows, inputs=rows.inputs[:, members]) for rows in (self.train_sample, self.valid_sample)
         )
         smaller = replace(self, features=features, fixed_samples=(train, valid))  # the same rows keep losses paired
-        return smaller, Predictor((features.width, *predictor.sizes[1:]), weights)
+        return smaller, replace(predictor, sizes=(features.width, *predictor.sizes[1:]), weights=weights)
 
 
 def require_finite(predictor: Predictor, stage: str) -> Predictor:

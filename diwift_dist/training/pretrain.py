@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from diwift_dist import hyperparameters as hp
-from diwift_dist.executor import Executor, ShardGroup
+from diwift_dist.executor import Executor, SerialExecutor, ShardGroup
 from diwift_dist.influence.curvature import mean_loss_gradient
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.runtime import one_thread, resolve_device
+from diwift_dist.training.calibration import recentred_losses
 from diwift_dist.training.context import TrainingContext, require_finite
 from diwift_dist.training.optimiser import PredictorOptimiser, lr_schedule
 
@@ -130,7 +131,7 @@ class Pretraining:
 
     def run_on(self, executor: Executor) -> Predictor:
         weights = executor.train(self, self.shards)["state"].chunk(3)[0]
-        return require_finite(Predictor(self.start.sizes, weights).copy(self.start.weights.device), "pretrain")
+        return require_finite(replace(self.start, weights=weights).copy(self.start.weights.device), "pretrain")
 
 
 def pretrain(
@@ -148,3 +149,33 @@ def pretrain(
     return Pretraining(
         context, start, context.every_column, steps, 0, settings.workers, sync_every, masked, key, until
     ).run_on(executor)
+
+
+def regularised(context: TrainingContext, predictor: Predictor, columns: Tensor) -> Predictor:
+    """The predictor trained on with more weight decay, for as long as it overfits and that helps on validation rows.
+
+    Selection judges cells on training rows, where an overfitted network finds every column useful.
+    """
+
+    def loss(network: Predictor, rows: Batch) -> float:
+        return rows.mean(recentred_losses(context.loss, network(context.features.view(rows.inputs, columns)), rows))
+
+    steps, valid = max(round(hp.DECAY_TRIAL_STEP_SHARE * usual_steps(context)), 1), context.valid_sample
+    for trial in range(hp.DECAY_TRIALS if context.settings.network.l2 == "auto" else 0):
+        before = loss(predictor, valid)
+        if before - loss(predictor, context.train_sample) < hp.OVERFIT_GAP * context.null_loss:
+            break
+        start = replace(predictor, decay_factor=hp.DECAY_GROWTH * predictor.decay_factor)
+        stronger = Pretraining(context, start, columns, steps, seed=context.seed("decay", trial)).run_on(
+            SerialExecutor()
+        )
+        if loss(stronger, valid) >= before:
+            break
+        predictor = stronger
+    return predictor
+
+
+def pretrained_afresh(context: TrainingContext, columns: Tensor, seed: int) -> Predictor:
+    """In this process, on the marked columns."""
+    job = Pretraining(context, context.new_predictor(), columns, usual_steps(context), seed)
+    return regularised(context, job.run_on(SerialExecutor()), columns)

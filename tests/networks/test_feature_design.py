@@ -11,16 +11,16 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=5000)
 
 
-def designed(table, chance, **options):
+def designed(table, chance):
     data = dataset_from_frames(pd.DataFrame(table), np.random.default_rng(1).random(len(X)) < chance)
     rows = data.train.shard(0)
-    return data.encoder, design_features(data.encoder, rows, **options), rows
+    return data.encoder, design_features(data.encoder, rows), rows
 
 
 def test_steps_are_kept_for_jumps_and_not_for_smooth_curves():
     amount = RNG.integers(0, 40, len(X))
     encoder, features, _ = designed(
-        {"smooth": X, "amount": amount}, np.where(amount == 17, 0.95, 0.5 / (1 + np.exp(-X))), piecewise_linear=False
+        {"smooth": X, "amount": amount}, np.where(amount == 17, 0.95, 0.5 / (1 + np.exp(-X)))
     )
     steps = features.fitted.kind == Kind.RAMP
     assert features.column[steps].tolist() == [1, 1]

@@ -15,7 +15,7 @@ from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.calibration import calibrated, paired_gain, recentred_losses
 from diwift_dist.training.context import TrainingContext
-from diwift_dist.training.pretrain import Pretraining, usual_steps
+from diwift_dist.training.pretrain import Pretraining, pretrained_afresh, usual_steps
 
 _COLUMNS_AT_ONCE = 32
 _REFIT_SHARE = 0.3
@@ -98,7 +98,6 @@ def screen(
         if gain < max(_STANDARD_ERRORS * error, smallest_gain):
             break
         # A predictor that leaned on the column has neglected the others, so it starts again.
-        again = Pretraining(context, context.new_predictor(), fewer, usual_steps(context), seed=-1 - len(withheld))
-        predictor, allowed = again.run_on(SerialExecutor()), fewer
+        predictor, allowed = pretrained_afresh(context, fewer, seed=-1 - len(withheld)), fewer
         withheld.append(Withheld(column, gain, error))
     return Screened(predictor, allowed, withheld, solution)

@@ -6,13 +6,12 @@ import numpy as np
 from torch import Tensor
 
 from diwift_dist import hyperparameters as hp
-from diwift_dist.executor import SerialExecutor
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.selection.objective import Objective
 from diwift_dist.tables.rows import Masks
 from diwift_dist.training.calibration import recentred_losses
 from diwift_dist.training.context import TrainingContext
-from diwift_dist.training.pretrain import Pretraining, usual_steps
+from diwift_dist.training.pretrain import pretrained_afresh
 
 _MOST_PAIRED_FEATURES = 4000
 
@@ -62,8 +61,7 @@ def narrow(
         if (fewer & ~kept).sum() > (1 + hp.WIDE_KEPT_SHARE) / 2 * count:
             break
         smaller = context.restricted(predictor, features.tensor(fewer))[0]
-        job = Pretraining(smaller, smaller.new_predictor(), features.tensor(fewer), usual_steps(smaller), seed=count)
-        refitted = job.run_on(SerialExecutor())
+        refitted = pretrained_afresh(smaller, features.tensor(fewer), seed=count)
         if context.valid_sample.mean(valid_losses(smaller, refitted) - valid_losses(context, predictor)) > 0:
             break
         context, predictor, listed = smaller, refitted, fewer
