@@ -65,8 +65,8 @@ class RowScorer:
     def __init__(self, model: Model, names: Sequence[str]) -> None:
         self.model, self.names = model, list(names)
         self._routing = frozenset(np.flatnonzero(model.selector.routing).tolist())
-        self._classes = list(model.encoder.classes) if model.encoder.classes.dtype.kind in "mM" else None
-        self._classes = self._classes or model.encoder.classes.tolist()
+        classes = model.encoder.classes
+        self._classes = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
         self._costs: dict[bytes, float] = {}  # by mask
         self._key_sets: dict[tuple[Hashable, ...], dict[int, Hashable]] = {}
 

@@ -77,7 +77,7 @@ class Tree:
 
     @property
     def needed(self) -> Masks:
-        return self.reads.any(0)
+        return np.logical_or.reduce(self.reads)
 
     def leaves(self, cells: Cells, start: int = 0) -> Indices:
         """The leaf that each row reaches from the node `start`."""

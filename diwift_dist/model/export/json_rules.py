@@ -9,7 +9,7 @@ import numpy as np
 from diwift_dist.model import Model
 from diwift_dist.model.export.values import as_scorecard, boundary, codes_going_right, routing_tree
 from diwift_dist.model.saved import Saved
-from diwift_dist.model.splits import CellSplit, ScorecardSplit
+from diwift_dist.model.splits import CellSplit, ScorecardSplit, ThresholdSplit
 
 FORMAT_VERSION = 1
 
@@ -20,7 +20,7 @@ def to_json(model: Model, names: Sequence[str]) -> str:
 
     def condition(split: CellSplit) -> Saved:
         column, test = columns[split.column], {"column": names[split.column]}
-        if column.kind != "category":
+        if isinstance(split, ThresholdSplit) and column.kind != "category":
             return test | {"above": boundary(column, split.threshold), "missing": split.missing_right}
         codes = codes_going_right(split, column)
         levels = [column.levels[code - 1] for code in codes if code]

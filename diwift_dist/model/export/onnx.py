@@ -37,7 +37,7 @@ FLOAT, DOUBLE, INT64, BOOL = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.
 
 def to_onnx(model: Model, names: Sequence[str]) -> bytes:
     tree, scale = routing_tree(model), model.encoder.target_scale
-    result, needed = "probabilities" if scale is None else "prediction", np.flatnonzero(tree.needed)
+    result, needed = "probabilities" if scale is None else "prediction", np.flatnonzero(tree.needed).tolist()
     inputs = {names[at]: model.encoder.columns[at] for at in needed}
     if not inputs:
         raise InputError("This model reads no column, so its graph would have no input to count the rows by")

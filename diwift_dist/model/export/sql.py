@@ -48,7 +48,7 @@ def to_sql(model: Model, names: Sequence[str], table: str, keep: Sequence[str], 
 def _statement(model: Model, tree: Tree, names: Sequence[str], table: str, keep: Sequence[str], predicts: bool) -> str:
     columns, needed = model.encoder.columns, tree.needed if predicts else tree.routing
     kept = {f"k{at}": f"t.{identifier(name)}" for at, name in enumerate(keep)}
-    values = {f"x{at}": _value(f"t.{identifier(names[at])}", columns[at]) for at in np.flatnonzero(needed)}
+    values = {f"x{at}": _value(f"t.{identifier(names[at])}", columns[at]) for at in np.flatnonzero(needed).tolist()}
     query = Query(".".join(map(identifier, table.split("."))) + " AS t")
     query.step(
         "Each number, date in days since 1970, or category's code. NULL is missing.", kept | values | {"one": "1"}

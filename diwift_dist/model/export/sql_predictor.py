@@ -68,7 +68,7 @@ class Predictor:
             sums = _weighted_sums(head.weights, [self._head(part) for part in head.heads])
             return [f"({value} + {number(intercept)})" for value, intercept in zip(sums, head.intercept, strict=True)]
         if isinstance(head, CompleteRowHead):
-            whole = self._on_routes(self.tree.reads[:, head.columns].all(1))
+            whole = self._on_routes(np.logical_and.reduce(self.tree.reads[:, head.columns], 1))
             pairs = zip(self._head(head.complete), self._head(head.partial), strict=True)
             return [f"CASE WHEN {whole} THEN {complete} ELSE {partial} END" for complete, partial in pairs]
         if isinstance(head, NetworkHead):
