@@ -339,7 +339,9 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """`saved` is what `save` kept beside the model; a run folder has none."""
         saved = saved or {"parameters": {"objective": model.objective}, "columns": model.encoder.names, "named": True}
         estimator = cls(**parameters.from_json(saved["parameters"]))
-        estimator._adopt(model, InputColumns(saved["columns"], saved["named"], saved.get("textual", saved["named"])))
+        estimator._adopt(
+            model, InputColumns(saved["columns"], saved["named"], bool(saved.get("textual", saved["named"])))
+        )
         if saved.get("facts") is not None:
             estimator.facts_ = saved["facts"]
         return estimator

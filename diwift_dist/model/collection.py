@@ -95,7 +95,7 @@ class Collection:
     def _keep(self, frame: pd.DataFrame, rows: Positions, columns: list[int]) -> None:
         """Record the cells that can be read, and refuse the others."""
         encoded = self.model.encoder.encode(frame, needed=())
-        readable, block = ~encoded.bad[:, columns], np.ix_(rows, columns)
+        readable, block = ~encoded.bad[:, columns], (rows[:, None], columns)
         self.cells[block] = encoded.cells[:, columns]
         self.has_value[block] = self.usable[block] = readable
         for place, column in enumerate(columns):
@@ -105,7 +105,7 @@ class Collection:
                 place=lambda row: f"The fetched row {quoted([self.frame.index[rows[row]]])}", python=True
             )
         except InputError as error:
-            names = [self.names[column] for column in compress(columns, ~readable.all(0))]
+            names = [self.names[column] for column in compress(columns, ~np.logical_and.reduce(readable))]
             raise FetchError(str(error), names, self._so_far()) from None
 
     def _so_far(self) -> PartialTable:
