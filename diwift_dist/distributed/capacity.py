@@ -16,7 +16,6 @@ from diwift_dist.distributed.isolation import LAUNCH_FILE
 from diwift_dist.errors import EngineError
 from diwift_dist.storage import Location, storage_errors
 
-_REFRESH_SECONDS = 5
 _MOST_WORKERS_PER_GPU = 100  # shares are whole hundredths
 
 
@@ -132,24 +131,9 @@ def _launch_file() -> str:
     return file.read_text() if file.exists() else ""
 
 
-def _on_node(node_id: str, function: Callable[..., object], *arguments: object, memory: int = 0) -> ray.ObjectRef:
+def _on_node(node_id: str, function: Callable[..., object], *arguments: object) -> ray.ObjectRef:
     here = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    return ray.remote(function).options(num_cpus=0, memory=memory, scheduling_strategy=here).remote(*arguments)
-
-
-def refresh_resource_view() -> None:
-    """Make every node tell the head what it has free, by taking a byte of its memory for a moment.
-
-    The head deducts a placement group's CPUs before the node has agreed, and learns better only when that node's
-    resources next change (Ray's PRs 63723 and 65271). Tune withdraws many such requests, so an idle node can seem to
-    lack a CPU for good, and Ray Train would wait for it.
-    """
-    replies = [_on_node(node["NodeID"], _nothing, memory=1) for node in _live_nodes()]
-    ray.wait(replies, num_returns=len(replies), timeout=_REFRESH_SECONDS)
-
-
-def _nothing() -> None:
-    pass
+    return ray.remote(function).options(num_cpus=0, scheduling_strategy=here).remote(*arguments)
 
 
 def _live_nodes() -> list[Mapping[str, Any]]:

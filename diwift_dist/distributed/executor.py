@@ -7,7 +7,7 @@ import ray
 
 from diwift_dist.config import Settings
 from diwift_dist.distributed.calls import Reply, call, result_of
-from diwift_dist.distributed.capacity import Capacity, nodes_without, refresh_resource_view
+from diwift_dist.distributed.capacity import Capacity, nodes_without
 from diwift_dist.executor import Item, Result, ShardedJob, Shared
 from diwift_dist.storage import Location
 
@@ -73,9 +73,7 @@ class RayExecutor:
             self._keep_actors(self.settings.influence.chain_count(self.settings.workers))
             for actor in self._actors:
                 actor.warm_up.remote()
-        gpus = self.claim_gpus(shards)
-        refresh_resource_view()
-        return run_sharded(job, shards, gpus, self.settings.engine, self.out / CHECKPOINTS)
+        return run_sharded(job, shards, self.claim_gpus(shards), self.settings.engine, self.out / CHECKPOINTS)
 
     def chains(self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]) -> list[Result]:
         self._keep_actors(len(items))

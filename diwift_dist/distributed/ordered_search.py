@@ -13,6 +13,7 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from diwift_dist.distributed.trainable import WORKER_DIED
 from diwift_dist.pipeline.tuning import Sweep, Trial
 
 logger = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ class OrderedASHA(ASHAScheduler):
         report = entry.reports.get(rung)
         if report is None and entry.trial.status != TuneTrial.ERROR:
             return False
-        entry.error = report["failure"] if report else "Its worker died more often than engine.retries allows"
+        entry.error = report["failure"] if report else WORKER_DIED
         if report and not entry.error:
             entry.rung, entry.figures = rung, dict(report["figures"])
             entry.closed = super().on_trial_result(self._controller, entry.trial, report) == self.STOP

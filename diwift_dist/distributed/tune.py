@@ -1,19 +1,18 @@
 """The Sweeper protocol on Ray Tune."""
 
 import tempfile
-from contextlib import ExitStack
 from typing import Any
 
+import ray
 from ray import tune
-from ray.tune.search import BasicVariantGenerator
+from ray.tune.search import BasicVariantGenerator, ConcurrencyLimiter
 
 from diwift_dist.config.tuning import Range
-from diwift_dist.distributed.capacity import refresh_resource_view
 from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.distributed.ordered_search import OrderedASHA, OrderedOptuna
 from diwift_dist.distributed.ray_logging import log_to_file
 from diwift_dist.distributed.signals import Stopped, deferred_signals
-from diwift_dist.distributed.trainable import RungTrainable
+from diwift_dist.distributed.trainable import ACTOR_RESOURCES, FitTask, RungTrainable
 from diwift_dist.environment import environment
 from diwift_dist.pipeline.tuning import Sweep, Trial
 
@@ -26,28 +25,26 @@ class RaySweeper:
 
     def __call__(self, sweep: Sweep) -> list[Trial]:
         executor, scheduler = self._executor, OrderedASHA(sweep)
-        resources = {"cpu": 1, "gpu": executor.claim_gpus(sweep.trials)}
-        trainable = tune.with_parameters(RungTrainable, measure=sweep.measure, reduction=sweep.reduction)
+        task = FitTask(ray.put(sweep.measure), executor.claim_gpus(sweep.trials), executor.settings.engine.retries)
+        trainable = tune.with_parameters(RungTrainable, task=task, reduction=sweep.reduction)
         switches = {
             "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints even at verbose=0
             "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
             "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would end the sweep early, and return as if it were complete
             "TUNE_FORCE_TRIAL_CLEANUP_S": "2",
-            "TUNE_MAX_PENDING_TRIALS_PG": str(executor.capacity.cpus),
+            "TUNE_MAX_PENDING_TRIALS_PG": str(executor.device_slots),
         }
         with (
             deferred_signals() as signals,
-            ExitStack() as afterwards,
             environment(switches),
             log_to_file(executor.out / "logs" / "tune.log", "ray.tune", "optuna"),
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         ):
-            afterwards.callback(refresh_resource_view)
             tune.Tuner(
-                tune.with_resources(trainable, resources),
+                tune.with_resources(trainable, ACTOR_RESOURCES),
                 param_space={key: _domain(values, sweep.search) for key, values in sweep.space.items()},
                 tune_config=tune.TuneConfig(
-                    search_alg=_searcher(sweep),
+                    search_alg=_searcher(sweep, executor.device_slots),
                     scheduler=scheduler,
                     num_samples=1 if sweep.search == "grid" else sweep.trials,
                     reuse_actors=True,
@@ -73,8 +70,10 @@ def _domain(values: Range | tuple[Any, ...], search: str) -> Any:
     return (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
 
 
-def _searcher(sweep: Sweep) -> Any:
-    return OrderedOptuna(sweep) if sweep.search == "optuna" else BasicVariantGenerator(random_state=sweep.seed % 2**32)
+def _searcher(sweep: Sweep, at_once: int) -> Any:
+    if sweep.search == "optuna":
+        return ConcurrencyLimiter(OrderedOptuna(sweep), at_once)
+    return BasicVariantGenerator(max_concurrent=at_once, random_state=sweep.seed % 2**32)
 
 
 class _StopOnSignal(tune.Callback):

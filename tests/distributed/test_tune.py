@@ -26,7 +26,7 @@ def sweep_of(search, trials, measure=bowl, space=SPACE, rungs=2):
 
 @pytest.mark.engine
 @pytest.mark.slow
-def test_a_grid_reports_failed_trials_and_survives_a_killed_worker(ray_executor, tmp_path, capfd):
+def test_a_grid_reports_failed_trials_and_survives_a_killed_worker(ray_executor, tmp_path):
     space = {"a.rate": (0.01, 1, 0.5, 0.2, 0.02)}
     trials = RaySweeper(ray_executor)(sweep_of("grid", 5, partial(troubled, tmp_path), space))
     assert (tmp_path / "died").exists()
@@ -38,13 +38,13 @@ def test_a_grid_reports_failed_trials_and_survives_a_killed_worker(ray_executor,
         (0.02, 1, None),
     ]
     assert trials[0].figures["score"] == 0.5
-    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.engine
 @pytest.mark.slow
 def test_an_interrupted_sweep_frees_its_cpus_and_resumes(ray_executor, tmp_path, sigterm_cancels):
     sweep = sweep_of("optuna", 12, partial(stored, tmp_path, os.getpid()))
+    earlier_groups = set(ray.util.placement_group_table())
     with pytest.raises(Cancelled):
         RaySweeper(ray_executor)(sweep)
     wait_until(lambda: ray.available_resources().get("CPU") == 2)
@@ -54,18 +54,22 @@ def test_an_interrupted_sweep_frees_its_cpus_and_resumes(ray_executor, tmp_path,
     assert len(trials) == 12
     assert before < {trial.changes["a.rate"] for trial in trials}
     assert {trial.rung for trial in trials} == {0, 1}
-    assert len({trial.figures["pid"] for trial in trials}) < 12  # actors are reused
+    assert len({trial.figures["pid"] for trial in trials}) < 6  # workers stay warm
+    # Ray can lose what a withdrawn placement group asked for, so none may ask for a CPU.
+    groups = [group for name, group in ray.util.placement_group_table().items() if name not in earlier_groups]
+    assert {resource for group in groups for bundle in group["bundles"].values() for resource in bundle} == {"memory"}
 
 
 @pytest.mark.engine
 @pytest.mark.slow
-def test_random_search_draws_plain_values_from_the_space(ray_executor):
+def test_random_search_draws_plain_values_from_the_space(ray_executor, capfd):
     trials = RaySweeper(ray_executor)(sweep_of("random", 12, rungs=1))
     rates, sizes, kinds = ([trial.changes[key] for trial in trials] for key in SPACE)
     assert len(set(rates)) == 12
     assert all(type(rate) is float and 1e-3 <= rate <= 1 for rate in rates)
     assert {(type(size), size) for size in sizes} == {(int, 1), (int, 2), (int, 3)}
     assert set(kinds) == {"x", "y"}
+    assert capfd.readouterr() == ("", "")
 
 
 def report(score, rung):
