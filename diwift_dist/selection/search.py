@@ -55,7 +55,8 @@ class TreeSearch:
     def backward_draft(self) -> Tree:
         """Grown and pruned at a price at which only a real switch pays. Its leaves are judged again later."""
         root = self._backward().grow(self.samples(self.surrogate), self.objective.always)
-        judge, price = Judge(self.context, self.surrogate, self.objective), self._draft_price
+        judge = Judge(self.context, self.surrogate, self.objective)
+        price = self.objective.price if self.price == self._draft_price else self._draft_price  # a limit sets it then
         return next(
             judge.pruned(root, [self.objective.price if price == self.price else price]),
             Tree.leaf(self.objective.always),
