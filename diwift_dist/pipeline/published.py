@@ -135,7 +135,7 @@ def fit_published(data: Dataset, settings: Settings, executor: Executor, stages:
     if settings.selection.max_columns is not None or settings.selection.price != "auto":
         log.warning("The published objective puts no price on columns, so price and max_columns have no effect.")
     training, pretrained = _pretrain(data, settings, executor, stages)
-    always, chains = settings.selection.always, settings.influence.chains
+    always, chains = settings.selection.always, settings.influence.chain_count(settings.workers)
     selected = SelectPublished(data, training, pretrained, settings.paper, chains, always).run(executor, stages)
     final = RetrainPublished(data, training, selected, settings.retrain).run(executor, stages)
     return Fitted(final.model, final.key, final.facts, pretrained.network)
