@@ -2,14 +2,15 @@
 
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
-from diwift_dist.pipeline.constraints import check_always
+from diwift_dist.pipeline.constraints import check_named_columns
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.runs.folder import check_writable, holds_model
 from diwift_dist.runs.outputs import check_output_folder, input_files
 from diwift_dist.runs.registry import resolve_run
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.cost_table import read_costs
+from diwift_dist.tables.cost_table import match_costs, read_costs
 from diwift_dist.tables.ingest.from_files import check_input
+from diwift_dist.tables.ingest.plan import make_plan
 from diwift_dist.tables.ingest.shortlist import data_to_ingest
 
 
@@ -31,9 +32,10 @@ def check_settings(settings: Settings) -> None:
             if not holds_model(resolve_run(previous)):
                 raise InputError(f"--previous {previous} holds no finished model")
     if settings.selection.costs is not None:
-        read_costs(settings.selection.costs)
+        # Only ingest tells which columns need a cost, but the header shows one that the table lacks.
+        match_costs(read_costs(settings.selection.costs), (), unread=make_plan(settings.data).first.names)
     read_reason_codes(settings.review.reason_codes)
-    check_always(settings.selection, check_input(data_to_ingest(settings), settings.seed))
+    check_named_columns(settings.selection, check_input(data_to_ingest(settings), settings.seed))
     if settings.tuning.trials or settings.stability.previous:
         from diwift_dist.pipeline.train import check_training  # last, because it loads torch
 

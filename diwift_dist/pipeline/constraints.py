@@ -11,9 +11,8 @@ from diwift_dist.tasks import Regression
 
 
 def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
-    check_always(selection, encoder.names, encoder.set_aside)
+    check_named_columns(selection, encoder.names, encoder.set_aside)
     for name, direction in selection.monotone.items():
-        _require_column(name, encoder.names, encoder.set_aside, "be monotone")
         if direction and encoder.columns[encoder.names.index(name)].kind == "category":
             raise InputError(f"Column {name!r} cannot be monotone: it holds categories, which have no order")
     if any(selection.monotone.values()) and len(encoder.classes) > 2:
@@ -33,12 +32,14 @@ def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
     cost_model(selection, encoder)
 
 
-def check_always(
+def check_named_columns(
     selection: SelectionSettings, names: Sequence[str], set_aside: Mapping[str, str] | None = None
 ) -> None:
     """`names` are the columns that a model can read. `set_aside` gives the reason for others, where it is known."""
     for name in selection.always:
         _require_column(name, names, set_aside or {}, "always be read")
+    for name in selection.monotone:
+        _require_column(name, names, set_aside or {}, "be monotone")
     if selection.max_columns is not None and len(set(selection.always)) > selection.max_columns:
         raise InputError(f"More columns are always read than max_columns = {selection.max_columns:g} allows")
 

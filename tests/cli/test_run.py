@@ -24,6 +24,7 @@ def here(tmp_path, monkeypatch):
     table.assign(label=1).to_csv("one-class.csv", index=False)
     (tmp_path / "empty.csv").touch()
     (tmp_path / "broken.yaml").write_text("selection: [")
+    (tmp_path / "costs.csv").write_text("column,cost\nx77,2\n*,1\n")
     (tmp_path / "folder").mkdir()
     table.to_parquet("folder/part.parquet")
     return tmp_path
@@ -44,6 +45,8 @@ def here(tmp_path, monkeypatch):
         ("table.csv --target label --always x77", "did you mean 'x7'"),
         ("table.csv --target label --always x7 --drop x7", "'x7' cannot always be read"),
         ("table.csv --target label --always x7 --always x8 --max-columns 1", "than max_columns = 1 allows"),
+        ("table.csv --target label --costs costs.csv", "costs name 'x77'.*did you mean 'x7'"),
+        ("table.csv --target label --increasing x77", "'x77' cannot be monotone.*did you mean 'x7'"),
         ("table.csv --target label --previous nowhere", "--previous"),
         ("table.csv --target label --config broken.yaml", "broken.yaml"),
         ("table.csv --target label --config absent.yaml", "absent.yaml"),
