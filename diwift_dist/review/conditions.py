@@ -80,22 +80,26 @@ def boundary_text(column: Column, threshold: float) -> str:
     """The shortest number or date whose cell is this very threshold, so that the text and the model split alike."""
     cell = np.float32(threshold)
     value = float(column.values(np.array([cell]))[0])
-
-    def is_exact(candidate: float) -> bool:
-        return bool(np.float32(column.standardised(np.array([candidate]))[0]) == cell)
-
+    shortest = next((each for each in roundings(column, value) if cell_of(column, each) == cell), value)
     if column.kind == "date":
-        for unit, seconds in (("D", _SECONDS_A_DAY), ("m", 60), ("s", 1)):
-            steps = round(value * _SECONDS_A_DAY / seconds)
-            if is_exact(steps * seconds / _SECONDS_A_DAY) or unit == "s":
-                return str(np.array(steps, f"datetime64[{unit}]")).replace("T", " ")
-    candidates = (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 17)))
-    shortest = next(filter(is_exact, candidates), value)
+        moment = np.datetime64(round(shortest * _SECONDS_A_DAY), "s")
+        return str(moment).removesuffix("T00:00:00").removesuffix(":00").replace("T", " ")
     return (
         np.format_float_positional(shortest, trim="-")
         if 1e-6 < abs(shortest) < 1e16
         else repr(shortest).removesuffix(".0")
     )
+
+
+def roundings(column: Column, value: float) -> list[float]:
+    """Coarsest first: a number to ever more digits, or a date to the day, hour, minute and second."""
+    if column.kind == "date":
+        return [round(value * steps) / steps for steps in (1, 24, 24 * 60, _SECONDS_A_DAY)]
+    return [0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 17))]
+
+
+def cell_of(column: Column, value: float) -> float:
+    return float(np.float32(column.standardised(np.array([value]))[0]))
 
 
 def quoted(text: str) -> str:

@@ -11,6 +11,7 @@ import pytest
 from diwift_dist.model.splits import LevelSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.conditions import boundary_text
+from diwift_dist.review.round_thresholds import with_round_thresholds
 from diwift_dist.review.rules import routes, routes_taken, rules_text, scorecards
 from diwift_dist.tables.encoder import Column
 from tests.model import built
@@ -81,3 +82,32 @@ def test_the_text_gives_each_route_in_the_tables_own_terms():
 def test_a_threshold_is_written_as_the_value_that_it_came_from(center, scale, text):
     column = Column("x", "number", center=center, scale=scale)
     assert boundary_text(column, np.float32(column.standardised(np.array([float(text)]))[0])) == text
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high", "text"),
+    [
+        ("number", 27, 28, "27.5"),
+        ("number", 26, 28, "27"),
+        ("number", -1, 1.2, "0"),
+        ("number", 0.4312, 0.4471, "0.44"),
+        ("number", 91_250, 104_000, "98000"),
+        ("date", 18_262, 18_263, "2020-01-01 12:00"),
+        ("date", 18_262, 18_269.2, "2020-01-05"),
+    ],
+)
+def test_a_threshold_moves_to_a_round_value_between_its_neighbours(kind, low, high, text):
+    column, leaf = Column("x", kind, center=low + 11.37, scale=13.1), Tree.leaf(np.ones(1, bool))
+    cells = column.standardised(np.array([[low], [high], [np.nan]])).astype(np.float32)
+    tree = Tree.branch(ThresholdSplit(0, float(cells[0, 0])), leaf, leaf)
+    assert boundary_text(column, with_round_thresholds(tree, [column], cells).splits[0].threshold) == text
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_round_thresholds_change_no_route_of_the_rows_that_they_were_set_by(seed):
+    model = with_scorecards("binary", seed)
+    cells = model.encoder.encode(built.rows(120)).cells
+    cells = np.vstack([cells, np.nextafter(cells[:40], np.float32(np.inf))])  # gaps with no room in them
+    rounded = with_round_thresholds(model.selector, model.encoder.columns, cells)
+    assert rounded.splits != model.selector.splits
+    assert np.array_equal(rounded.leaves(cells), model.selector.leaves(cells))
