@@ -59,12 +59,16 @@ STANDARD_ERRORS = 2.0  # by which a gain must exceed zero to count as real
 CLEAR_GAIN = 0.02  # relative; what withholding a column, or preferring one copy to another, must gain
 
 # Filters
+SCREEN_STEP_SHARE = 0.3  # of the pretraining steps, for the refits that confirm a shifted column
+SCREEN_STANDARD_ERRORS = 3.0  # more than usual, since the worst of many columns is tested
+REGION_STANDARD_ERRORS = 4.0  # the same for a column in some rows, where thousands of groups are tested
+REGION_PENALTY = 1.0  # relative; the least influence of a cell there
 ROWS_PER_REPEATED_VALUE = 10  # columns with at least so many are copies if they divide the rows alike, in any order
 WIDE_COLUMNS = 64  # a table with more is narrowed
 WIDE_KEPT_SHARE = 0.25  # of its columns, each time
 
 # The objective
-DEFAULT_PRICE = 0.0008  # relative; of an average column
+DEFAULT_PRICE = 0.002  # relative; of an average column
 PRICE_WITH_A_LIMIT = 0.0003  # relative; the same where columns or cost are limited
 FREE_CELL_COST = 0.05  # in average columns; what a free cell counts for, so that it must still be of some use
 BUDGET_STANDARD_ERRORS = 1.5  # the margin by which a limit on a mean is kept, so that it holds on fresh rows
@@ -77,7 +81,7 @@ PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that 
 # The backward tree
 DRAFT_PRICE = 0.004  # relative; the lowest for which its splits are chosen
 LEAF_LABEL_SHARE = 0.85  # LABEL_SHARE when its leaves' columns are chosen
-BACKWARD_DEPTH = 3
+BACKWARD_DEPTH = 4
 BACKWARD_CANDIDATES = 24  # the most columns that it considers
 BACKWARD_CANDIDATE_SHARE = 0.15  # of the price, which they must earn over all rows
 ELIMINATION_ROWS = 6000  # the most on which a node's columns are compared
@@ -115,7 +119,8 @@ SCORECARD_POINTS = 50  # of its weightiest condition
 
 # Pruning and choosing
 FRONT_SIZE, ROOT_FRONT_SIZE = 60, 300  # the most subtrees kept at a node, and at the root
-PRUNING_PRICE_FACTORS = (0.25, 1.0, 3.0, 9.0)  # on the price; each gives a candidate
+PRUNING_PRICE_FACTORS = (1.0, 2.5, 6.0)  # on the price; each gives a candidate
+FIXED_PRICE_FACTOR = 0.2  # and this too for the fixed set, since weak columns are worth more than they seem alone
 LEAF_DOUBLING_PRICE = 0.0004  # relative
 
 # Stopping once the decision is settled
@@ -125,15 +130,12 @@ SETTLING_PRICE = 0.004  # relative; that for which the tree grows
 AGREEMENT_STANDARD_ERRORS = 0.5  # the margin by which validation rows must reach the agreement
 
 # Retraining
-RETRAIN_STEPS = 1500
-NO_SELECTION_STEP_FACTOR = 1.5  # makes up for the steps that the surrogate takes during selection
+RETRAIN_STEPS = 600
+NO_SELECTION_STEP_FACTOR = 2.0  # makes up for the steps that the surrogate takes during selection
 RETRAIN_RATE_SHARE = 0.5  # of the learning rate, here and in adapting the surrogate
-RETRAIN_CHECKS, RETRAIN_PATIENCE = 10, 3  # validation losses in all, and those without a gain that end it
-SILU_STEP_SHARE = 0.35  # of the steps; that network is trained already
-RELU_STEP_SHARE = 0.8
-RELU_DECAY = 0.2  # decoupled weight decay, which grows on small tables
-DISTILLED_SHARE = 0.4  # of a network's target that is the surrogate's prediction from more cells
-VARIED_MASK_SHARE = 0.25  # of a network's rows, whose masks are not their own
+RETRAIN_CHECKS, RETRAIN_PATIENCE = 8, 3  # validation losses in all, and those without a gain that end it
+DISTILLED_SHARE = 0.4  # of the network's target that is the surrogate's prediction from more cells
+VARIED_MASK_SHARE = 0.25  # of the network's rows, whose masks are not their own
 ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
 KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
 BLEND_PRIOR_ROWS = 10.0  # draws a blend towards equal shares
@@ -141,9 +143,9 @@ SIGNAL_STANDARD_ERRORS = 2.5  # a model that shows less on validation rows is re
 SIGNAL_MIN_ROWS = 20  # fewer cannot tell
 
 # Boosted trees
-BOOSTING_ROUNDS_PER_STEP = 0.5  # the most rounds, as a share of the retraining steps
+BOOSTING_ROUNDS_PER_STEP = 1.5  # the most rounds, for each retraining step
 BOOSTING_RATE = 0.09  # with one output; it rises slowly with more
-BOOSTING_START_SHARE = 0.3  # of the networks' outputs, which the trees add to
+BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
 BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
 BOOSTING_ROWS_PER_LEAF = 120  # sets the leaves in a tree on small tables
 BOOSTING_MIN_SAMPLES_LEAF = 10

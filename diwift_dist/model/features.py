@@ -84,6 +84,11 @@ class FeatureMap:
         return len(self.column)
 
     @cached_property
+    def categorical(self) -> Masks:
+        """[columns]: those that have a feature for some level."""
+        return np.isin(np.arange(len(self.knots)), self.column[self.kind == Kind.LEVEL])
+
+    @cached_property
     def groups(self) -> list[Group]:
         found = ((kind, np.flatnonzero(self.kind == kind)) for kind in Kind)
         return [

@@ -39,7 +39,10 @@ def fit_model(
     if selection.objective == "none":
         final = NoSelection(data, training, pretrained, retrain, monotone).run(executor, stages)
     else:
-        screened = Screen(data, training, pretrained, settings.influence, selection.always).run(executor, stages)
+        by_rows = selection.influence_weight > 0 and selection.agreement is None
+        screened = Screen(data, training, pretrained, settings.influence, selection.always, by_rows).run(
+            executor, stages
+        )
         penalty = StabilityPenalty(prior, alpha) if prior is not None and alpha else None
         if selection.agreement is None:
             selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)

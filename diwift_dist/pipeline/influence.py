@@ -11,10 +11,10 @@ from torch import Tensor
 from diwift_dist.config import Settings
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.influence.cells import removal_influence
+from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.runtime import one_thread
 from diwift_dist.pipeline.fit import Pretrained
-from diwift_dist.selection.filters.shift_screen import solve_influence
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Rows, RowSource
 from diwift_dist.training.context import TrainingContext
@@ -65,9 +65,9 @@ def cell_influence(
     context = TrainingContext.of(data, pretrained.features, settings)
     with one_thread():
         train = context.sample(data.train, "cell influence", _CURVATURE_ROWS)
-        h = solve_influence(
-            context, settings.influence, pretrained.predictor, train, context.every_column, executor
-        ).vector
+        valid = context.valid_sample
+        estimator = InfluenceEstimator(context.loss, settings.influence, executor, context.seed("influence"))
+        h = estimator.solve(pretrained.predictor, train, train.inputs, valid, valid.inputs).vector
     job, shards = _ShardInfluence(context.loss, pretrained, h, data.train), range(data.train.shard_count)
     wave = min(executor.parallelism * _SHARDS_PER_WORKER, _MOST_SHARDS_AT_ONCE) if executor.parallelism > 1 else 1
     for start in shards[::wave]:

@@ -22,6 +22,7 @@ from diwift_dist.networks.runtime import resolve_device
 from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.pipeline.results import (
     FitFacts,
+    PartlyWithheldColumn,
     Pretrained,
     Retrained,
     Selected,
@@ -81,24 +82,37 @@ class Pretrain(Stage[Surrogate]):
 
 @dataclass(frozen=True)
 class Screen(Stage[Surrogate]):
-    """Solve for the influence, and withhold the columns whose meaning shifts."""
+    """Solve for the influence, and withhold the columns whose meaning shifts; `by_rows`, only where it does."""
 
     pretrained: Surrogate
     influence: InfluenceSettings
     always: tuple[str, ...]
+    by_rows: bool
 
     name = "influence"
     result_type = Surrogate
 
     def compute(self, executor: Executor) -> Surrogate:
         context, predictor = self.open(self.pretrained.network, self.pretrained.allowed)
-        screened = screen(context, self.influence, predictor, self.column_mask(self.always), executor)
+        screened = screen(context, self.influence, predictor, self.column_mask(self.always), self.by_rows, executor)
         withheld = [
             WithheldColumn(column=self.data.encoder.names[one.column], gain=one.gain, standard_error=one.standard_error)
             for one in screened.withheld
         ]
         facts = self.pretrained.facts | FitFacts(influence=screened.solution.report(), withheld=withheld)
-        return Surrogate(Pretrained(context.features, screened.predictor), screened.allowed, facts)
+        names = self.data.encoder.names
+        in_part = [
+            PartlyWithheldColumn(column=names[one.column], by=names[one.split.columns[0]], gain=one.gain)
+            for one in screened.regions
+        ]
+        facts |= FitFacts(withheld_in_part=in_part, influence_skipped=screened.direction is None)
+        return Surrogate(
+            Pretrained(context.features, screened.predictor),
+            screened.allowed,
+            facts,
+            screened.direction,
+            screened.regions,
+        )
 
 
 @dataclass(frozen=True)
@@ -121,7 +135,9 @@ class Select(Stage[Selected]):
         context, surrogate = self.open(self.screened.network, self.screened.allowed)
         objective = objective_of(context, self.data.encoder, self.selection, self.prior)
         estimator = InfluenceEstimator(context.loss, self.influence, executor, context.seed("selection influence"))
-        chosen = select(context, self.selection, surrogate, self.screened.allowed.cpu().numpy(), objective, estimator)
+        allowed, h = self.screened.allowed.cpu().numpy(), self.screened.direction
+        h = None if h is None else h.to(context.features.device)
+        chosen = select(context, self.selection, surrogate, allowed, objective, h, self.screened.regions, estimator)
         network = Pretrained(context.features.kept(chosen.selector.needed)[0], chosen.surrogate)
         facts = self.screened.facts | FitFacts(price=chosen.price, candidate=chosen.kind)
         if self.prior is not None:

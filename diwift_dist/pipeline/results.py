@@ -1,5 +1,6 @@
 """What each stage of a fit returns, and how it is kept as an `Artifact`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NotRequired, Self, TypedDict
 
@@ -12,6 +13,7 @@ from diwift_dist.networks.features import Features
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.restore import restore_selector, selector_tensors
 from diwift_dist.networks.selector import Selector
+from diwift_dist.selection.filters.regions import Region
 from diwift_dist.stages import Artifact
 
 
@@ -21,6 +23,14 @@ class WithheldColumn(TypedDict):
     column: str
     gain: float
     standard_error: float
+
+
+class PartlyWithheldColumn(TypedDict):
+    """A column that does harm in some rows, the one that marks them, and the validation loss saved there."""
+
+    column: str
+    by: str
+    gain: float
 
 
 class ValidationScore(TypedDict):
@@ -47,6 +57,8 @@ class FitFacts(TypedDict, total=False):
     null_loss: float
     label_entropy: float  # the null loss, for classes only
     influence: SolverReport
+    influence_skipped: bool  # no shift was left to mend, so selection left the influence term out
+    withheld_in_part: list[PartlyWithheldColumn]
     withheld: list[WithheldColumn]
     price: float  # of a cell of average cost, as a share of the null loss
     candidate: str  # how the chosen tree was grown: "fixed", "backward", "forward" or "previous"
@@ -74,20 +86,28 @@ class Pretrained:
 class Surrogate:
     """The result of pretraining or screening: the network that selection works with.
 
-    allowed: bool [columns], those that the screen did not withhold.
+    allowed: bool [columns], those that the screen did not withhold. direction, regions: as in `Screened`.
     """
 
     network: Pretrained
     allowed: Tensor
     facts: FitFacts
+    direction: Tensor | None = None
+    regions: Sequence[Region] = ()
     key: str = ""
 
     def to_artifact(self) -> Artifact:
-        return Artifact(self.network.to_tensors() | {"allowed": self.allowed.cpu()}, {"facts": self.facts})
+        found = {"allowed": self.allowed.cpu()} | (
+            {} if self.direction is None else {"direction": self.direction.cpu()}
+        )
+        regions = [region.to_saved() for region in self.regions]
+        return Artifact(self.network.to_tensors() | found, {"facts": self.facts, "regions": regions})
 
     @classmethod
     def from_artifact(cls, kept: Artifact) -> Self:
-        return cls(Pretrained.from_tensors(kept.tensors), kept.tensors["allowed"], kept.facts["facts"], kept.key)
+        network, direction = Pretrained.from_tensors(kept.tensors), kept.tensors.get("direction")
+        regions = [Region.from_saved(saved) for saved in kept.facts["regions"]]
+        return cls(network, kept.tensors["allowed"], kept.facts["facts"], direction, regions, kept.key)
 
 
 @dataclass(frozen=True)

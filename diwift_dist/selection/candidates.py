@@ -52,7 +52,8 @@ class Judge:
         context, objective, valid = self.context, self.objective, self.context.valid_sample
         cells, weights = valid.cells.cpu().numpy(), valid.weights.cpu().numpy()
         penalties, found = objective.prior_penalties(cells), []
-        for tree in self.pruned(root, (objective.price * factor for factor in hp.PRUNING_PRICE_FACTORS)):
+        factors = hp.PRUNING_PRICE_FACTORS if root.branches else (*hp.PRUNING_PRICE_FACTORS, hp.FIXED_PRICE_FACTOR)
+        for tree in self.pruned(root, (objective.price * factor for factor in factors)):
             masks = tree.masks(cells)
             outputs = self.surrogate(context.features.view(valid.inputs, context.features.tensor(masks)))
             losses = recentred_losses(context.loss, outputs, valid).cpu().numpy()

@@ -19,6 +19,7 @@ from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.selection.adaptation import adapted
 from diwift_dist.selection.candidates import Judge
+from diwift_dist.selection.influence_term import InfluenceTerm
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.samples import SelectionSamples
 from diwift_dist.selection.search import TreeSearch
@@ -47,7 +48,7 @@ class Cascades:
         steps: int,
     ) -> "Cascades":
         objective = replace(objective, price=hp.SETTLING_PRICE * context.null_loss)
-        no_influence = np.zeros(context.train_sample.cells.shape, np.float32)
+        no_influence = InfluenceTerm.of(context, surrogate, allowed)
         search = TreeSearch.start(context, surrogate, objective, allowed, no_influence, depth)
         draft = TreeSelector(Tree.leaf(search.fixed.best_set(search.price)), context.features.device)
         surrogate = adapted(context, surrogate, draft, steps)

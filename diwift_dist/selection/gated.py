@@ -20,7 +20,8 @@ from diwift_dist.networks.gates import draw_gates, gate_gradient
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.selection.objective import Objective
-from diwift_dist.selection.samples import blended_targets, influence_direction
+from diwift_dist.selection.samples import blended_targets
+from diwift_dist.training.calibration import calibrated
 from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.optimiser import Adam, lr_schedule
 from diwift_dist.training.pretrain import masked_gradient, random_masks
@@ -37,13 +38,24 @@ class _GateTraining:
     tree: TreeSelector
     objective: Objective
     price: float
-    influence: InfluenceEstimator
+    influence: InfluenceEstimator | None  # None leaves the term out
 
     def _opened(self, batch: Batch) -> Tensor:
         """Half the rows are shown the first step's cells, and half the second step's too."""
         turn = self.selector.turn
         second = torch.rand(len(batch), 1, device=turn.device) < 0.5
         return (turn == Turn.FIRST) | (second & (turn == Turn.EARLY) & self.selector.masks(batch.cells))
+
+    def _influence_direction(self) -> Tensor | None:
+        """h under the current masks, times its weight and the share of it that is not the validation rows' noise."""
+        if self.influence is None:
+            return None
+        context, masks = self.context, self.selector.masks
+        train, valid = context.train_sample.take(slice(hp.CURVATURE_ROWS)), context.valid_sample
+        train_view, valid_view = (context.features.view(rows.inputs, masks(rows.cells)) for rows in (train, valid))
+        predictor = calibrated(context.loss, self.predictor, valid_view, valid, rescale=False)
+        h = self.influence.solve(predictor, train, train_view, valid, valid_view).vector
+        return self.settings.influence_weight * self.influence.reliability(predictor, valid, valid_view) * h
 
     def _values(self, teacher: Predictor, h: Tensor | None, batch: Batch, masks: Tensor, columns: list[int]) -> Tensor:
         """By how much each cell lowers loss_i + influence_weight * s_i, given the rest of its row's mask."""
@@ -77,9 +89,7 @@ class _GateTraining:
                     slope = gate_gradient(logits, hp.GATE_IMITATED_VALUE * self.tree.masks(batch.cells))
                 else:
                     if (step - imitating) % hp.GATE_INFLUENCE_EVERY == 0:
-                        h = influence_direction(
-                            context, self.predictor, selector.masks, self.influence, self.settings.influence_weight
-                        )
+                        h = self._influence_direction()
                     done = (step - imitating) / (steps - imitating)
                     temperature = self.settings.temperature**done
                     masks = free | (selector.needed & draw_gates(logits, temperature))
@@ -123,7 +133,7 @@ def distill_to_gates(
     tree: TreeSelector,
     objective: Objective,
     price: float,
-    influence: InfluenceEstimator,
+    influence: InfluenceEstimator | None,
 ) -> GatedSelector | TreeSelector:
     """A neural selector on the tree's routing columns; the tree itself if gates cannot keep the budget."""
     turn = torch.where(tree.routing, Turn.EARLY, torch.where(tree.needed, Turn.LAST, Turn.NEVER))

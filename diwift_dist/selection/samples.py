@@ -1,6 +1,5 @@
 """The training rows that a selector is grown on, and what each of their cells is worth."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,14 +9,12 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from diwift_dist import hyperparameters as hp
-from diwift_dist.influence.cells import removal_influence
-from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.networks.features import Batch, Features
 from diwift_dist.networks.loss import Loss
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.selection.objective import Objective
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.training.calibration import calibrated, fit_calibration
+from diwift_dist.training.calibration import fit_calibration
 from diwift_dist.training.context import TrainingContext
 
 Floats = NDArray[np.float32]
@@ -28,34 +25,6 @@ _BLOCK_VALUES = 300_000
 def blended_targets(loss: Loss, outputs: Tensor, labels: Tensor, label_share: float) -> Tensor:
     """[rows, n_outputs]: a mix of the labels, which are noisy, and the predictions, which favour what is read."""
     return loss.inverse_link(outputs) - label_share * loss.gradient(outputs, labels)
-
-
-def influence_direction(
-    context: TrainingContext,
-    predictor: Predictor,
-    masks: Callable[[Tensor], Tensor],
-    estimator: InfluenceEstimator,
-    weight: float,
-) -> Tensor | None:
-    """h under these masks, times `weight` and the share of it that is not the validation rows' noise."""
-    if not weight:
-        return None
-    train, valid = context.train_sample.take(slice(hp.CURVATURE_ROWS)), context.valid_sample
-    train_view, valid_view = (context.features.view(rows.inputs, masks(rows.cells)) for rows in (train, valid))
-    predictor = calibrated(context.loss, predictor, valid_view, valid, rescale=False)
-    h = estimator.solve(predictor, train, train_view, valid, valid_view).vector
-    return weight * estimator.reliability(predictor, valid, valid_view) * h
-
-
-def influence_term(
-    context: TrainingContext, predictor: Predictor, candidates: Masks, estimator: InfluenceEstimator, weight: float
-) -> Floats:
-    """[training sample, columns]: by how much training on each cell raises the validation loss, times `weight`."""
-    shown, rows = context.features.tensor(candidates), context.train_sample
-    h = influence_direction(context, predictor, lambda _: shown, estimator, weight)
-    if h is None or not h.any():
-        return np.zeros(rows.cells.shape, np.float32)
-    return removal_influence(context.loss, predictor, context.features, h, rows, shown).cpu().numpy()
 
 
 @dataclass(frozen=True)

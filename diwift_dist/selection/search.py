@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from diwift_dist import hyperparameters as hp
-from diwift_dist.model.features import Kind
 from diwift_dist.model.tree import Tree
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.selection.candidates import Judge
+from diwift_dist.selection.influence_term import InfluenceTerm
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.samples import SelectionSamples
 from diwift_dist.selection.tree.backward import BackwardGrower, elimination_path
@@ -22,7 +21,7 @@ from diwift_dist.training.context import TrainingContext
 
 @dataclass(frozen=True)
 class TreeSearch:
-    """allowed: bool [columns]. influence: [training sample, columns], in units of the loss.
+    """allowed: bool [columns].
 
     fixed: the elimination path of all the rows. price: the lowest at which its best set keeps the limits.
     """
@@ -31,7 +30,7 @@ class TreeSearch:
     surrogate: Predictor
     objective: Objective
     allowed: Masks
-    influence: NDArray[np.float32]
+    influence: InfluenceTerm
     max_depth: int
     fixed: Node
     price: float
@@ -43,10 +42,10 @@ class TreeSearch:
         surrogate: Predictor,
         objective: Objective,
         allowed: Masks,
-        influence: NDArray[np.float32],
+        influence: InfluenceTerm,
         max_depth: int,
     ) -> "TreeSearch":
-        samples = SelectionSamples.gather(context, surrogate, objective, influence, hp.LABEL_SHARE)
+        samples = SelectionSamples.gather(context, surrogate, objective, influence.values, hp.LABEL_SHARE)
         fixed, price = elimination_path(samples, objective, allowed, objective.always), objective.price
         while not objective.within_limits(fixed.best_set(price)) and price < context.null_loss / hp.FREE_CELL_COST:
             price = max(1.1 * price, 1e-6 * context.null_loss)
@@ -86,29 +85,29 @@ class TreeSearch:
 
     def forward(self, samples: SelectionSamples) -> Node:
         objective = self.objective
-        conditions = Conditions.of(samples.cells, self.allowed & objective.routable, self._categorical)
+        conditions = Conditions.of(
+            samples.cells, self.allowed & objective.routable, self.context.features.fitted.categorical
+        )
         leaf = max(hp.FORWARD_MIN_SAMPLES_LEAF, round(hp.FORWARD_MIN_SHARE_LEAF * len(samples)))
         grower = ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf)
         return grower.grow(samples, np.arange(len(samples)), objective.always, self.allowed)
 
     def samples(self, surrogate: Predictor, label_share: float | None = None) -> SelectionSamples:
         return SelectionSamples.gather(
-            self.context, surrogate, self.objective, self.influence, label_share or hp.LABEL_SHARE
+            self.context, surrogate, self.objective, self.influence.values, label_share or hp.LABEL_SHARE
         )
-
-    @property
-    def _categorical(self) -> Masks:
-        features = self.context.features.fitted
-        return np.isin(np.arange(len(self.allowed)), features.column[features.kind == Kind.LEVEL])
 
     def _backward(self) -> BackwardGrower:
         """Its candidates are the columns that could earn their price on a good share of the rows."""
         fixed, always = self.fixed, self.objective.always
         worthwhile = fixed.best_set(hp.BACKWARD_CANDIDATE_SHARE * self.price)
         most = fixed.column_sets[(fixed.column_sets.sum(1) <= always.sum() + hp.BACKWARD_CANDIDATES).argmax()]
-        leaf = max(hp.MIN_SAMPLES_LEAF, round(hp.MIN_SHARE_LEAF * len(self.influence)))
+        candidates = (worthwhile & most) | (self.influence.involved & self.allowed)
+        leaf = max(hp.MIN_SAMPLES_LEAF, round(hp.MIN_SHARE_LEAF * len(self.influence.values)))
         depth = min(self.max_depth, hp.BACKWARD_DEPTH)
-        return BackwardGrower(self.objective, worthwhile & most, self._categorical, self._draft_price, depth, leaf)
+        return BackwardGrower(
+            self.objective, candidates, self.context.features.fitted.categorical, self._draft_price, depth, leaf
+        )
 
     def _following(self, tree: Tree, samples: SelectionSamples, at: int = 0, depth: int = 0) -> Node:
         """An earlier tree, which pruning may cut short."""

@@ -1,13 +1,16 @@
 """The method's steps in order: from a surrogate that is valid under any mask to a frozen selector.
 
-1. Rule out columns for the whole table: copies, and most of a wide table's.
+1. Work out each training cell's influence. Rule out copies, and most columns of a wide table.
 2. Grow a backward tree, and adapt the surrogate to the columns that it reads.
 3. Grow a forward tree. With the one fixed set of columns and a previous model's tree, these are the candidates.
 4. Prune each to the price and the limits, and choose one on validation rows.
 5. If the settings ask for a neural body, train it from that tree.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from diwift_dist import hyperparameters as hp
 from diwift_dist.config.method import SelectionSettings
@@ -18,10 +21,11 @@ from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.selection.adaptation import adapted
 from diwift_dist.selection.candidates import Judge
 from diwift_dist.selection.filters.duplicates import spare_copies
+from diwift_dist.selection.filters.regions import Region
 from diwift_dist.selection.filters.wide_table import narrow
 from diwift_dist.selection.gated import distill_to_gates
+from diwift_dist.selection.influence_term import InfluenceTerm
 from diwift_dist.selection.objective import Objective
-from diwift_dist.selection.samples import influence_term
 from diwift_dist.selection.search import TreeSearch
 from diwift_dist.tables.rows import Masks
 from diwift_dist.training.context import TrainingContext
@@ -42,13 +46,16 @@ def select(
     surrogate: Predictor,
     allowed: Masks,
     objective: Objective,
+    direction: Tensor | None,
+    regions: Sequence[Region],
     estimator: InfluenceEstimator,
 ) -> Selection:
-    """allowed: bool [columns], those that the shift screen left."""
+    """`allowed`, `direction` and `regions` are what the shift screen found."""
+    h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
+    influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
     allowed = objective.always | (allowed & ~spare_copies(context, surrogate, allowed, objective))
     context, surrogate, allowed = narrow(context, surrogate, allowed, objective)
 
-    influence = influence_term(context, surrogate, allowed, estimator, settings.influence_weight)
     search = TreeSearch.start(context, surrogate, objective, allowed, influence, settings.depth)
     draft = TreeSelector(search.backward_draft(), context.features.device)
     surrogate = adapted(context, surrogate, draft, context.steps(settings.steps, hp.ADAPTATION_STEPS))
@@ -61,7 +68,8 @@ def select(
     tree = TreeSelector(best.tree, context.features.device)
     selector: Selector = tree
     if settings.body != "tree" and tree.routing.any():
-        selector = distill_to_gates(context, settings, surrogate, tree, objective, search.price, estimator)
+        solver = None if h is None else estimator
+        selector = distill_to_gates(context, settings, surrogate, tree, objective, search.price, solver)
     surrogate = context.restricted(surrogate, selector.needed)[1]
     kind = best.kind if best.kind == "previous" or best.tree.routing.any() else "fixed"
     return Selection(selector, surrogate, kind, search.price / context.null_loss, judge.prior_holds(candidates))

@@ -1,7 +1,7 @@
-"""Retraining behind frozen masks: networks and boosted trees, blended and calibrated on validation rows."""
+"""Retraining behind frozen masks: a network and boosted trees, blended and calibrated on validation rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,15 +15,15 @@ from diwift_dist.model.head import Head
 from diwift_dist.model.predictors import Blend, NetworkHead
 from diwift_dist.networks.ensemble import Ensemble
 from diwift_dist.networks.feature_design import design_tree_features
-from diwift_dist.networks.features import Batch
+from diwift_dist.networks.features import Batch, Features
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells, Masks, Rows
 from diwift_dist.training.boosting import BoostingRows, boost
-from diwift_dist.training.calibration import blend_weights, recentred_losses
+from diwift_dist.training.calibration import blend_weights, fit_calibration, recentred_losses
 from diwift_dist.training.context import TrainingContext, require_finite
-from diwift_dist.training.optimiser import PredictorOptimiser, lr_schedule
+from diwift_dist.training.optimiser import lr_schedule
 from diwift_dist.training.pretrain import random_masks
 
 _BLOCK_ROWS = 4096
@@ -43,12 +43,12 @@ class Retraining:
     directions: NDArray[np.int64]
 
     def run(self, steps: int) -> Blend:
-        """Networks obey no direction, so with one the trees stand alone."""
+        """A network obeys no direction, so with one the trees stand alone."""
         context, valid = self.context, self.context.valid_sample
-        networks = None if self.directions[self._readable].any() else self._networks(steps)
-        heads: list[Head] = [] if networks is None else [networks]
-        start_share = 0.0 if networks is None else hp.BOOSTING_START_SHARE
-        if trees := self._trees(networks, start_share, steps):
+        network = None if self.directions[self._readable].any() else self._network(steps)
+        heads: list[Head] = [] if network is None else [network]
+        start_share = 0.0 if network is None else hp.BOOSTING_START_SHARE
+        if trees := self._trees(network, start_share, steps):
             heads.append(trees)
         if not heads:
             return constant_predictor(context)
@@ -86,38 +86,23 @@ class Retraining:
         masks[varied] = self._varied_masks(cells[varied])
         return masks
 
-    def _networks(self, steps: int) -> NetworkHead | None:
-        """A SiLU network that carries on from the surrogate, and a ReLU one from fresh weights.
+    def _network(self, steps: int) -> NetworkHead | None:
+        """The surrogate trained on, as the running average of its weights that did best on validation rows.
 
-        The first suits numbers and small tables, the second interactions between categories.
-        """
-        context, valid = self.context, self.context.valid_sample
-        if not context.features.width:
-            return None
-        smooth, sharp = self.surrogate.copy(), replace(context.new_predictor(), sharp=True)
-        decay = hp.RELU_DECAY * max(1.0, hp.ROWS_FOR_FULL_STEPS / context.effective_sample_size) ** 0.5
-        view = context.features.view(valid.inputs, self.masks(valid.cells))
-        networks = [self._train(smooth, context.optimiser(smooth), view, round(hp.SILU_STEP_SHARE * steps))]
-        if hp.RELU_STEP_SHARE:
-            optimiser = PredictorOptimiser(sharp, decay, decoupled=True)
-            networks.append(self._train(sharp, optimiser, view, round(hp.RELU_STEP_SHARE * steps)))
-        weights, intercept = blend_weights(context.loss, [network(view) for network in networks], valid)
-        shares = weights / weights.sum()
-        return Ensemble(tuple(networks), shares, intercept).fitted(context.features).network_head
-
-    def _train(self, network: Predictor, optimiser: PredictorOptimiser, valid_view: Tensor, steps: int) -> Predictor:
-        """The running average of the weights that did best on validation rows.
-
-        Targets mix the label with what the surrogate makes of more cells, which is less noisy.
+        Targets mix the label with what the surrogate made of more cells, which is less noisy.
         """
         context, loss, valid = self.context, self.context.loss, self.context.valid_sample
+        if not context.features.width:
+            return None
+        network, valid_view = self.surrogate.copy(), context.features.view(valid.inputs, self.masks(valid.cells))
+        optimiser = context.optimiser(network)
 
         def valid_loss(candidate: Predictor) -> float:
             return valid.mean(recentred_losses(loss, candidate(valid_view), valid))
 
         average, best, best_loss, stale = network.copy(), network.copy(), valid_loss(network), 0
         between_checks = max(steps // hp.RETRAIN_CHECKS, 1)
-        batches = context.batches(context.seed("retrain", network.sharp), self._training_masks)
+        batches = context.batches(context.seed("retrain"), self._training_masks)
         for step, (batch, masks) in zip(range(steps), batches, strict=False):
             rate = lr_schedule(context.settings.network.learning_rate * hp.RETRAIN_RATE_SHARE, step / steps)
             optimiser.descend(self._gradient(network, batch, masks), rate)
@@ -129,7 +114,7 @@ class Retraining:
                 )
                 if stale == hp.RETRAIN_PATIENCE:
                     break
-        return best
+        return _alone(best, context.features).network_head
 
     def _gradient(self, network: Predictor, batch: Batch, masks: Tensor) -> Tensor:
         loss, trace = self.context.loss, network.trace(self.context.features.view(batch.inputs, masks))
@@ -138,8 +123,8 @@ class Retraining:
             errors -= hp.DISTILLED_SHARE * loss.gradient(self.surrogate(batch.inputs), batch.labels)
         return network.weight_gradient(trace, network.vjp(trace, errors * (batch.weights / len(batch))[:, None]))
 
-    def _trees(self, networks: Head | None, start_share: float, steps: int) -> BoostedHead | None:
-        """Boosted from a share of the networks' outputs, on rows under their own masks and some again under others."""
+    def _trees(self, network: Head | None, start_share: float, steps: int) -> BoostedHead | None:
+        """Boosted from a share of the network's outputs, on rows under their own masks and some again under others."""
         context, readable = self.context, self._readable
         rounds = round(hp.BOOSTING_ROUNDS_PER_STEP * steps)
         if not (readable.any() and rounds):
@@ -158,9 +143,9 @@ class Retraining:
                 ids, cells, shown = rows.ids[part], rows.cells[part], masks[part]
                 inputs = tree_inputs(features, cells, shown, features.out_of_fold(ids) if training else 0)
                 start = np.tile((1 - start_share) * context.intercept.cpu().numpy(), (len(cells), 1))
-                if isinstance(networks, NetworkHead) and start_share:
-                    versions = networks.features.out_of_fold(ids) if training else 0
-                    start += start_share * networks.from_inputs(networks.features(cells, shown, versions))
+                if isinstance(network, NetworkHead) and start_share:
+                    versions = network.features.out_of_fold(ids) if training else 0
+                    start += start_share * network.from_inputs(network.features(cells, shown, versions))
                 return inputs, start
 
             blocks = [inputs_of(slice(at, at + _BLOCK_ROWS)) for at in range(0, len(rows), _BLOCK_ROWS)]
@@ -179,12 +164,15 @@ def _raw_predict(head: Head, cells: Cells, masks: Masks) -> NDArray[np.float32]:
     return np.concatenate([head.raw_predict(cells[block], masks[block]) for block in blocks])
 
 
+def _alone(network: Predictor, features: Features) -> Blend:
+    return Ensemble((network,), torch.ones(1), torch.zeros(network.sizes[-1])).fitted(features)
+
+
 def constant_predictor(context: TrainingContext) -> Blend:
     """The class rates or the mean, from no features at all."""
     bias, valid = context.intercept, context.valid_sample
-    weights, intercept = blend_weights(context.loss, [bias.expand(len(valid), -1)], valid)
-    nothing = context.features.kept(~context.every_column)[0]
-    return Ensemble((Predictor((0, len(bias)), bias),), weights, intercept).fitted(nothing)
+    scale, intercept = fit_calibration(context.loss, bias.expand(len(valid), -1), valid)
+    return _alone(Predictor((0, len(bias)), scale * bias + intercept), context.features.kept(~context.every_column)[0])
 
 
 def finds_signal(context: TrainingContext, outputs: Tensor) -> bool:

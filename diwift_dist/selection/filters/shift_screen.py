@@ -1,7 +1,8 @@
-"""The shift screen: withhold columns that help on training rows and hurt on validation rows."""
+"""The shift screen: withhold cells that help on training rows and hurt on validation rows."""
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,19 +14,18 @@ from diwift_dist.influence.estimate import InfluenceEstimator
 from diwift_dist.influence.solvers import Solution
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
+from diwift_dist.selection.filters.regions import Harm, Region, harmful_regions
 from diwift_dist.training.calibration import calibrated, paired_gain, recentred_losses
 from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.pretrain import Pretraining, pretrained_afresh, usual_steps
 
 _COLUMNS_AT_ONCE = 32
-_REFIT_SHARE = 0.3
-_STANDARD_ERRORS = 3.0
-_SMALLEST_GAIN = 0.02
-"""As a share of the null loss."""
 
 
 @dataclass(frozen=True)
 class Withheld:
+    """A column that no row may read, and the validation loss that this saves."""
+
     column: int
     gain: float
     standard_error: float
@@ -33,71 +33,82 @@ class Withheld:
 
 @dataclass(frozen=True)
 class Screened:
+    """allowed: bool [columns]. regions: where a column that is allowed must still not be read.
+
+    direction: h, shrunk by its reliability. It is None where no shift was found, since it then holds only the
+    surrogate's overfitting, which would count against every weak column.
+    """
+
     predictor: Predictor
     allowed: Tensor
     withheld: list[Withheld]
+    regions: list[Region]
     solution: Solution
+    direction: Tensor | None
 
 
-def solve_influence(
-    context: TrainingContext,
-    settings: InfluenceSettings,
-    predictor: Predictor,
-    train: Batch,
-    shown: Tensor,
-    executor: Executor,
-) -> Solution:
-    """With the curvature of the rows in `train`."""
-    valid = context.valid_sample
-    views = [context.features.view(rows.inputs, shown) for rows in (train, valid)]
-    estimator = InfluenceEstimator(context.loss, settings, executor, context.seed("influence"))
-    return estimator.solve(predictor, train, views[0], valid, views[1])
-
-
-def _estimated_gains(context: TrainingContext, predictor: Predictor, allowed: Tensor, h: Tensor) -> Tensor:
-    """What hiding each column would save on validation rows: directly, and through the trained weights."""
+def _harm(context: TrainingContext, predictor: Predictor, allowed: Tensor, h: Tensor) -> tuple[Harm, Harm]:
+    """What showing each cell adds to the validation loss: directly, and through the trained weights."""
     features = context.features
     train, valid = (rows.take(slice(hp.CURVATURE_ROWS)) for rows in (context.train_sample, context.valid_sample))
-    means = []
+    rises = []
     for columns in torch.arange(features.column_count).split(_COLUMNS_AT_ONCE):
         outputs = toggled_outputs(predictor, features, valid.inputs, allowed, columns.tolist())
-        shown, *hidden = (valid.mean(recentred_losses(context.loss, one, valid)) for one in outputs)
-        means += hidden
+        shown, *hidden = (recentred_losses(context.loss, one, valid) for one in outputs)
+        rises += [shown - one for one in hidden]
+
+    def weighted(rows: Batch, values: Tensor) -> Harm:
+        return Harm(rows.cells.cpu().numpy(), (values * (rows.weights / rows.weights.sum())[:, None]).cpu().numpy())
+
     influence = removal_influence(context.loss, predictor, features, h, train, allowed)
-    return shown - h.new_tensor(means) + train.weights @ influence / train.weights.sum()
+    return weighted(valid, torch.stack(rises, 1)), weighted(train, influence)
 
 
 def screen(
-    context: TrainingContext, settings: InfluenceSettings, predictor: Predictor, protected: Tensor, executor: Executor
+    context: TrainingContext,
+    settings: InfluenceSettings,
+    predictor: Predictor,
+    protected: Tensor,
+    by_rows: bool,
+    executor: Executor,
 ) -> Screened:
-    """Estimate each column's removal, confirm the best by a refit against an equally long control, and repeat."""
-    allowed, valid = context.every_column, context.valid_sample
-    steps = max(1, round(_REFIT_SHARE * usual_steps(context)))
-    smallest_gain = _SMALLEST_GAIN * context.null_loss
+    """Estimate each column's removal, confirm the best by a refit against an equally long control, and repeat.
+
+    `protected` columns are never withheld. With `by_rows`, one that harms only some rows is withheld only from those.
+    """
+    features, allowed, valid = context.features, context.every_column, context.valid_sample
+    train = context.train_sample.take(slice(2 * hp.CURVATURE_ROWS))
+    steps, least_gain = max(1, round(hp.SCREEN_STEP_SHARE * usual_steps(context))), hp.CLEAR_GAIN * context.null_loss
     withheld: list[Withheld] = []
+    regions: list[Region] = []
 
     def refitted_losses(columns: Tensor) -> Tensor:
         result = Pretraining(context, predictor, columns, steps, seed=1 + len(withheld)).run_on(SerialExecutor())
-        return recentred_losses(context.loss, result(context.features.view(valid.inputs, columns)), valid)
+        return recentred_losses(context.loss, result(features.view(valid.inputs, columns)), valid)
 
     while True:
-        centred = calibrated(
-            context.loss, predictor, context.features.view(valid.inputs, allowed), valid, rescale=False
-        )
-        train = context.train_sample.take(slice(2 * hp.CURVATURE_ROWS))
-        solution = solve_influence(context, settings, centred, train, allowed, executor)
+        view = features.view(valid.inputs, allowed)
+        centred = calibrated(context.loss, predictor, view, valid, rescale=False)
+        estimator = InfluenceEstimator(context.loss, settings, executor, context.seed("influence"))
+        solution = estimator.solve(centred, train, features.view(train.inputs, allowed), valid, view)
         if not settings.screen or allowed.sum() < 2:
             break
-        gains = _estimated_gains(context, centred, allowed, solution.vector).where(allowed & ~protected, -torch.inf)
-        if gains.max() < smallest_gain / 2:
+        direct, influence = _harm(context, centred, allowed, solution.vector)
+        suspects = (allowed & ~protected).cpu().numpy()
+        if by_rows:
+            regions = harmful_regions(direct, influence, suspects, features.fitted.categorical, least_gain / 2)
+            suspects[[region.column for region in regions]] = False
+        gains = np.where(suspects, direct.values.sum(0) + influence.values.sum(0), -np.inf)
+        if gains.max() < least_gain / 2:
             break
-        column = int(gains.argmax())
-        fewer = allowed.clone()
+        column, fewer = int(gains.argmax()), allowed.clone()
         fewer[column] = False
         gain, error = paired_gain(refitted_losses(allowed), refitted_losses(fewer), valid)
-        if gain < max(_STANDARD_ERRORS * error, smallest_gain):
+        if gain < max(hp.SCREEN_STANDARD_ERRORS * error, least_gain):
             break
         # A predictor that leaned on the column has neglected the others, so it starts again.
         predictor, allowed = pretrained_afresh(context, fewer, seed=-1 - len(withheld)), fewer
         withheld.append(Withheld(column, gain, error))
-    return Screened(predictor, allowed, withheld, solution)
+    shifted = regions or not settings.screen  # without the screen, nothing says that there is no shift
+    direction = estimator.reliability(centred, valid, view) * solution.vector if shifted else None
+    return Screened(predictor, allowed, withheld, regions, solution, direction)

@@ -1,0 +1,93 @@
+"""What the influence term is worth where training rows mislead: python -m benchmarks.influence
+
+Each case spoils a real table, and keeps a small validation set that is like the test rows.
+"""
+
+import argparse
+import itertools
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.pages import DOCS, markdown_table, mean_and_deviation, write_block
+from benchmarks.results import Results
+from benchmarks.suite import cases, ours, tables
+from benchmarks.suite.tables import Part, Split
+
+TRUSTED_ROWS = 1500
+WEIGHTS = (1.0, 0.0)
+
+
+def _trusting_few(split: Split) -> Split:
+    return replace(split, valid=Part(split.valid.X[:TRUSTED_ROWS], split.valid.y[:TRUSTED_ROWS]))
+
+
+def _out_of_step(seed: int) -> Split:
+    """Since training, the duration of calls has been shuffled among the customers who have a mortgage."""
+    split, rng = _trusting_few(tables.load("bank", seed)), np.random.default_rng(seed)
+
+    def spoiled(part: Part) -> Part:
+        X, segment = part.X.copy(), (part.X["housing"] == "yes").to_numpy()
+        X.loc[segment, "duration"] = rng.permutation(X.loc[segment, "duration"].to_numpy())
+        return Part(X, part.y)
+
+    return replace(split, valid=spoiled(split.valid), test=spoiled(split.test))
+
+
+def _filled_in_later(seed: int) -> Split:
+    """In the training rows of women, the capital gain was copied afterwards from someone with the same label."""
+    split, rng = _trusting_few(tables.load("adult", seed)), np.random.default_rng(seed)
+    X, y = split.train.X.copy(), split.train.y
+    gains = X["capital_gain"].to_numpy()
+    leaked = np.where(y == 1, rng.choice(gains[(y == 1) & (gains > 0)], len(y)), 0)
+    X["capital_gain"] = pd.Series(np.where(X["sex"] == "Female", leaked, gains), X.index)
+    return replace(split, train=Part(X, y))
+
+
+def _wrong_labels(seed: int) -> Split:
+    split, rng = _trusting_few(tables.load("magic", seed)), np.random.default_rng(seed)
+    return replace(split, train=Part(split.train.X, split.train.y ^ (rng.random(len(split.train.y)) < 0.2)))
+
+
+CASES: dict[str, Callable[[int], Split]] = {
+    "Bank: one segment's `duration` is shuffled after training": _out_of_step,
+    "Adult: one segment's `capital_gain` gives the label away in training": _filled_in_later,
+    "MAGIC: a fifth of the training labels are flipped": _wrong_labels,
+    "Bank, split by time": cases.SHIFTED["bank_time"].draw,
+}
+
+
+def _measure(case: str, seed: int, weight: float) -> dict[str, object]:
+    split = CASES[case](seed)
+    model = ours.fit(split, seed, {"selection.influence_weight": weight})
+    return {
+        "points": split.points(model.predict_proba(split.test.X)),
+        "withheld": model.model_.withheld_columns,
+        "withheld_in_part": [entry["column"] for entry in model.facts_["withheld_in_part"]],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", nargs="*", type=int, default=tables.SPLITS)
+    results = Results("influence")
+    for seed, case, weight in itertools.product(parser.parse_args().seeds, CASES, WEIGHTS):
+        key = {"case": case, "seed": seed, "weight": weight}
+        print(results.run(key, partial(_measure, case, seed, weight)), flush=True)
+    rows = [
+        [
+            case,
+            *(mean_and_deviation([one["points"] for one in results.records(case=case, weight=w)], 1) for w in WEIGHTS),
+        ]
+        for case in CASES
+    ]
+    write_block(DOCS / "method.md", "influence", markdown_table(["Case", "Default", "`influence_weight=0`"], rows))
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    main()
