@@ -31,6 +31,7 @@ from diwift_dist.pipeline.results import (
     WithheldColumn,
 )
 from diwift_dist.pipeline.stage import Stage
+from diwift_dist.review.round_thresholds import with_round_thresholds
 from diwift_dist.seeds import derive_seed
 from diwift_dist.selection.filters.shift_screen import screen
 from diwift_dist.selection.objective import Objective
@@ -214,8 +215,11 @@ def valid_outputs(context: TrainingContext, model: Model) -> Tensor:
 
 
 def finished(context: TrainingContext, model: Model, facts: FitFacts) -> Retrained:
-    """The model with its withheld columns, and the facts with its validation score."""
+    """The model with round thresholds and its withheld columns, and the facts with its validation score."""
     valid = context.valid_sample
+    if isinstance(model.selector, Tree):
+        cells = torch.cat([context.train_sample.cells, valid.cells]).cpu().numpy()
+        model = replace(model, selector=with_round_thresholds(model.selector, model.encoder.columns, cells))
     loss = valid.mean(context.loss.value(valid_outputs(context, model), valid.labels))
     counts = context.features.tensor(model.masks(valid.cells.cpu().numpy()).sum(1)).float()
     score = ValidationScore(loss=loss, columns_per_row=valid.mean(counts))

@@ -46,22 +46,16 @@ class Adam:
 class PredictorOptimiser(Adam):
     """Weight decay spares the output bias, so that strong decay does not distort the class balance.
 
-    Decay inside the gradient silences weak inputs; `decoupled` decay (AdamW) only keeps the weights small.
+    It is part of the gradient, unlike AdamW's, because that silences weak inputs.
     """
 
-    def __init__(self, predictor: Predictor, l2: float, decoupled: bool = False) -> None:
+    def __init__(self, predictor: Predictor, l2: float) -> None:
         super().__init__([predictor.weights])
-        self.decoupled = decoupled
         self.decay = torch.full_like(predictor.weights, l2)
         self.decay[-predictor.sizes[-1] :] = 0
 
     def descend(self, gradient: Tensor, rate: float) -> None:
-        weights = self.parameters[0]
-        if self.decoupled:
-            weights.addcmul_(self.decay, weights, value=-rate)
-        else:
-            gradient.addcmul_(self.decay, weights)
-        self.step([gradient], rate)
+        self.step([gradient.addcmul_(self.decay, self.parameters[0])], rate)
 
 
 def lr_schedule(rate: float, done: float) -> float:
