@@ -18,6 +18,7 @@ from diwift_dist.costs import CostModel
 from diwift_dist.estimates import mean
 from diwift_dist.selection.prior import StabilityPenalty
 from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tasks import Regression
 from diwift_dist.training.context import TrainingContext
 
 Floats = NDArray[np.float64]
@@ -56,8 +57,9 @@ class Objective:
             math.inf if one is None else one for one in (settings.max_columns, settings.max_cost, settings.cost_cap)
         ]
         price = settings.price
-        if price == "auto":  # a limit says that columns are affordable
-            price = hp.PRICE_WITH_A_LIMIT if min(limits) < math.inf else hp.DEFAULT_PRICE
+        if price == "auto":
+            unlimited = hp.REGRESSION_PRICE if isinstance(context.task, Regression) else hp.DEFAULT_PRICE
+            price = hp.PRICE_WITH_A_LIMIT if min(limits) < math.inf else unlimited
         return cls(price * context.null_loss, costs, always, ~monotone, *limits, prior, context.null_loss)
 
     def cost(self, masks: Masks) -> Floats:
