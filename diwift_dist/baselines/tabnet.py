@@ -59,7 +59,8 @@ def fit(table: BenchmarkData, width: int, sparsity: float) -> MaskedPredictor:
     class TaskLoss(Metric):
         """The package's own log loss fails when a class has no validation row."""
 
-        _name, _maximize = "diwift_loss", False
+        # The package takes the first class of this name that was ever defined, so the name must tell tasks apart.
+        _name, _maximize = f"loss of {table.task}", False
 
         def __call__(self, labels: NDArray, predictions: NDArray) -> float:
             labels = labels[:, 0] if is_regression else labels.astype(np.int64)
