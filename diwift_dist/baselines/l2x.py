@@ -47,7 +47,9 @@ def fit_cl2x(table: BenchmarkData, columns: int, learning_rate: float) -> Masked
     choose = _chooser(selector, columns)
 
     def agreement(batch: Batch, removed: Tensor) -> Tensor:
-        whole, rest = (class_logits(frozen(x)).T for x in (batch.inputs, features.view(batch.inputs, 1 - removed)))
+        whole, rest = (
+            class_logits(frozen(x)).T for x in (batch.inputs, features.apply_mask(batch.inputs, 1 - removed))
+        )
         return (whole.softmax(0) * rest.log_softmax(0)).sum(0)
 
     frozen_trainer.optimise(

@@ -83,7 +83,7 @@ class BaselineTrainer:
         return mlp(self.features.width, self.features.column_count)
 
     def losses(self, predictor: nn.Module, batch: Batch, masks: Tensor) -> Tensor:
-        return loss_for(self.table.task).value(predictor(self.features.view(batch.inputs, masks)), batch.labels)
+        return loss_for(self.table.task).value(predictor(self.features.apply_mask(batch.inputs, masks)), batch.labels)
 
     def optimise(
         self,
@@ -160,7 +160,7 @@ class _MaskedNetwork:
         for block in self.features.tensor(cells).split(_BLOCK):
             inputs = self.features(block)
             masks.append(self.choose(inputs).expand(len(block), -1))
-            predictions.append(_predictions(self.task, self.predictor, self.features.view(inputs, masks[-1])))
+            predictions.append(_predictions(self.task, self.predictor, self.features.apply_mask(inputs, masks[-1])))
         return np.concatenate(predictions), torch.cat(masks).numpy()
 
 
@@ -186,7 +186,7 @@ def judge(table: BenchmarkData) -> Judge:
         features = trainer.features
         blocks = zip(features.tensor(cells).split(_BLOCK), torch.tensor(masks).split(_BLOCK), strict=True)
         return np.concatenate(
-            [_predictions(table.task, network, features.view(features(x), shown)) for x, shown in blocks]
+            [_predictions(table.task, network, features.apply_mask(features(x), shown)) for x, shown in blocks]
         )
 
     return predictions

@@ -37,7 +37,7 @@ def toggled_sums(features: Features, layer: Layer, inputs: Tensor, masks: Tensor
     Together they cost about two products with the layer, however many columns there are.
     """
     sums = inputs.new_empty(1 + len(columns), len(inputs), len(layer[1]))
-    view = features.view(inputs, masks)
+    view = features.apply_mask(inputs, masks)
     change = inputs - 2 * view
     torch.addmm(layer[1], view, layer[0].T, out=sums[0])
     for place, column in enumerate(columns, 1):

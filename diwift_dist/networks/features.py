@@ -75,7 +75,7 @@ class Features:
         """The features with every cell shown, [rows, width]."""
         return torch.from_numpy(self.fitted(cells.cpu().numpy())).to(cells.device)
 
-    def view(self, inputs: Tensor, masks: Tensor) -> Tensor:
+    def apply_mask(self, inputs: Tensor, masks: Tensor) -> Tensor:
         """The inputs with hidden cells zeroed. Masks are per column, for each row or for all, and may be soft."""
         masks = masks.to(inputs.dtype)
         if self.column_count < _SPREAD_BY_PRODUCT_BELOW:

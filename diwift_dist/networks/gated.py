@@ -39,7 +39,7 @@ class GatedSelector(nn.Module):
 
     def logits(self, cells: Tensor, opened: Tensor) -> Tensor:
         # Hidden cells are blanked before any arithmetic, so not even their rounding can reach the result.
-        return self.body(self.features.view(self.features(cells.where(opened, 0.0)), opened))
+        return self.body(self.features.apply_mask(self.features(cells.where(opened, 0.0)), opened))
 
     @torch.no_grad()
     def masks(self, cells: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ _PATIENCE = 2  # epochs without a gain; a falling temperature always goes on to 
 def _validation_auc(context: TrainingContext, predictor: Predictor, gates: Tensor) -> float:
     """gates: [columns] or [validation rows, columns]. It is 0 where the validation rows hold one class."""
     valid = context.valid_sample
-    outputs = predictor(context.features.view(valid.inputs, gates)).double().numpy(force=True)
+    outputs = predictor(context.features.apply_mask(valid.inputs, gates)).double().numpy(force=True)
     labels, weights = valid.labels.numpy(force=True), valid.weights.numpy(force=True)
     return classification_metrics(labels, context.task.inverse_link(outputs), weights)["auc"] or 0.0
 
@@ -97,7 +97,7 @@ class RetrainPublished(Stage[Retrained]):
             context, start, lambda cells: selector.gates(features(cells).contiguous()), steps
         )
         network = max(reversed(list(checkpoints)), key=lambda checkpoint: _validation_auc(context, checkpoint, gates))
-        view = features.view(valid.inputs, gates)
+        view = features.apply_mask(valid.inputs, gates)
         scale, intercept = fit_calibration(context.loss, network(view), valid)
         predictor = Ensemble((network,), scale[None], intercept)
         model = Model(self.data.encoder, selector.fitted(), selector.gating(predictor.fitted(features)), "paper", [])

@@ -55,7 +55,7 @@ class Judge:
         factors = hp.PRUNING_PRICE_FACTORS if root.branches else (*hp.PRUNING_PRICE_FACTORS, hp.FIXED_PRICE_FACTOR)
         for tree in self.pruned(root, (objective.price * factor for factor in factors)):
             masks = tree.masks(cells)
-            outputs = self.surrogate(context.features.view(valid.inputs, context.features.tensor(masks)))
+            outputs = self.surrogate(context.features.apply_mask(valid.inputs, context.features.tensor(masks)))
             losses = recentred_losses(context.loss, outputs, valid).cpu().numpy()
             score = mean(losses + objective.price * objective.cost(masks), weights)
             found.append(Candidate(kind, tree, score, float(np.average((masks * penalties).sum(1), weights=weights))))

@@ -60,7 +60,9 @@ class Cascades:
         """[validation sample]."""
         features, valid = self.judge.context.features, self.judge.context.valid_sample
         masks = tree.masks(valid.cells.cpu().numpy())
-        decisions = class_logits(self.judge.surrogate(features.view(valid.inputs, features.tensor(masks)))).argmax(1)
+        decisions = class_logits(
+            self.judge.surrogate(features.apply_mask(valid.inputs, features.tensor(masks)))
+        ).argmax(1)
         return (decisions == valid.labels).cpu().numpy() | (masks == self.allowed).all(1)
 
     def cheapest(self, agrees: Callable[[Tree], Masks], target: float) -> Tree:

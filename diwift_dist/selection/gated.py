@@ -52,7 +52,9 @@ class _GateTraining:
             return None
         context, masks = self.context, self.selector.masks
         train, valid = context.train_sample.take(slice(hp.CURVATURE_ROWS)), context.valid_sample
-        train_view, valid_view = (context.features.view(rows.inputs, masks(rows.cells)) for rows in (train, valid))
+        train_view, valid_view = (
+            context.features.apply_mask(rows.inputs, masks(rows.cells)) for rows in (train, valid)
+        )
         predictor = calibrated(context.loss, self.predictor, valid_view, valid, rescale=False)
         h = self.influence.solve(predictor, train, train_view, valid, valid_view).vector
         return self.settings.influence_weight * self.influence.reliability(predictor, valid, valid_view) * h

@@ -35,7 +35,7 @@ def selection_loss(
 ) -> Tensor:
     """Eq. 13, as a mean over rows: phi_i(p_i) . (p_i * 1(x_i > 0)). Its gradient flows through phi too."""
     inputs = batch.inputs.detach().requires_grad_()
-    influence = row_influence(loss, predictor, h, features.view(inputs, probabilities), batch.labels)
+    influence = row_influence(loss, predictor, h, features.apply_mask(inputs, probabilities), batch.labels)
     (phi,) = torch.autograd.grad(influence.sum(), inputs, create_graph=True)  # Eq. 12
     return (batch.weights * (features.column_sums(phi * (batch.inputs > 0)) * probabilities).sum(1)).mean()
 
@@ -72,7 +72,9 @@ def train_epochs(
     batches = context.batches(context.seed("paper", "batches"))
     for tau in temperatures(epochs, settings.final_temperature):
         with torch.no_grad():
-            train_view, valid_view = (features.view(rows.inputs, selector(rows.inputs, tau)) for rows in (train, valid))
+            train_view, valid_view = (
+                features.apply_mask(rows.inputs, selector(rows.inputs, tau)) for rows in (train, valid)
+            )
         solution = solver.solve(predictor, train, train_view, valid, valid_view)
         # Adam ignores the loss's scale, except where its gradients sink to Adam's epsilon.
         h = solution.vector / solution.vector.norm().clamp(min=1e-30)

@@ -31,7 +31,7 @@ class HardExampleWeights:
     def __call__(self, cells: Cells) -> NDArray[np.float64]:
         features, step = self.features, max(_BLOCK_VALUES // max(self.features.width, 1), 64)
         blocks = (features(features.tensor(cells[start : start + step])) for start in range(0, len(cells), step))
-        outputs = torch.cat([self.predictor(features.view(inputs, self.shown)) for inputs in blocks])
+        outputs = torch.cat([self.predictor(features.apply_mask(inputs, self.shown)) for inputs in blocks])
         probabilities = class_logits(outputs).softmax(1).cpu().numpy()
         return (np.minimum(probabilities / _FULL_BOOST_PROBABILITY, 1) * self.stratum_boosts).max(1)
 

@@ -27,7 +27,7 @@ def random_masks(rows: int, shown: Tensor, generator: torch.Generator | None = N
 
 def masked_gradient(context: TrainingContext, predictor: Predictor, batch: Batch, masks: Tensor) -> Tensor:
     """The gradient, in the weights, of the batch's mean loss under its masks."""
-    view = context.features.view(batch.inputs, masks)
+    view = context.features.apply_mask(batch.inputs, masks)
     return mean_loss_gradient(context.loss, predictor, view, batch.labels, batch.weights)
 
 
@@ -158,7 +158,9 @@ def regularised(context: TrainingContext, predictor: Predictor, columns: Tensor)
     """
 
     def loss(network: Predictor, rows: Batch) -> float:
-        return rows.mean(recentred_losses(context.loss, network(context.features.view(rows.inputs, columns)), rows))
+        return rows.mean(
+            recentred_losses(context.loss, network(context.features.apply_mask(rows.inputs, columns)), rows)
+        )
 
     steps, valid = max(round(hp.DECAY_TRIAL_STEP_SHARE * usual_steps(context)), 1), context.valid_sample
     for trial in range(hp.DECAY_TRIALS if context.settings.network.l2 == "auto" else 0):

@@ -94,7 +94,7 @@ class Retraining:
         context, loss, valid = self.context, self.context.loss, self.context.valid_sample
         if not context.features.width:
             return None
-        network, valid_view = self.surrogate.copy(), context.features.view(valid.inputs, self.masks(valid.cells))
+        network, valid_view = self.surrogate.copy(), context.features.apply_mask(valid.inputs, self.masks(valid.cells))
         optimiser = context.optimiser(network)
 
         def valid_loss(candidate: Predictor) -> float:
@@ -117,7 +117,7 @@ class Retraining:
         return _alone(best, context.features).network_head
 
     def _gradient(self, network: Predictor, batch: Batch, masks: Tensor) -> Tensor:
-        loss, trace = self.context.loss, network.trace(self.context.features.view(batch.inputs, masks))
+        loss, trace = self.context.loss, network.trace(self.context.features.apply_mask(batch.inputs, masks))
         errors = loss.gradient(trace.outputs, batch.labels)
         if hp.DISTILLED_SHARE:
             errors -= hp.DISTILLED_SHARE * loss.gradient(self.surrogate(batch.inputs), batch.labels)

@@ -37,7 +37,7 @@ def test_skew_and_units_barely_change_the_features():
 def test_hidden_missing_and_average_cells_all_differ():
     _, features, _ = designed({"gaps": np.where(X > 2, np.nan, X)}, 0.5)
     inputs = features(torch.tensor([[0.0], [torch.nan], [0.0]]))
-    average, missing, hidden = features.view(inputs, torch.tensor([[True], [True], [False]]))
+    average, missing, hidden = features.apply_mask(inputs, torch.tensor([[True], [True], [False]]))
     assert not hidden.any()
     assert len({tuple(row.tolist()) for row in (average, missing, hidden)}) == 3
 

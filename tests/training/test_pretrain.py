@@ -18,7 +18,7 @@ def job(quick_settings):
 
 def test_a_sharded_step_equals_one_process_stepping_on_the_same_rows(job):
     batches, masks = zip(*(next(job.masked_batches(shard, 0)) for shard in range(3)), strict=True)
-    view = job.context.features.view(torch.cat([batch.inputs for batch in batches]), torch.cat(masks))
+    view = job.context.features.apply_mask(torch.cat([batch.inputs for batch in batches]), torch.cat(masks))
     weights = job.start.weights.clone().requires_grad_()
     job.context.loss.value(
         replace(job.start, weights=weights)(view), torch.cat([batch.labels for batch in batches])

@@ -38,7 +38,9 @@ def spare_copies(context: TrainingContext, predictor: Predictor, shown: Masks, o
     def losses_with_only(column: int, group: list[int]) -> Tensor:
         mask = shown.copy()
         mask[group] = np.array(group) == column
-        return recentred_losses(context.loss, predictor(features.view(valid.inputs, features.tensor(mask))), valid)
+        return recentred_losses(
+            context.loss, predictor(features.apply_mask(valid.inputs, features.tensor(mask))), valid
+        )
 
     def preference(column: int) -> tuple[bool, bool, float]:
         return objective.always[column], shown[column], favour[column]

@@ -84,13 +84,13 @@ def screen(
 
     def refitted_losses(columns: Tensor) -> Tensor:
         result = Pretraining(context, predictor, columns, steps, seed=1 + len(withheld)).run_on(SerialExecutor())
-        return recentred_losses(context.loss, result(features.view(valid.inputs, columns)), valid)
+        return recentred_losses(context.loss, result(features.apply_mask(valid.inputs, columns)), valid)
 
     while True:
-        view = features.view(valid.inputs, allowed)
+        view = features.apply_mask(valid.inputs, allowed)
         centred = calibrated(context.loss, predictor, view, valid, rescale=False)
         estimator = InfluenceEstimator(context.loss, settings, executor, context.seed("influence"))
-        solution = estimator.solve(centred, train, features.view(train.inputs, allowed), valid, view)
+        solution = estimator.solve(centred, train, features.apply_mask(train.inputs, allowed), valid, view)
         if not settings.screen or allowed.sum() < 2:
             break
         direct, influence = _harm(context, centred, allowed, solution.vector)
