@@ -71,6 +71,11 @@ class Objective:
         share = 1.0 if not full else 0.5 if self.max_columns < math.inf else hp.FREE_CELL_COST
         return share * counts + (1 - share) * self.costs.cost(masks) * masks.shape[-1] / (full or 1.0)
 
+    @property
+    def free(self) -> Masks:
+        """[columns]: those that cost nothing even alone, unless all do."""
+        return (self.costs.marginal(np.zeros_like(self.always)) == 0) & (self.costs.full_cost > 0)
+
     def moves(self, candidates: Masks) -> Masks:
         """[moves, columns]: what is opened or shut at once: each candidate alone, then each group as a whole."""
         alone = np.flatnonzero(candidates)[:, None] == np.arange(len(candidates))

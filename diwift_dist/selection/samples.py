@@ -33,7 +33,7 @@ class SelectionSamples:
 
     targets: [rows, n_outputs], from `blended_targets`. prior, influence: [rows, columns], in units of the loss, added
     to the objective where the cell is read. noise, curvature: [rows], the loss's squared gradient and its Hessian's
-    trace with every candidate shown.
+    trace with every candidate shown. free: bool [columns], those that no price keeps out.
     """
 
     loss: Loss
@@ -45,6 +45,7 @@ class SelectionSamples:
     influence: Floats
     noise: Tensor
     curvature: Tensor
+    free: Masks
 
     @classmethod
     def gather(
@@ -63,6 +64,7 @@ class SelectionSamples:
             influence,
             loss.gradient(outputs, rows.labels).square().sum(1),
             loss.hessian_diagonal(outputs).sum(1),
+            objective.free,
         )
 
     def __len__(self) -> int:
@@ -85,7 +87,8 @@ class SelectionSamples:
     @property
     def column_penalties(self) -> NDArray[np.float64]:
         """[columns]: what reading each one in all these rows adds to the objective, beside its price."""
-        return self.weights @ (self.prior + self.influence) + np.float64(hp.COLUMN_PENALTY * self.chance_gain)
+        parameters = np.where(self.free, hp.FREE_COLUMN_PENALTY, hp.COLUMN_PENALTY)
+        return self.weights @ (self.prior + self.influence) + parameters * self.chance_gain
 
     def take(self, index: NDArray[np.intp] | slice) -> "SelectionSamples":
         at = index if isinstance(index, slice) else self.features.tensor(index)

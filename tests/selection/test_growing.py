@@ -31,7 +31,7 @@ def samples(weights, inputs=CELLS):
     rows = Batch(torch.tensor(CELLS), inputs, torch.zeros(ROWS), torch.full((ROWS,), 1 / ROWS))
     zeros, ones = np.zeros_like(CELLS), torch.ones(ROWS)
     return SelectionSamples(
-        BinaryLogLoss(), features, surrogate, rows, surrogate(inputs).sigmoid(), zeros, zeros, ones, ones
+        BinaryLogLoss(), features, surrogate, rows, surrogate(inputs).sigmoid(), zeros, zeros, ones, ones, ~EVERY
     )
 
 

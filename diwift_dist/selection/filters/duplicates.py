@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import permutations
 
 import numpy as np
 from torch import Tensor
@@ -25,7 +26,7 @@ def copy_groups(cells: Cells, kinds: Sequence[Hashable]) -> list[list[int]]:
 
 
 def spare_copies(context: TrainingContext, predictor: Predictor, shown: Masks, objective: Objective) -> Masks:
-    """bool [columns]: all but one of each group of copies that cost alike. Selection itself drops a dearer copy.
+    """bool [columns]: all but one of each group of copies that cost alike, and any that a cheaper copy can replace.
 
     One that is always read stays, or else one that the prior reads, or else the one with the fewest features. A level's
     number takes fewer rows to learn than its name, unless its order means nothing. So the copy with the most features
@@ -56,4 +57,11 @@ def spare_copies(context: TrainingContext, predictor: Predictor, shown: Masks, o
     spare = np.zeros_like(shown)
     for group in copy_groups(cells, list(zip(costs.column_cost, costs.group, strict=True))):
         spare[group] = np.array(group) != keeper(group)
+    # The surrogate leans on both of two copies, so elimination alone would find either one worth its price.
+    alone = costs.marginal(np.zeros_like(shown))
+    for group in copy_groups(cells, widths) if np.ptp(costs.column_cost) else ():
+        for dear, cheap in permutations(group, 2):
+            shares_fee = costs.group[dear] == costs.group[cheap]
+            most = costs.column_cost[cheap] if shares_fee else alone[cheap]
+            spare[dear] |= shown[cheap] and most < costs.column_cost[dear]
     return spare
