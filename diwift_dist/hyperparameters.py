@@ -123,6 +123,7 @@ SCORECARD_POINTS = 50  # of its weightiest condition
 FRONT_SIZE, ROOT_FRONT_SIZE = 60, 300  # the most subtrees kept at a node, and at the root
 PRUNING_PRICE_FACTORS = (1.0, 2.5, 6.0)  # on the price; each gives a candidate
 FIXED_PRICE_FACTOR = 0.2  # and this too for the fixed set, since weak columns are worth more than they seem alone
+FULL_VALIDATION_RATIO = 0.15  # validation rows for each training row, from which they alone choose
 LEAF_DOUBLING_PRICE = 0.0004  # relative
 
 # Stopping once the decision is settled

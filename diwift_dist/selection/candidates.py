@@ -9,6 +9,7 @@ import numpy as np
 from diwift_dist import hyperparameters as hp
 from diwift_dist.estimates import Estimate, mean
 from diwift_dist.model.tree import Tree
+from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.tree.node import Node
@@ -49,17 +50,30 @@ class Judge:
 
     def candidates(self, kind: str, root: Node) -> list[Candidate]:
         """Training rows flatter every column, so the tree is also pruned at higher prices than the one that counts."""
-        context, objective, valid = self.context, self.objective, self.context.valid_sample
+        objective, valid = self.objective, self.context.valid_sample
         cells, weights = valid.cells.cpu().numpy(), valid.weights.cpu().numpy()
         penalties, found = objective.prior_penalties(cells), []
         factors = hp.PRUNING_PRICE_FACTORS if root.branches else (*hp.PRUNING_PRICE_FACTORS, hp.FIXED_PRICE_FACTOR)
         for tree in self.pruned(root, (objective.price * factor for factor in factors)):
-            masks = tree.masks(cells)
-            outputs = self.surrogate(context.features.apply_mask(valid.inputs, context.features.tensor(masks)))
-            losses = recentred_losses(context.loss, outputs, valid).cpu().numpy()
-            score = mean(losses + objective.price * objective.cost(masks), weights)
-            found.append(Candidate(kind, tree, score, float(np.average((masks * penalties).sum(1), weights=weights))))
+            prior = float(np.average((tree.masks(cells) * penalties).sum(1), weights=weights))
+            found.append(Candidate(kind, tree, self._score(tree), prior))
         return found
+
+    def _score(self, tree: Tree) -> Estimate:
+        """Very few validation rows would choose by chance, so training rows then make up the share that they lack."""
+        context, objective = self.context, self.objective
+
+        def score_on(rows: Batch) -> Estimate:
+            masks = tree.masks(rows.cells.cpu().numpy())
+            outputs = self.surrogate(context.features.apply_mask(rows.inputs, context.features.tensor(masks)))
+            losses = recentred_losses(context.loss, outputs, rows).cpu().numpy()
+            return mean(losses + objective.price * objective.cost(masks), rows.weights.cpu().numpy())
+
+        score = score_on(context.valid_sample)
+        share = len(context.valid_sample) / len(context.train_sample) / hp.FULL_VALIDATION_RATIO
+        if share >= 1:
+            return score
+        return Estimate(share * score.value + (1 - share) * score_on(context.train_sample).value, share * score.errors)
 
     def prior_holds(self, candidates: list[Candidate]) -> bool:
         """Whether the previous tree is not clearly worse than the best candidate, beyond what alpha tolerates."""
