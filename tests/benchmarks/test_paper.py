@@ -5,6 +5,7 @@ import pytest
 from benchmarks.pages import DOCS
 from benchmarks.paper.__main__ import main
 from benchmarks.paper.kept import Kept
+from benchmarks.paper.page import redraw
 from benchmarks.paper.runner import BENCHMARKED, complete
 from benchmarks.paper.studies import Run, plan
 from benchmarks.results import Results
@@ -27,6 +28,16 @@ def test_methods_are_compared_on_the_seeds_that_both_have():
         for seed, auc in enumerate(values)
     ]
     assert Kept(runs).difference("adult", "paper", "paper-hard") == "+0.0015 ± 0.0005 (2)"
+
+
+def test_the_page_leaves_out_rows_and_tables_without_a_result(tmp_path):
+    shutil.copy(DOCS / "paper.md", tmp_path)
+    redraw(Kept([{"table": "coat_shift", "method": "lasso", "columns": None, "seed": 0, "auc": 0.6}]), tmp_path)
+    page = (tmp_path / "paper.md").read_text()
+    assert "| Lasso | 0.6000 (1) |" in page
+    assert "| TabNet |" not in page
+    assert "--studies shift` adds the rows" in page
+    assert "--studies controls` measures this." in page
 
 
 @pytest.mark.slow
