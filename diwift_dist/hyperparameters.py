@@ -8,6 +8,7 @@ A "relative" loss or price is a share of the null loss, so one value suits rare 
 DESIGN_ROWS = 200_000  # the most training rows that features are designed on
 DESIGN_CELLS = 10_000_000  # and the most cells
 KNOTS = 17  # of the piecewise-linear map from a number to its normal score
+VALUE_CLIP = 4.0  # a network sees a standardised number only within this of zero
 MANY_LEVELS = 32  # a category with more has out-of-fold statistics, and features for only half this many levels
 LEVEL_FOLDS = 8
 MAX_RATE_CLASSES = 10  # the commonest classes, which get a rate for each level
@@ -80,7 +81,7 @@ PRIOR_TOLERANCE = 0.005  # relative; at alpha 1, how far the previous tree may c
 PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that it wins where they contradict it
 
 # The backward tree
-DRAFT_PRICE = 0.005  # relative; the lowest for which its splits are chosen
+DRAFT_PRICE = 0.006  # relative; the lowest for which its splits are chosen
 LEAF_LABEL_SHARE = 0.85  # LABEL_SHARE when its leaves' columns are chosen
 BACKWARD_DEPTH = 4
 BACKWARD_CANDIDATES = 24  # the most columns that it considers

@@ -61,7 +61,7 @@ class _Design:
 def design_features(encoder: Encoder, rows: Rows) -> Features:
     """The networks' inputs.
 
-    A number has its normal score, and steps where the label jumps.
+    A number has its normal score, its value, and steps where the label jumps.
     A category has one feature for each common level and, if it has many levels, their statistics.
     """
     design, (knots, scores) = _Design(encoder, rows), np.zeros((2, len(encoder.columns), hp.KNOTS))
@@ -80,7 +80,7 @@ def design_features(encoder: Encoder, rows: Rows) -> Features:
         else:
             knots[index], scores[index] = _normal_scores(values, rows.weights[present].astype(np.float64))
             smooth = np.interp(values, knots[index], scores[index])
-            design.add(index, (Kind.SHOWN, 0, 0), (Kind.SMOOTH, 0, 0))
+            design.add(index, (Kind.SHOWN, 0, 0), (Kind.SMOOTH, 0, 0), *_value(values))
             design.add(index, *_steps(encoder.task, values, smooth, rows.labels[present]), *_waves(column))
     features = design.finish(knots, scores)
     first = rows.take(slice(_CENTRING_ROWS))
@@ -104,6 +104,12 @@ def _has_many_levels(column: Column) -> bool:
     return len(column.levels) > hp.MANY_LEVELS
 
 
+def _value(values: Array) -> list[Feature]:
+    """Within the range seen, so that no later outlier is extrapolated. With two values it would repeat the score."""
+    low, high = max(values.min(), -hp.VALUE_CLIP), min(values.max(), hp.VALUE_CLIP)
+    return [(Kind.VALUE, low, high)] if ((values > low) & (values < high)).any() else []
+
+
 def _waves(column: Column) -> list[Feature]:
     return [(Kind.WAVE, phase, math.tau / period) for period in column.periods for phase in (0, math.pi / 2)]
 
@@ -113,6 +119,7 @@ def _normal_scores(values: Array, weights: Array) -> tuple[Array, Array]:
     distinct, position = np.unique(values, return_inverse=True)
     mass = np.bincount(position, weights) / weights.sum()
     ranks = np.cumsum(mass) - mass / 2
+    ranks = ranks.clip(1e-9, 1 - 1e-9)  # a negligible weight could round one to 0 or 1
     exact = ndtri(ranks)
     if len(distinct) > hp.KNOTS:
         chosen = np.unique(np.searchsorted(ranks, ndtr(np.linspace(exact[0], exact[-1], hp.KNOTS)) - 1e-12))

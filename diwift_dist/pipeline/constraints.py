@@ -19,6 +19,9 @@ def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
         raise InputError(f"monotone needs two classes or a numeric target, not {len(encoder.classes)} classes")
     if selection.agreement is not None and isinstance(encoder.task, Regression):
         raise InputError("agreement stops reading once a decision is settled, and regression makes none; use max_cost")
+    for name in ("max_cost", "cost_cap"):
+        if selection.objective == "none" and getattr(selection, name) is not None:
+            raise InputError(f"objective = 'none' reads every cell, so it cannot obey {name}")
     if selection.objective == "routed" and selection.body != "tree":
         for name in ("cost_cap", "agreement"):
             if getattr(selection, name) is not None:

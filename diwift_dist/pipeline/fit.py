@@ -62,7 +62,8 @@ def fit_reference(
     data: Dataset, settings: Settings, executor: Executor | None = None, stages: Stages | None = None
 ) -> Fitted:
     """The same predictor, trained alike, that reads every column."""
-    return fit_model(data, settings.updated({"selection.objective": "none"}), executor, stages)
+    unlimited = {"objective": "none", "max_cost": None, "cost_cap": None}
+    return fit_model(data, settings.updated({"selection": unlimited}), executor, stages)
 
 
 def pretrain_network(data: Dataset, settings: Settings, executor: Executor | None = None) -> Pretrained:

@@ -3,7 +3,7 @@
     loss_i + price * cost(mask_i) + sum over the cells (i, j) that it reads of (prior[i, j] + influence[i, j])
 
 within the limits on columns and cost. `Objective` holds the price, the costs, the limits and the stability prior.
-The influence term depends on the surrogate, so it is computed with the rows, in `samples.py`.
+The influence term depends on the surrogate, so it is computed with the rows, in `influence_term.py`.
 """
 
 import math
@@ -26,7 +26,7 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Objective:
-    """price: of one average column, in units of the loss. It rises as far as it must to keep the limits.
+    """price: of one average column, in units of the loss. Limits, where they bind, allow fewer cells.
 
     costs: in the user's unit. max_columns and max_cost bound the means over rows, and cost_cap bounds every row.
     always, routable: bool [columns], those that every row reads and those that a split may test.

@@ -57,7 +57,7 @@ class TreeSearch:
         judge = Judge(self.context, self.surrogate, self.objective)
         price = self.objective.price if self.price == self._draft_price else self._draft_price  # a limit sets it then
         return next(
-            judge.pruned(root, [self.objective.price if price == self.price else price]),
+            judge.pruned(root, [price]),
             Tree.leaf(self.objective.always),
         )
 

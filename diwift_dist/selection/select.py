@@ -1,4 +1,8 @@
-"""The method's steps in order: from a surrogate that is valid under any mask to a frozen selector.
+"""The method's steps in order: from a surrogate to a frozen selector.
+
+The surrogate is a network that predicts from any subset of a row's cells, so it can say what each cell is worth.
+Column masks have fixed names: `allowed` may be read by some row, `opened` has been read on the way to a node,
+`shown` is given to the surrogate, and `needed` is read at some leaf.
 
 1. Work out each training cell's influence. Rule out copies, and most columns of a wide table.
 2. Grow a backward tree, and adapt the surrogate to the columns that it reads.
@@ -36,7 +40,7 @@ class Selection:
     selector: Selector
     surrogate: Predictor  # takes the features of `selector.needed`
     kind: str  # of the chosen candidate
-    price: float  # of an average column, raised as the limits required, as a share of the null loss
+    price: float  # of an average column, at which a fixed set keeps the limits, as a share of the null loss
     prior_held: bool  # False if a previous model's tree is clearly worse than the best without it
 
 
@@ -50,11 +54,11 @@ def select(
     regions: Sequence[Region],
     estimator: InfluenceEstimator,
 ) -> Selection:
-    """`allowed`, `direction` and `regions` are what the shift screen found."""
+    """`allowed`, `direction` (influence's h) and `regions` come from `filters/shift_screen.py`."""
     h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
     influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
     allowed = objective.always | (allowed & ~spare_copies(context, surrogate, allowed, objective))
-    context, surrogate, allowed = narrow(context, surrogate, allowed, objective)
+    context, surrogate, allowed = narrow(context, surrogate, allowed, influence.involved, objective)
 
     search = TreeSearch.start(context, surrogate, objective, allowed, influence, settings.depth)
     draft = TreeSelector(search.backward_draft(), context.features.device)

@@ -54,10 +54,13 @@ class Retraining:
             return constant_predictor(context)
         cells, masks = valid.cells.cpu().numpy(), self.masks(valid.cells).cpu().numpy()
         outputs = [context.features.tensor(_raw_predict(head, cells, masks)) for head in heads]
-        if len(heads) == 2:
-            outputs[1] = outputs[1] + start_share * outputs[0]
+        offset = (1 - start_share) * context.intercept  # the trees add to this, and to their share of the network
+        if trees:
+            outputs[-1] = outputs[-1] + offset + start_share * outputs[0]
         weights, intercept = (part.cpu().numpy() for part in blend_weights(context.loss, outputs, valid))
-        weights[0] += start_share * weights[1:].sum()
+        if trees:
+            intercept = intercept + weights[-1] * offset.cpu().numpy()
+            weights[0] += start_share * weights[-1]
         used = np.flatnonzero(weights)
         return Blend(tuple(heads[index] for index in used), weights[used], intercept)
 
@@ -184,4 +187,5 @@ def finds_signal(context: TrainingContext, outputs: Tensor) -> bool:
     )
     agreement = shares @ (scores * hits).sum(1)
     chance_variance = ((scores.T * shares @ scores) * (hits.T * shares @ hits)).sum() * shares.square().sum()
-    return len(valid) < hp.SIGNAL_MIN_ROWS or bool(agreement > hp.SIGNAL_STANDARD_ERRORS * chance_variance.sqrt())
+    cannot_tell = len(valid) < hp.SIGNAL_MIN_ROWS or bool(valid.labels.min() == valid.labels.max())
+    return cannot_tell or bool(agreement > hp.SIGNAL_STANDARD_ERRORS * chance_variance.sqrt())

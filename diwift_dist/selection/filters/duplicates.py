@@ -28,7 +28,7 @@ def copy_groups(cells: Cells, kinds: Sequence[Hashable]) -> list[list[int]]:
 def spare_copies(context: TrainingContext, predictor: Predictor, shown: Masks, objective: Objective) -> Masks:
     """bool [columns]: all but one of each group of copies that cost alike, and any that a cheaper copy can replace.
 
-    One that is always read stays, or else one that the prior reads, or else the one with the fewest features. A level's
+    One that is always read stays, or else a monotone one or one that the prior reads, or else the one with the fewest features. A level's
     number takes fewer rows to learn than its name, unless its order means nothing. So the copy with the most features
     stays instead if it is clearly the better on validation rows.
     """
@@ -43,8 +43,8 @@ def spare_copies(context: TrainingContext, predictor: Predictor, shown: Masks, o
             context.loss, predictor(features.apply_mask(valid.inputs, features.tensor(mask))), valid
         )
 
-    def preference(column: int) -> tuple[bool, bool, float]:
-        return objective.always[column], shown[column], favour[column]
+    def preference(column: int) -> tuple[bool, bool, bool, float]:
+        return objective.always[column], shown[column], not objective.routable[column], favour[column]
 
     def keeper(group: list[int]) -> int:
         preferred = [column for column in group if preference(column) == max(map(preference, group))]
@@ -63,5 +63,5 @@ def spare_copies(context: TrainingContext, predictor: Predictor, shown: Masks, o
         for dear, cheap in permutations(group, 2):
             shares_fee = costs.group[dear] == costs.group[cheap]
             most = costs.column_cost[cheap] if shares_fee else alone[cheap]
-            spare[dear] |= shown[cheap] and most < costs.column_cost[dear]
+            spare[dear] |= shown[cheap] and objective.routable[dear] and most < costs.column_cost[dear]
     return spare

@@ -39,16 +39,16 @@ def _interacting(context: TrainingContext, predictor: Predictor) -> Tensor:
 
 
 def narrow(
-    context: TrainingContext, predictor: Predictor, listed: Masks, objective: Objective
+    context: TrainingContext, predictor: Predictor, listed: Masks, protected: Masks, objective: Objective
 ) -> tuple[TrainingContext, Predictor, Masks]:
     """The context and predictor on the columns that are left, and those columns.
 
     It repeats while the table is wide and fewer columns do better on validation rows, so weak columns that matter
-    together stay. A column is judged for its cost, and those that the prior reads are never dropped.
+    together stay. A column is judged for its cost, and the protected ones and the prior's are never dropped.
     """
     features, columns = context.features, np.eye(len(listed), dtype=bool)
     favoured = (objective.prior_penalties(context.train_sample.cells.cpu().numpy()) < 0).any(0)
-    kept, costs = listed & (objective.always | favoured), objective.cost(columns)
+    kept, costs = listed & (objective.always | protected | favoured), objective.cost(columns)
 
     def valid_losses(of: TrainingContext, network: Predictor) -> Tensor:
         return recentred_losses(of.loss, network(of.valid_sample.inputs), of.valid_sample)

@@ -31,6 +31,3 @@ class Node:
     def best_set(self, price: float) -> Masks:
         """The columns of a leaf here, at this price."""
         return self.column_sets[(self.losses + price * self.costs).argmin()]
-
-    def as_leaf(self) -> "Node":
-        return Node(self.column_sets, self.losses, self.costs)
