@@ -8,12 +8,18 @@ from typer.testing import CliRunner
 
 from diwift_dist.cli import app
 from diwift_dist.errors import InputError
-from diwift_dist.pipeline.fit import fit_model
+from diwift_dist.model import Model
+from diwift_dist.model.splits import LevelSplit
+from diwift_dist.model.tree import Tree
+from diwift_dist.networks.tree import TreeSelector
+from diwift_dist.pipeline.method import directions
 from diwift_dist.pipeline.scoring import Scoring
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
 from diwift_dist.tables.frames import dataset_from_frames
+from diwift_dist.training.retrain import Retraining
+from tests.support import pretrained_context
 
 pytestmark = pytest.mark.slow
 
@@ -32,9 +38,17 @@ TABLE = loans(40, 1)
 
 @pytest.fixture(scope="module")
 def model(quick_settings):
+    """The tree is given, since these tests depend on which cells are read."""
     table = loans(1500, 0)
     data = dataset_from_frames(table.drop(columns=["label", "ref"]), table["label"])
-    return fit_model(data, quick_settings.updated({"selection.price": 0.03, "selection.steps": 300})).model
+    encoder = data.encoder
+    is_car = LevelSplit(3, (1 + encoder.columns[3].levels.index("car"),))
+    tree = Tree.branch(is_car, *(Tree.leaf(np.isin(encoder.names, name)) for name in ("term", "rate")))
+    context, network = pretrained_context(data, quick_settings)
+    selector = TreeSelector(tree, context.features.device)
+    context, network = context.restricted(network, selector.needed)
+    predictor = Retraining(context, encoder, network, selector.masks, directions(encoder, {})).run(40)
+    return Model(encoder, tree, predictor, "routed", [])
 
 
 @pytest.fixture
@@ -137,4 +151,4 @@ def test_the_command(model, score, tmp_path, engine, request):
     paths = [str(tmp_path / name) for name in ("model", "in.csv", "out.csv")]
     arguments = ["predict", *paths[:2], "--out", paths[2], "--keep", "ref", "--engine", engine]
     assert "Wrote 40 predictions" in CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
-    pd.testing.assert_frame_equal(pd.read_csv(paths[2], dtype={"ref": str}), expected)
+    pd.testing.assert_frame_equal(pd.read_csv(paths[2], dtype={"ref": str}, keep_default_na=False), expected)

@@ -21,8 +21,8 @@ def test_copies_are_found_under_other_names_and_units():
 
 def spare(logits_of, settings, preferred=None):
     rng = np.random.default_rng(0)
-    code, x = rng.integers(20, size=4000), rng.normal(size=4000)
-    table = pd.DataFrame({"name": [f"s{each}" for each in code], "code": code, "x": x, "x_again": x})
+    grade, x = rng.integers(20, size=4000), rng.normal(size=4000)
+    table = pd.DataFrame({"name": [f"s{each}" for each in grade], "grade": grade, "x": x, "x_again": x})
     labels = rng.logistic(size=len(table)) < logits_of(table)
     settings = settings.updated({"effort": 1, "pretrain.steps": 400})
     context, predictor = pretrained_context(dataset_from_frames(table, labels), settings)
@@ -34,9 +34,9 @@ def spare(logits_of, settings, preferred=None):
 @pytest.mark.parametrize(
     ("logits_of", "preferred", "expected"),
     [
-        (lambda table: table.code / 4 - 2.5, None, ["name", "x_again"]),
-        (lambda table: np.where(table.code % 2, 3, -3) * table.x, None, ["code", "x_again"]),
-        (lambda table: table.code / 4 - 2.5, "name", ["code", "x_again"]),
+        (lambda table: table.grade / 4 - 2.5, None, ["name", "x_again"]),
+        (lambda table: np.where(table.grade % 2, 3, -3) * table.x, None, ["grade", "x_again"]),
+        (lambda table: table.grade / 4 - 2.5, "name", ["grade", "x_again"]),
         (lambda table: table.x, "x_again", ["name", "x"]),
     ],
 )
