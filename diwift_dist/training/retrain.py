@@ -187,5 +187,4 @@ def finds_signal(context: TrainingContext, outputs: Tensor) -> bool:
     )
     agreement = shares @ (scores * hits).sum(1)
     chance_variance = ((scores.T * shares @ scores) * (hits.T * shares @ hits)).sum() * shares.square().sum()
-    cannot_tell = len(valid) < hp.SIGNAL_MIN_ROWS or bool(valid.labels.min() == valid.labels.max())
-    return cannot_tell or bool(agreement > hp.SIGNAL_STANDARD_ERRORS * chance_variance.sqrt())
+    return len(valid) < hp.SIGNAL_MIN_ROWS or bool(agreement > hp.SIGNAL_STANDARD_ERRORS * chance_variance.sqrt())

@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from diwift_dist.networks.runtime import seeded
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.training.retrain import Retraining, finds_signal
-from tests.support import context_for, pretrained_context
+from diwift_dist.training.retrain import Retraining
+from tests.support import pretrained_context
 
 
 def rare_table(rows, seed):
@@ -27,9 +26,3 @@ def test_a_rare_class_keeps_its_rate_with_few_validation_rows(directions, quick_
     rows = data.train.shard(0)
     chances = data.encoder.task.inverse_link(predictor.raw_predict(rows.cells, np.ones(rows.cells.shape, bool)))
     assert chances[:, 1].mean() == pytest.approx(rows.labels.mean(), rel=0.3)
-
-
-def test_validation_rows_of_one_class_cannot_show_that_there_is_no_signal(quick_settings):
-    frame, labels = rare_table(3000, 0)
-    context = context_for(dataset_from_frames(frame, labels, frame[~labels][:50], labels[~labels][:50]), quick_settings)
-    assert finds_signal(context, torch.zeros(50, 1))

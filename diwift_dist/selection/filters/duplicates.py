@@ -28,9 +28,9 @@ def copy_groups(cells: Cells, kinds: Sequence[Hashable]) -> list[list[int]]:
 def spare_copies(context: TrainingContext, predictor: Predictor, shown: Masks, objective: Objective) -> Masks:
     """bool [columns]: all but one of each group of copies that cost alike, and any that a cheaper copy can replace.
 
-    One that is always read stays, or else a monotone one or one that the prior reads, or else the one with the fewest features. A level's
-    number takes fewer rows to learn than its name, unless its order means nothing. So the copy with the most features
-    stays instead if it is clearly the better on validation rows.
+    One that is always read stays, or else a monotone one or one that the prior reads, or else the one with the fewest
+    features. A level's number takes fewer rows to learn than its name, unless its order means nothing. So the copy
+    with the most features stays instead if it is clearly the better on validation rows.
     """
     features, valid, cells = context.features, context.valid_sample, context.train_sample.cells.cpu().numpy()
     widths, costs = [span.stop - span.start for span in features.spans], objective.costs
