@@ -92,7 +92,8 @@ MIN_SAMPLES_LEAF = 100
 MIN_SHARE_LEAF = 0.02  # of the root's rows
 SPLIT_PRICE_SHARE = 0.3  # splits are judged among the columns that would pay this share of the price
 BACKWARD_SPLIT_PENALTY = 6.0  # in parameters' worth of chance gain
-SPLIT_PRICE = 0.8  # and in columns
+SPLIT_PRICE = 0.5  # and in columns; below one, so that a switch which saves one column is found
+MIN_SPLIT_GAIN = 0.00024  # relative; the least that this second part can be
 ROOT_SPLITS = 2  # greedy choice matters most at the root, so this many splits get a subtree there
 RUNNER_UP_GAIN_SHARE = 0.6  # of the best split's gain, that another needs for that
 

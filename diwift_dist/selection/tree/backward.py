@@ -84,7 +84,8 @@ class BackwardGrower:
 
     def _node(self, samples: SelectionSamples, opened: Masks) -> Node:
         """A split must also save a share of a column, or the tree would skip true columns where the label is sure."""
-        penalty = hp.BACKWARD_SPLIT_PENALTY * samples.chance_gain + hp.SPLIT_PRICE * self.objective.price
+        least = max(hp.SPLIT_PRICE * self.objective.price, hp.MIN_SPLIT_GAIN * self.objective.null_loss)
+        penalty = hp.BACKWARD_SPLIT_PENALTY * samples.chance_gain + least
         return replace(elimination_path(samples, self.objective, self.candidates, opened), split_penalty=penalty)
 
     def _ranked_splits(self, node: Node, samples: SelectionSamples, opened: Masks) -> list[tuple[float, Split]]:
