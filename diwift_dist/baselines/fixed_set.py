@@ -64,7 +64,7 @@ class _Search:
 
     def add(self, candidates: Columns, limit: float, per_cost: bool) -> Columns:
         """Add a column, or all that a group's fee opens, while any is affordable. Returns the best set on the way."""
-        steps = [(column,) for column in candidates]
+        steps: list[Columns] = [(column,) for column in candidates]
         steps += [tuple(column for column in candidates if members[column]) for members in self.costs.members]
         path = [self.always]
         while True:

@@ -125,7 +125,7 @@ def _measure(table: BenchmarkData, budget: float) -> BudgetPoint:
         budget=budget,
         routed=values_of(ours),
         fixed=values_of(theirs),
-        fixed_columns=list(compress(table.data.encoder.names, masks.any(0))),
+        fixed_columns=list(compress(table.data.encoder.names, np.logical_or.reduce(masks))),
         fixed_method=method,
         gain=None if gain is None else gain.value,
         gain_interval=None if gain is None else gain.interval(),

@@ -40,7 +40,7 @@ def figure(tradeoff: Tradeoff) -> Figure:
         "Best fixed set": ([point["fixed"] for point in tradeoff["points"]], "s--"),
     }
     for label, (results, style) in curves.items():
-        known = sorted((_cost(result), result[metric]) for result in results if result[metric] is not None)
+        known = sorted((_cost(result), value) for result in results if (value := result[metric]) is not None)
         axes.plot([cost for cost, _ in known], [value for _, value in known], style, label=label)
     if (everything := tradeoff["no_selection"][metric]) is not None:
         axes.axhline(everything, color="grey", linestyle=":", label=f"Every column ({tradeoff['full_cost']:g})")

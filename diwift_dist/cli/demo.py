@@ -42,7 +42,7 @@ def demo(
 
     if full and engine == "local":
         raise InputError("--full shows the work on Ray, so it cannot be used with --engine local")
-    flags = {"seed": seed, "engine.kind": engine, "workers": workers}
+    flags: dict[str, object] = {"seed": seed, "engine.kind": engine, "workers": workers}
     flags |= {key: value for key, value in _FULL.items() if full and flags.get(key) is None}
     settings = given.build_settings(flags, None, assignments)
     folder = Location.of(out or tempfile.mkdtemp(prefix="diwift-demo-"))

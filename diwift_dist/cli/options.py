@@ -62,8 +62,8 @@ def data_changes(arguments: dict[str, Any]) -> dict[str, Any]:
     if arguments["no_header"]:
         options["header"] = False
     options["names"] = [name.strip() for name in arguments["names"].split(",")] if arguments["names"] else None
-    options["formats"] = dict(map(_of_column, options["formats"] or ()))
-    if "*" in options["formats"]:
+    options["formats"] = formats = dict(map(_of_column, options["formats"] or ()))
+    if "*" in formats:
         raise InputError("--format takes a column and its format, as in --format born=%d/%m/%Y")
     codes = [*map(_of_column, options["missing"] or ())]
     options["missing"] = {column: [code for name, code in codes if name == column] for column, _ in codes}

@@ -32,7 +32,7 @@ FLAGS |= {"engine.kind": "--engine", "data.audit_columns": "--audit-column", "da
 
 def flattened(settings: Settings) -> dict[str, Any]:
     """JSON values by dotted key."""
-    values = {}
+    values: dict[str, Any] = {}
     for section, content in settings.model_dump(mode="json").items():
         parts = content.items() if isinstance(content, dict) else [("", content)]
         values |= {f"{section}.{name}".rstrip("."): value for name, value in parts}

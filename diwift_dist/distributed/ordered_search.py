@@ -6,7 +6,7 @@ and an interrupted sweep asks again for exactly the fits that it has already mad
 
 import logging
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from optuna.samplers import TPESampler
 from ray.tune.experiment import Trial as TuneTrial
@@ -14,7 +14,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from diwift_dist.distributed.trainable import WORKER_DIED
-from diwift_dist.pipeline.tuning import Sweep, Trial
+from diwift_dist.pipeline.tuning import Figures, Sweep, Trial
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class _Entry:
     trial: TuneTrial
     reports: dict[int, dict[str, Any]] = field(default_factory=dict)  # by rung
     rung: int = 0  # the last one that counts
-    figures: dict[str, float] = field(default_factory=dict)  # from that rung
+    figures: Figures = field(default_factory=Figures)  # from that rung
     error: str | None = None
     closed: bool = False
 
@@ -75,7 +75,7 @@ class OrderedASHA(ASHAScheduler):
             return False
         entry.error = report["failure"] if report else WORKER_DIED
         if report and not entry.error:
-            entry.rung, entry.figures = rung, dict(report["figures"])
+            entry.rung, entry.figures = rung, cast(Figures, dict(report["figures"]))
             entry.closed = super().on_trial_result(self._controller, entry.trial, report) == self.STOP
             logger.info("Trial %d scores %.4f at rung %d", self._judged[rung] + 1, report["score"], rung + 1)
         else:

@@ -109,19 +109,20 @@ def _fit(
         use_gpu=gpu_share > 0,
         resources_per_worker={"CPU": 1, "GPU": gpu_share} if gpu_share else {"CPU": 1},
     )
+    # Ray's annotations are those of Train V1, and it puts V2's classes in their place on import.
     run = RunConfig(
         name=folder.name,
         storage_path=posixpath.dirname(folder.path),
         storage_filesystem=folder.filesystem,
         checkpoint_config=CheckpointConfig(num_to_keep=2),
         # Each attempt to place the workers lasts a minute.
-        failure_config=FailureConfig(max_failures=engine.retries, controller_failure_limit=engine.wait_minutes - 1),
-        callbacks=[RaiseKnownErrors()],
+        failure_config=FailureConfig(max_failures=engine.retries, controller_failure_limit=engine.wait_minutes - 1),  # type: ignore[call-arg]
+        callbacks=[RaiseKnownErrors()],  # type: ignore[list-item]
     )
     with tempfile.TemporaryDirectory() as rendezvous, deferred_signals(_abort_training):
         backend: Any = LoopbackConfig(rendezvous) if on_loopback() else TorchConfig(backend="gloo")
         try:
-            result: Any = TorchTrainer(train_loop, torch_config=backend, scaling_config=scaling, run_config=run).fit()
+            result: Any = TorchTrainer(train_loop, torch_config=backend, scaling_config=scaling, run_config=run).fit()  # type: ignore[arg-type]
         except (SystemExit, KeyboardInterrupt):
             raise Stopped from None
         except ray.train.TrainingFailedError as error:

@@ -16,7 +16,7 @@ from diwift_dist.distributed.calls import call
 
 Measure = Callable[[Mapping[str, object], int], dict[str, float]]
 
-ACTOR_RESOURCES = {"memory": 256 * 2**20}
+ACTOR_RESOURCES: dict[str, float] = {"memory": 256 * 2**20}
 WORKER_DIED = "Its worker died more often than engine.retries allows"
 
 

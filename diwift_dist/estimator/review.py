@@ -72,7 +72,7 @@ def suspect_warning(model: Model, suspect: SuspectCells, masks: Masks) -> str | 
     """Of what should not pass without remark. Some missing cells are usual, and unseen ones have their own warning."""
     blank = int((masks.any(axis=1) & (suspect.marked["missing"] == masks).all(axis=1)).sum())
     far = suspect.marked["out_of_range"]
-    columns = quoted(list(compress(model.encoder.names, far.any(axis=0))))
+    columns = quoted(list(compress(model.encoder.names, np.logical_or.reduce(far))))
     remarks = [
         f"{remark}: {count:,}"
         for remark, count in (

@@ -89,7 +89,7 @@ def assess(
         "ranked_rows": len(split.kept),
         "evaluated_on": held_out.name,
         "test": dict.fromkeys(estimates),
-        "intervals": {name: each and interval_of(name, each) for name, each in estimates.items()},
+        "intervals": {name: None if each is None else interval_of(name, each) for name, each in estimates.items()},
         "routing_columns": list(model.routing_columns),
         "withheld_columns": list(model.withheld_columns),
         "never_read_columns": [name for name in names if name in unneeded],
@@ -232,7 +232,7 @@ def _audits(model: Model, split: ScoredSplit, held_out: HeldOut, positive: int) 
 def _suspect_inputs(model: Model, rows: Rows) -> SuspectInputs:
     suspect = suspect_cells(model, rows.cells, model.masks(rows.cells))
 
-    def share(marked: NDArray[np.bool_]) -> float:
+    def share(marked: NDArray[np.bool_] | np.bool_) -> float:
         return float(np.average(marked, weights=rows.weights))
 
     return {

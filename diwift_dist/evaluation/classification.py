@@ -7,16 +7,24 @@ from diwift_dist.config.decision import DecisionSettings
 from diwift_dist.estimates import Floats, Interval, proportion
 from diwift_dist.evaluation.outcomes import Outcomes
 from diwift_dist.evaluation.ranking import Ranking
-from diwift_dist.evaluation.schema import Calibration, CalibrationBin, Curves, ErrorCost, GainsBand, RankOrdering
+from diwift_dist.evaluation.schema import (
+    Calibration,
+    CalibrationBin,
+    Curves,
+    DecisionRates,
+    ErrorCost,
+    GainsBand,
+    RankOrdering,
+)
 
 CURVE_POINTS = 160
 CALIBRATION_BINS = 10
 GAINS_BANDS = 10
 
 
-def decision_rates(counts: Floats, positive: int) -> dict[str, float | None]:
+def decision_rates(counts: Floats, positive: int) -> DecisionRates:
     """From weighted counts of label by decision."""
-    rates = {"accuracy": _ratio(np.trace(counts), counts.sum())}
+    rates: DecisionRates = {"accuracy": _ratio(np.trace(counts), counts.sum())}
     if len(counts) == 2:
         found, false_alerts = counts[positive, positive], counts[1 - positive, positive]
         rates |= {

@@ -32,13 +32,15 @@ def _group_metrics(name: str, group: Outcomes, positive: int) -> GroupMetrics:
         stated, happened = stated_and_happened(group, positive)
         estimates |= {"mean_prediction": group.mean(stated), "calibration_gap": group.mean(stated - happened)}
         rates = decision_proportions(group, positive)
-    measured = {key: each and (each.value, interval_of(key, each)) for key, each in estimates.items()} | rates
+    measured = {
+        key: None if each is None else (each.value, interval_of(key, each)) for key, each in estimates.items()
+    } | rates
     classes = np.arange(group.probabilities.shape[1])
     called = [proportion(group.decisions == label, group.weights) for label in classes]
     return {
         "group": name,
         "rows": group.rows,
-        "metrics": {key: each and each[0] for key, each in measured.items()},
-        "intervals": {key: each and each[1] for key, each in measured.items()},
+        "metrics": {key: None if each is None else each[0] for key, each in measured.items()},
+        "intervals": {key: None if each is None else each[1] for key, each in measured.items()},
         "decision_rates": [{"value": share, "interval": interval} for share, interval in called],
     }

@@ -62,7 +62,7 @@ def outcome_estimates(outcomes: Outcomes, positive: int = 1) -> Estimates:
 
 
 def reading_estimates(outcomes: Outcomes) -> Estimates:
-    per_row = {"columns_per_row": outcomes.column_counts, "cost_per_row": outcomes.costs}
+    per_row: dict[str, NDArray] = {"columns_per_row": outcomes.column_counts, "cost_per_row": outcomes.costs}
     return {name: outcomes.mean(values) if len(outcomes) else None for name, values in per_row.items()}
 
 

@@ -58,8 +58,8 @@ def measure_routes(model: Model, source: RowSource) -> tuple[tuple[int, ...], tu
         scores = np.abs(outcomes.residuals) if outcomes.is_regression else outcomes.decisions == outcomes.truth
         weights = outcomes.weights
         totals += [np.bincount(taken, each, count) for each in (weights > 0, weights, weights * scores)]
-    sizes, weights, sums = totals.tolist()
-    means = (total / weight if weight else None for total, weight in zip(sums, weights, strict=True))
+    sizes, masses, sums = totals.tolist()
+    means = (total / mass if mass else None for total, mass in zip(sums, masses, strict=True))
     return tuple(map(int, sizes)), tuple(means)
 
 

@@ -44,18 +44,23 @@ class ErrorCost(TypedDict):
     no_model: float
 
 
-class Decision(TypedDict):
+class DecisionRates(TypedDict):
+    """All but the accuracy are for two classes only."""
+
+    accuracy: float | None
+    alert_rate: NotRequired[float | None]
+    precision: NotRequired[float | None]
+    recall: NotRequired[float | None]
+    false_positive_rate: NotRequired[float | None]
+
+
+class Decision(DecisionRates):
     """At the saved threshold, which is on the second class. `confusion` is actual class by predicted, weighted."""
 
     positive: str | None
     threshold: float | None
     settings: dict[str, object]
     confusion: list[list[float]]
-    accuracy: float | None
-    alert_rate: NotRequired[float | None]
-    precision: NotRequired[float | None]
-    recall: NotRequired[float | None]
-    false_positive_rate: NotRequired[float | None]
     intervals: dict[str, Interval | None]
     error_cost: NotRequired[ErrorCost]
 

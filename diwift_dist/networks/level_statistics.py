@@ -57,5 +57,5 @@ def _prior_rows(counts: Array, deviations: Array, variance: float) -> float:
     return max(variance / max(between, 1e-9), 1.0)
 
 
-def _log_odds(rates: Array) -> Array:
+def _log_odds(rates: Array | np.floating) -> Array:
     return logit(np.clip(rates, 1e-6, 1 - 1e-6))

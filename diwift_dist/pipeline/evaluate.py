@@ -36,7 +36,7 @@ def fit_challenger(data: Dataset, seed: int, stages: Stages) -> Challenger:
         return Artifact(tensors, {"name": found.name, "training_rows": found.training_rows})
 
     kept = stages.run("challenger", {"data": data.key, "seed": seed}, compute)
-    return Challenger(**kept.facts, **{name: tensor.numpy() for name, tensor in kept.tensors.items()})
+    return Challenger(ids=kept.tensors["ids"].numpy(), predictions=kept.tensors["predictions"].numpy(), **kept.facts)
 
 
 def evaluate(

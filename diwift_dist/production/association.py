@@ -24,7 +24,7 @@ def bins_of(values: Floats, is_category: bool) -> Bins:
     bins = np.full(len(values), -1, np.int8)
     if not known.any():
         return bins
-    codes = values[known]
+    codes: np.ndarray = values[known]
     if not is_category:  # a value that is itself a quartile has its own bin
         edges = np.unique(np.quantile(codes, _QUANTILES, method="lower"))
         codes = np.searchsorted(edges, codes) + np.searchsorted(edges, codes, "right")

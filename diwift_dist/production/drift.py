@@ -22,7 +22,7 @@ _FALSE_ALARM_RATE = 0.01  # for a whole batch, however many columns it has
 class DriftLimits(Section):
     max_psi: NonNegativeFloat = 0.2
     """A column's values have drifted above this population stability index."""
-    max_read_change: float = Field(0.1, ge=0, le=1)
+    max_read_change: float = Field(default=0.1, ge=0, le=1)
     """A column's use has drifted when the share of rows that read it moves by more than this."""
 
 

@@ -36,9 +36,9 @@ _BROKEN_PSI = 1.0  # for a model with no baseline but its drift profile
 class Gates(Section):
     """A limit on a change fails only when the change is also beyond chance."""
 
-    min_auc: float = Field(0.55, ge=0, le=1)
+    min_auc: float = Field(default=0.55, ge=0, le=1)
     """The lowest AUC that any classifier may have, the first included."""
-    min_r2: float = Field(0.01, le=1)
+    min_r2: float = Field(default=0.01, le=1)
     """The lowest R² that any regressor may have, the first included."""
     max_auc_drop: NonNegativeFloat = 0.005
     """How far AUC may fall below the current model's, or the best earlier one's, on the same rows."""
@@ -46,13 +46,13 @@ class Gates(Section):
     """The same for R²."""
     max_total_drop: NonNegativeFloat = 0.02
     """How far AUC or R² may fall below the best that a model scored when it was promoted."""
-    min_stability: float = Field(0.6, ge=-1, le=1)
+    min_stability: float = Field(default=0.6, ge=-1, le=1)
     """The lowest per-row Phi between the columns that the two models read."""
     max_cost_rise: NonNegativeFloat = 0.2
     """With column costs: the share by which a row's mean cost may rise, unless the score rises too."""
-    max_column_gain: float = Field(0.15, ge=0, le=1)
+    max_column_gain: float = Field(default=0.15, ge=0, le=1)
     """The share of the way to a perfect score that one new or changed column may bring."""
-    max_column_score: float = Field(0.98, ge=0, le=1)
+    max_column_score: float = Field(default=0.98, ge=0, le=1)
     """The highest AUC or R² that one column may newly reach alone."""
     standard_errors: NonNegativeFloat = 3.0
     """What counts as beyond chance. At 0, every limit holds exactly."""
@@ -171,7 +171,8 @@ class _Candidate:
 
     @cached_property
     def baseline(self) -> Baseline:
-        return Baseline.of(self.run, self.model, self.score, self.table, self.incumbent and self.incumbent.standard)
+        before = self.incumbent.standard if self.incumbent else None
+        return Baseline.of(self.run, self.model, self.score, self.table, before)
 
     def comparable(self, rival: Model) -> bool:
         return rival.encoder.classes.tolist() == self.model.encoder.classes.tolist()

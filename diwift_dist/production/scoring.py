@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from diwift_dist.config import Settings
 from diwift_dist.executor import Executor
+from diwift_dist.model.review_record import Policy
 from diwift_dist.model.suspect_cells import with_policy
 from diwift_dist.pipeline.scoring import Scoring
 from diwift_dist.production.dated_folders import dated_folders, next_name
@@ -61,7 +62,7 @@ def score_batch(
     engine: Engine,
     interval: float | None = None,
     reasons: bool = True,
-    on_suspect_input: str | None = None,
+    on_suspect_input: Policy | None = None,
 ) -> ScoredBatch:
     """Score the settings' one table, unless this model already has. Raises FolderBusyError if another run is at it."""
     (table,), run = settings.data.tables, current_run(home)

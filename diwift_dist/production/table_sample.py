@@ -50,7 +50,8 @@ class Feed:
         return cls(kind, values, bins_of(values, kind == "category"))
 
     def take(self, rows: slice) -> "Feed":
-        unknown, importance = (None if array is None else array[rows] for array in (self.unknown, self.importance))
+        unknown = None if self.unknown is None else self.unknown[rows]
+        importance = None if self.importance is None else self.importance[rows]
         partners = {name: bins[rows] for name, bins in self.partners.items()}
         return Feed(self.kind, self.values[rows], self.bins[rows], unknown, importance, partners)
 

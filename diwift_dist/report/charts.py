@@ -28,7 +28,7 @@ class Axis:
         low, high = min(values), max(values)
         margin = 0 if high > low else max(abs(low) * 1e-6, 0.01)
         ticks = MaxNLocator(steps, steps=[1, 2, 2.5, 5, 10]).tick_values(low - margin, high + margin)
-        return cls(label, ticks.tolist(), as_percent)
+        return cls(label, list(map(float, ticks)), as_percent)
 
     def fraction(self, value: float) -> float:
         return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -16,7 +17,7 @@ from diwift_dist.tables.text import Table, as_text, column_at, locate, names_of,
 
 ReasonCodes = dict[str, tuple[str | None, str]]
 """A code and a wording, by the name of a column or a group. Columns with the same pair give one reason."""
-Source = str | os.PathLike[str] | pd.DataFrame | Mapping[str, str | tuple[str, str]] | None
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, str | tuple[str, str]] | None
 
 _HEADER = ("column", "code", "reason")
 

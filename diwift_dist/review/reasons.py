@@ -84,7 +84,7 @@ def routed_shares(model: Model, cells: Cells, shares: Floats) -> Floats:
             split = tree.splits[node]
             assert split is not None
             credit = (shares[rows] * part).sum(axis=1, keepdims=True)
-            result[np.ix_(rows, split.columns)] += credit * _parts_in_split(model, split, cells[rows], right)
+            result[np.ix_(rows, np.array(split.columns))] += credit * _parts_in_split(model, split, cells[rows], right)
     return result
 
 

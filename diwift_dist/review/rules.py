@@ -118,10 +118,8 @@ def _conditions(model: Model, path: Sequence[Step], score_names: dict[int, str])
             subject, side = split.column, side_of(split, columns[split.column], right)
         else:
             assert isinstance(split, ScorecardSplit)
-            subject, side = (
-                score_names[node],
-                Range(*((split.threshold, np.inf) if right else (-np.inf, split.threshold)), False),
-            )
+            subject = score_names[node]
+            side = Range(low=split.threshold, missing=False) if right else Range(high=split.threshold, missing=False)
         allowed[subject] = allowed[subject] & side if subject in allowed else side  # type: ignore[operator]
     return [
         f"{subject} {values.phrase(_POINTS)}"

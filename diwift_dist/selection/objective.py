@@ -60,7 +60,8 @@ class Objective:
         if price == "auto":
             unlimited = hp.REGRESSION_PRICE if isinstance(context.task, Regression) else hp.DEFAULT_PRICE
             price = hp.PRICE_WITH_A_LIMIT if min(limits) < math.inf else unlimited
-        return cls(price * context.null_loss, costs, always, ~monotone, *limits, prior, context.null_loss)
+        max_columns, max_cost, cost_cap, null_loss = *limits, context.null_loss
+        return cls(price * null_loss, costs, always, ~monotone, max_columns, max_cost, cost_cap, prior, null_loss)
 
     def cost(self, masks: Masks) -> Floats:
         """[...], from [..., columns]: in average columns, so that a price does not depend on the currency.

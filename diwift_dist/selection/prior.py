@@ -76,6 +76,7 @@ class SelectorPrior:
             sides = map(from_node, tree.children[node].tolist())
             if isinstance(old, ScorecardSplit):
                 return Tree.branch(replace(old, conditions=tuple(map(recoded, old.conditions))), *sides)
+            assert isinstance(old, ThresholdSplit | LevelSplit)
             return Tree.branch(recoded(old), *sides)
 
         return from_node(0)

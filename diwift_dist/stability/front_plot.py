@@ -22,9 +22,9 @@ def front_figure(front: Front) -> Figure:
         for point in points:
             x, y = _place(point)
             if interval := point["stability"] and point["stability"]["interval"]:
-                axes.hlines(y, *interval, color=colour, alpha=0.3)
+                axes.hlines(y, interval[0], interval[1], color=colour, alpha=0.3)
             if interval := point["accuracy"] and point["accuracy"]["interval"]:
-                axes.vlines(x, *interval, color=colour, alpha=0.3)
+                axes.vlines(x, interval[0], interval[1], color=colour, alpha=0.3)
             axes.plot(x, y, "o", color=colour, markerfacecolor=colour if point["pareto"] else "white")
             name = point["label"].removeprefix(f"{group}, ")
             axes.annotate(name, (x, y), xytext=(5, 5), textcoords="offset points", fontsize=8, color=colour)

@@ -207,7 +207,7 @@ class Encoded:
             self.columns[at].name: list(
                 as_text(self.arrays[at].filter(unseen[:, at])).to_pandas().value_counts().index[:3]
             )
-            for at in np.flatnonzero(unseen.any(axis=0))
+            for at in np.flatnonzero(unseen.any(axis=0)).tolist()
         }
 
 

@@ -129,7 +129,7 @@ def spell(value: object) -> str | None:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     if isinstance(value, float | Decimal):
-        text = f"{value:.16e}" if abs(value) >= 2**53 and isinstance(value, float) else f"{Decimal(str(value)):f}"
+        text = f"{value:.16e}" if isinstance(value, float) and abs(value) >= 2**53 else f"{Decimal(str(value)):f}"
         text = text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
         return text + "0" * (text[-4:-3] == ".")  # 1.234 could be a thousand and more; 1.2340 could not
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 from prefect import flow, get_client, get_run_logger, task
@@ -21,6 +21,9 @@ from diwift_dist.logs import package_logger, redirect_logger
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.storage import Location
 from diwift_dist.workflow.server import configured_url, prefect_server
+
+if TYPE_CHECKING:
+    from diwift_dist.pipeline.run import RunMetrics
 
 Result = TypeVar("Result")
 
@@ -55,7 +58,7 @@ def run_flow(
             raise KeyboardInterrupt from None
 
 
-def train_in_tasks(settings: Settings, folder: RunFolder, executor: Executor) -> dict[str, Any]:
+def train_in_tasks(settings: Settings, folder: RunFolder, executor: Executor) -> "RunMetrics":
     """The body of a training flow: every stage as a task, then the metrics as an artifact."""
     from diwift_dist.pipeline.run import run_stages
     from diwift_dist.workflow.artifacts import post_metrics

@@ -9,6 +9,7 @@ from diwift_dist.config import Settings
 from diwift_dist.distributed.factory import open_executor
 from diwift_dist.errors import FolderBusyError
 from diwift_dist.evaluation.metrics import TITLES
+from diwift_dist.model.review_record import Policy
 from diwift_dist.production.audit_log import this_user
 from diwift_dist.production.drift import DriftLimits
 from diwift_dist.production.promotion import Gates
@@ -56,7 +57,7 @@ def scheduled_score(
     *,
     interval: float | None = None,
     reasons: bool = True,
-    on_suspect_input: str | None = None,
+    on_suspect_input: Policy | None = None,
 ) -> State:
     """Scores `settings.data.tables` with the current model. Ends as Scored, Drifted or Skipped."""
     try:

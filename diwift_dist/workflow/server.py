@@ -63,9 +63,17 @@ def prefect_server() -> Iterator[Callable[[], None]]:
     with ExitStack() as stack:
 
         def connect() -> None:
-            private = {"home": server.home, "api.url": server.wait_for_url(), "api.auth_string": server.password}
+            url = server.wait_for_url()
             _bypass_proxies()
-            stack.enter_context(temporary_settings(private | {"logging.to_api.enabled": False}))
+            private = temporary_settings(
+                {
+                    "home": server.home,
+                    "api.url": url,
+                    "api.auth_string": server.password,
+                    "logging.to_api.enabled": False,
+                }
+            )
+            stack.enter_context(private)
 
         yield connect
 

@@ -94,9 +94,11 @@ class BackwardGrower:
         moves = self.objective.moves(self.candidates)[: self.candidates.sum()]
         fee_shares = self.objective.cost(shown | moves) - self.objective.cost(shown & ~moves)
         surplus = samples.gains(shown, moves) - self.price * samples.weights[:, None] * fee_shares.astype(np.float32)
-        flags = (torch.from_numpy(marked) for marked in (opened, self.categorical, self.objective.routable))
-        columns = np.flatnonzero(self.candidates).tolist()
-        return best_splits(samples.rows.cells.cpu(), torch.from_numpy(surplus), columns, *flags, self.min_samples_leaf)
+        read, categorical, routable = map(torch.from_numpy, (opened, self.categorical, self.objective.routable))
+        cells, columns = samples.rows.cells.cpu(), np.flatnonzero(self.candidates).tolist()
+        return best_splits(
+            cells, torch.from_numpy(surplus), columns, read, categorical, routable, self.min_samples_leaf
+        )
 
 
 def _with(opened: Masks, split: Split) -> Masks:

@@ -13,7 +13,7 @@ from diwift_dist import hyperparameters as hp
 from diwift_dist.model.splits import ScorecardSplit, Split
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.samples import SelectionSamples
-from diwift_dist.selection.tree.node import Node
+from diwift_dist.selection.tree.node import Branch, Node
 from diwift_dist.selection.tree.scorecards import Conditions, fit_points
 from diwift_dist.tables.rows import Masks
 
@@ -67,7 +67,7 @@ class ForwardGrower:
 
     def grow(self, samples: SelectionSamples, index: Indices, opened: Masks, promising: Masks, depth: int = 0) -> Node:
         """`promising`, bool [columns], marks the candidates that are still worth measuring."""
-        sets, branches, few = [opened], [], samples.first(hp.FORWARD_ROWS)
+        sets, branches, few = [opened], list[Branch](), samples.first(hp.FORWARD_ROWS)
         penalty = hp.FORWARD_SPLIT_PENALTY * samples.chance_gain
         while options := self._options(few, opened, promising):
             promising = self._promising(options, opened)
@@ -77,8 +77,8 @@ class ForwardGrower:
             ):
                 right = split.goes_right(samples.cells)
                 sides = zip(samples.split(right), (index[~right], index[right]), strict=True)
-                children = [self.grow(side, rows, opened, promising, depth + 1) for side, rows in sides]
-                branches.append((split, *children))
+                low, high = (self.grow(side, rows, opened, promising, depth + 1) for side, rows in sides)
+                branches.append((split, low, high))
                 break
             if (column := self._next_column(options)) is None:
                 break
@@ -101,7 +101,7 @@ class ForwardGrower:
     def _promising(self, options: _Options, opened: Masks) -> Masks:
         """The candidates that help some of the rows most for their cost, and those that were not measured."""
         order = np.argsort(-options.gains.clip(min=0).sum(0) / options.costs, kind="stable")
-        best, measured = options.moves[order[: hp.FORWARD_CANDIDATES]].any(0), options.moves.any(0)
+        best, measured = np.logical_or.reduce(options.moves[order[: hp.FORWARD_CANDIDATES]]), options.moves.any(0)
         unmeasured = np.flatnonzero(self.candidates & ~measured & ~opened)
         best[np.random.default_rng(int(opened.sum())).permutation(unmeasured)[: hp.FORWARD_CANDIDATES // 3]] = True
         return best
@@ -136,7 +136,7 @@ class ForwardGrower:
         )
         if hp.SCORECARD_CONDITIONS and by_score.max() > max(least_gain, best_gain):
             points = fit_points(met.astype(np.float32), scores[:, by_score.argmax()])
-            totals = met @ points.astype(np.float32)
+            totals: np.ndarray = met @ points.astype(np.float32)
             cuts = _cuts(totals[:, None])[0]
             by_total, used = gains(totals[:, None] > cuts), np.flatnonzero(points)
             if len(used) > 1 and by_total.max() > best_gain:

@@ -43,7 +43,7 @@ def _conditions(column: int, cells: Floats, categorical: bool) -> list[CellSplit
     mass = np.cumsum(counts.clip(max=max(len(cells) // hp.CONDITION_BINS, 1)))
     below = np.unique(mass.searchsorted(np.arange(1, hp.CONDITION_BINS) * mass[-1:].sum() / hp.CONDITION_BINS))
     below = below[below < len(values) - 1]
-    return found + [ThresholdSplit(column, between(values[at], values[at + 1])) for at in below]
+    return found + [ThresholdSplit(column, between(values[at], values[at + 1])) for at in below.tolist()]
 
 
 def fit_points(met: Floats, target: Floats) -> NDArray[np.int64]:

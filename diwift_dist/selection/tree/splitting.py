@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from operator import itemgetter
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,11 +10,13 @@ from torch import Tensor
 
 from diwift_dist.model.splits import LevelSplit, Split, ThresholdSplit
 
+_Cell = TypeVar("_Cell", Tensor, np.float32)
+
 _SEARCHED_LEVELS = 64
 """A category's commonest codes are placed one by one, and the others together with the last of these."""
 
 
-def between(low: Tensor | np.float32, high: Tensor | np.float32) -> float:
+def between(low: _Cell, high: _Cell) -> float:
     middle = low / 2 + high / 2
     return float(middle if middle < high else low)
 

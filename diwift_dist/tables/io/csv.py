@@ -110,12 +110,15 @@ def _parse(
     if width == 1:  # an empty line between rows is a missing value
         text = re.sub(r"(?m)^(?=\n)", '""', text.rstrip("\n"))
     data, names, invalid = f"{text}\n\0".encode(), [str(at) for at in range(width)], list[arrow_csv.InvalidRow]()
+
+    def skip(row: arrow_csv.InvalidRow) -> str:
+        invalid.append(row)
+        return "skip"
+
     table = arrow_csv.read_csv(
         pa.py_buffer(data),
         arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-        arrow_csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, invalid_row_handler=lambda row: invalid.append(row) or "skip"
-        ),
+        arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=skip),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     fits = np.ones(len(table) + len(invalid), bool)

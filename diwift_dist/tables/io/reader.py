@@ -107,7 +107,7 @@ def open_table(
     one of the `usual_names`.
     """
     known = {loose_name(name) for name in expected}
-    files, listed = [], list_files(path)
+    files, listed = list[TableFile](), list_files(path)
     for location, partition in listed:
         try:
             with reading(location):
