@@ -89,7 +89,8 @@ def test_a_bad_value_in_a_cell_that_is_read_is_refused_by_column(model, value):
 
 def test_an_unseen_category_gets_a_finite_prediction_and_is_counted(model, caplog):
     assert np.isfinite(model.predict_proba(NEW.assign(region="atlantis"))).all()
-    assert caplog.messages[-1].endswith(f": {(NEW['plan'] == 'contract').sum()}")
+    count = (NEW["plan"] == "contract").sum()
+    assert caplog.messages[-1].endswith(f": {count} ({count} in 'region', such as 'atlantis')")
 
 
 def test_a_category_seen_only_in_validation_is_counted():
