@@ -69,7 +69,8 @@ WIDE_KEPT_SHARE = 0.25  # of its columns, each time
 
 # The objective
 DEFAULT_PRICE = 0.002  # relative; of an average column
-REGRESSION_PRICE = 0.0007  # relative; lower, since a good fit leaves far less of a variance than of an entropy
+WHOLE_ROW_PRICE = 0.04  # relative; on a wide table the price falls to keep this, since weak columns add up
+LOW_PRICE = 0.0007  # relative; where that ends, and the price in regression, whose fits leave little of the null loss
 PRICE_WITH_A_LIMIT = 0.0003  # relative; where columns or cost are limited, which says that columns are affordable
 FREE_CELL_COST = 0.05  # in average columns; what a free cell counts for, so that it must still be of some use
 BUDGET_STANDARD_ERRORS = 1.5  # the margin by which a limit on a mean is kept, so that it holds on fresh rows

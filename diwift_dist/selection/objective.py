@@ -58,7 +58,8 @@ class Objective:
         ]
         price = settings.price
         if price == "auto":
-            unlimited = hp.REGRESSION_PRICE if isinstance(context.task, Regression) else hp.DEFAULT_PRICE
+            for_classes = min(max(hp.WHOLE_ROW_PRICE / len(always), hp.LOW_PRICE), hp.DEFAULT_PRICE)
+            unlimited = hp.LOW_PRICE if isinstance(context.task, Regression) else for_classes
             price = hp.PRICE_WITH_A_LIMIT if min(limits) < math.inf else unlimited
         max_columns, max_cost, cost_cap, null_loss = *limits, context.null_loss
         return cls(price * null_loss, costs, always, ~monotone, max_columns, max_cost, cost_cap, prior, null_loss)
