@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo demo-full test test-quick lint wheel-check floors
+.PHONY: install demo demo-full test test-core test-engine test-quick lint wheel-check floors
 
 install: .venv/installed
 
@@ -18,6 +18,12 @@ demo-full: install
 
 test: install
 	$(BIN)/pytest
+
+test-core: install
+	$(BIN)/pytest -m "not engine"
+
+test-engine: install
+	$(BIN)/pytest -m engine
 
 test-quick: install
 	$(BIN)/pytest -m "not slow and not engine"
