@@ -120,7 +120,7 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     failed = [run for run in runs if arguments.command in ("run", "ablate") and not _attempt(run, store)]
     filtered = arguments.tables or arguments.splits or arguments.methods or arguments.settings or arguments.label
-    kept = Kept(store.frame())
+    kept = Kept(store.frame()).comparable()
     if arguments.command == "page" or (arguments.command != "show" and not filtered):
         page.redraw(kept, arguments.docs)
     else:

@@ -35,6 +35,13 @@ class Kept:
         runs = self.runs[self.runs["table"].isin(tables)]
         return Kept(runs if splits is None else runs[runs["split"].isin(splits)])
 
+    def comparable(self) -> "Kept":
+        """Without the splits that only peers have, and the runs in which CEGB's search found no column to read."""
+        runs = self.runs.reindex(columns=self.runs.columns.union(["columns"], sort=False))
+        own = runs["method"] == OURS
+        shared = runs["split"].isin(runs.loc[own, "split"]) | (not own.any())
+        return Kept(runs[shared & ~((runs["method"] == CEGB.method) & (runs["columns"] == 0))])
+
     def values(self, contender: Contender, figure: str = "points") -> pd.Series:
         """By table and split. `share` is the percentage of cells read, and `spent` that of the limit."""
         runs = self.runs[(self.runs[list(Contender._fields)] == list(contender)).all(axis=1)].set_index(_PLACE)

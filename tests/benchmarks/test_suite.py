@@ -126,3 +126,9 @@ def test_a_failed_run_is_named_and_the_others_go_on(command, tmp_path, capsys):
     assert command("--tables magic hmeq --splits 0 --methods lightgbm_all") == 1
     assert "magic 0 lightgbm_all none: No copy of magic" in capsys.readouterr().err
     assert [record["table"] for record in Store(tmp_path).peers.records()] == ["hmeq"]
+
+
+def test_a_page_leaves_out_splits_that_only_peers_have_and_a_failed_cegb_search():
+    runs = [("diwift", 0, 3), ("lightgbm_fixed", 0, 3), ("lightgbm_fixed", 1, 3), ("cegb", 0, 0)]
+    kept = Kept(pd.DataFrame(runs, columns=["method", "split", "columns"])).comparable()
+    assert kept.runs.index.tolist() == [0, 1]
