@@ -16,8 +16,7 @@ demo: install
 demo-full: install
 	$(BIN)/diwift demo --full
 
-test: install
-	$(BIN)/pytest
+test: test-core test-engine
 
 test-core: install
 	$(BIN)/pytest -m "not engine"

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks.suite.comparison import CATBOOST, CEGB, FIXED, LIGHTGBM, Kept, ours
 
 _OURS, _PEER = "#1f5fbf", "#6b7280"
+_MOST = 0.75  # a method with fewer of the runs than this is left out, or it would shrink the mean for all
 # Each point's title, and where that stands from the point: 1 to the right, -1 to the left.
 _POINTS = {
     ours("budget"): ("diwift, max_columns", -1),
@@ -23,6 +24,8 @@ _POINTS = {
 def accuracy_against_cells(kept: Kept) -> Figure | None:
     """Over the tables and splits that every plotted method has; None if there are none."""
     gaps = {contender: found for contender in _POINTS if len(found := kept.gaps(contender, LIGHTGBM))}
+    widest = max(map(len, gaps.values()), default=0)
+    gaps = {contender: found for contender, found in gaps.items() if len(found) > _MOST * widest}
     if not gaps or (shared := reduce(pd.Index.intersection, (found.index for found in gaps.values()))).empty:
         return None
 
