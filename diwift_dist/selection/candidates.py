@@ -87,4 +87,9 @@ class Judge:
     def best(self, candidates: list[Candidate]) -> Candidate:
         """The least score, with each doubling of a tree's leaves charged a little: a simpler tree is steadier."""
         charge = hp.LEAF_DOUBLING_PRICE * self.context.null_loss
-        return min(candidates, key=lambda one: one.score.value + one.prior + charge * np.log2(one.tree.is_leaf.sum()))
+        return min(
+            candidates,
+            key=lambda one: (
+                one.score.value + hp.PRIOR_CHOICE_FACTOR * one.prior + charge * np.log2(one.tree.is_leaf.sum())
+            ),
+        )
