@@ -89,13 +89,13 @@ class MulticlassLogLoss(Loss):
         return functional.cross_entropy(outputs, labels, reduction="none")
 
     def soft_value(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return -(targets * outputs.log_softmax(-1)).sum(-1)
+        return -(targets.mT * outputs.mT.contiguous().log_softmax(-2)).sum(-2)
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(-1)
+        return outputs.mT.contiguous().softmax(-2).mT  # over a short last axis it is five times slower
 
     def hessian_diagonal(self, outputs: Tensor) -> Tensor:
-        probabilities = outputs.softmax(-1)
+        probabilities = self.inverse_link(outputs)
         return probabilities * (1 - probabilities)
 
     def fit_intercept_only(self, stratum_counts: NDArray[np.int64]) -> Tensor:
@@ -106,11 +106,11 @@ class MulticlassLogLoss(Loss):
         return functional.one_hot(labels, self.n_classes)
 
     def hessian_product(self, outputs: Tensor, direction: Tensor) -> Tensor:
-        probabilities = outputs.softmax(1)
+        probabilities = self.inverse_link(outputs)
         return probabilities * (direction - (probabilities * direction).sum(1, keepdim=True))
 
     def hessian_root(self, outputs: Tensor) -> Tensor:
-        probabilities = outputs.softmax(1)
+        probabilities = self.inverse_link(outputs)
         signed = probabilities.sqrt() * torch.randn_like(outputs).sign()
         return signed - probabilities * signed.sum(1, keepdim=True)
 
