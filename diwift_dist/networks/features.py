@@ -91,11 +91,13 @@ class Features:
     def tensor(self, array: NDArray) -> Tensor:
         return torch.tensor(array, device=self.device)
 
-    def batch(self, rows: Rows) -> Batch:
-        """A row's label rates come from the other folds."""
-        inputs = np.ascontiguousarray(self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.ids)))
+    def batch(self, rows: Rows, inputs: Tensor | None = None) -> Batch:
+        """A row's label rates come from the other folds. A caller that has the rows' features may give them."""
+        if inputs is None:
+            computed = self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.ids))
+            inputs = torch.from_numpy(np.ascontiguousarray(computed)).to(self.device)
         cells, labels, weights = map(self.tensor, (rows.cells, rows.labels, rows.weights))
-        return Batch(cells, torch.from_numpy(inputs).to(self.device), labels, weights)
+        return Batch(cells, inputs, labels, weights)
 
     def kept(self, columns: Tensor) -> tuple["Features", Tensor]:
         """Only the features of the marked columns, and where they lay before."""

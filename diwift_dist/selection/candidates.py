@@ -38,8 +38,11 @@ class Judge:
     objective: Objective
 
     def allows(self, tree: Tree) -> bool:
-        valid = self.context.valid_sample
-        return self.objective.allows(tree.masks(valid.cells.cpu().numpy()), valid.weights.cpu().numpy())
+        """Whether it keeps the limits on validation rows, and with a margin on those and the training rows together."""
+        allows, samples = self.objective.allows, (self.context.valid_sample, self.context.train_sample)
+        masks = [tree.masks(rows.cells.cpu().numpy()) for rows in samples]
+        weights = [rows.weights.cpu().numpy() for rows in samples]
+        return allows(masks[0], weights[0], 0) and allows(np.concatenate(masks), np.concatenate(weights))
 
     def pruned(self, root: Node, prices: Iterable[float]) -> Iterator[Tree]:
         """The best subtree within the limits at each price, without repeats."""

@@ -52,8 +52,9 @@ class Cascades:
         search = TreeSearch.start(context, surrogate, objective, allowed, no_influence, depth)
         draft = TreeSelector(Tree.leaf(search.fixed.best_set(search.price)), context.features.device)
         surrogate = adapted(context, surrogate, draft, steps)
-        samples = search.samples(surrogate)
-        root = _by_disagreement(search.forward(samples), samples, objective, allowed)
+        samples = search.samples(surrogate, hp.FORWARD_LABEL_SHARE)
+        grown = search.forward_grower(samples).grow(samples, np.arange(len(samples)), objective.always, allowed)
+        root = _by_disagreement(grown, samples, objective, allowed)
         return cls(Judge(context, surrogate, objective), allowed, pareto_front(root, objective.within_cap))
 
     def surrogate_agrees(self, tree: Tree) -> Masks:

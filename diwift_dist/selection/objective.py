@@ -96,10 +96,10 @@ class Objective:
         """[...]: whether every row could read each of these column sets."""
         return (masks.sum(-1) <= self.max_columns) & (self.costs.cost(masks) <= min(self.max_cost, self.cost_cap))
 
-    def allows(self, masks: Masks, weights: NDArray) -> bool:
-        """Whether these masks of validation rows keep the limits on means, with a margin for other rows."""
+    def allows(self, masks: Masks, weights: NDArray, standard_errors: float = hp.BUDGET_STANDARD_ERRORS) -> bool:
+        """Whether these rows' masks keep the limits on means, with that margin for other rows."""
         means = mean(masks.sum(1), weights), mean(self.costs.cost(masks), weights)
         return all(
-            found.value + hp.BUDGET_STANDARD_ERRORS * found.standard_error <= limit * (1 + 1e-9)
+            found.value + standard_errors * found.standard_error <= limit * (1 + 1e-9)
             for found, limit in zip(means, (self.max_columns, self.max_cost), strict=True)
         )

@@ -84,11 +84,15 @@ class SelectionSamples:
         weights = self.rows.weights
         return float(weights.square() @ self.noise / (weights @ self.curvature + weights.mean())) / 2
 
-    @property
-    def column_penalties(self) -> NDArray[np.float64]:
-        """[columns]: what reading each one in all these rows adds to the objective, beside its price."""
+    def column_penalties(self, shared: bool = False) -> NDArray[np.float64]:
+        """[columns]: what reading each one in all these rows adds to the objective, beside its price.
+
+        A node that chooses its columns afresh pays for their whole chance gain. Nodes that have them from a common
+        ancestor pay it `shared`, by their weight.
+        """
         parameters = np.where(self.free, hp.FREE_COLUMN_PENALTY, hp.COLUMN_PENALTY)
-        return self.weights @ (self.prior + self.influence) + parameters * self.chance_gain
+        share = self.weights.sum() if shared else 1.0
+        return self.weights @ (self.prior + self.influence) + share * parameters * self.chance_gain
 
     def take(self, index: NDArray[np.intp] | slice) -> "SelectionSamples":
         at = index if isinstance(index, slice) else self.features.tensor(index)
@@ -133,11 +137,10 @@ class SelectionSamples:
             outputs = outputs - (gradient / hessian).clamp(-1, 1)
         return float(self.loss.soft_value(outputs, self.targets) @ weights)
 
-    def gains(self, shown: Masks, moves: Masks, own_share: float = 0.0) -> Floats:
+    def gains(self, shown: Masks, moves: Masks) -> Floats:
         """[rows, moves]: by how much a move's cells lower each row's part of the objective, before their price.
 
         A move whose columns are among the `shown` is judged by hiding them, and any other by showing them.
-        `own_share` of the target is then the surrogate's own prediction after the move, which has the least noise.
         """
         sums, signs = self.first_layer(shown), np.where((moves & shown).any(1), -1, 1)
         step, changes = max(_BLOCK_VALUES // ((len(moves) + 1) * sums.shape[1]), 64), []
@@ -147,9 +150,7 @@ class SelectionSamples:
             stacked[0] = sums[rows]
             for place, (move, sign) in enumerate(zip(moves, signs.tolist(), strict=True), 1):
                 self.toggled(stacked[0], move, sign, rows, out=stacked[place])
-            outputs, targets = self.outputs(stacked), self.targets[rows]
-            if own_share:
-                targets = targets.lerp(self.loss.inverse_link(outputs[1:]), own_share)
-            changes.append(self.loss.soft_value(outputs[:1], targets) - self.loss.soft_value(outputs[1:], targets))
+            losses = self.loss.soft_value(self.outputs(stacked), self.targets[rows])
+            changes.append(losses[:1] - losses[1:])
         gains = torch.cat(changes, 1).T.cpu().numpy() * signs.astype(np.float32)
         return (gains - (self.prior + self.influence) @ moves.T.astype(np.float32)) * self.weights[:, None]

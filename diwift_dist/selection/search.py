@@ -53,13 +53,10 @@ class TreeSearch:
 
     def backward_draft(self) -> Tree:
         """Grown and pruned at a price at which only a real switch pays. Its leaves are judged again later."""
-        root = self._backward().grow(self.samples(self.surrogate), self.objective.always)
+        root = self._backward().grow(self.samples(self.surrogate, hp.LABEL_SHARE), self.objective.always)
         judge = Judge(self.context, self.surrogate, self.objective)
         price = self.objective.price if self.price == self._draft_price else self._draft_price  # a limit sets it then
-        return next(
-            judge.pruned(root, [price]),
-            Tree.leaf(self.objective.always),
-        )
+        return next(judge.pruned(root, [price]), Tree.leaf(self.objective.always))
 
     @property
     def _draft_price(self) -> float:
@@ -67,35 +64,37 @@ class TreeSearch:
 
     def roots(self, surrogate: Predictor, draft: Tree, forward: bool) -> dict[str, Node]:
         """The candidates, as the adapted surrogate judges them."""
-        objective, samples = self.objective, self.samples(surrogate)
+        objective, samples = self.objective, self.samples(surrogate, hp.FORWARD_LABEL_SHARE)
         labelled = self.samples(surrogate, hp.LEAF_LABEL_SHARE)
         roots = {"fixed": elimination_path(labelled, objective, self.allowed, objective.always)}
         if draft.routing.any():
             roots["backward"] = self._backward().regrow(draft, labelled, objective.always)
         if forward:
-            roots["forward"] = self.forward(samples)
-            if self.price > objective.price:  # elimination can leave much of a limit unused
+            grower, index = self.forward_grower(samples), np.arange(len(samples))
+            roots["forward"] = grower.grow(samples, index, objective.always, self.allowed)
+            limited = self.price > objective.price
+            if limited and "backward" in roots and hp.HYBRID:
+                roots["hybrid"] = grower.grow_below(roots["backward"], samples, index)
+            if limited:  # elimination can leave much of a limit unused
                 capped = replace(objective, cost_cap=min(objective.cost_cap, objective.max_cost))
-                roots["fixed forward"] = replace(self, objective=capped, max_depth=0).forward(samples)
+                unsplit = replace(grower, objective=capped, max_depth=0)
+                roots["fixed forward"] = unsplit.grow(samples, index, objective.always, self.allowed)
         if objective.prior and (
             previous := objective.prior.prior.previous_tree(samples.cells, self.allowed, objective.routable)
         ):
             roots["previous"] = self._following(previous, samples)
         return roots
 
-    def forward(self, samples: SelectionSamples) -> Node:
+    def forward_grower(self, samples: SelectionSamples) -> ForwardGrower:
         objective = self.objective
         conditions = Conditions.of(
             samples.cells, self.allowed & objective.routable, self.context.features.fitted.categorical
         )
         leaf = max(hp.FORWARD_MIN_SAMPLES_LEAF, round(hp.FORWARD_MIN_SHARE_LEAF * len(samples)))
-        grower = ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf)
-        return grower.grow(samples, np.arange(len(samples)), objective.always, self.allowed)
+        return ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf)
 
-    def samples(self, surrogate: Predictor, label_share: float | None = None) -> SelectionSamples:
-        return SelectionSamples.gather(
-            self.context, surrogate, self.objective, self.influence.values, label_share or hp.LABEL_SHARE
-        )
+    def samples(self, surrogate: Predictor, label_share: float) -> SelectionSamples:
+        return SelectionSamples.gather(self.context, surrogate, self.objective, self.influence.values, label_share)
 
     def _backward(self) -> BackwardGrower:
         """Its candidates are the columns that could earn their price on a good share of the rows."""

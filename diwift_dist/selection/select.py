@@ -6,7 +6,8 @@ Column masks have fixed names: `allowed` may be read by some row, `opened` has b
 
 1. Work out each training cell's influence. Rule out copies, and most columns of a wide table.
 2. Grow a backward tree, and adapt the surrogate to the columns that it reads.
-3. Grow a forward tree. With the one fixed set of columns and a previous model's tree, these are the candidates.
+3. Grow a forward tree and, where a limit binds, one under each of the backward tree's leaves. With the one fixed set
+   of columns and a previous model's tree, these are the candidates.
 4. Prune each to the price and the limits, and choose one on validation rows.
 5. If the settings ask for a neural body, train it from that tree.
 """

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from diwift_dist import hyperparameters as hp
@@ -18,7 +20,7 @@ from diwift_dist.networks.predictor import Predictor
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.batches import batches, sample
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import RowSource
+from diwift_dist.tables.rows import Rows, RowSource
 from diwift_dist.tasks import Task
 from diwift_dist.training.optimiser import PredictorOptimiser
 
@@ -114,10 +116,23 @@ class TrainingContext:
         size = self.settings.network.batch_size
         block_size = size * min(max(_BLOCK_VALUES // (size * max(self.features.width, 1)), 1), 16)
         for rows in batches(self.train, block_size, seed, part, parts):
-            block = self.features.batch(rows)
+            block = self.features.batch(rows, self._kept_inputs(rows))
             extra = block.cells if per_cell is None else per_cell(block.cells)
             for start in range(0, block_size, size):
                 yield block.take(slice(start, start + size)), extra[start : start + size]
+
+    def _kept_inputs(self, rows: Rows) -> Tensor | None:
+        """A small table's rows come round many times, so their features are computed once."""
+        if self.train.shard_count > 1 or len(self.train) * self.features.width > hp.SAMPLE_VALUES:
+            return None
+        ids, inputs = self._inputs_by_id
+        return inputs.index_select(0, self.features.tensor(ids.searchsorted(rows.ids)))
+
+    @cached_property
+    def _inputs_by_id(self) -> tuple[NDArray[np.int64], Tensor]:
+        rows = self.train.shard(0)
+        ids, first = np.unique(rows.ids, return_index=True)
+        return ids, self.features.batch(rows.take(first)).inputs
 
     def restricted(self, predictor: Predictor, columns: Tensor) -> tuple["TrainingContext", Predictor]:
         """The same context and predictor without the features of the other columns, which stay hidden for good."""

@@ -15,7 +15,7 @@ from diwift_dist.model.head import Head
 from diwift_dist.model.predictors import Blend, NetworkHead
 from diwift_dist.networks.ensemble import Ensemble
 from diwift_dist.networks.feature_design import design_tree_features
-from diwift_dist.networks.features import Batch, Features
+from diwift_dist.networks.features import Features
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.encoder import Encoder
@@ -24,7 +24,7 @@ from diwift_dist.training.boosting import BoostingRows, boost
 from diwift_dist.training.calibration import blend_weights, fit_calibration, recentred_losses
 from diwift_dist.training.context import TrainingContext, require_finite
 from diwift_dist.training.optimiser import lr_schedule
-from diwift_dist.training.pretrain import random_masks
+from diwift_dist.training.pretrain import masked_gradient, random_masks
 
 _BLOCK_ROWS = 4096
 
@@ -90,10 +90,7 @@ class Retraining:
         return masks
 
     def _network(self, steps: int) -> NetworkHead | None:
-        """The surrogate trained on, as the running average of its weights that did best on validation rows.
-
-        Targets mix the label with what the surrogate made of more cells, which is less noisy.
-        """
+        """The surrogate trained on, as the running average of its weights that did best on validation rows."""
         context, loss, valid = self.context, self.context.loss, self.context.valid_sample
         if not context.features.width:
             return None
@@ -108,7 +105,7 @@ class Retraining:
         batches = context.batches(context.seed("retrain"), self._training_masks)
         for step, (batch, masks) in zip(range(steps), batches, strict=False):
             rate = lr_schedule(context.settings.network.learning_rate * hp.RETRAIN_RATE_SHARE, step / steps)
-            optimiser.descend(self._gradient(network, batch, masks), rate)
+            optimiser.descend(masked_gradient(context, network, batch, masks), rate)
             average.weights.lerp_(network.weights, 1 / min(step / 2 + 1, between_checks))
             if (step + 1) % between_checks == 0:
                 found = valid_loss(require_finite(average, "retrain"))
@@ -118,13 +115,6 @@ class Retraining:
                 if stale == hp.RETRAIN_PATIENCE:
                     break
         return _alone(best, context.features).network_head
-
-    def _gradient(self, network: Predictor, batch: Batch, masks: Tensor) -> Tensor:
-        loss, trace = self.context.loss, network.trace(self.context.features.apply_mask(batch.inputs, masks))
-        errors = loss.gradient(trace.outputs, batch.labels)
-        if hp.DISTILLED_SHARE:
-            errors -= hp.DISTILLED_SHARE * loss.gradient(self.surrogate(batch.inputs), batch.labels)
-        return network.weight_gradient(trace, network.vjp(trace, errors * (batch.weights / len(batch))[:, None]))
 
     def _trees(self, network: Head | None, start_share: float, steps: int) -> BoostedHead | None:
         """Boosted from a share of the network's outputs, on rows under their own masks and some again under others."""

@@ -25,7 +25,7 @@ def elimination_path(samples: SelectionSamples, objective: Objective, candidates
     Each step drops the column, or the whole group, that loses least for the cost that it saves. Losses are counted
     from that with every candidate.
     """
-    penalties, few = samples.column_penalties, samples.first(hp.ELIMINATION_ROWS)
+    penalties, few = samples.column_penalties(), samples.first(hp.ELIMINATION_ROWS)
     moves, shown, sums = objective.moves(candidates & ~opened), candidates, few.first_layer(candidates)
     current = start = few.total_loss(sums, recentred=True)
     losses_without: dict[int, float] = {}

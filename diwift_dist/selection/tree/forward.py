@@ -3,7 +3,8 @@
 A split may test one cell, or a scorecard for the prediction so far. So easy rows stop early, and hard ones read on.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from diwift_dist import hyperparameters as hp
 from diwift_dist.model.splits import ScorecardSplit, Split
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.samples import SelectionSamples
-from diwift_dist.selection.tree.node import Branch, Node
+from diwift_dist.selection.tree.node import Node
 from diwift_dist.selection.tree.scorecards import Conditions, fit_points
 from diwift_dist.tables.rows import Masks
 
@@ -50,6 +51,14 @@ class _Options:
         large_enough = np.minimum(right_sums[:, -1], len(right) - right_sums[:, -1]) >= min_share * len(right)
         return np.where(large_enough, gains - hp.FORWARD_SPLIT_SHARE * price * whole[-2], 0.0)
 
+    def common_column(self, right: Masks, price: float) -> Masks | None:
+        """One that both sides of a split would open soon, even at the highest price. right: [rows]."""
+        sides, single = np.stack([~right, right]).astype(np.float32), self.moves.sum(1) == 1
+        charges = max(hp.FORWARD_PRICE_FACTORS) * price * (sides @ self.weights)[:, None] * self.costs
+        surplus = (sides @ self.gains - charges)[:, single]
+        wanted = (surplus > hp.COMMON_COLUMN_SHARE * surplus.max(1, keepdims=True).clip(min=0)).all(0)
+        return self.moves[single][np.where(wanted, surplus.sum(0), -np.inf).argmax()] if wanted.any() else None
+
 
 @dataclass(frozen=True)
 class ForwardGrower:
@@ -66,27 +75,38 @@ class ForwardGrower:
     min_samples_leaf: int
 
     def grow(self, samples: SelectionSamples, index: Indices, opened: Masks, promising: Masks, depth: int = 0) -> Node:
-        """`promising`, bool [columns], marks the candidates that are still worth measuring."""
-        sets, branches, few = [opened], list[Branch](), samples.first(hp.FORWARD_ROWS)
-        penalty = hp.FORWARD_SPLIT_PENALTY * samples.chance_gain
+        """`promising`, bool [columns], marks the candidates that are still worth measuring.
+
+        A split divides the rows for good, so it waits while there is a column that both its sides want.
+        """
+        sets, few = [opened], samples.first(hp.FORWARD_ROWS)
+        may_split = depth < self.max_depth and len(samples) >= 2 * self.min_samples_leaf
         while options := self._options(few, opened, promising):
             promising = self._promising(options, opened)
-            may_split = depth < self.max_depth and len(samples) >= 2 * self.min_samples_leaf
-            if may_split and (
-                split := self._best_split(few, index, opened, options, hp.FORWARD_SPLIT_PENALTY * few.chance_gain)
-            ):
-                right = split.goes_right(samples.cells)
-                sides = zip(samples.split(right), (index[~right], index[right]), strict=True)
-                low, high = (self.grow(side, rows, opened, promising, depth + 1) for side, rows in sides)
-                branches.append((split, low, high))
-                break
-            if (column := self._next_column(options)) is None:
+            if may_split and (split := self._best_split(few, index, opened, options)):
+                column = options.common_column(split.goes_right(few.cells), self.price)
+                if column is None:
+                    sides = (self.grow(*side, opened, promising, depth + 1) for side in _sides(samples, index, split))
+                    return self._inner_node(samples, np.stack(sets), split, *sides)
+            elif (column := self._next_column(options)) is None:
                 break
             opened = opened | column
             sets.append(opened)
-        node = measured(samples, self.objective, np.stack(sets))
-        node.branches, node.split_penalty = branches, penalty
-        return node
+        return measured(samples, self.objective, np.stack(sets))
+
+    def grow_below(self, top: Node, samples: SelectionSamples, index: Indices, depth: int = 0) -> Node:
+        """A backward tree's splits, with a forward tree under each of its leaves."""
+        column_sets = top.column_sets[::-1]  # from the columns that were split on, upwards
+        if not top.branches:
+            return self.grow(samples, index, column_sets[0], self.candidates, depth)
+        ((split, *children),) = top.branches
+        sides = zip(children, _sides(samples, index, split), strict=True)
+        low, high = (self.grow_below(child, *side, depth + 1) for child, side in sides)
+        return self._inner_node(samples, column_sets, split, low, high)
+
+    def _inner_node(self, samples: SelectionSamples, column_sets: Masks, split: Split, low: Node, high: Node) -> Node:
+        node, penalty = measured(samples, self.objective, column_sets), hp.FORWARD_SPLIT_PENALTY * samples.chance_gain
+        return replace(node, branches=[(split, low, high)], split_penalty=penalty)
 
     def _options(self, samples: SelectionSamples, opened: Masks, promising: Masks) -> _Options | None:
         objective = self.objective
@@ -96,7 +116,7 @@ class ForwardGrower:
             return None
         moves = objective.moves(affordable)
         costs = objective.cost(opened | moves) - objective.cost(opened)
-        return _Options(moves, costs, samples.gains(opened, moves, hp.FORWARD_OWN_SHARE), samples.weights)
+        return _Options(moves, costs, samples.gains(opened, moves), samples.weights)
 
     def _promising(self, options: _Options, opened: Masks) -> Masks:
         """The candidates that help some of the rows most for their cost, and those that were not measured."""
@@ -116,13 +136,12 @@ class ForwardGrower:
         inside = (moves.sum(1) == 1) & (moves & moves[ratios.argmax()]).any(1)
         return moves[np.where(inside, ratios, -np.inf).argmax()]
 
-    def _best_split(
-        self, samples: SelectionSamples, index: Indices, opened: Masks, options: _Options, least_gain: float
-    ) -> Split | None:
+    def _best_split(self, samples: SelectionSamples, index: Indices, opened: Masks, options: _Options) -> Split | None:
         usable = np.flatnonzero(opened[self.conditions.column])
         if not len(usable):
             return None
         met = self.conditions.met[index[: len(samples)]][:, usable]
+        least_gain = hp.FORWARD_SPLIT_PENALTY * samples.chance_gain
 
         def gains(right: Masks) -> NDArray[np.float64]:
             return options.split_gains(right, self.price, self.min_samples_leaf / len(index))
@@ -144,6 +163,11 @@ class ForwardGrower:
                 best = ScorecardSplit(conditions, tuple(points[used].tolist()), int(cuts[by_total.argmax()]))
                 best_gain = by_total.max()
         return best if best_gain > least_gain else None
+
+
+def _sides(samples: SelectionSamples, index: Indices, split: Split) -> Iterator[tuple[SelectionSamples, Indices]]:
+    right = split.goes_right(samples.cells)
+    return zip(samples.split(right), (index[~right], index[right]), strict=True)
 
 
 def _scores(outputs: Floats) -> Floats:
@@ -168,5 +192,5 @@ def measured(samples: SelectionSamples, objective: Objective, column_sets: Masks
     for before, shown in zip([column_sets[0], *column_sets], column_sets, strict=False):
         sums = samples.toggled(sums, shown & ~before, 1)
         losses.append(samples.total_loss(sums))
-    weight = samples.weights.sum()
-    return Node(column_sets, losses + column_sets @ samples.column_penalties, weight * objective.cost(column_sets))
+    penalties = column_sets @ samples.column_penalties(shared=True)
+    return Node(column_sets, losses + penalties, samples.weights.sum() * objective.cost(column_sets))
