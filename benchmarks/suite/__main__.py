@@ -81,22 +81,22 @@ def _expanded(names: list[str], groups: dict[str, tuple[str, ...]]) -> list[str]
 
 def plan(arguments: argparse.Namespace) -> list[Run]:
     """Split by split, so that an interrupted command leaves every table equally full."""
-    settings = arguments.settings or SETTINGS[OURS]
+    settings, splits = arguments.settings or SETTINGS[OURS], arguments.splits or tables.SPLITS
+    wanted = _expanded(arguments.tables or ["suite", "cases"], _TABLE_GROUPS)
     if arguments.command == "ablate":
-        variants = [
-            (OURS, setting, label, ablation.overrides)
-            for label, ablation in ABLATIONS.items()
-            for setting in ablation.settings
-            if arguments.label in ("", label) and setting in settings
+        return [
+            Run(table, split, OURS, ablation.setting, label, ablation.overrides)
+            for split, table, (label, ablation) in itertools.product(splits, wanted, ABLATIONS.items())
+            if arguments.label in ("", label) and ablation.setting in settings and table in ablation.tables
         ]
-        wanted = arguments.tables or ["design"]
-    else:
-        only_ours = arguments.label or arguments.command == "discard"
-        methods = _expanded(arguments.methods or ([OURS] if only_ours else list(SETTINGS)), _METHOD_GROUPS)
-        variants = [(*pair, arguments.label, dict(arguments.set)) for pair in itertools.product(methods, settings)]
-        wanted = arguments.tables or ["suite", "cases"]
-    grid = itertools.product(arguments.splits or tables.SPLITS, _expanded(wanted, _TABLE_GROUPS), variants)
-    return [run for split, table, variant in grid if (run := Run(table, split, *variant)).applies]
+    only_ours = arguments.label or arguments.command == "discard"
+    methods = _expanded(arguments.methods or ([OURS] if only_ours else list(SETTINGS)), _METHOD_GROUPS)
+    grid = itertools.product(splits, wanted, methods, settings)
+    return [
+        run
+        for split, table, *pair in grid
+        if (run := Run(table, split, *pair, arguments.label, dict(arguments.set))).applies
+    ]
 
 
 def _attempt(run: Run, store: Store) -> bool:

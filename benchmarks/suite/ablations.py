@@ -3,27 +3,52 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from benchmarks.suite.cases import SHIFTED
+from benchmarks.suite.tables import CLASSIFICATION, DESIGN
+
+_CLASSES = tuple(name for name in DESIGN if name in CLASSIFICATION)
+_RARE = ("credit", "amazon_access", "thyroid_ann")
+
 
 class Ablation(NamedTuple):
-    """`overrides` are as `ours.fit` takes them, and `settings` are those of the suite at which the part acts."""
+    """`overrides` are as `ours.fit` takes them. `setting` and `tables` are those on which the part acts."""
 
     title: str
     overrides: Mapping[str, object]
-    settings: tuple[str, ...] = ("budget", "default")
+    setting: str = "budget"
+    tables: tuple[str, ...] = _CLASSES
 
 
-def _constants(**values: object) -> dict[str, object]:
-    return {f"diwift_dist.hyperparameters:{name}": value for name, value in values.items()}
+def _constants(module: str = "hyperparameters", **values: object) -> dict[str, object]:
+    return {f"diwift_dist.{module}:{name}": value for name, value in values.items()}
 
 
 ABLATIONS = {
     "no-routing": Ablation("One set of columns for all rows", {"selection.depth": 0}),
-    "no-backward": Ablation("No backward tree", _constants(BACKWARD_DEPTH=0)),
-    "no-forward": Ablation("No splits in the forward tree", _constants(FORWARD_MIN_SHARE_LEAF=1)),
+    "no-backward": Ablation("No backward tree, and so no hybrid", _constants(BACKWARD_DEPTH=0)),
+    "no-forward": Ablation("No splits in forward trees", _constants(FORWARD_MIN_SHARE_LEAF=1)),
+    "no-hybrid": Ablation("No hybrid tree", _constants(HYBRID=False)),
     "no-scorecards": Ablation("No scorecards", _constants(SCORECARD_CONDITIONS=0)),
-    "no-boosting": Ablation("No boosted trees", _constants(BOOSTING_ROUNDS_PER_STEP=0)),
-    "no-distilling": Ablation("Retraining on the labels alone", _constants(DISTILLED_SHARE=0)),
-    "no-decay-trials": Ablation("No further weight decay for the surrogate", _constants(DECAY_TRIALS=0)),
-    "no-narrowing": Ablation("No narrowing of wide tables", _constants(WIDE_COLUMNS=10**6)),
-    "no-screen": Ablation("No influence term or screen", {"selection.influence_weight": 0, "influence.screen": False}),
+    "no-waiting": Ablation("Splits do not wait for a common column", _constants(COMMON_COLUMN_SHARE=1)),
+    "no-adapting": Ablation("The surrogate does not adapt", {"selection.steps": 1}),
+    "no-boosting": Ablation("No boosted trees", _constants(BOOSTING_ROUNDS_PER_STEP=0), "default"),
+    "no-decay-trials": Ablation("No further weight decay for the surrogate", _constants(DECAY_TRIALS=0), "default"),
+    "no-narrowing": Ablation(
+        "No narrowing of wide tables", _constants(WIDE_COLUMNS=10**6), "default", ("ames_housing", "syn3-wide")
+    ),
+    "no-screen": Ablation(
+        "No influence term or screen",
+        {"selection.influence_weight": 0, "influence.screen": False},
+        "default",
+        (*SHIFTED, "syn3-spurious"),
+    ),
+    "no-rare-sampling": Ablation(
+        "Rare classes are not drawn more often", _constants("tables.batches", RARE_STRATUM_SHARE=0), "default", _RARE
+    ),
+    "no-hard-examples": Ablation(
+        "Rows that look like a rare class are not drawn more often",
+        _constants("training.importance_sampling", _SMALLEST_BOOST=10**6),
+        "default",
+        _RARE,
+    ),
 }

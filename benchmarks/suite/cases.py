@@ -74,6 +74,7 @@ HARD = {
     "many_levels": Case("A signal in 2,000 levels", _many_levels, _BOTH),
     "noise_category": Case("A category of 200 levels that is noise", _noise_category, _BOTH),
     "prostate": Case("Prostate, 102 rows of 12,600 columns", partial(_named, "prostate"), _BOTH),
+    "credit": Case("Credit, where 0.17% of 285,000 rows are frauds", partial(_named, "credit"), _BOTH),
 }
 KNOWN = {name: Case(name, partial(_named, name), (_DEFAULT,)) for name in synthetic.NAMES}
 KNOWN |= {name: Case(name, partial(_numeric, name), (_DEFAULT,)) for name in synthetic.REGRESSION_NAMES}

@@ -45,6 +45,8 @@ def outcome(split: Split, seed: int, overrides: Mapping[str, Any]) -> Outcome:
     start, (X, y) = time.process_time(), split.test
     model = fit(split, seed, overrides)
     facts = {"fit_seconds": round(time.process_time() - start, 2), "withheld": list(model.model_.withheld_columns)}
+    facts["withheld_in_part"] = [entry["column"] for entry in model.facts_.get("withheld_in_part", [])]
+    facts["candidate"] = model.facts_.get("candidate")
     masks = model.select(X).to_numpy()
     if split.task != "regression":
         return Outcome(model.predict_proba(X), masks, facts)

@@ -179,12 +179,12 @@ def _beside_no_selection(kept: Kept, names: Iterable[str], label: str) -> str:
 
 
 def _false_alarms(kept: Kept, label: str) -> str:
-    withheld = kept.values(ours("default", label), "withheld").map(len)
+    default = ours("default", label)
+    withheld = (kept.values(default, "withheld") + kept.values(default, "withheld_in_part")).map(len)
     if withheld.empty:
         return ""
-    return (
-        f"On the suite, where nothing shifts, {(withheld > 0).sum()} of {len(withheld)} default fits withhold a column."
-    )
+    count = f"{(withheld > 0).sum()} of {len(withheld)}"
+    return f"On the suite, where nothing shifts, {count} default fits withhold a column from any row."
 
 
 def _against_defaults(kept: Kept, title: str, setting: str, label: str) -> list[list[str]]:
@@ -204,8 +204,7 @@ def _variants(kept: Kept, variants: Iterable[tuple[str, str, str]]) -> str:
 
 
 def ablations(kept: Kept) -> str:
-    listed = ABLATIONS.items()
-    return _variants(kept, [(each.title, setting, label) for label, each in listed for setting in each.settings])
+    return _variants(kept, [(each.title, each.setting, label) for label, each in ABLATIONS.items()])
 
 
 def _blocks(kept: Kept, label: str = "") -> dict[str, str]:

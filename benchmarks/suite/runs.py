@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.results import FOLDER, Record, Results
 from benchmarks.suite import ours, peers, prices, tables
@@ -117,6 +118,8 @@ def figures(split: Split, outcome: Outcome) -> Record:
     }
     if split.task != "regression":
         record["accuracy"] = 100 * np.mean(outcome.prediction.argmax(1) == split.test.y)
+    if split.task == "binary":
+        record["auc"] = roc_auc_score(split.test.y, outcome.prediction[:, 1])
     if split.known is not None:
         record["tpr"], record["fdr"] = recovery(masks, split.known)
         record["ceiling"] = split.points(split.known.probabilities[masks.index])
