@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
 import numpy as np
@@ -37,19 +38,27 @@ class Judge:
     surrogate: Predictor
     objective: Objective
 
-    def allows(self, tree: Tree) -> bool:
-        """Whether it keeps the limits on validation rows, and with a margin on those and the training rows together."""
+    def allows(self, tree: Tree, fitted_elsewhere: bool = False) -> bool:
+        """Whether it keeps the limits on validation rows, and with a margin on those and the training rows together.
+
+        A tree that was fitted elsewhere has had its margin there. So it stays unless the validation rows clearly
+        break a limit, or all the rows do.
+        """
         allows, samples = self.objective.allows, (self.context.valid_sample, self.context.train_sample)
         masks = [tree.masks(rows.cells.cpu().numpy()) for rows in samples]
         weights = [rows.weights.cpu().numpy() for rows in samples]
-        return allows(masks[0], weights[0], 0) and allows(np.concatenate(masks), np.concatenate(weights))
+        margins = np.array([0, hp.BUDGET_STANDARD_ERRORS]) - fitted_elsewhere * hp.BUDGET_STANDARD_ERRORS
+        return allows(masks[0], weights[0], margins[0]) and allows(*map(np.concatenate, (masks, weights)), margins[1])
 
-    def pruned(self, root: Node, prices: Iterable[float]) -> Iterator[Tree]:
+    def pruned(self, root: Node, prices: Iterable[float], fitted_elsewhere: bool = False) -> Iterator[Tree]:
         """The best subtree within the limits at each price, without repeats."""
-        front = pareto_front(root, self.objective.within_cap)
-        count = front.affordable(self.allows)
+        front, allows = (
+            pareto_front(root, self.objective.within_cap),
+            partial(self.allows, fitted_elsewhere=fitted_elsewhere),
+        )
+        count = front.affordable(allows)
         chosen = {front.best(price, count) for price in prices} if count else set()
-        return filter(self.allows, map(front.tree, sorted(chosen)))
+        return filter(allows, map(front.tree, sorted(chosen)))
 
     def candidates(self, kind: str, root: Node) -> list[Candidate]:
         """Training rows flatter every column, so the tree is also pruned at higher prices than the one that counts."""
@@ -57,7 +66,7 @@ class Judge:
         cells, weights = valid.cells.cpu().numpy(), valid.weights.cpu().numpy()
         penalties, found = objective.prior_penalties(cells), []
         factors = hp.PRUNING_PRICE_FACTORS if root.branches else (*hp.PRUNING_PRICE_FACTORS, hp.FIXED_PRICE_FACTOR)
-        for tree in self.pruned(root, (objective.price * factor for factor in factors)):
+        for tree in self.pruned(root, (objective.price * factor for factor in factors), kind == "previous"):
             prior = float(np.average((tree.masks(cells) * penalties).sum(1), weights=weights))
             found.append(Candidate(kind, tree, self._score(tree), prior))
         return found

@@ -87,8 +87,8 @@ class SelectionSamples:
     def column_penalties(self, shared: bool = False) -> NDArray[np.float64]:
         """[columns]: what reading each one in all these rows adds to the objective, beside its price.
 
-        A node that chooses its columns afresh pays for their whole chance gain. Nodes that have them from a common
-        ancestor pay it `shared`, by their weight.
+        Each leaf pays for a column's chance gain in full, which keeps a tree small; or the leaves pay it once between
+        them, `shared` by their weight.
         """
         parameters = np.where(self.free, hp.FREE_COLUMN_PENALTY, hp.COLUMN_PENALTY)
         share = self.weights.sum() if shared else 1.0

@@ -51,6 +51,11 @@ class TreeSearch:
             price = max(1.1 * price, 1e-6 * context.null_loss)
         return cls(context, surrogate, objective, allowed, influence, max_depth, fixed, price)
 
+    @property
+    def limited(self) -> bool:
+        """Whether a limit binds. If none does, a route saves only its price, so trees are kept small."""
+        return self.price > self.objective.price
+
     def backward_draft(self) -> Tree:
         """Grown and pruned at a price at which only a real switch pays. Its leaves are judged again later."""
         root = self._backward().grow(self.samples(self.surrogate, hp.LABEL_SHARE), self.objective.always)
@@ -72,10 +77,9 @@ class TreeSearch:
         if forward:
             grower, index = self.forward_grower(samples), np.arange(len(samples))
             roots["forward"] = grower.grow(samples, index, objective.always, self.allowed)
-            limited = self.price > objective.price
-            if limited and "backward" in roots and hp.HYBRID:
+            if self.limited and "backward" in roots and hp.HYBRID:
                 roots["hybrid"] = grower.grow_below(roots["backward"], samples, index)
-            if limited:  # elimination can leave much of a limit unused
+            if self.limited:  # elimination can leave much of a limit unused
                 capped = replace(objective, cost_cap=min(objective.cost_cap, objective.max_cost))
                 unsplit = replace(grower, objective=capped, max_depth=0)
                 roots["fixed forward"] = unsplit.grow(samples, index, objective.always, self.allowed)
@@ -91,7 +95,8 @@ class TreeSearch:
             samples.cells, self.allowed & objective.routable, self.context.features.fitted.categorical
         )
         leaf = max(hp.FORWARD_MIN_SAMPLES_LEAF, round(hp.FORWARD_MIN_SHARE_LEAF * len(samples)))
-        return ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf)
+        leaf *= 1 if self.limited else hp.UNLIMITED_LEAF_FACTOR
+        return ForwardGrower(objective, self.allowed, conditions, self.price, self.max_depth, leaf, self.limited)
 
     def samples(self, surrogate: Predictor, label_share: float) -> SelectionSamples:
         return SelectionSamples.gather(self.context, surrogate, self.objective, self.influence.values, label_share)
@@ -114,7 +119,7 @@ class TreeSearch:
         if not len(samples):
             node = Node(column_sets, np.zeros(1), np.zeros(1))
         else:
-            node = measured(samples, self.objective, column_sets)
+            node = measured(samples, self.objective, column_sets, shared=True)
         if depth < self.max_depth and (split := tree.splits[at]) is not None:
             sides = zip(samples.split(split.goes_right(samples.cells)), tree.children[at].tolist(), strict=True)
             left, right = (self._following(tree, side, child, depth + 1) for side, child in sides)

@@ -65,6 +65,7 @@ class ForwardGrower:
     """candidates: bool [columns]. price: that for which the tree is grown, in units of the loss.
 
     conditions: on the root's rows. A method's `index`, [rows], says which of those its samples are.
+    limited: whether a limit binds. The tree then grows further, and its leaves share each column's penalty.
     """
 
     objective: Objective
@@ -73,6 +74,7 @@ class ForwardGrower:
     price: float
     max_depth: int
     min_samples_leaf: int
+    limited: bool = False
 
     def grow(self, samples: SelectionSamples, index: Indices, opened: Masks, promising: Masks, depth: int = 0) -> Node:
         """`promising`, bool [columns], marks the candidates that are still worth measuring.
@@ -92,7 +94,7 @@ class ForwardGrower:
                 break
             opened = opened | column
             sets.append(opened)
-        return measured(samples, self.objective, np.stack(sets))
+        return measured(samples, self.objective, np.stack(sets), self.limited)
 
     def grow_below(self, top: Node, samples: SelectionSamples, index: Indices, depth: int = 0) -> Node:
         """A backward tree's splits, with a forward tree under each of its leaves."""
@@ -105,8 +107,10 @@ class ForwardGrower:
         return self._inner_node(samples, column_sets, split, low, high)
 
     def _inner_node(self, samples: SelectionSamples, column_sets: Masks, split: Split, low: Node, high: Node) -> Node:
-        node, penalty = measured(samples, self.objective, column_sets), hp.FORWARD_SPLIT_PENALTY * samples.chance_gain
-        return replace(node, branches=[(split, low, high)], split_penalty=penalty)
+        node = measured(samples, self.objective, column_sets, self.limited)
+        return replace(
+            node, branches=[(split, low, high)], split_penalty=hp.FORWARD_SPLIT_PENALTY * samples.chance_gain
+        )
 
     def _options(self, samples: SelectionSamples, opened: Masks, promising: Masks) -> _Options | None:
         objective = self.objective
@@ -130,7 +134,8 @@ class ForwardGrower:
         """That which gains most for its cost. A group that wins as a whole is entered by its best column."""
         totals = options.gains.sum(0)
         ratios = totals / options.weights.sum() / options.costs
-        if ratios.max() <= hp.FORWARD_LOWEST_PRICE_SHARE * self.price:
+        share = hp.LIMITED_LOWEST_PRICE_SHARE if self.limited else hp.FORWARD_LOWEST_PRICE_SHARE
+        if ratios.max() <= share * self.price:
             return None
         moves = options.moves
         inside = (moves.sum(1) == 1) & (moves & moves[ratios.argmax()]).any(1)
@@ -186,11 +191,11 @@ def _cuts(scores: Floats) -> Floats:
     return np.sort(scores, 0)[np.arange(1, hp.SCORE_BINS) * len(scores) // hp.SCORE_BINS].T
 
 
-def measured(samples: SelectionSamples, objective: Objective, column_sets: Masks) -> Node:
+def measured(samples: SelectionSamples, objective: Objective, column_sets: Masks, shared: bool) -> Node:
     """A leaf that may read any of these column sets, each of which holds the one before."""
     sums, losses = samples.first_layer(column_sets[0]), []
     for before, shown in zip([column_sets[0], *column_sets], column_sets, strict=False):
         sums = samples.toggled(sums, shown & ~before, 1)
         losses.append(samples.total_loss(sums))
-    penalties = column_sets @ samples.column_penalties(shared=True)
+    penalties = column_sets @ samples.column_penalties(shared)
     return Node(column_sets, losses + penalties, samples.weights.sum() * objective.cost(column_sets))
