@@ -45,10 +45,11 @@ EFFORT = 0.15
 
 
 def drifted(rows: pd.DataFrame, batch: int, rng: np.random.Generator) -> pd.DataFrame:
+    """A narrow column grows by less, since 4% of its mean could be several standard deviations, which is a fault."""
     rows = rows.copy()
     for name in rows.columns.drop("label"):
         if pd.api.types.is_numeric_dtype(rows[name]) and rows[name].nunique() > 20:
-            rows[name] = rows[name] * (1 + DRIFT * batch)
+            rows[name] = rows[name] * (1 + DRIFT * batch * min(1, rows[name].std() / rows[name].abs().mean()))
         rows[name] = rows[name].mask(rng.random(len(rows)) < MISSING * batch)
     return rows
 
