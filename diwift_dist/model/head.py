@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from diwift_dist.model.saved import Saved
 from diwift_dist.tables.rows import Cells, Masks
 
+BLOCK_ROWS = 1536
+
 
 class Head(ABC):
     """A function of the cells that a mask shows. No bit of a row's result may depend on hidden cells or other rows."""
@@ -30,3 +32,12 @@ class Head(ABC):
     @abstractmethod
     def to_saved(self) -> Saved:
         """Its "kind", and all else that restores it."""
+
+
+def raw_in_blocks(head: Head, cells: Cells, masks: Masks, outputs: int) -> NDArray[np.float64]:
+    """`raw_predict` on any number of rows, whose hidden cells are blanked first."""
+    raw = np.empty((len(cells), outputs))
+    for start in range(0, len(cells), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        raw[rows] = head.raw_predict(np.where(masks[rows], cells[rows], 0), masks[rows])
+    return raw

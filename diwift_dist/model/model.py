@@ -14,6 +14,7 @@ from diwift_dist.costs import CostModel
 from diwift_dist.errors import InputError
 from diwift_dist.model import flat_arrays
 from diwift_dist.model.features import FeatureMap
+from diwift_dist.model.head import BLOCK_ROWS, raw_in_blocks
 from diwift_dist.model.intervals import Intervals
 from diwift_dist.model.predictors import Blend
 from diwift_dist.model.review_record import NO_RECORD, ReviewRecord
@@ -26,7 +27,6 @@ from diwift_dist.tasks import Classification, Multiclass, Task
 
 Floats = NDArray[np.float64]
 
-_BLOCK_ROWS = 1536
 """Rows that pass through the predictor together: few enough for the processor's cache, and whole tiles."""
 
 
@@ -96,11 +96,7 @@ class Model:
 
     def raw_predict(self, cells: Cells, masks: Masks) -> NDArray:
         """[rows, outputs]: calibrated and before the task's link, from the cells that `masks` show."""
-        raw = np.empty((len(cells), self.task.n_outputs))
-        for start in range(0, len(cells), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            raw[rows] = self.predictor.raw_predict(np.where(masks[rows], cells[rows], 0), masks[rows])
-        return raw
+        return raw_in_blocks(self.predictor, cells, masks, self.task.n_outputs)
 
     def logits(self, cells: Cells, masks: Masks) -> NDArray:
         """[rows, classes]."""
@@ -143,7 +139,7 @@ class Model:
 
         def value(rows: NDArray[np.int64], columns: NDArray[np.int64], coalitions: Masks) -> Floats:
             raw = np.empty((len(rows), len(coalitions), self.task.n_outputs))
-            step = max(_BLOCK_ROWS // len(coalitions), 1)
+            step = max(BLOCK_ROWS // len(coalitions), 1)
             for start in range(0, len(rows), step):
                 block = slice(start, start + step)
                 raw[block] = self.predictor.coalition_predict(read[rows[block]], columns[block], coalitions)

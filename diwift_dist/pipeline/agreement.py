@@ -22,7 +22,7 @@ from diwift_dist.selection.early_stopping import Cascades
 from diwift_dist.selection.prior import StabilityPenalty
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.rows import Cells, Masks, MemorySource, RowSource
-from diwift_dist.training.context import TrainingContext
+from diwift_dist.training.context import TrainingContext, rows_to_hold
 from diwift_dist.training.retrain import Retraining
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class Settle(Stage[Retrained]):
 
     def _decided_by(self, reference: Model, context: TrainingContext) -> TrainingContext:
         """A context on samples of the rows, with the reference's decisions as their labels."""
-        count = min(hp.SETTLING_ROWS, max(hp.DESIGN_CELLS // context.features.column_count, 1000))
+        count = rows_to_hold(context.features.column_count, hp.SETTLING_ROWS)
 
         def relabelled(source: RowSource) -> RowSource:
             rows = sample(source, count, context.seed("decided"))

@@ -42,7 +42,7 @@ from diwift_dist.tables.batches import sample
 from diwift_dist.tables.cost_table import cost_model
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tasks import Classification
-from diwift_dist.training.context import TrainingContext
+from diwift_dist.training.context import TrainingContext, rows_to_hold
 from diwift_dist.training.pretrain import pretrain, pretraining_steps, regularised
 from diwift_dist.training.retrain import Retraining, constant_predictor, finds_signal
 from diwift_dist.training.warm_start import warm_start_weights
@@ -63,8 +63,7 @@ class Pretrain(Stage[Surrogate]):
 
     def compute(self, executor: Executor) -> Surrogate:
         data, settings = self.data, self.settings
-        count = min(hp.DESIGN_ROWS, max(hp.DESIGN_CELLS // len(data.encoder.names), 1000))
-        rows = sample(data.train, count, derive_seed(settings.seed))
+        rows = sample(data.train, rows_to_hold(len(data.encoder.names)), derive_seed(settings.seed))
         features = design_features(data.encoder, rows)
         features = unit_range(features) if self.published else features
         context = TrainingContext.of(data, features.to(resolve_device(settings.device)), settings)

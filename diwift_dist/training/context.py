@@ -146,6 +146,11 @@ class TrainingContext:
         return smaller, replace(predictor, sizes=(features.width, *predictor.sizes[1:]), weights=weights)
 
 
+def rows_to_hold(columns: int, most: int = hp.DESIGN_ROWS) -> int:
+    """How many rows of this width a stage may sample into memory."""
+    return min(most, max(hp.DESIGN_CELLS // columns, 1000))
+
+
 def require_finite(predictor: Predictor, stage: str) -> Predictor:
     if not predictor.weights.isfinite().all():
         raise DivergenceError(f"Training diverged in the {stage} stage; lower network.learning_rate")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from diwift_dist import hyperparameters as hp
-from diwift_dist.model.boosted import BoostedHead, tree_inputs
-from diwift_dist.model.head import Head
+from diwift_dist.model.boosted import BoostedHead
+from diwift_dist.model.head import Head, raw_in_blocks
 from diwift_dist.model.predictors import Blend, NetworkHead
 from diwift_dist.networks.ensemble import Ensemble
 from diwift_dist.networks.feature_design import design_tree_features
@@ -19,14 +19,13 @@ from diwift_dist.networks.features import Features
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.rows import Cells, Masks, Rows
-from diwift_dist.training.boosting import BoostingRows, boost
+from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.training.boosting import boost
+from diwift_dist.training.boosting_rows import BoostingStart, boosting_rows
 from diwift_dist.training.calibration import blend_weights, fit_calibration, recentred_losses
-from diwift_dist.training.context import TrainingContext, require_finite
+from diwift_dist.training.context import TrainingContext, require_finite, rows_to_hold
 from diwift_dist.training.optimiser import lr_schedule
 from diwift_dist.training.pretrain import masked_gradient, random_masks
-
-_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -47,20 +46,22 @@ class Retraining:
         context, valid = self.context, self.context.valid_sample
         network = None if self.directions[self._readable].any() else self._network(steps)
         heads: list[Head] = [] if network is None else [network]
-        start_share = 0.0 if network is None else hp.BOOSTING_START_SHARE
-        if trees := self._trees(network, start_share, steps):
+        share = 0.0 if network is None else hp.BOOSTING_START_SHARE
+        start = BoostingStart(context.intercept.cpu().numpy(), network, share)
+        if trees := self._trees(start, steps):
             heads.append(trees)
         if not heads:
             return constant_predictor(context)
         cells, masks = valid.cells.cpu().numpy(), self.masks(valid.cells).cpu().numpy()
-        outputs = [context.features.tensor(_raw_predict(head, cells, masks)) for head in heads]
-        offset = (1 - start_share) * context.intercept  # the trees add to this, and to their share of the network
+        outputs = [
+            context.features.tensor(raw_in_blocks(head, cells, masks, len(start.intercept))).float() for head in heads
+        ]
         if trees:
-            outputs[-1] = outputs[-1] + offset + start_share * outputs[0]
+            outputs[-1] = outputs[-1] + context.features.tensor(start.offset) + share * outputs[0]
         weights, intercept = (part.cpu().numpy() for part in blend_weights(context.loss, outputs, valid))
         if trees:
-            intercept = intercept + weights[-1] * offset.cpu().numpy()
-            weights[0] += start_share * weights[-1]
+            intercept = intercept + weights[-1] * start.offset
+            weights[0] += share * weights[-1]
         used = np.flatnonzero(weights)
         return Blend(tuple(heads[index] for index in used), weights[used], intercept)
 
@@ -116,13 +117,13 @@ class Retraining:
                     break
         return _alone(best, context.features).network_head
 
-    def _trees(self, network: Head | None, start_share: float, steps: int) -> BoostedHead | None:
-        """Boosted from a share of the network's outputs, on rows under their own masks and some again under others."""
+    def _trees(self, start: BoostingStart, steps: int) -> BoostedHead | None:
+        """Boosted on rows under their own masks and some again under others."""
         context, readable = self.context, self._readable
         rounds = round(hp.BOOSTING_ROUNDS_PER_STEP * steps)
         if not (readable.any() and rounds):
             return None
-        count = min(hp.DESIGN_ROWS, max(hp.DESIGN_CELLS // len(readable), 1000))
+        count = rows_to_hold(len(readable))
         train = sample(context.train, count, context.seed("boosting"))
         valid = sample(context.valid, min(count, hp.SAMPLE_ROWS), context.seed("valid sample"))
         features = design_tree_features(self.encoder, train, readable, self.directions != 0)
@@ -131,30 +132,11 @@ class Retraining:
         def masks_of(rows: Rows, masks: Callable[[Tensor], Tensor]) -> Masks:
             return masks(context.features.tensor(rows.cells)).cpu().numpy()
 
-        def prepared(rows: Rows, masks: Masks, training: bool) -> BoostingRows:
-            def inputs_of(part: slice) -> tuple[NDArray, NDArray]:
-                ids, cells, shown = rows.ids[part], rows.cells[part], masks[part]
-                inputs = tree_inputs(features, cells, shown, features.out_of_fold(ids) if training else 0)
-                start = np.tile((1 - start_share) * context.intercept.cpu().numpy(), (len(cells), 1))
-                if isinstance(network, NetworkHead) and start_share:
-                    versions = network.features.out_of_fold(ids) if training else 0
-                    start += start_share * network.from_inputs(network.features(cells, shown, versions))
-                return inputs, start
-
-            blocks = [inputs_of(slice(at, at + _BLOCK_ROWS)) for at in range(0, len(rows), _BLOCK_ROWS)]
-            inputs, start = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-            return BoostingRows(inputs, rows.labels, rows.weights, start)
-
         masks = np.concatenate([masks_of(train, self.masks), masks_of(again, self._varied_masks)])
-        training = prepared(Rows.concatenate([train, again]), masks, training=True)
-        validation = prepared(valid, masks_of(valid, self.masks), training=False)
+        training = boosting_rows(features, start, Rows.concatenate([train, again]), masks, training=True)
+        validation = boosting_rows(features, start, valid, masks_of(valid, self.masks), training=False)
         min_gain, seed = hp.BOOSTING_MIN_GAIN * context.null_loss, context.seed("trees")
         return boost(context.task, features, training, validation, self.directions, rounds, min_gain, seed)
-
-
-def _raw_predict(head: Head, cells: Cells, masks: Masks) -> NDArray[np.float32]:
-    blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(cells), _BLOCK_ROWS))
-    return np.concatenate([head.raw_predict(cells[block], masks[block]) for block in blocks])
 
 
 def _alone(network: Predictor, features: Features) -> Blend:

@@ -8,14 +8,15 @@ import torch
 
 from diwift_dist.costs import CostModel
 from diwift_dist.model.features import FeatureMap, Kind
-from diwift_dist.model.splits import ScorecardSplit
+from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
+from diwift_dist.model.tree import Tree
 from diwift_dist.networks.features import Batch, Features
 from diwift_dist.networks.loss import BinaryLogLoss
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.samples import SelectionSamples
 from diwift_dist.selection.tree.backward import BackwardGrower, elimination_path
-from diwift_dist.selection.tree.forward import ForwardGrower
+from diwift_dist.selection.tree.forward import ForwardGrower, _Options
 from diwift_dist.selection.tree.pruning import pareto_front
 from diwift_dist.selection.tree.scorecards import Conditions, fit_points
 
@@ -100,3 +101,32 @@ def test_a_positive_term_shuts_its_cells_and_no_others(grow, term):
 def test_points_follow_the_target_and_leave_out_what_does_not():
     met = (np.random.default_rng(1).random((ROWS, 4)) < 0.5).astype(np.float32)
     assert fit_points(met, met @ np.float32([2, 0, -1, 0.4])).tolist() == [50, 0, -25, 10]
+
+
+@pytest.mark.parametrize(("common_gain", "expected"), [(0.7, [False, False, True]), (0.5, None)])
+def test_a_split_waits_for_a_column_that_both_its_sides_want_nearly_as_much(common_gain, expected):
+    gains = np.float32([[1, 0, common_gain], [0, 1, common_gain]])
+    options = _Options(np.eye(3, dtype=bool), np.ones(3), gains, np.ones(2, np.float32))
+    column = options.common_column(np.array([False, True]), price=0.1)
+    assert expected == (None if column is None else column.tolist())
+
+
+def test_a_hybrid_tree_keeps_the_switch_and_stops_early_below_it():
+    left = CELLS[:, 0] <= 0
+    rows = samples([0, 3, 3, 1.5], CELLS * np.c_[left, left, ~left, np.ones(ROWS, bool)])
+    switch = Tree.branch(ThresholdSplit(0, 0.0), Tree.leaf(EVERY), Tree.leaf(EVERY))
+    top = BackwardGrower(UNIT, EVERY, ~EVERY, 0.07, 2, 100).regrow(switch, rows, ~EVERY)
+    grower = ForwardGrower(UNIT, EVERY, Conditions.of(CELLS, EVERY, ~EVERY), 0.07, 8, 30, limited=True)
+    masks = pruned(grower.grow_below(top, rows, np.arange(ROWS)), UNIT, 0.07).masks(CELLS)
+    np.testing.assert_array_equal(masks[:, 1:3], np.c_[left, ~left])
+    margin = np.abs(np.where(left, CELLS[:, 1], CELLS[:, 2]))
+    assert masks[margin < 0.3, 3].mean() > 0.9
+    assert masks[margin > 2, 3].mean() < 0.1
+
+
+def test_shared_penalties_add_up_to_the_whole_and_others_are_paid_by_each_side():
+    rows = samples([1, 1, 0, 0])
+    sides = rows.split(CELLS[:, 0] > 0.5)
+    for shared, times in ((True, 1), (False, 2)):
+        total = sum(side.column_penalties(shared) for side in sides)
+        assert total == pytest.approx(times * rows.column_penalties(), rel=0.01)
