@@ -111,17 +111,19 @@ def test_a_split_waits_for_a_column_that_both_its_sides_want_nearly_as_much(comm
     assert expected == (None if column is None else column.tolist())
 
 
-def test_a_hybrid_tree_keeps_the_switch_and_stops_early_below_it():
-    left = CELLS[:, 0] <= 0
-    rows = samples([0, 3, 3, 1.5], CELLS * np.c_[left, left, ~left, np.ones(ROWS, bool)])
-    switch = Tree.branch(ThresholdSplit(0, 0.0), Tree.leaf(EVERY), Tree.leaf(EVERY))
-    top = BackwardGrower(UNIT, EVERY, ~EVERY, 0.07, 2, 100).regrow(switch, rows, ~EVERY)
-    grower = ForwardGrower(UNIT, EVERY, Conditions.of(CELLS, EVERY, ~EVERY), 0.07, 8, 30, limited=True)
-    masks = pruned(grower.grow_below(top, rows, np.arange(ROWS)), UNIT, 0.07).masks(CELLS)
-    np.testing.assert_array_equal(masks[:, 1:3], np.c_[left, ~left])
-    margin = np.abs(np.where(left, CELLS[:, 1], CELLS[:, 2]))
-    assert masks[margin < 0.3, 3].mean() > 0.9
-    assert masks[margin > 2, 3].mean() < 0.1
+def test_a_hybrid_tree_keeps_the_backward_split_and_grows_forwards_below_it():
+    switch, first = ThresholdSplit(3, 0.0), np.arange(4) == 3
+    rows, price = samples([2, 2, 1.2, 0]), 0.04
+    draft = Tree.branch(switch, Tree.leaf(EVERY), Tree.leaf(EVERY))
+    top = BackwardGrower(UNIT, EVERY, ~EVERY, price, 2, 100).regrow(draft, rows, ~EVERY)
+    grower = ForwardGrower(UNIT, EVERY, Conditions.of(CELLS, EVERY, ~EVERY), price, 8, 30, limited=True)
+    ((split, *sides),) = grower.grow_below(top, rows, np.arange(ROWS)).branches
+    assert split == switch
+    margin = np.abs(2 * CELLS[:, 0] + 2 * CELLS[:, 1])
+    for side in sides:
+        np.testing.assert_array_equal(side.column_sets[0], first)
+        masks = pruned(side, UNIT, price).masks(CELLS)
+        assert masks[margin < 1, 2].mean() > 0.7 > 0.3 > masks[margin > 5, 2].mean()
 
 
 def test_shared_penalties_add_up_to_the_whole_and_others_are_paid_by_each_side():
