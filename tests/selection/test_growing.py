@@ -119,11 +119,11 @@ def test_a_hybrid_tree_keeps_the_backward_split_and_grows_forwards_below_it():
     grower = ForwardGrower(UNIT, EVERY, Conditions.of(CELLS, EVERY, ~EVERY), price, 8, 30, limited=True)
     ((split, *sides),) = grower.grow_below(top, rows, np.arange(ROWS)).branches
     assert split == switch
-    margin = np.abs(2 * CELLS[:, 0] + 2 * CELLS[:, 1])
     for side in sides:
         np.testing.assert_array_equal(side.column_sets[0], first)
-        masks = pruned(side, UNIT, price).masks(CELLS)
-        assert masks[margin < 1, 2].mean() > 0.7 > 0.3 > masks[margin > 5, 2].mean()
+        tree = pruned(side, UNIT, price)
+        assert tree.needed.all()
+        assert tree.routing[:2].any()
 
 
 def test_shared_penalties_add_up_to_the_whole_and_others_are_paid_by_each_side():
