@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from benchmarks.suite.cases import SHIFTED
+from benchmarks.suite.cases import HARD, SHIFTED, SMALL
 from benchmarks.suite.tables import CLASSIFICATION, DESIGN
 
 _CLASSES = tuple(name for name in DESIGN if name in CLASSIFICATION)
@@ -32,7 +32,9 @@ ABLATIONS = {
     "no-waiting": Ablation("Splits do not wait for a common column", _constants(COMMON_COLUMN_SHARE=1)),
     "no-adapting": Ablation("The surrogate does not adapt", {"selection.steps": 1}),
     "no-boosting": Ablation("No boosted trees", _constants(BOOSTING_ROUNDS_PER_STEP=0), "default"),
-    "no-decay-trials": Ablation("No further weight decay for the surrogate", _constants(DECAY_TRIALS=0), "default"),
+    "no-decay-trials": Ablation(
+        "No further weight decay for the surrogate", _constants(DECAY_TRIALS=0), "default", (*DESIGN, *HARD, *SMALL)
+    ),
     "no-narrowing": Ablation(
         "No narrowing of wide tables", _constants(WIDE_COLUMNS=10**6), "default", ("ames_housing", "syn3-wide")
     ),

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks.suite.comparison import CATBOOST, CEGB, FIXED, LIGHTGBM, Kept, ours
 
 _OURS, _PEER = "#1f5fbf", "#6b7280"
-_MOST = 0.75  # a method with fewer of the runs than this is left out, or it would shrink the mean for all
+_MOST = 0.75  # a method with fewer of the tables than this is left out, or it would shrink the mean for all
 # Each point's title, and where that stands from the point: 1 to the right, -1 to the left.
 _POINTS = {
     ours("budget"): ("diwift, max_columns", -1),
@@ -22,17 +22,17 @@ _POINTS = {
 
 
 def accuracy_against_cells(kept: Kept) -> Figure | None:
-    """Over the tables and splits that every plotted method has; None if there are none."""
-    gaps = {contender: found for contender in _POINTS if len(found := kept.gaps(contender, LIGHTGBM))}
+    """Over the tables that every plotted method has, each beside LightGBM on its own splits; None if there are none."""
+    gaps = {contender: found for contender in _POINTS if len(found := kept.mean_gaps(contender, LIGHTGBM))}
     widest = max(map(len, gaps.values()), default=0)
     gaps = {contender: found for contender, found in gaps.items() if len(found) > _MOST * widest}
     if not gaps or (shared := reduce(pd.Index.intersection, (found.index for found in gaps.values()))).empty:
         return None
 
-    def mean(values: pd.Series) -> float:
-        return values[shared].groupby("table").mean().mean()
-
-    places = {contender: (mean(kept.values(contender, "share")), mean(found)) for contender, found in gaps.items()}
+    places = {
+        contender: (kept.means(contender, "share")[shared].mean(), found[shared].mean())
+        for contender, found in gaps.items()
+    }
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.subplots()
     axes.axhline(0, color="#d1d5db", linewidth=1, zorder=0)
@@ -47,7 +47,7 @@ def accuracy_against_cells(kept: Kept) -> Figure | None:
     axes.set(
         xlim=(-2, 124), xticks=range(0, 101, 25), xlabel="Cells read, %", ylabel="D² points against LightGBM on all"
     )
-    axes.set_title(f"Means over {len(shared.unique('table'))} classification tables", fontsize=10, loc="left")
+    axes.set_title(f"Means over {len(shared)} classification tables", fontsize=10, loc="left")
     axes.margins(y=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
