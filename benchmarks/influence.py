@@ -26,16 +26,35 @@ def _trusting_few(split: Split) -> Split:
     return replace(split, valid=Part(split.valid.X[:TRUSTED_ROWS], split.valid.y[:TRUSTED_ROWS]))
 
 
-def _out_of_step(seed: int) -> Split:
-    """Since training, the duration of calls has been shuffled among the customers who have a mortgage."""
-    split, rng = _trusting_few(tables.load("bank", seed)), np.random.default_rng(seed)
+def _spoiled_since_training(
+    table: str, seed: int, column: str, segment: tuple[str, str], values: Callable[[pd.DataFrame], object]
+) -> Split:
+    """In validation and test rows of the segment, a column and one of its levels, `column` gets these values."""
+    split, (by, level) = _trusting_few(tables.load(table, seed)), segment
 
     def spoiled(part: Part) -> Part:
-        X, segment = part.X.copy(), (part.X["housing"] == "yes").to_numpy()
-        X.loc[segment, "duration"] = rng.permutation(X.loc[segment, "duration"].to_numpy())
+        X, rows = part.X.copy(), part.X[by] == level
+        X.loc[rows, column] = values(X[rows])
         return Part(X, part.y)
 
     return replace(split, valid=spoiled(split.valid), test=spoiled(split.test))
+
+
+def _out_of_step(seed: int) -> Split:
+    """The duration of calls is shuffled among the customers who have a mortgage."""
+    shuffled = np.random.default_rng(seed).permutation
+    return _spoiled_since_training("bank", seed, "duration", ("housing", "yes"), lambda X: shuffled(X["duration"]))
+
+
+def _stale(seed: int) -> Split:
+    """For women, the latest repayment status is that of five months before."""
+    return _spoiled_since_training("taiwan_default", seed, "PAY_0", ("SEX", "2"), lambda X: X["PAY_6"])
+
+
+def _stuck(seed: int) -> Split:
+    """In business class, every rating of the wifi is the middle one."""
+    column, segment = "In-flight Wifi Service", ("Class", "Business")
+    return _spoiled_since_training("airline_satisfaction", seed, column, segment, lambda X: 3)
 
 
 def _filled_in_later(seed: int) -> Split:
@@ -55,6 +74,8 @@ def _wrong_labels(seed: int) -> Split:
 
 CASES: dict[str, Callable[[int], Split]] = {
     "Bank: one segment's `duration` is shuffled after training": _out_of_step,
+    "Taiwan: one segment's repayment status is five months old after training": _stale,
+    "Airline: one segment's wifi rating is stuck at 3 after training": _stuck,
     "Adult: one segment's `capital_gain` gives the label away in training": _filled_in_later,
     "MAGIC: a fifth of the training labels are flipped": _wrong_labels,
     "Bank, split by time": cases.SHIFTED["bank_time"].draw,

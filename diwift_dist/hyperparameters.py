@@ -23,15 +23,13 @@ SAMPLE_VALUES = 20_000_000  # the most features times rows in such a sample
 REFERENCE_BATCH_SIZE = 256  # the batch size that the step counts below are stated for
 ROWS_FOR_FULL_STEPS = 15_000  # effective rows at which a stage takes its stated steps
 MIN_STEP_FACTOR, MAX_STEP_FACTOR = 0.3, 4.0  # bounds on how the step count follows the table's size
-SMALL_TABLE_ROWS = 10_000  # below these effective rows, weight decay grows faster than 1 / rows
-SMALL_TABLE_L2_POWER = 0.8  # and this much faster
 MAX_AUTO_L2 = 0.02  # relative; beyond it even an obvious signal cannot keep three layers away from zero
 
 # Pretraining
 PRETRAIN_STEPS = 1600
 MASK_DENSITY_POWER = 0.4  # a row shows a share u ** 0.4 of its cells, for uniform u: 71% on average
 OVERFIT_GAP = 0.02  # relative; with a validation loss this far above the training loss, more weight decay is tried
-DECAY_GROWTH, DECAY_TRIALS = 3.0, 3  # the factor of each trial, and the most trials
+DECAY_GROWTH, DECAY_TRIALS = 3.0, 5  # the factor of each trial, and the most trials
 DECAY_TRIAL_STEP_SHARE = 0.35  # of the pretraining steps
 LONG_JOB_STEPS = 2_000  # above this, shards average weights now and then instead of gradients every step
 LONG_JOB_SYNC_EVERY = 32  # steps between those averages

@@ -58,13 +58,9 @@ class TrainingContext:
 
     @property
     def l2(self) -> float:
-        """Weight decay, in units of the loss."""
+        """Weight decay, in units of the loss. It starts low, since pretraining raises it where a network overfits."""
         chosen = self.settings.network.l2
-        automatic = (
-            max(1, hp.SMALL_TABLE_ROWS / self.effective_sample_size) ** hp.SMALL_TABLE_L2_POWER
-            / self.effective_sample_size
-        )
-        return self.null_loss * (min(automatic, hp.MAX_AUTO_L2) if chosen == "auto" else chosen)
+        return self.null_loss * (min(1 / self.effective_sample_size, hp.MAX_AUTO_L2) if chosen == "auto" else chosen)
 
     @property
     def every_column(self) -> Tensor:
