@@ -78,6 +78,7 @@ FREE_COLUMN_PENALTY = 20.0  # the same for a free column, which has no price to 
 PRIOR_STRENGTH = 0.02  # relative; at alpha 1, the charge for leaving all of the prior's cells
 PRIOR_CHOICE_FACTOR = 8.0  # on that charge when candidates are compared; they grow under less, to find a real change
 PRIOR_TOLERANCE = 0.005  # relative; at alpha 1, how far the previous tree may clearly trail before it is given up
+CORE_PULL = 0.35  # what bootstraps' frequencies rise by in the columns that they read most, and fall by in the others
 PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that it wins where they contradict it
 
 # The backward tree

@@ -109,4 +109,18 @@ class StabilityPenalty:
         They are divided by the prior's columns per row, so that one alpha suits narrow and wide selections alike.
         """
         frequencies = self.prior(cells)
-        return self.alpha * hp.PRIOR_STRENGTH / max(float(frequencies.sum(1).mean()), 1.0) * (1 - 2 * frequencies)
+        per_row = max(float(frequencies.sum(1).mean()), 1.0)
+        if self.prior.previous is None:
+            frequencies = _drawn_to_core(frequencies, round(per_row))
+        return self.alpha * hp.PRIOR_STRENGTH / per_row * (1 - 2 * frequencies)
+
+
+def _drawn_to_core(frequencies: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+    """Raised in the `count` columns that are read most, and lowered in the others.
+
+    Fits on other rows seldom find a route that only some bootstraps take, so a row leaves those columns only where
+    nearly all of them agree.
+    """
+    pull = np.full(frequencies.shape[1], -hp.CORE_PULL, np.float32)
+    pull[np.argsort(-frequencies.mean(0), kind="stable")[:count]] = hp.CORE_PULL
+    return (frequencies + pull).clip(0, 1)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from diwift_dist.selection.prior import SelectorPrior
+from diwift_dist.selection.prior import SelectorPrior, StabilityPenalty
 from diwift_dist.tables.encoder import Column, Encoder
 
 CLASSES = np.array([0, 1])
@@ -40,6 +40,26 @@ def test_bootstraps_give_frequencies():
 def test_the_previous_model_outweighs_bootstraps_that_contradict_it():
     prior = SelectorPrior(NEW, (Reader(NEW),), Reader(OLD))
     np.testing.assert_array_equal(prior(CELLS), [[0, 0.75, 1], [0, 0.25, 1]])
+
+
+@dataclass
+class Listed:
+    rows: list
+
+    def masks(self, cells):
+        return np.array(self.rows, bool)
+
+
+def test_a_row_leaves_the_most_read_columns_only_where_nearly_all_bootstraps_agree():
+    usual, other = [1, 1, 0], [1, 0, 1]
+    bootstraps = [Listed([usual, usual, usual, other if number < 3 else usual, other]) for number in range(5)]
+    penalties = StabilityPenalty(SelectorPrior(NEW, tuple(bootstraps)), 1).penalties(np.zeros((5, 3), np.float32))
+    np.testing.assert_array_equal(penalties < 0, [usual, usual, usual, usual, other])
+
+
+def test_a_previous_model_is_followed_as_firmly_in_columns_that_it_seldom_reads():
+    penalties = StabilityPenalty(SelectorPrior(NEW, previous=Reader(OLD)), 1).penalties(CELLS)
+    np.testing.assert_array_equal(penalties / np.abs(penalties).max(), [[0, -1, -1], [0, 1, -1]])
 
 
 def test_the_key_follows_each_models_content_and_role():
