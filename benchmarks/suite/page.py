@@ -119,6 +119,8 @@ def _costs(kept: Kept, label: str) -> str:
 
 
 def _seconds(kept: Kept, label: str) -> str:
+    """Of the last split alone, so that one machine can time every method without rerunning them all."""
+    kept = kept.only(TABLES, kept.runs["split"].nlargest(1))
     timed = {
         "Our default": kept.means(ours("default", label), "fit_seconds"),
         "Ours at the budget": kept.means(ours("budget", label), "fit_seconds"),
