@@ -13,6 +13,7 @@ from diwift_dist.model.tree import Tree
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.prior import tolerates
 from diwift_dist.selection.tree.node import Node
 from diwift_dist.selection.tree.pruning import pareto_front
 from diwift_dist.training.calibration import recentred_losses
@@ -93,8 +94,7 @@ class Judge:
         if self.objective.prior is None or not earlier:
             return True
         rise = min(earlier, key=attrgetter("value")) - min((one.score for one in candidates), key=attrgetter("value"))
-        tolerance = self.objective.prior.alpha * hp.PRIOR_TOLERANCE * self.context.null_loss
-        return rise.value - hp.STANDARD_ERRORS * rise.standard_error <= tolerance
+        return tolerates(self.objective.prior.alpha, rise, self.context.null_loss)
 
     def best(self, candidates: list[Candidate]) -> Candidate:
         """The least score, with each doubling of a tree's leaves charged a little: a simpler tree is steadier."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist import hyperparameters as hp
+from diwift_dist.estimates import Estimate
 from diwift_dist.model import Model
 from diwift_dist.model.splits import CellSplit, LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
@@ -113,6 +114,11 @@ class StabilityPenalty:
         if self.prior.previous is None:
             frequencies = _drawn_to_core(frequencies, round(per_row))
         return self.alpha * hp.PRIOR_STRENGTH / per_row * (1 - 2 * frequencies)
+
+
+def tolerates(alpha: float, rise: Estimate, null_loss: float = 1.0) -> bool:
+    """Whether a rise in the loss is not clearly beyond what alpha allows for keeping a previous selection."""
+    return rise.value - hp.STANDARD_ERRORS * rise.standard_error <= alpha * hp.PRIOR_TOLERANCE * null_loss
 
 
 def _drawn_to_core(frequencies: NDArray[np.float32], count: int) -> NDArray[np.float32]:

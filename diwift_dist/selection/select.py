@@ -42,7 +42,7 @@ class Selection:
     surrogate: Predictor  # takes the features of `selector.needed`
     kind: str  # of the chosen candidate
     price: float  # of an average column, at which a fixed set keeps the limits, as a share of the null loss
-    prior_held: bool  # False if a previous model's tree is clearly worse than the best without it
+    prior_held: bool  # False if a previous model's tree was not chosen, and is clearly worse than the best
 
 
 def select(
@@ -77,4 +77,5 @@ def select(
         selector = distill_to_gates(context, settings, surrogate, tree, objective, search.price, solver)
     surrogate = context.restricted(surrogate, selector.needed)[1]
     kind = best.kind if best.kind == "previous" or best.tree.routing.any() else "fixed"
-    return Selection(selector, surrogate, kind, search.price / context.null_loss, judge.prior_holds(candidates))
+    prior_held = kind == "previous" or judge.prior_holds(candidates)
+    return Selection(selector, surrogate, kind, search.price / context.null_loss, prior_held)
