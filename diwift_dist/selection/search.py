@@ -86,7 +86,7 @@ class TreeSearch:
         if objective.prior and (
             previous := objective.prior.prior.previous_tree(samples.cells, self.allowed, objective.routable)
         ):
-            roots["previous"] = self._following(previous, samples)
+            roots = {"previous": self._following(previous, samples)} | roots  # first, so that it wins a tie
         return roots
 
     def forward_grower(self, samples: SelectionSamples) -> ForwardGrower:
