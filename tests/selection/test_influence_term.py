@@ -68,6 +68,18 @@ def test_without_a_shift_the_term_is_left_out(quick_settings):
 
 
 @pytest.mark.slow
+def test_the_column_that_marks_a_region_stays_although_it_misleads_a_little(quick_settings):
+    frame, _ = table(4000, 0, False)
+    lift = frame["area"].map({"north": 0, "south": -1, "west": 1})  # in the training rows only
+    labels = np.random.default_rng(2).logistic(size=len(frame)) < 3 * frame["feed"] + frame["other"] + lift
+    context, surrogate = pretrained_context(dataset_from_frames(frame, labels, *table(800, 1, True)), quick_settings)
+    with seeded(0):
+        found = screen(context, quick_settings.influence, surrogate, ~context.every_column, True, SerialExecutor())
+    assert [(region.column, region.split.columns) for region in found.regions] == [(0, (2,))]
+    assert found.withheld == []
+
+
+@pytest.mark.slow
 def test_a_column_is_withheld_only_where_it_does_harm(quick_settings):
     frame, labels = table(800, 1, True)
     fitted = fit_model(dataset_from_frames(*table(2000, 0, False), frame, labels), quick_settings)

@@ -104,7 +104,9 @@ def screen(
         column, fewer = int(gains.argmax()), allowed.clone()
         fewer[column] = False
         gain, error = paired_gain(refitted_losses(allowed), refitted_losses(fewer), valid)
-        if gain < max(hp.SCREEN_STANDARD_ERRORS * error, least_gain):
+        # Without the column that marks a region, no tree can route round it.
+        forgone = sum(region.gain for region in regions if column in region.split.columns)
+        if gain - forgone < max(hp.SCREEN_STANDARD_ERRORS * error, least_gain):
             break
         # A predictor that leaned on the column has neglected the others, so it starts again.
         predictor, allowed = pretrained_afresh(context, fewer, seed=-1 - len(withheld)), fewer
