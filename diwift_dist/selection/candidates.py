@@ -49,7 +49,7 @@ class Judge:
         masks = [tree.masks(rows.cells.cpu().numpy()) for rows in samples]
         weights = [rows.weights.cpu().numpy() for rows in samples]
         margins = np.array([0, hp.BUDGET_STANDARD_ERRORS]) - fitted_elsewhere * hp.BUDGET_STANDARD_ERRORS
-        return allows(masks[0], weights[0], margins[0]) and allows(*map(np.concatenate, (masks, weights)), margins[1])
+        return allows(masks[0], weights[0], margins[0]) and allows(np.vstack(masks), np.hstack(weights), margins[1])
 
     def pruned(self, root: Node, prices: Iterable[float], fitted_elsewhere: bool = False) -> Iterator[Tree]:
         """The best subtree within the limits at each price, without repeats."""
