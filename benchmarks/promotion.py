@@ -102,9 +102,9 @@ def run_chain(name: str, scenario: str, fault: str, seed: int, effort: float) ->
 
     feeds = incumbent.current.baseline.feeds
     table, column = with_fault(table, fault, max(feeds, key=lambda name: feeds[name].importance or 0), rng)
-    broken, judgement = retrained(table, "broken", incumbent)
-    named, is_read = any(repr(column) in text for text in judgement.reasons), column in broken.model.needed_columns
-    return {"sound": sound, "fault": fault, "column": column, "named": named, "read": is_read}
+    reasons = retrained(table, "broken", incumbent)[1].reasons
+    named = any(repr(column) in text for text in reasons)
+    return {"sound": sound, "fault": fault, "column": column, "named": named, "rejected": bool(reasons)}
 
 
 def page(records: list[Record]) -> str:
@@ -117,12 +117,11 @@ def page(records: list[Record]) -> str:
             len(failures),
             f"{rejected} ({rejected / len(failures):.1%})",
             ", ".join(f"{gate} {count}" for gate, count in gates.most_common()) or "-",
-            f"{sum(chain['named'] for chain in chains)} of {len(chains)}",
-            sum(chain["read"] and not chain["named"] for chain in chains),
+            *(f"{sum(chain[key] for chain in chains)} of {len(chains)}" for key in ("rejected", "named")),
         ]
 
     groups = {title: [record for record in records if record["scenario"] == key] for key, title in SCENARIOS.items()}
-    header = ("Scenario", "Sound retrainings", "Rejected", "By gate", "Faults rejected by name", "Missed and read")
+    header = ("Scenario", "Sound retrainings", "Rejected", "By gate", "Faults rejected", "With the column named")
     return markdown_table(
         header, [row(title, chains) for title, chains in (groups | {"All": records}).items() if chains]
     )
