@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from diwift_dist.baselines import NAMES, TRIALS
-from diwift_dist.cli import options
-from diwift_dist.cli import settings as flags
 from diwift_dist.cli.console import printable
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, build_settings, with_flags
 from diwift_dist.cli.study import ONE_PLAIN_FIT, open_study
 from diwift_dist.errors import InputError
+from diwift_dist.flags import TABLE_FLAGS, named
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
@@ -19,47 +19,19 @@ app = typer.Typer()
 
 
 @app.command()
+@with_flags(*TABLE_FLAGS, *named("--max-columns", "--price", "--costs", "--max-cost", "--cost-cap"))
 def compare(
-    tables: options.Tables,
-    out: flags.Out,
-    target: options.Target = None,
-    task: options.Task = None,
+    tables: Tables,
+    out: Out,
+    given: Given,
     methods: Annotated[
         list[str] | None, typer.Option("--method", metavar="NAME", help=f"Only these: {', '.join(NAMES)}. Repeatable.")
     ] = None,
     trials: Annotated[
         int, typer.Option(metavar="N", min=1, max=3, help="Settings that each baseline tries on validation rows.")
     ] = TRIALS,
-    max_columns: flags.MaxColumns = None,
-    price: flags.Price = None,
-    costs: flags.Costs = None,
-    max_cost: flags.MaxCost = None,
-    cost_cap: flags.CostCap = None,
-    valid: options.Valid = None,
-    test: options.Test = None,
-    split_column: options.SplitColumn = None,
-    time_column: options.TimeColumn = None,
-    group_column: options.GroupColumn = None,
-    id_column: options.IdColumn = None,
-    weight_column: options.WeightColumn = None,
-    audit_columns: options.AuditColumns = None,
-    drop: options.Drop = None,
-    categorical: options.Categorical = None,
-    numeric: options.Numeric = None,
-    dates: options.Dates = None,
-    no_header: options.NoHeader = False,
-    names: options.Names = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    formats: options.Formats = None,
-    missing: options.Missing = None,
-    timezone: options.Timezone = None,
-    first_year: options.FirstYear = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    seed: flags.Seed = None,
-    config: flags.Config = None,
-    assignments: flags.Set = None,
+    config: Config = None,
+    assignments: Set = None,
 ) -> None:
     """Set this method beside every baseline, on your table."""
     from diwift_dist.pipeline.checks import check_run
@@ -68,10 +40,7 @@ def compare(
     for name in methods or ():
         if name not in NAMES:
             raise InputError(f"--method {name!r}: choose from {', '.join(NAMES)}")
-    data = options.data_changes(locals())
-    given = {"seed": seed, "selection.price": price, "selection.max_columns": max_columns}
-    given |= {"selection.costs": costs, "selection.max_cost": max_cost, "selection.cost_cap": cost_cap}
-    settings = flags.build_settings(data | given, config, assignments).updated(ONE_PLAIN_FIT)
+    settings = build_settings(given | {"data.tables": tables}, config, assignments).updated(ONE_PLAIN_FIT)
     folder = Location.of(out)
     check_run(settings, folder)
     _compare(settings, folder, methods or list(NAMES), trials)

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from diwift_dist.cli import settings as given
 from diwift_dist.cli.run import execute, show_run
+from diwift_dist.cli.settings import Given, Set, build_settings, with_flags
+from diwift_dist.flags import named
 
 app = typer.Typer()
 
@@ -21,6 +22,7 @@ _FULL = {
 
 
 @app.command()
+@with_flags(*named("--seed", "--engine", "--workers"))
 def demo(
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Keep the run here. [default: a new folder]")] = None,
     full: Annotated[
@@ -30,21 +32,18 @@ def demo(
         int | None,
         typer.Option(metavar="N", min=500, help=f"Rows to generate. [default: {_ROWS}, or {_FULL_ROWS} with --full]"),
     ] = None,
-    seed: given.Seed = None,
-    engine: given.Engine = None,
-    workers: given.Workers = None,
-    assignments: given.Set = None,
+    *,
+    given: Given,
+    assignments: Set = None,
 ) -> None:
     """Run the whole flow on a generated table, and score it against the known truth."""
     from diwift_dist.errors import InputError
     from diwift_dist.pipeline.demo import describe_workflow, score_demo, write_demo_table
     from diwift_dist.storage import Location
 
-    if full and engine == "local":
+    if full and given.get("engine.kind") == "local":
         raise InputError("--full shows the work on Ray, so it cannot be used with --engine local")
-    flags: dict[str, object] = {"seed": seed, "engine.kind": engine, "workers": workers}
-    flags |= {key: value for key, value in _FULL.items() if full and flags.get(key) is None}
-    settings = given.build_settings(flags, None, assignments)
+    settings = build_settings((_FULL if full else {}) | given, None, assignments)
     folder = Location.of(out or tempfile.mkdtemp(prefix="diwift-demo-"))
     known, settings = write_demo_table(settings, rows or (_FULL_ROWS if full else _ROWS), folder)
     show_run(execute(settings, folder), folder)

@@ -5,20 +5,22 @@ from typing import Annotated
 
 import typer
 
-from diwift_dist.cli import settings as given
 from diwift_dist.cli.console import console_log, printable
+from diwift_dist.cli.settings import Given, build_settings, with_flags
+from diwift_dist.flags import named
 
 app = typer.Typer()
 
 
 @app.command()
+@with_flags(*named("--address"))
 def influence(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder, with its stages.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="CSV or Parquet: a row for each training row.")],
+    given: Given,
     engine: Annotated[
         str | None, typer.Option(metavar="ray|local", help="Prefect and Ray, or this process. [default: the run's]")
     ] = None,
-    address: given.Address = None,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="engine.KEY=VALUE", help="An engine setting. Repeatable.")
     ] = None,
@@ -32,8 +34,8 @@ def influence(
 
     table = InfluenceTable(Location.of(folder), Location.of(out))
     # Only the kind of engine carries over: the run's cluster, with its workers and GPUs, may be long gone.
-    kind = engine or ("ray" if address else table.settings.engine.kind)
-    settings = given.build_settings({"engine.kind": kind, "engine.address": address}, None, assignments)
+    kind = engine or ("ray" if given.get("engine.address") else table.settings.engine.kind)
+    settings = build_settings(given | {"engine.kind": kind}, None, assignments)
     if settings != Settings(engine=settings.engine):
         raise InputError("--set takes only engine settings here; the influence follows the run's own settings")
     with console_log(None):

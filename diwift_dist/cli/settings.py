@@ -1,65 +1,76 @@
 """From a config file, flags and --set to Settings, for every command that trains."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from diwift_dist.errors import InputError
+from diwift_dist.flags import Flag
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
 
+Command = Callable[..., None]
+Given = dict[str, Any]
+"""The settings that flags gave, by dotted key."""
 
-def _option(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
+TABLES = typer.Argument(
+    metavar="TABLE...", help="Parquet (file or folder), CSV, TSV, JSON Lines or xlsx; a path or URI."
+)
+Tables = Annotated[list[str], TABLES]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to write: a path or a URI such as s3://bucket/run.")]
+Config = Annotated[str | None, typer.Option(metavar="FILE", help="Settings in YAML, or an earlier run's config.json.")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Any setting; overrides all else. Repeatable."),
+]
 
 
-Out = Annotated[str, _option("--out", "DIR", "The folder to write: a path or a URI such as s3://bucket/run.")]
-Config = Annotated[str | None, _option("--config", "FILE", "Settings in YAML, or an earlier run's config.json.")]
-Set = Annotated[list[str] | None, _option("--set", "SECTION.KEY=VALUE", "Any setting; overrides all else. Repeatable.")]
-Seed = Annotated[int | None, _option("--seed", "N", "Seeds the split and the training. [default: 0]")]
-Price = Annotated[str | None, _option("--price", "X", "What reading one cell costs. [default: auto]")]
-MaxColumns = Annotated[float | None, _option("--max-columns", "K", "Bounds the mean number of columns read per row.")]
-Always = Annotated[list[str] | None, _option("--always", "COL", "A column to read for every row. Repeatable.")]
-Costs = Annotated[str | None, _option("--costs", "FILE", "A table of column, cost, group and group_cost.")]
-MaxCost = Annotated[float | None, _option("--max-cost", "X", "Bounds the mean cost of a row.")]
-CostCap = Annotated[float | None, _option("--cost-cap", "X", "Bounds the cost of every row.")]
-Agreement = Annotated[
-    float | None, _option("--agreement", "SHARE", "Stop reading once the decision is this likely to be settled.")
-]
-Increasing = Annotated[
-    list[str] | None, _option("--increasing", "COL", "The prediction may only rise with this column. Repeatable.")
-]
-Decreasing = Annotated[
-    list[str] | None, _option("--decreasing", "COL", "The prediction may only fall with this column. Repeatable.")
-]
-Objective = Annotated[str | None, _option("--objective", "routed|paper|none", "How to select. [default: routed]")]
-Engine = Annotated[
-    str | None, _option("--engine", "ray|local", "Prefect and Ray, or this process alone. [default: ray]")
-]
-Address = Annotated[str | None, _option("--address", "HOST:PORT", "A running Ray cluster. [default: an embedded one]")]
-Workers = Annotated[int | None, _option("--workers", "N", "Shards, and so workers, in pretraining. [default: 1]")]
-Device = Annotated[str | None, _option("--device", "cpu|cuda|auto", "Where the networks train. [default: cpu]")]
-Bootstraps = Annotated[
-    int | None, _option("--bootstraps", "B", "Bootstrap runs that measure and steady the selection.")
-]
-Alpha = Annotated[float | None, _option("--alpha", "A", "The stability penalty. [default: 1]")]
-Previous = Annotated[str | None, _option("--previous", "DIR", "An earlier run to start from and stay close to.")]
-OnSuspectInput = Annotated[
-    str | None,
-    _option("--on-suspect-input", "flag|refer|refuse", "For rows that read a missing, unseen or out-of-range cell."),
-]
-ReasonCodes = Annotated[
-    str | None, _option("--reason-codes", "FILE", "A table of column, code and reason, for letters.")
-]
-Positive = Annotated[str | None, _option("--positive", "LABEL", "Of two classes, the one to be found.")]
-FalsePositiveCost = Annotated[float | None, _option("--false-positive-cost", "X", "What a false alert costs.")]
-FalseNegativeCost = Annotated[float | None, _option("--false-negative-cost", "X", "What a missed positive costs.")]
-AlertBudget = Annotated[float | None, _option("--alert-budget", "SHARE", "The largest share of rows to call positive.")]
-FalsePositiveRate = Annotated[
-    float | None, _option("--false-positive-rate", "RATE", "Where recall is reported. [default: 0.01]")
-]
+def with_flags(*flags: Flag) -> Callable[[Command], Command]:
+    """Show Typer these flags in place of a command's parameter `given`, and hand the command what they gave."""
+
+    def decorate(command: Command) -> Command:
+        options = [_parameter(flag) for flag in flags]
+
+        @wraps(command)
+        def with_given(**arguments: Any) -> None:
+            values = {flag: arguments.pop(option.name) for flag, option in zip(flags, options, strict=True)}
+            command(given=_given(values), **arguments)
+
+        parameters: list[inspect.Parameter] = []
+        for own in inspect.signature(command).parameters.values():
+            parameters += options if own.name == "given" else [own.replace(kind=own.KEYWORD_ONLY)]
+        with_given.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return with_given
+
+    return decorate
+
+
+def _parameter(flag: Flag) -> inspect.Parameter:
+    repeatable = " Repeatable." if flag.type == list[str] else ""
+    option = typer.Option(flag.name, metavar=flag.metavar, help=flag.help + repeatable, show_default=False)
+    kind, default = (bool, False) if flag.type is bool else (flag.type | None, None)
+    name = flag.name.removeprefix("--").replace("-", "_")
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+
+
+def _given(values: Mapping[Flag, Any]) -> Given:
+    """Two flags may share a setting that is by column, as --increasing and --decreasing do."""
+    given: Given = {}
+    givers: dict[str, str] = {}
+    for flag, value in values.items():
+        if value is None or value is False or value in ([], ()):
+            continue
+        setting = flag.parse(value) if flag.parse else value
+        if flag.key in given:
+            if both := sorted(given[flag.key].keys() & setting.keys()):
+                raise InputError(f"Column {both[0]!r} is given as both {givers[flag.key]} and {flag.name}")
+            setting = given[flag.key] | setting
+        given[flag.key], givers[flag.key] = setting, flag.name
+    return given
 
 
 def build_settings(
@@ -72,14 +83,6 @@ def build_settings(
     if "selection.price" in given and "selection.max_columns" in given:
         raise InputError("Give --price or --max-columns, not both: each decides how many columns are read")
     return load_settings(config, given | dict(map(_assignment, assignments or ())))
-
-
-def directions(increasing: Sequence[str] | None, decreasing: Sequence[str] | None) -> dict[str, int] | None:
-    """The setting `selection.monotone`, or None if neither flag was given."""
-    for name in increasing or ():
-        if name in (decreasing or ()):
-            raise InputError(f"Column {name!r} is given as both --increasing and --decreasing")
-    return dict.fromkeys(increasing or (), 1) | dict.fromkeys(decreasing or (), -1) or None
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from diwift_dist.cli import options
-from diwift_dist.cli import settings as flags
 from diwift_dist.cli.console import printable
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, build_settings, with_flags
 from diwift_dist.cli.study import open_study
 from diwift_dist.errors import InputError
+from diwift_dist.flags import TABLE_FLAGS, named
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
@@ -25,6 +25,7 @@ PRICES = (0.002, 0.005, 0.015)
 SHAPES = (math.inf, 30.0, 10.0, 3.0, 1.0, 0.3)
 BOOTSTRAPS = {"routed": 5, "rfe": 100}
 KEEP = 20
+_ROUTED_FLAGS = named("--max-columns", "--previous", "--always", "--costs", "--max-cost", "--cost-cap")
 
 
 def _values(flag: str, metavar: str, what: str, default: tuple[float, ...]) -> Any:
@@ -33,23 +34,18 @@ def _values(flag: str, metavar: str, what: str, default: tuple[float, ...]) -> A
 
 
 @app.command()
+@with_flags(*TABLE_FLAGS, *_ROUTED_FLAGS, *named("--segment-column", "--engine", "--address"))
 def stability(
-    tables: options.Tables,
-    out: flags.Out,
-    target: options.Target = None,
-    task: options.Task = None,
+    tables: Tables,
+    out: Out,
+    given: Given,
     method: Annotated[Literal["routed", "rfe"], typer.Option(help="Per-row selection, or biased RFE.")] = "routed",
     bootstraps: Annotated[
         int | None, typer.Option(metavar="B", min=2, help="Fits at each point. [default: 5, or 100 for rfe]")
     ] = None,
     alphas: Annotated[list[float] | None, _values("--alpha", "A", "A stability penalty to try.", ALPHAS)] = None,
     prices: Annotated[list[float] | None, _values("--price", "X", "A price to try.", PRICES)] = None,
-    max_columns: flags.MaxColumns = None,
-    costs: flags.Costs = None,
-    max_cost: flags.MaxCost = None,
-    cost_cap: flags.CostCap = None,
     halves: Annotated[bool, typer.Option(help="Also run whole pipelines on two disjoint halves.")] = True,
-    previous: flags.Previous = None,
     shapes: Annotated[
         list[float] | None, _values("--shape", "S", "rfe: a Gamma shape; inf is no bias.", SHAPES)
     ] = None,
@@ -57,67 +53,25 @@ def stability(
         int | None, typer.Option(metavar="K", min=1, help=f"rfe: columns to keep. [default: {KEEP}]")
     ] = None,
     fit: Annotated[bool, typer.Option("--fit", help="rfe: fit one --shape on all rows, into rfe.json.")] = False,
-    valid: options.Valid = None,
-    test: options.Test = None,
-    split_column: options.SplitColumn = None,
-    time_column: options.TimeColumn = None,
-    group_column: options.GroupColumn = None,
-    id_column: options.IdColumn = None,
-    segment_column: options.SegmentColumn = None,
-    weight_column: options.WeightColumn = None,
-    audit_columns: options.AuditColumns = None,
-    drop: options.Drop = None,
-    always: flags.Always = None,
-    categorical: options.Categorical = None,
-    numeric: options.Numeric = None,
-    dates: options.Dates = None,
-    no_header: options.NoHeader = False,
-    names: options.Names = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    formats: options.Formats = None,
-    missing: options.Missing = None,
-    timezone: options.Timezone = None,
-    first_year: options.FirstYear = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    seed: flags.Seed = None,
-    engine: flags.Engine = None,
-    address: flags.Address = None,
-    config: flags.Config = None,
-    assignments: flags.Set = None,
+    config: Config = None,
+    assignments: Set = None,
 ) -> None:
     """Map the trade-off between accuracy, stability and what is read."""
     from diwift_dist.pipeline.checks import check_run
     from diwift_dist.storage import Location
 
-    data = options.data_changes(locals())
-    given = {
-        "seed": seed,
-        "selection.price": prices[0] if prices else None,
-        "selection.max_columns": max_columns,
-        "selection.costs": costs,
-        "selection.max_cost": max_cost,
-        "selection.cost_cap": cost_cap,
-        "selection.always": always,
-        "stability.bootstraps": bootstraps,
-        "stability.previous": previous,
-        "engine.kind": engine,
-        "engine.address": address,
-    }
-    settings = flags.build_settings(data | given, config, assignments).updated({"tuning.trials": 0})
+    given |= {"selection.price": prices[0] if prices else None, "stability.bootstraps": bootstraps}
+    settings = build_settings(given | {"data.tables": tables}, config, assignments).updated({"tuning.trials": 0})
     settings = settings.updated({"stability.bootstraps": settings.stability.bootstraps or BOOTSTRAPS[method]})
     if method == "rfe":
-        routed_only = {"alpha": alphas, "price": prices, "max-columns": max_columns, "previous": previous}
-        _refuse_unused(
-            method, routed_only | {"always": always, "costs": costs, "max-cost": max_cost, "cost-cap": cost_cap}
-        )
+        routed_only = {flag.name: given.get(flag.key) for flag in _ROUTED_FLAGS}
+        _refuse_unused(method, {"--alpha": alphas, "--price": prices} | routed_only)
         _check_shapes(shapes or [], fit)
         if settings.data.task == "regression":
             raise InputError("Biased RFE (--method rfe) is a logistic regression, so it cannot do --task regression")
         settings = settings.updated({"data.shortlist": False})  # it is itself the selection whose stability is measured
     else:
-        _refuse_unused(method, {"shape": shapes, "keep": keep, "fit": fit})
+        _refuse_unused(method, {"--shape": shapes, "--keep": keep, "--fit": fit})
         _check_points(settings, alphas or [], prices or [])
     folder = Location.of(out)
     check_run(settings, folder)
@@ -134,7 +88,7 @@ def stability(
 def _refuse_unused(method: str, values: dict[str, object]) -> None:
     for flag, value in values.items():
         if value:
-            raise InputError(f"--{flag} has no meaning with --method {method}")
+            raise InputError(f"{flag} has no meaning with --method {method}")
 
 
 def _check_shapes(shapes: list[float], fit: bool) -> None:

@@ -4,22 +4,25 @@ from typing import Annotated
 
 import typer
 
-from diwift_dist.cli import options
-from diwift_dist.cli import settings as flags
 from diwift_dist.cli.console import printable
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, build_settings, with_flags
 from diwift_dist.cli.study import ONE_PLAIN_FIT, open_study
 from diwift_dist.errors import InputError
+from diwift_dist.flags import TABLE_FLAGS, named
 
 app = typer.Typer()
 
 
 @app.command()
+@with_flags(
+    *TABLE_FLAGS,
+    *named("--segment-column", "--always", "--costs", "--cost-cap"),
+    *named("--engine", "--address", "--workers"),
+)
 def tradeoff(
-    tables: options.Tables,
-    out: flags.Out,
-    target: options.Target = None,
-    task: options.Task = None,
-    costs: flags.Costs = None,
+    tables: Tables,
+    out: Out,
+    given: Given,
     budgets: Annotated[
         list[float] | None,
         typer.Option(
@@ -28,54 +31,15 @@ def tradeoff(
             help="A mean cost to try; without --costs, a number of columns. Repeatable. [default: 5% to 75% of a row]",
         ),
     ] = None,
-    cost_cap: flags.CostCap = None,
-    workers: flags.Workers = None,
-    valid: options.Valid = None,
-    test: options.Test = None,
-    split_column: options.SplitColumn = None,
-    time_column: options.TimeColumn = None,
-    group_column: options.GroupColumn = None,
-    id_column: options.IdColumn = None,
-    segment_column: options.SegmentColumn = None,
-    weight_column: options.WeightColumn = None,
-    audit_columns: options.AuditColumns = None,
-    drop: options.Drop = None,
-    always: flags.Always = None,
-    categorical: options.Categorical = None,
-    numeric: options.Numeric = None,
-    dates: options.Dates = None,
-    no_header: options.NoHeader = False,
-    names: options.Names = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    formats: options.Formats = None,
-    missing: options.Missing = None,
-    timezone: options.Timezone = None,
-    first_year: options.FirstYear = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    seed: flags.Seed = None,
-    engine: flags.Engine = None,
-    address: flags.Address = None,
-    config: flags.Config = None,
-    assignments: flags.Set = None,
+    config: Config = None,
+    assignments: Set = None,
 ) -> None:
     """Show accuracy against cost over a range of budgets, beside the best fixed set of columns at each."""
     from diwift_dist.pipeline.checks import check_run
     from diwift_dist.storage import Location
 
-    data = options.data_changes(locals())
-    given = {
-        "seed": seed,
-        "workers": workers,
-        "selection.costs": costs,
-        "selection.cost_cap": cost_cap,
-        "selection.always": always,
-        "engine.kind": engine,
-        "engine.address": address,
-    }
     unbounded = {"selection": {"price": "auto", "max_columns": None, "max_cost": None}}  # the budgets take their place
-    settings = flags.build_settings(data | given, config, assignments).updated(ONE_PLAIN_FIT | unbounded)
+    settings = build_settings(given | {"data.tables": tables}, config, assignments).updated(ONE_PLAIN_FIT | unbounded)
     if settings.selection.objective != "routed":
         raise InputError(f"The {settings.selection.objective!r} objective takes no budget")
     for budget in budgets or ():

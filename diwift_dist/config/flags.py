@@ -4,30 +4,10 @@ import json
 from typing import Any
 
 from diwift_dist.config import Settings
+from diwift_dist.flags import RUN_FLAGS
 
-_NAMED_AFTER_THEIR_SETTING = (
-    "seed",
-    "selection.price",
-    "selection.max_columns",
-    "selection.always",
-    "selection.objective",
-    *(f"selection.{name}" for name in ("costs", "max_cost", "cost_cap", "agreement")),
-    "decision.positive",
-    "decision.false_positive_cost",
-    "decision.false_negative_cost",
-    "decision.alert_budget",
-    "decision.false_positive_rate",
-    "review.on_suspect_input",
-    "review.reason_codes",
-    "stability.bootstraps",
-    "stability.alpha",
-    "stability.previous",
-    *(f"data.{name}" for name in ("target", "task", "valid", "test", "drop", "categorical", "numeric")),
-    *(f"data.{role}_column" for role in ("split", "time", "group", "id", "segment", "weight")),
-    *(f"data.{name}" for name in ("decimal", "date_order", "timezone", "first_year", "encoding", "sheet")),
-)
-FLAGS = {key: "--" + key.rpartition(".")[2].replace("_", "-") for key in _NAMED_AFTER_THEIR_SETTING}
-FLAGS |= {"engine.kind": "--engine", "data.audit_columns": "--audit-column", "data.dates": "--date"}
+FLAGS = {flag.key: flag.name for flag in RUN_FLAGS if flag.parse is None and flag.type is not bool}
+"""By key, the flags that take a setting's value as it is."""
 
 
 def flattened(settings: Settings) -> dict[str, Any]:

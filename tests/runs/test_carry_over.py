@@ -8,6 +8,7 @@ from typer.main import get_command
 from diwift_dist.cli import app
 from diwift_dist.config import Settings
 from diwift_dist.config.flags import FLAGS, flattened
+from diwift_dist.flags import RUN_FLAGS
 from diwift_dist.runs.carry_over import previous_warnings
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.storage import Location
@@ -50,5 +51,5 @@ def test_a_model_saved_from_python_is_compared_by_its_parameters(tmp_path):
 
 
 def test_every_flag_that_is_advised_exists():
-    assert FLAGS.keys() <= flattened(Settings()).keys()
+    assert {flag.key for flag in RUN_FLAGS} <= flattened(Settings()).keys()
     assert set(FLAGS.values()) <= {flag for option in get_command(app).commands["run"].params for flag in option.opts}
