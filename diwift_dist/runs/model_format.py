@@ -16,7 +16,7 @@ from diwift_dist.storage import Location, storage_errors
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORMAT_1_ESTIMATOR = "estimator.json"
 _FORMAT_1_HEADER = ("format_version", "weights", "sha256")
 
