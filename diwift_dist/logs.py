@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from diwift_dist.storage import Location
 
 package_logger = logging.getLogger("diwift_dist")
+progress_logger = package_logger.getChild("progress")
+"""For what is being worked on, as against notices. The console lists these lines only under `--verbose`.
+
+A record's `activity`, if it has one, is what the console's live line says in place of the message.
+"""
 
 
 @contextmanager

@@ -91,7 +91,7 @@ def measure(case: Case, engine: str, workers: int, assignments: list[str], scrat
         table, run, out = (Path(name, part) for part in (f"table.{case.format}", "run", "predictions.parquet"))
         write_table(case, table)
         options = ["--engine", engine, "--workers", str(workers), *(f"--set={text}" for text in assignments)]
-        stages = watch(["run", str(table), "--target", "label", "--out", str(run), *options], _OUTSIDE)
+        stages = watch(["run", str(table), "--target", "label", "--out", str(run), "--verbose", *options], _OUTSIDE)
         shutil.rmtree(run / "stages")
         stages |= watch(
             ["predict", str(run), str(table), "--out", str(out), "--no-reasons", "--engine", engine], "predict"

@@ -10,6 +10,7 @@ from diwift_dist.baselines.data import BenchmarkData
 from diwift_dist.baselines.methods import METHODS, measure, tune
 from diwift_dist.baselines.network import judge
 from diwift_dist.errors import DivergenceError, InputError
+from diwift_dist.logs import progress_logger
 from diwift_dist.stages import Artifact
 from diwift_dist.tables.rows import in_memory
 from diwift_dist.tasks import Regression
@@ -26,7 +27,7 @@ def _result(name: str, table: BenchmarkData, trials: int) -> Result:
         raise InputError("A comparison needs test rows, and this table has none")
 
     def compute() -> Artifact:
-        log.info("Fitting %s", method.title)
+        progress_logger.info("Fitting %s", method.title)
         tuned = tune(method, table, method.trials(table)[:trials])
         return Artifact(facts=measure(tuned, in_memory(test), judge(table), table.seed))
 

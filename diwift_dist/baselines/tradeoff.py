@@ -1,6 +1,5 @@
 """Accuracy against cost over a range of budgets, beside the best fixed set of columns within each."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +16,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.estimates import Estimate
 from diwift_dist.evaluation.metrics import Metrics, primary_metric, values_of
 from diwift_dist.executor import Executor
+from diwift_dist.logs import progress_logger
 from diwift_dist.networks.runtime import one_thread
 from diwift_dist.pipeline.constraints import check_constraints
 from diwift_dist.pipeline.fit import fit_reference
@@ -25,8 +25,6 @@ from diwift_dist.stability.samples import scored_rows
 from diwift_dist.stages import Artifact, Stages
 from diwift_dist.tables.cost_table import with_cost_rows
 from diwift_dist.tables.dataset import Dataset
-
-logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _BUDGET_SHARES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
@@ -88,7 +86,7 @@ def tradeoff(
     for budget in budgets:
         check_constraints(with_budget(table.settings, budget).selection, data.encoder)
     reference = fit_reference(table.data, table.settings, executor, stages).model
-    logger.info("Fitting at the budgets %s", ", ".join(f"{budget:g}" for budget in budgets))
+    progress_logger.info("Fitting at the budgets %s", ", ".join(f"{budget:g}" for budget in budgets))
     rows = scored_rows(data.test, table.width, settings.seed)
     return Tradeoff(
         format_version=FORMAT_VERSION,

@@ -6,7 +6,7 @@ import typer
 
 from diwift_dist.baselines import NAMES, TRIALS
 from diwift_dist.cli.console import printable
-from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, build_settings, with_flags
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
 from diwift_dist.cli.study import ONE_PLAIN_FIT, open_study
 from diwift_dist.errors import InputError
 from diwift_dist.flags import TABLE_FLAGS, named
@@ -32,6 +32,7 @@ def compare(
     ] = TRIALS,
     config: Config = None,
     assignments: Set = None,
+    verbose: Verbose = False,
 ) -> None:
     """Set this method beside every baseline, on your table."""
     from diwift_dist.pipeline.checks import check_run
@@ -43,11 +44,12 @@ def compare(
     settings = build_settings(given | {"data.tables": tables}, config, assignments).updated(ONE_PLAIN_FIT)
     folder = Location.of(out)
     check_run(settings, folder)
-    _compare(settings, folder, methods or list(NAMES), trials)
+    _compare(settings, folder, methods or list(NAMES), trials, verbose)
 
 
-def _compare(settings: "Settings", out: "Location", methods: list[str], trials: int) -> None:
-    with open_study(settings.updated({"engine": {"kind": "local", "address": None}}), out) as (data, _, stages):
+def _compare(settings: "Settings", out: "Location", methods: list[str], trials: int, verbose: bool) -> None:
+    local = settings.updated({"engine": {"kind": "local", "address": None}})
+    with open_study(local, out, verbose) as (data, _, stages):
         from diwift_dist.baselines import comparison, summary  # after ingest, so that a bad table is refused sooner
         from diwift_dist.baselines.data import BenchmarkData
         from diwift_dist.tables.cost_table import with_cost_rows

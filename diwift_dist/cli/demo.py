@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from diwift_dist.cli.run import execute, show_run
-from diwift_dist.cli.settings import Given, Set, build_settings, with_flags
+from diwift_dist.cli.settings import Given, Set, Verbose, build_settings, with_flags
 from diwift_dist.flags import named
 
 app = typer.Typer()
@@ -35,6 +35,7 @@ def demo(
     *,
     given: Given,
     assignments: Set = None,
+    verbose: Verbose = False,
 ) -> None:
     """Run the whole flow on a generated table, and score it against the known truth."""
     from diwift_dist.errors import InputError
@@ -46,7 +47,7 @@ def demo(
     settings = build_settings((_FULL if full else {}) | given, None, assignments)
     folder = Location.of(out or tempfile.mkdtemp(prefix="diwift-demo-"))
     known, settings = write_demo_table(settings, rows or (_FULL_ROWS if full else _ROWS), folder)
-    show_run(execute(settings, folder), folder)
+    show_run(execute(settings, folder, verbose), folder)
     if full:
         print("\nWhat ran:", *describe_workflow(settings, folder), sep="\n  ")
     score = score_demo(known, folder)

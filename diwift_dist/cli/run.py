@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from diwift_dist.cli.console import console_log, printable
-from diwift_dist.cli.settings import TABLES, Config, Given, Out, Set, build_settings, with_flags
+from diwift_dist.cli.settings import TABLES, Config, Given, Out, Set, Verbose, build_settings, with_flags
 from diwift_dist.flags import RUN_FLAGS
 
 if TYPE_CHECKING:
@@ -38,21 +38,22 @@ def run(
     tables: Annotated[list[str] | None, TABLES] = None,
     config: Config = None,
     assignments: Set = None,
+    verbose: Verbose = False,
 ) -> None:
     """Train a selector and classifier, and write a run folder. The same command again resumes."""
     from diwift_dist.storage import Location
 
     folder = Location.of(out)
-    show_run(execute(build_settings(given | {"data.tables": tables}, config, assignments), folder), folder)
+    show_run(execute(build_settings(given | {"data.tables": tables}, config, assignments), folder, verbose), folder)
 
 
-def execute(settings: "Settings", out: "Location") -> "RunMetrics":
+def execute(settings: "Settings", out: "Location", verbose: bool = False) -> "RunMetrics":
     """Refuse bad input and a busy folder first, and only then load an engine."""
     from diwift_dist.pipeline.checks import check_run
     from diwift_dist.runs.folder import RunFolder
 
     check_run(settings, out)
-    with RunFolder.open(out) as folder, console_log(out):
+    with RunFolder.open(out) as folder, console_log(out, verbose):
         if settings.engine.kind == "local":
             from diwift_dist.executor import SerialExecutor
             from diwift_dist.pipeline.run import run_stages

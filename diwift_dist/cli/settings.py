@@ -23,6 +23,7 @@ TABLES = typer.Argument(
 Tables = Annotated[list[str], TABLES]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to write: a path or a URI such as s3://bucket/run.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="Settings in YAML, or an earlier run's config.json.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="List each stage as it starts and ends.")]
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Any setting; overrides all else. Repeatable."),

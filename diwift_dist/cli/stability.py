@@ -1,16 +1,16 @@
 """The accuracy-stability front."""
 
-import logging
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from diwift_dist.cli.console import printable
-from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, build_settings, with_flags
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
 from diwift_dist.cli.study import open_study
 from diwift_dist.errors import InputError
 from diwift_dist.flags import TABLE_FLAGS, named
+from diwift_dist.logs import progress_logger
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from diwift_dist.storage import Location
 
 app = typer.Typer()
-logger = logging.getLogger(__name__)
 
 ALPHAS = (0.0, 1.0, 3.0)
 PRICES = (0.002, 0.005, 0.015)
@@ -55,6 +54,7 @@ def stability(
     fit: Annotated[bool, typer.Option("--fit", help="rfe: fit one --shape on all rows, into rfe.json.")] = False,
     config: Config = None,
     assignments: Set = None,
+    verbose: Verbose = False,
 ) -> None:
     """Map the trade-off between accuracy, stability and what is read."""
     from diwift_dist.pipeline.checks import check_run
@@ -76,13 +76,13 @@ def stability(
     folder = Location.of(out)
     check_run(settings, folder)
     if fit and shapes:
-        _fit_rfe(settings, folder, keep or KEEP, shapes[0])
+        _fit_rfe(settings, folder, keep or KEEP, shapes[0], verbose)
     elif method == "rfe":
-        _show(_rfe_front(settings, folder, keep or KEEP, sorted(set(shapes or SHAPES), reverse=True)), folder)
+        _show(_rfe_front(settings, folder, keep or KEEP, sorted(set(shapes or SHAPES), reverse=True), verbose), folder)
     else:
         budgeted = settings.selection.max_columns or settings.selection.max_cost or settings.selection.price != "auto"
         swept = sorted(set(prices or (() if budgeted else PRICES)))
-        _show(_routed_front(settings, folder, sorted(set(alphas or ALPHAS)), swept, halves), folder)
+        _show(_routed_front(settings, folder, sorted(set(alphas or ALPHAS)), swept, halves, verbose), folder)
 
 
 def _refuse_unused(method: str, values: dict[str, object]) -> None:
@@ -110,12 +110,12 @@ def _check_points(settings: "Settings", alphas: list[float], prices: list[float]
 
 
 def _routed_front(
-    settings: "Settings", out: "Location", alphas: list[float], prices: list[float], halves: bool
+    settings: "Settings", out: "Location", alphas: list[float], prices: list[float], halves: bool, verbose: bool
 ) -> "Front":
     from diwift_dist.cli.command_line import command_line
     from diwift_dist.pipeline.front import routed_front, save_front
 
-    with open_study(settings, out) as (data, executor, stages):
+    with open_study(settings, out, verbose) as (data, executor, stages):
         front = routed_front(data, settings, executor, stages, alphas, prices, halves)
         for point in front["points"]:
             point["command"] = command_line("run", settings.updated(point["changes"]), ["--out", str(out)])
@@ -123,16 +123,16 @@ def _routed_front(
     return front
 
 
-def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[float]) -> "Front":
+def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[float], verbose: bool) -> "Front":
     from diwift_dist.cli.command_line import command_line
     from diwift_dist.pipeline.front import save_front
     from diwift_dist.pipeline.rfe import linear_rows
     from diwift_dist.stability.rfe_front import rfe_front
 
     one_fit = settings.updated({"stability.bootstraps": 0})
-    with open_study(settings, out) as (data, executor, _):
+    with open_study(settings, out, verbose) as (data, executor, _):
         rows = linear_rows(data, settings, keep)[0]
-        logger.info("Fitting %d bootstraps at each of %d shapes", settings.stability.bootstraps, len(shapes))
+        progress_logger.info("Fitting %d bootstraps at each of %d shapes", settings.stability.bootstraps, len(shapes))
         front = rfe_front(rows, keep, shapes, settings.stability.bootstraps, settings.seed, executor)
         for point, shape in zip(front["points"], shapes, strict=True):
             more = ["--method", "rfe", "--keep", str(keep), "--shape", str(shape), "--fit", "--out", str(out)]
@@ -141,10 +141,10 @@ def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[fl
     return front
 
 
-def _fit_rfe(settings: "Settings", out: "Location", keep: int, shape: float) -> None:
+def _fit_rfe(settings: "Settings", out: "Location", keep: int, shape: float, verbose: bool) -> None:
     from diwift_dist.pipeline.rfe import fit_rfe
 
-    with open_study(settings, out) as (data, _, _):
+    with open_study(settings, out, verbose) as (data, _, _):
         model = fit_rfe(data, settings, keep, shape)
         (out / "rfe.json").write_json(model)
     for feature in model["features"]:

@@ -21,14 +21,21 @@ ONE_PLAIN_FIT = {"tuning.trials": 0, "stability.bootstraps": 0, "stability.previ
 
 
 @contextmanager
-def open_study(settings: "Settings", out: "Location") -> Iterator[tuple["Dataset", "Executor", "Stages"]]:
+def open_study(
+    settings: "Settings", out: "Location", verbose: bool
+) -> Iterator[tuple["Dataset", "Executor", "Stages"]]:
     """The table, the engine and the stages of a run folder, so that a later run into it finds its fits done."""
     from diwift_dist.distributed.factory import open_executor
     from diwift_dist.networks.runtime import one_thread
     from diwift_dist.pipeline.dataset import ingested
     from diwift_dist.runs.folder import RunFolder
 
-    with RunFolder.open(out) as folder, console_log(out), one_thread(), open_executor(settings, out) as executor:
+    with (
+        RunFolder.open(out) as folder,
+        console_log(out, verbose),
+        one_thread(),
+        open_executor(settings, out) as executor,
+    ):
         data = ingested(settings, folder.stages, executor)
         for notice in data.notices:
             logger.info("%s", notice)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from diwift_dist.cli.console import printable
-from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, build_settings, with_flags
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
 from diwift_dist.cli.study import ONE_PLAIN_FIT, open_study
 from diwift_dist.errors import InputError
 from diwift_dist.flags import TABLE_FLAGS, named
@@ -33,6 +33,7 @@ def tradeoff(
     ] = None,
     config: Config = None,
     assignments: Set = None,
+    verbose: Verbose = False,
 ) -> None:
     """Show accuracy against cost over a range of budgets, beside the best fixed set of columns at each."""
     from diwift_dist.pipeline.checks import check_run
@@ -47,7 +48,7 @@ def tradeoff(
             raise InputError(f"--budget {budget:g}: it must be a number above zero")
     folder = Location.of(out)
     check_run(settings, folder)
-    with open_study(settings, folder) as (dataset, executor, stages):
+    with open_study(settings, folder, verbose) as (dataset, executor, stages):
         from diwift_dist.baselines import tradeoff as study
         from diwift_dist.baselines import tradeoff_summary as summary
         from diwift_dist.cli.command_line import command_line

@@ -4,7 +4,6 @@ Told as results arrive, they would choose differently from run to run. This way 
 and an interrupted sweep asks again for exactly the fits that it has already made.
 """
 
-import logging
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -14,9 +13,8 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from diwift_dist.distributed.trainable import WORKER_DIED
+from diwift_dist.logs import progress_logger
 from diwift_dist.pipeline.tuning import Figures, Sweep, Trial
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -77,7 +75,7 @@ class OrderedASHA(ASHAScheduler):
         if report and not entry.error:
             entry.rung, entry.figures = rung, cast(Figures, dict(report["figures"]))
             entry.closed = super().on_trial_result(self._controller, entry.trial, report) == self.STOP
-            logger.info("Trial %d scores %.4f at rung %d", self._judged[rung] + 1, report["score"], rung + 1)
+            progress_logger.info("Trial %d scores %.4f at rung %d", self._judged[rung] + 1, report["score"], rung + 1)
         else:
             entry.closed = True
         return True

@@ -1,6 +1,5 @@
 """Whole fits on stratified bootstraps of the training rows, and how far their selections agree."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +8,7 @@ import numpy as np
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import Metrics, model_metrics
 from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.logs import progress_logger
 from diwift_dist.model import Model
 from diwift_dist.pipeline.stable_fit import fit_with_prior
 from diwift_dist.seeds import derive_seed
@@ -18,8 +18,6 @@ from diwift_dist.stability.samples import out_of_bag_rows, probe_rows, scored_ro
 from diwift_dist.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import BootstrapSource
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ def run_bootstrap(job: Bootstrap) -> BootstrapRun:
 
 def run_bootstraps(data: Dataset, settings: Settings, executor: Executor, stages: Stages) -> list[BootstrapRun]:
     count = settings.stability.bootstraps
-    logger.info("Fitting %d bootstraps", count)
+    progress_logger.info("Fitting %d bootstraps", count)
     unseen = replace(data, test=None)
     jobs = [Bootstrap(unseen, settings, stages, index) for index in range(count)]
     return executor.map(run_bootstrap, jobs, uses_device=True)

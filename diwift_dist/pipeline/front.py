@@ -1,6 +1,5 @@
 """Sweep alpha and the price, and measure accuracy, stability and size at each point."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,6 +9,7 @@ import numpy as np
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import TITLES, primary_metric
 from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.logs import progress_logger
 from diwift_dist.model import Model
 from diwift_dist.pipeline.bootstraps import Bootstrap, run_bootstrap, run_bootstraps
 from diwift_dist.pipeline.intervals import set_aside
@@ -25,8 +25,6 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.cost_table import with_cost_rows
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells
-
-logger = logging.getLogger(__name__)
 
 FRONT, PLOT = "front.json", "front.png"
 _FEWEST_ROWS_TO_HALVE = 4  # of each stratum that has any
@@ -61,7 +59,7 @@ def routed_front(
             changes = {**level, "stability.alpha": alpha}
             point = settings.updated(changes)
             label = f"{_budget(point)}, alpha {alpha:g}"
-            logger.info("Measuring %s", label)
+            progress_logger.info("Measuring %s", label)
             runs, prior = free, make_prior(data, point, free, previous)
             if prior or previous:  # fresh draws, or each fit would find its own selection in the prior
                 jobs = [Bootstrap(data, point, stages, count + index, prior, previous) for index in range(count)]
@@ -92,7 +90,7 @@ def _fit_halves(
     data: Dataset, settings: Settings, executor: Executor, stages: Stages, alphas: Sequence[float]
 ) -> list[tuple[Model, ...]]:
     """For each alpha, the final models of two whole pipelines, each with bootstraps and a seed of its own."""
-    logger.info("Fitting two disjoint halves at %s", _budget(settings))
+    progress_logger.info("Fitting two disjoint halves at %s", _budget(settings))
     halves = executor.map(partial(_fit_half, data, settings, stages, alphas), [0, 1], uses_device=True)
     return list(zip(*halves, strict=True))
 

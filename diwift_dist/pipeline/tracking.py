@@ -1,19 +1,33 @@
 """Progress and timing of a run's outermost stages."""
 
-import logging
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from diwift_dist.executor import Executor
+from diwift_dist.logs import progress_logger
 from diwift_dist.runs.stage_store import FolderStages
 from diwift_dist.stages import Artifact, stage_key
 from diwift_dist.storage import Location
 
-log = logging.getLogger(__name__)
-
 Result = TypeVar("Result")
+
+_ACTIVITIES = {
+    "ingest": "Reading the table",
+    "tuning": "Tuning",
+    "bootstraps": "Fitting bootstraps",
+    "pretrain": "Pretraining",
+    "influence": "Looking for shifted columns",
+    "select": "Selecting columns",
+    "select_stably": "Selecting columns",
+    "settle": "Selecting columns",
+    "retrain": "Training the predictor",
+    "no_selection": "Training with every column",
+    "challenger": "Training the challenger",
+    "evaluate": "Evaluating",
+    "publish": "Writing the results",
+}
 
 
 class StepRunner(Protocol):
@@ -98,10 +112,10 @@ class TrackedStages:
 
 
 def _announce(name: str) -> float:
-    log.info("%s: started", name, extra={"stage_started": name})
+    progress_logger.info("%s: started", name, extra={"activity": _ACTIVITIES.get(name, f"At the stage {name}")})
     return time.perf_counter()
 
 
 def _conclude(name: str, start: float | None) -> None:
     outcome = "reused" if start is None else f"done in {time.perf_counter() - start:.1f} s"
-    log.info("%s: %s", name, outcome, extra={"stage_ended": name})
+    progress_logger.info("%s: %s", name, outcome, extra={"activity": "Working"})

@@ -12,6 +12,7 @@ from diwift_dist.errors import DiwiftError
 from diwift_dist.estimates import mean
 from diwift_dist.evaluation.model_score import model_score
 from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.logs import progress_logger
 from diwift_dist.pipeline.bootstraps import Bootstrap, describe_bootstraps, run_bootstrap
 from diwift_dist.pipeline.fit import fit_model
 from diwift_dist.pipeline.search_space import search_space
@@ -110,7 +111,7 @@ def tune(
         key=lambda number: (-trials[number].rung, trials[number].figures["score"]),
     )
     finalists = [0, *ranked[: tuning.finalists]]
-    logger.info("Fitting %d bootstraps for each of %d finalists", tuning.bootstraps, len(finalists))
+    progress_logger.info("Fitting %d bootstraps for each of %d finalists", tuning.bootstraps, len(finalists))
     finals = _final(data, settings, executor, stages, [trials[number] for number in finalists])
     for number, trial in zip(finalists, finals, strict=True):
         trials[number] = trial
@@ -151,7 +152,7 @@ def _sweep(data: Dataset, settings: Settings, stages: Stages, sweeper: Sweeper) 
     sweep = Sweep(key, space, tuning.search, count, tuning.rungs, tuning.reduction, settings.seed, measure)
 
     def compute() -> Artifact:
-        logger.info("Sweeping %d trials over %s", count, ", ".join(space))
+        progress_logger.info("Sweeping %d trials over %s", count, ", ".join(space))
         return Artifact(facts={"trials": [asdict(trial) for trial in sweeper(sweep)]})
 
     return [Trial(**trial) for trial in stages.run("sweep", inputs, compute).facts["trials"]]

@@ -20,7 +20,7 @@ def command(tmp_path):
 
 @pytest.mark.slow
 def test_every_method_is_compared_and_a_second_run_fits_nothing(command, tmp_path):
-    printed, progress = diwift(*command)
+    printed, progress = diwift(*command, "--verbose")
     table = pd.read_csv(tmp_path / "out" / "compare.csv", index_col="method")
     assert list(table.index) == list(METHODS)
     assert table["auc"].drop(["tabnet", "paper"]).min() > 0.7  # those two need more steps than these few
@@ -29,7 +29,7 @@ def test_every_method_is_compared_and_a_second_run_fits_nothing(command, tmp_pat
     assert all(method.title in printed and f"Fitting {method.title}" in progress for method in METHODS.values())
     assert (tmp_path / "out" / "compare.png").read_bytes().startswith(b"\x89PNG")
 
-    again, progress = diwift(*command)
+    again, progress = diwift(*command, "--verbose")
     assert again == printed
     assert "Fitting" not in progress
 

@@ -1,5 +1,8 @@
+import logging
 import os
 import pty
+import queue
+import re
 import subprocess
 import sys
 
@@ -8,11 +11,13 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from diwift_dist.cli import app, run
+from diwift_dist.cli import app, console, run
 from diwift_dist.cli.settings import build_settings
 from diwift_dist.config.tuning import DEFAULT_TRIALS
 from diwift_dist.errors import InputError, StorageError
 from diwift_dist.pipeline.influence_table import in_row_order
+from diwift_dist.pipeline.tracking import TrackedStages
+from diwift_dist.storage import Location
 from tests.flow_support import QUICK_FLAGS, customers, diwift, read_json
 
 
@@ -79,7 +84,7 @@ def test_a_refusal_is_one_line_and_status_2_before_any_heavy_library_loads(here)
     [("t.csv", 0), ("t.csv --tune", DEFAULT_TRIALS), ("--tune t.csv", DEFAULT_TRIALS), ("--tune 3 t.csv", 3)],
 )
 def test_the_number_after_tune_is_optional(monkeypatch, arguments, trials):
-    def execute(settings, out):
+    def execute(settings, out, verbose):
         raise InputError(settings)
 
     monkeypatch.setattr(run, "execute", execute)
@@ -103,7 +108,7 @@ def test_the_demo_scores_itself_and_its_influence_is_listed_by_source_row(tmp_pa
     results, progress = diwift("demo", "--rows", 2000, "--engine", "local", "--out", out, *QUICK_FLAGS)
     assert f"AUC {read_json(out / 'metrics.json')['test']['auc']:.4f} (ceiling 0." in results
     assert all(word in results for word in ("TPR", "FDR", "report.html"))
-    assert "select: done" in progress
+    assert "select: " not in progress
     assert "select: done" in (out / "logs/diwift.log").read_text()
 
     diwift("influence", out, "--out", tmp_path / "influence.csv")
@@ -124,6 +129,29 @@ def test_shuffled_shards_come_back_in_row_order():
     ordered, values = (np.concatenate(parts) for parts in zip(*in_row_order(shards, 9), strict=True))
     assert ordered.tolist() == sorted(ids)
     assert (values[:, 1] == 2 * ordered).all()
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_stage_lines_are_shown_on_request_and_always_logged(tmp_path, capsys, verbose):
+    with console.console_log(Location.of(tmp_path), verbose):
+        TrackedStages(None).step("select", lambda: logging.getLogger("diwift_dist.x").info("a notice"))
+    shown = [line.partition(" in ")[0] for line in capsys.readouterr().err.splitlines()]
+    assert shown == (["select: started", "a notice", "select: done"] if verbose else ["a notice"])
+    assert len((tmp_path / "logs/diwift.log").read_text().splitlines()) == 3
+
+
+def test_a_long_stage_shows_signs_of_life_in_a_pipe(monkeypatch):
+    lines = queue.Queue()
+    monkeypatch.setattr(console, "FIRST_SIGN_SECONDS", 0.01)
+    monkeypatch.setattr(console._Progress, "write", lambda self, line: lines.put(line))
+
+    def wait_for_a_sign():
+        return next(line for line in iter(lambda: lines.get(timeout=60), None) if "Starting" not in line)
+
+    with console.console_log(None):
+        assert re.fullmatch(
+            r"Pretraining \(0:\d\d:\d\d so far\)", TrackedStages(None).step("pretrain", wait_for_a_sign)
+        )
 
 
 NOISY_WORK = """

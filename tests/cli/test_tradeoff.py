@@ -38,7 +38,7 @@ def test_each_budget_is_kept_and_its_printed_command_finds_the_fit_done(command,
     assert f"{ample['routed']['r2']:.4f}" in printed
     assert (tmp_path / "out" / "tradeoff.png").read_bytes().startswith(b"\x89PNG")
 
-    _, progress = diwift(*shlex.split(ample["command"])[1:])
+    _, progress = diwift(*shlex.split(ample["command"])[1:], "--verbose")
     assert "retrain: reused" in progress
     assert read_json(tmp_path / "out" / "metrics.json")["test"]["r2"] == pytest.approx(ample["routed"]["r2"])
 

@@ -23,7 +23,7 @@ STAGES = ["ingest", "pretrain", "influence", "select", "retrain", "no_selection"
 
 
 def command(table, out, *more):
-    return ["run", table, "--target", "label", "--engine", "local", "--out", out, *QUICK_FLAGS, *more]
+    return ["run", table, "--target", "label", "--engine", "local", "--out", out, "--verbose", *QUICK_FLAGS, *more]
 
 
 def computed(progress):
@@ -60,7 +60,7 @@ def test_the_folder_holds_what_is_documented(out):
 
 
 def test_a_runs_config_repeats_it_and_redoes_nothing(original, out):
-    _, progress = diwift("run", "--config", out / "config.json", "--out", out)
+    _, progress = diwift("run", "--config", out / "config.json", "--out", out, "--verbose")
     assert computed(progress) == ["publish"]
     assert model_bytes(out) == model_bytes(original / "run")
     assert read_json(out / "metrics.json") == read_json(original / "run/metrics.json")

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 
 def test_a_run_from_and_to_s3_gives_the_local_model_and_resumes(bucket, tmp_path):
-    flags = ["--target", "label", "--engine", "local", *QUICK_FLAGS]
+    flags = ["--target", "label", "--engine", "local", "--verbose", *QUICK_FLAGS]
     for place in (bucket, Location.of(tmp_path)):
         (place / "table.csv").write_bytes(customers(300).to_csv(index=False).encode())
         diwift("run", place / "table.csv", "--out", place / "run", *flags)
