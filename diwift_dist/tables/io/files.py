@@ -116,8 +116,9 @@ def encoding_of(location: Location) -> str:
         sample = next((piece for _ in range(256) if not (piece := stream.read(_PIECE)).isascii()), b"")
     if len(sample) == _PIECE:  # end on a whole character, of one byte or of two
         sample = sample[: 2 * len(sample[1::2].rstrip(bytes(range(128, 256))))]
-    best = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1).best()
-    return best.encoding if best else "utf_8"
+    found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1)
+    best_first = [match.encoding for match in found]
+    return "utf_8" if "utf_8" in best_first or not best_first else best_first[0]  # other text is seldom valid UTF-8
 
 
 @contextmanager
