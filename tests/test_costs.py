@@ -1,3 +1,4 @@
+import re
 from itertools import product
 
 import numpy as np
@@ -69,6 +70,48 @@ def test_every_form_of_the_table_gives_the_same_costs(file):
     assert CostModel.from_saved(match_costs(read_costs(file), NAMES).to_saved()).key == expected
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("3.10,blood,", "3.10, BLOOD\u200b,2.1"),
+        (",,bureau", ",,Bureau "),
+        ("age,0,,", "Age ,0,-,-"),
+        ("age,0,,", "age,0,NA,NA"),
+        ("3.10,blood,", "3.10,blood,n/a"),
+        ("group_cost", "GroupCost"),
+    ],
+)
+def test_case_spacing_and_marks_for_an_empty_cell_change_no_cost(file, old, new):
+    expected = match_costs(read_costs(file), NAMES).key
+    file.write_text(TEXT.replace(old, new))
+    assert match_costs(read_costs(file), NAMES).key == expected
+
+
+@pytest.mark.parametrize("names", [("lab 1", "lab 2"), ("bureauA", "bureauB"), ("tier_i", "tier_ii"), ("#1", "#2")])
+def test_groups_of_one_series_stay_apart(names):
+    rows = [{"column": column, "group": name, "group_cost": 5} for column, name in zip("ab", names, strict=True)]
+    assert match_costs(read_costs(rows), ["a", "b"]).full_cost == 10
+
+
+def test_no_other_form_of_the_table_makes_a_price_of_an_error(file):
+    frame = pd.read_csv(file).astype(object)
+    frame.loc[1, "cost"] = "#N/A"  # which a workbook keeps as an error cell
+    frame.to_excel(file.with_suffix(".xlsx"), index=False)
+    file.write_text("column;cost\nage;1.234\n")
+    for source, cause in [
+        (file.with_suffix(".xlsx"), "'cholesterol' is '#N/A'"),
+        (file, "'1.234', where the mark may be"),
+        (frame[:1].assign(group="scan"), "'scan', of column 'age', has no group_cost"),
+        ({"age": np.nan}, "'age' has no cost"),
+        ({"age": True}, "not a number"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            read_costs(source)
+    for cost, cause in ((True, "not true or false"), (np.nan, "finite number")):
+        with pytest.raises(InputError, match=cause):
+            selection(costs={"age": cost})
+
+
 def test_a_star_prices_the_other_columns_and_an_unread_column_may_be_listed():
     prices = {"Late Payments": 4, "id": 9, "*": 0.5}
     for source in (read_costs(prices), prices):
@@ -90,6 +133,24 @@ def test_a_star_prices_the_other_columns_and_an_unread_column_may_be_listed():
         ("glucose", "age", "'age' more than once"),
         ("glucose", "", "names no column in its row 3"),
         ("column,", "name,", "needs the header"),
+        *(
+            ("5.17", text, f"cost of 'cholesterol' is '{re.escape(text)}', not a number")
+            for text in ("#N/A", "#DIV/0!", "#WERT!", "Err:502", "NaN", "n/a", "-", "?", "unknown", "5%", "TRUE")
+        ),
+        ("2.10", "#REF!", "group_cost of 'cholesterol' is '#REF!'"),
+        ("2.10", "n/a", "'blood', of column 'cholesterol', has no group_cost"),
+        *(("3.10,blood", f"3.10,{text}", "a spreadsheet's error") for text in ("#N/A", "#NV", "#¡DIV/0!", "#ЗНАЧ!")),
+        ("3.10,blood", "3.10,blod", "'blod', of column 'glucose', has no group_cost.*did you mean 'blood'"),
+        (",,bureau", ",,buraeu", "'bureau' and 'buraeu' have the same fee and nearly the same name"),
+        ("3.10,blood,", "3.10,BLOOD,3", "two fees"),
+        ("age,0,,", "age,0,-,2", "'age' has a group_cost, but names no group"),
+        ("glucose", "AGE", "more than once, as 'age', 'AGE'"),
+        ("group_cost", "group_cots", "'group_cots'; did you mean 'group_cost'"),
+        ("group_cost", "fee", "'fee' but no 'group_cost'"),
+        (",cost", ",cots", "'cots'; did you mean 'cost'"),
+        (",cost", ",unit price", "'unit price' but no 'cost'"),
+        ("5.17,blood,2.10", "$5.17,blood,€2.10", "mixes the currencies"),
+        ("5.17", "1e300", "a number up to"),
     ],
 )
 def test_a_bad_cost_file_is_refused_by_name(file, old, new, cause):

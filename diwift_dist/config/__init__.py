@@ -69,7 +69,9 @@ class Settings(TrainingSettings):
         try:
             return Settings.model_validate(tree)
         except ValidationError as error:
-            first = error.errors()[0]
+            # Of the forms that a setting may take, the one that was followed furthest is the one that was meant.
+            alike = [each for each in error.errors() if each["loc"][:2] == error.errors()[0]["loc"][:2]]
+            first = max(alike, key=lambda each: len(each["loc"]))
             where = ".".join(str(part) for part in first["loc"][:2])
             cause = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
             raise InputError(f"Setting {where} = {first['input']!r}: {cause}") from None

@@ -1,6 +1,6 @@
 """A cost table as a setting holds it."""
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
 from diwift_dist.config.section import Section
 
@@ -17,3 +17,10 @@ class CostRow(Section):
     cost: float | None = None
     group: str | None = None
     group_cost: float | None = None
+
+    @field_validator("cost", "group_cost", mode="before")
+    @classmethod
+    def _not_a_truth_value(cls, amount: object) -> object:
+        if isinstance(amount, bool):  # as YAML reads yes and no
+            raise ValueError("a cost is a number, not true or false")
+        return amount
