@@ -10,6 +10,7 @@ from diwift_dist.model.splits import LevelSplit, ThresholdSplit
 from diwift_dist.tables.encoder import Column
 
 _SECONDS_A_DAY = 86_400
+_OR_MISSING = "is missing, or"  # it comes first, where no "not" or "none of" can seem to cover it
 NO_THRESHOLD = 1e30
 """A threshold this far out only tells missing cells from the rest."""
 
@@ -26,7 +27,7 @@ class Range:
         return Range(max(self.low, other.low), min(self.high, other.high), self.missing and other.missing)
 
     def phrase(self, column: Column) -> str:
-        """Such as "> 30 and <= 45, or missing"."""
+        """Such as "> 30 and <= 45", or "is missing, or is > 30"."""
         if self.low >= self.high:
             return "is missing" if self.missing else "is impossible"
         above, up_to = ("is after", "on or before") if column.kind == "date" else (">", "<=")
@@ -38,7 +39,9 @@ class Range:
         if not bounds:
             return "is anything" if self.missing else "is not missing"
         text = " and ".join(bounds)
-        return ("is " if text.startswith("on") else "") + text + (", or missing" if self.missing else "")
+        if self.missing:
+            return f"{_OR_MISSING} is {text.removeprefix('is ')}"
+        return f"is {text}" if text.startswith("on") else text
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,15 @@ class Levels:
             text = f"is not {names[0]}" if negated else f"is {names[0]}"
         else:
             text = f"is {'none' if negated else 'one'} of {', '.join(names)}"
-        return text + (", or missing" if self.missing else "")
+        if self.missing:
+            return f"{_OR_MISSING} {text}"
+        return f"is present and {text}" if negated else text
+
+
+def condition_text(subject: str, values: Range | Levels, column: Column) -> str:
+    """One with an "or" is in brackets, so that it reads one way beside the conditions that "and" joins to it."""
+    phrase = values.phrase(column)
+    return f"({subject} {phrase})" if phrase.startswith(_OR_MISSING) else f"{subject} {phrase}"
 
 
 def side_of(split: ThresholdSplit | LevelSplit, column: Column, right: bool) -> Range | Levels:
@@ -109,4 +120,4 @@ def quoted(text: str) -> str:
 
 def label(name: str) -> str:
     """A column's name, in quotes if it could otherwise be taken for part of a rule."""
-    return name if re.fullmatch(r"[\w.\-/%()]+", name) else quoted(name)
+    return name if re.fullmatch(r"(?!(and|or|not|nothing)$)[\w.\-/%][\w.\-/%()]*", name) else quoted(name)

@@ -11,7 +11,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
-from diwift_dist.review.conditions import Levels, Range, label, side_of
+from diwift_dist.review.conditions import Levels, Range, condition_text, label, side_of
 from diwift_dist.review.scorecards import points_table, scorecard_names
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.rows import Cells
@@ -122,8 +122,8 @@ def _conditions(model: Model, path: Sequence[Step], score_names: dict[int, str])
             side = Range(low=split.threshold, missing=False) if right else Range(high=split.threshold, missing=False)
         allowed[subject] = allowed[subject] & side if subject in allowed else side  # type: ignore[operator]
     return [
-        f"{subject} {values.phrase(_POINTS)}"
+        condition_text(subject, values, _POINTS)
         if isinstance(subject, str)
-        else f"{label(columns[subject].name)} {values.phrase(columns[subject])}"
+        else condition_text(label(columns[subject].name), values, columns[subject])
         for subject, values in allowed.items()
     ]

@@ -10,7 +10,7 @@ import pytest
 
 from diwift_dist.model.splits import LevelSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
-from diwift_dist.review.conditions import boundary_text
+from diwift_dist.review.conditions import Levels, boundary_text, condition_text
 from diwift_dist.review.round_thresholds import with_round_thresholds
 from diwift_dist.review.rules import routes, routes_taken, rules_text, scorecards
 from diwift_dist.tables.encoder import Column
@@ -22,8 +22,8 @@ QUOTED = r'"(?:[^"\\]|\\.)*"'
 
 def holds(phrase, value):
     if pd.isna(value):
-        return phrase.endswith(("or missing", "is missing", "is anything"))
-    phrase = phrase.removesuffix(", or missing")
+        return phrase.startswith(("is missing", "is anything"))
+    phrase = phrase.removeprefix("is missing, or ").removeprefix("is present and ")
     if phrase in ("is missing", "is impossible", "is not missing", "is anything"):
         return phrase in ("is not missing", "is anything")
     if levels := re.findall(QUOTED, phrase):
@@ -35,6 +35,8 @@ def holds(phrase, value):
 
 
 def meets(condition, values):
+    assert condition.startswith("(") == (", or " in condition)
+    condition = condition[1:-1] if condition.startswith("(") else condition
     name, phrase = re.fullmatch(rf"({QUOTED}|Score \d+|\S+) (.*)", condition).groups()
     return holds(phrase, values[json.loads(name) if name[0] == '"' else name])
 
@@ -61,12 +63,23 @@ def test_the_text_gives_each_route_in_the_tables_own_terms():
     )
     assert blocks[1].splitlines() == [
         "Route 2: 3 of 10 rows (30.0%), cost 6.35, accuracy 100.0%",
-        '  if   plan is not "basic"',
+        '  if   plan is present and is not "basic"',
         "  and  age > 30 and <= 45",
         "  read age, plan, debts",
     ]
     assert blocks[2].startswith("Route 3: 0 of 10 rows (0.0%), cost 6.35\n")
-    assert blocks[4].splitlines()[1:3] == ['  if   plan is "basic", or missing', r'  and  "net \"income\"" is missing']
+    assert blocks[4].splitlines()[1:3] == [
+        '  if   (plan is missing, or is "basic")',
+        r'  and  "net \"income\"" is missing',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("missing", "text"),
+    [(True, '(job is missing, or is none of "a", "b")'), (False, 'job is present and is none of "a", "b"')],
+)
+def test_a_negated_condition_says_first_what_becomes_of_a_missing_cell(missing, text):
+    assert condition_text("job", Levels(frozenset({0, 3}), missing), Column("job", "category", tuple("abc"))) == text
 
 
 @pytest.mark.parametrize(
