@@ -49,6 +49,8 @@ def retrain(
     weight_column: str | None = None,
     audit_columns: list[str] | None = None,
     settings: dict | None = None,
+    positive: str | None = None,
+    confirmed_directions: list[str] | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
@@ -87,6 +89,8 @@ def retrain(
         weight_column: Each row's weight.
         audit_columns: Groups to report on, which the model never reads.
         settings: Any other setting by its dotted key, as `--set` takes it. It overrides all else.
+        positive: Of two classes, the one to be found. Directions bind its probability.
+        confirmed_directions: Columns whose direction is to hold although the training rows contradict it.
     """
     # Parameters are flat, because overriding one field of a nested parameter resets its siblings.
     gates = Gates(
@@ -118,6 +122,8 @@ def retrain(
         "selection.cost_cap": cost_cap,
         "selection.agreement": agreement,
         "selection.monotone": monotone,
+        "selection.confirmed_directions": confirmed_directions,
+        "decision.positive": positive,
         "tuning.trials": trials,
         "stability.bootstraps": bootstraps,
         "stability.alpha": alpha,

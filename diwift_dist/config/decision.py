@@ -13,7 +13,7 @@ class DecisionSettings(Section):
     """With neither costs nor a budget, the prediction is the likeliest class."""
 
     positive: str | None = None
-    """Of two classes, the one to be found; by default the one that sorts last."""
+    """Of two classes, the one to be found. Labels such as 0 and 1, or no and yes, need not name it."""
     false_positive_cost: PositiveFloat | None = None
     """What a false alert costs. If only one cost is given, the other is 1."""
     false_negative_cost: PositiveFloat | None = None

@@ -56,7 +56,9 @@ class SelectionSettings(Section):
     agreement: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of rows whose decision must match that of a model on all columns. A row stops reading early."""
     monotone: dict[str, Literal[-1, 0, 1]] = Field(default_factory=dict)
-    """By column: 1 if the prediction may only rise with it, -1 if it may only fall."""
+    """By column: 1 if the target, or the positive class's probability, may only rise with it; -1 if only fall."""
+    confirmed_directions: tuple[str, ...] = ()
+    """Columns whose direction is to hold although the training rows clearly contradict it."""
     temperature: PositiveFloat = 0.3
     """Where the temperature of a neural body's gates ends; it starts at 1."""
     influence_weight: NonNegativeFloat = 1.0

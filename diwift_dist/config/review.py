@@ -20,7 +20,7 @@ class ReviewSettings(Section):
     """A value is out of range when it lies beyond the training range by more than this share of that range."""
     adverse: str | None = None
     """What adverse reasons speak for: one of two classes, by default the positive one; in regression high or low."""
-    reason_codes: str | dict[str, tuple[str | None, str]] | None = None
-    """A code and a wording for each column or group, or the path of a table with column, code and reason."""
+    reason_codes: str | dict[str, tuple[str | None, ...]] | None = None
+    """A code and its wordings for each column or group, or the path of a table with column, code and reason."""
     challenger: bool = True
     """Whether a run fits boosted trees on every column, for the report."""

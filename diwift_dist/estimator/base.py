@@ -65,7 +65,9 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     max_cost : a bound on the mean cost of a row
     cost_cap : a bound on the cost of every row, whatever its values
     agreement : stop reading a row once this share of decisions match a model on all columns; for classes only
-    monotone : {column: 1} if the prediction may only rise with it, {column: -1} if it may only fall
+    positive : of two classes, the one to be found; thresholds, directions, reasons and the report are about it
+    monotone : {column: 1} if the target, or the positive class's probability, may only rise with it; -1 if only fall
+    confirmed_directions : columns whose direction is to hold although the training rows clearly contradict it
     weight_column : a column of X that holds each row's weight, in place of `sample_weight`
     audit_columns : columns of X that the model is never given, for the report to compare groups by
     on_suspect_input : for a row that reads a missing, unseen or far-out-of-range cell, "flag" (the default) predicts
@@ -104,7 +106,9 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         max_cost: float | None = None,
         cost_cap: float | None = None,
         agreement: float | None = None,
+        positive: Any = None,
         monotone: Mapping[str, int] | None = None,
+        confirmed_directions: Any = (),
         weight_column: str | None = None,
         audit_columns: Any = (),
         on_suspect_input: Policy | None = None,
@@ -130,7 +134,9 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.max_cost = max_cost
         self.cost_cap = cost_cap
         self.agreement = agreement
+        self.positive = positive
         self.monotone = monotone
+        self.confirmed_directions = confirmed_directions
         self.weight_column = weight_column
         self.audit_columns = audit_columns
         self.on_suspect_input = on_suspect_input
@@ -208,10 +214,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         They push towards `adverse`: one of two classes, by default the positive one, or "high" (the default) or "low".
         With more classes they speak for the predicted one. `reason_codes` replaces those that the model was given.
         """
-        from diwift_dist.evaluation.decisions import adverse_side
+        from diwift_dist.evaluation.positive_class import required_adverse
 
         encoded, model = self._encode(X), self.model_
-        side, codes = adverse_side(model.encoder.classes, adverse, model.review.adverse), model.review.reason_codes
+        side, codes = required_adverse(model.encoder.classes, adverse, model.review.adverse), model.review.reason_codes
         if reason_codes is not None:
             codes = for_model(read_reason_codes(reason_codes), model.encoder, model.cost_model)
         explanation = model.explain(encoded.cells)

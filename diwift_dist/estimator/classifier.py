@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from diwift_dist.errors import InputError
 from diwift_dist.estimator.base import BaseDIWIFT
 from diwift_dist.estimator.columns import InputColumns
+from diwift_dist.evaluation.positive_class import class_index
 from diwift_dist.model import Model
 from diwift_dist.model.soft_gates import SoftGatedHead
 
@@ -28,6 +29,19 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Calibrated probabilities, one column for each of `classes_`."""
         return self._predict(X)[0]
+
+    def explain(self, X: Any, towards: Any = None) -> pd.DataFrame:
+        """Each read cell's signed share of the log-odds, and zero elsewhere.
+
+        Of two classes they are those of `towards`, by default the second. Of more, those of the predicted class.
+        A row's shares add up to its log-odds, less those with nothing read.
+        """
+        shares = super().explain(X)
+        if towards is None:
+            return shares
+        if len(self.classes_) != 2:
+            raise InputError("With more than two classes the shares are for the predicted class; leave towards out")
+        return shares if class_index(self.classes_, str(towards), "towards") else 0.0 - shares
 
     def select(self, X: Any) -> pd.DataFrame:
         """True for each cell that the model reads. The published objective's soft gates read every cell."""

@@ -34,6 +34,7 @@ _KEYS = {
     "cost_cap": "selection.cost_cap",
     "agreement": "selection.agreement",
     "monotone": "selection.monotone",
+    "confirmed_directions": "selection.confirmed_directions",
     "weight_column": "data.weight_column",
     "audit_columns": "data.audit_columns",
     "on_suspect_input": "review.on_suspect_input",
@@ -56,13 +57,24 @@ def as_settings(parameters: Parameters, task: str) -> Settings:
     }
     values |= {name: _plain({} if parameters[name] is None else parameters[name]) for name in ("formats", "missing")}
     values |= {
+        "confirmed_directions": _names(parameters["confirmed_directions"]),
         "random_state": _seed(parameters["random_state"]),
         "costs": None if parameters["costs"] is None else read_costs(parameters["costs"]),
         "on_suspect_input": parameters["on_suspect_input"] or "flag",
         "reason_codes": read_reason_codes(parameters["reason_codes"]) or None,
         "monotone": {clean_name(name): _plain(sign) for name, sign in monotone.items()},
     }
-    return Settings().updated(others | {key: values[name] for name, key in _KEYS.items()} | {"data.task": task})
+    settings = Settings().updated(others | {key: values[name] for name, key in _KEYS.items()} | {"data.task": task})
+    return _with_positive(settings, parameters["positive"])
+
+
+def _with_positive(settings: Settings, positive: object) -> Settings:
+    """The class may be named by the parameter or by the setting."""
+    if positive is None:
+        return settings
+    if settings.decision.positive not in (None, str(positive)):
+        raise InputError(f"positive is {positive!r}, but settings names {settings.decision.positive!r}; give one")
+    return settings.updated({"decision.positive": positive})
 
 
 def reading_settings(estimator: object) -> DataSettings | None:
@@ -131,4 +143,6 @@ def _seed(random_state: int | np.random.RandomState | None) -> int:
 
 
 def _names(columns: Any) -> tuple[str, ...]:
+    if isinstance(columns, bool):
+        raise InputError(f"Give the names of columns, not {columns}")
     return tuple(map(clean_name, [columns] if isinstance(columns, str) else () if columns is None else columns))

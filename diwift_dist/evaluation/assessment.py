@@ -14,11 +14,11 @@ from diwift_dist.evaluation import classification, regression
 from diwift_dist.evaluation.challenger import Challenger
 from diwift_dist.evaluation.comparison import compared, differences, split_estimates
 from diwift_dist.evaluation.cost_summary import cost_summary
-from diwift_dist.evaluation.decisions import positive_index
 from diwift_dist.evaluation.effects import effect_curves
 from diwift_dist.evaluation.groups import as_segment, by_group
 from diwift_dist.evaluation.mask_summary import example_count, listed_rows, mask_picture, route_summaries
 from diwift_dist.evaluation.metrics import interval_of, outcome_estimates, values_of
+from diwift_dist.evaluation.positive_class import positive_index
 from diwift_dist.evaluation.ranking import Ranking, rankings
 from diwift_dist.evaluation.schema import (
     Audit,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from diwift_dist.config.decision import DecisionSettings
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import Floats, mean
+from diwift_dist.evaluation.positive_class import positive_index, required_positive
 from diwift_dist.evaluation.ranking import Ranking
 from diwift_dist.evaluation.scoring import score_split
 from diwift_dist.executor import SerialExecutor
@@ -23,37 +24,11 @@ def check_decision(classes: NDArray, settings: DecisionSettings) -> None:
     if len(classes) != 2 and (settings.sets_threshold or settings.positive is not None):
         found = f"the label has {len(classes)}" if len(classes) else "this is regression"
         raise InputError(f"Costs of errors, an alert budget and a positive class need two classes; {found}.")
+    if settings.alert_budget is not None:
+        required_positive(classes, settings, "The alerts of a budget depend")
+    elif (settings.false_positive_cost or 1.0) != (settings.false_negative_cost or 1.0):
+        required_positive(classes, settings, "The costs of errors depend")
     positive_index(classes, settings)
-
-
-def positive_index(classes: NDArray, settings: DecisionSettings) -> int:
-    return 1 if settings.positive is None else _class_index(classes, settings.positive, "positive")
-
-
-def adverse_side(classes: NDArray, adverse: object, default: int) -> int:
-    """`ReviewRecord.adverse`, from one of two classes or, in regression, from "high" or "low"."""
-    if adverse is None:
-        return default
-    if len(classes) > 2:
-        raise InputError("With more than two classes the reasons speak for the predicted class; leave adverse out")
-    if len(classes):
-        return _class_index(classes, str(adverse), "adverse")
-    if adverse not in ("low", "high"):
-        raise InputError(f"In regression, adverse is 'high' or 'low', not {adverse!r}")
-    return int(adverse == "high")
-
-
-def _class_index(classes: NDArray, given: str, role: str) -> int:
-    names = [str(label) for label in classes.tolist()]
-    for spelling in (str, _plain):
-        known = [spelling(name) for name in names]
-        if spelling(given) in known:
-            return known.index(spelling(given))
-    raise InputError(f"The {role} class {given!r} is not one of the label's classes, {names}.")
-
-
-def _plain(label: str) -> str:
-    return label.strip().casefold().removesuffix(".0")
 
 
 def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -> Model:
@@ -63,11 +38,6 @@ def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -
     if not settings.sets_threshold or model.threshold is not None:
         return model
     positive = positive_index(classes, settings)
-    if settings.positive is None and valid.stratum_counts[1] > 1.5 * valid.stratum_counts[0]:
-        logger.warning(
-            "Alerts are raised for %r, the commoner class. To raise them for %r, set decision.positive.",
-            *classes.tolist()[::-1],
-        )
     kept = score_split([model], valid, SerialExecutor()).scores[0].kept
     # A saved threshold is always on the second class. Negating, unlike 1 - p, keeps every score distinct.
     sign = 1 if positive else -1

@@ -7,8 +7,10 @@ import numpy as np
 
 from diwift_dist.config import Settings
 from diwift_dist.config.review import ReviewSettings
-from diwift_dist.evaluation.decisions import adverse_side, check_decision, positive_index, with_threshold
+from diwift_dist.evaluation.decisions import check_decision, with_threshold
+from diwift_dist.evaluation.directions import check_directions
 from diwift_dist.evaluation.outcomes import Outcomes
+from diwift_dist.evaluation.positive_class import adverse_side, known_positive, positive_index, required_adverse
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.model.review_record import ReviewRecord
@@ -21,9 +23,12 @@ from diwift_dist.tables.rows import Cells, RowSource, scan
 
 
 def check_saving(data: Dataset, settings: Settings) -> None:
-    """Refuse, before any training, what `ready_to_save` would."""
-    check_decision(data.encoder.classes, settings.decision)
-    adverse_side(data.encoder.classes, settings.review.adverse, 1)
+    """Refuse, before any training, what `ready_to_save` would, and directions that the rows contradict."""
+    classes = data.encoder.classes
+    check_decision(classes, settings.decision)
+    side = required_adverse if settings.review.reason_codes else adverse_side
+    side(classes, settings.review.adverse, known_positive(classes, settings.decision))
+    check_directions(data, settings)
     for_model(
         read_reason_codes(settings.review.reason_codes), data.encoder, cost_model(settings.selection, data.encoder)
     )
@@ -41,7 +46,7 @@ def ready_to_save(model: Model, data: Dataset, settings: Settings, executor: Exe
         review.suspect_kinds,
         _plausible_cells(model, data.train, review, executor),
         positive,
-        adverse_side(model.encoder.classes, review.adverse, positive),
+        adverse_side(model.encoder.classes, review.adverse, known_positive(model.encoder.classes, settings.decision)),
         for_model(read_reason_codes(review.reason_codes), model.encoder, model.cost_model),
         rows,
         scores,

@@ -17,7 +17,8 @@ class ReviewRecord:
     plausible: for each number or date that can be read, its lowest and highest standardised cell that is in range.
     positive: of two classes, the code of the one to be found.
     adverse: the class code that adverse reasons speak for; in regression, 1 for high values and 0 for low ones.
-    reason_codes: for some columns, the user's code and wording.
+        None where the labels leave it open, and no class was named.
+    reason_codes: for some columns, the user's code and wordings.
     route_rows, route_scores: [routes], from the validation rows. A score is the accuracy, or else the MAE.
     """
 
@@ -25,8 +26,8 @@ class ReviewRecord:
     suspect_kinds: tuple[SuspectKind, ...] = ("missing", "unseen", "out_of_range")
     plausible: dict[str, tuple[float, float]] = field(default_factory=dict)
     positive: int = 1
-    adverse: int = 1
-    reason_codes: dict[str, tuple[str | None, str]] = field(default_factory=dict)
+    adverse: int | None = 1
+    reason_codes: dict[str, tuple[str | None, ...]] = field(default_factory=dict)
     route_rows: tuple[int, ...] = ()
     route_scores: tuple[float | None, ...] = ()
 
@@ -41,7 +42,7 @@ class ReviewRecord:
             {name: (low, high) for name, (low, high) in saved["plausible"].items()},
             saved["positive"],
             saved["adverse"],
-            {name: (code, text) for name, (code, text) in saved["reason_codes"].items()},
+            {name: tuple(wording) for name, wording in saved["reason_codes"].items()},
             tuple(saved["route_rows"]),
             tuple(saved["route_scores"]),
         )

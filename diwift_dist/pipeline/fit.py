@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from diwift_dist.config import Settings
+from diwift_dist.evaluation.directions import for_second_class
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.agreement import Settle
@@ -29,7 +30,7 @@ def fit_model(
 ) -> Fitted:
     """Stages that `stages` already holds are reused. `prior` draws the selection towards earlier ones."""
     executor, stages = executor or SerialExecutor(), stages or MemoryStages()
-    settings = with_cost_rows(settings).with_chain_count()
+    settings = for_second_class(with_cost_rows(settings).with_chain_count(), data.encoder)
     training, selection, alpha = settings.training, settings.selection, settings.stability.alpha
     retrain, monotone = settings.retrain, selection.monotone
     check_constraints(selection, data.encoder)

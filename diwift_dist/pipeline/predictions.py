@@ -91,6 +91,7 @@ def _reasons(encoder: Encoder, cells: Cells, masks: Masks, shares: NDArray, stre
 
 def _worded_reasons(model: Model, cells: Cells, shares: NDArray) -> dict[str, pa.Array]:
     """A code and a wording for each rank, and nothing where a row has fewer adverse reasons."""
+    assert model.review.adverse is not None  # a fit with reason codes must name it
     found = adverse_reasons(model, cells, shares, _WORDED_REASONS, model.review.adverse, model.review.reason_codes)
     table = np.full((_WORDED_REASONS, 2, len(cells)), None, object)
     table[found.ranks - 1, 0, found.rows], table[found.ranks - 1, 1, found.rows] = found.codes, found.texts

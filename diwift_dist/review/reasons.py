@@ -10,10 +10,10 @@ from diwift_dist.estimates import Floats
 from diwift_dist.model import Model
 from diwift_dist.model.splits import ScorecardSplit, Split
 from diwift_dist.model.tree import Tree
-from diwift_dist.review.reason_codes import ReasonCodes
+from diwift_dist.review.reason_codes import ReasonCodes, Wording
+from diwift_dist.review.reason_texts import reason_texts
 from diwift_dist.review.rules import paths
 from diwift_dist.review.scorecards import points_earned, telling_cells
-from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tasks import Multiclass
 
@@ -23,7 +23,7 @@ class Reasons:
     """One entry for each reason, by row and then by rank from 1.
 
     columns: the read cell that stands for it, the strongest where it has several. shares: above zero, in the units of
-    `Model.explain`. texts: the wording, with the cell's value in place of "{value}".
+    `Model.explain`. texts: the wording that is true of that cell.
     """
 
     rows: NDArray[np.int64]
@@ -43,7 +43,7 @@ def adverse_reasons(model: Model, cells: Cells, shares: Floats, top: int, advers
     names = model.encoder.names
     members: dict[object, list[int]] = {}
     for at in np.flatnonzero(model.selector.needed).tolist():
-        members.setdefault(codes.get(names[at], at), []).append(at)
+        members.setdefault(codes[names[at]][:2] if names[at] in codes else at, []).append(at)
     totals, strongest = np.zeros((len(cells), len(members))), np.zeros((len(cells), len(members)), np.int64)
     for place, columns in enumerate(members.values()):
         totals[:, place], strongest[:, place] = (
@@ -53,14 +53,16 @@ def adverse_reasons(model: Model, cells: Cells, shares: Floats, top: int, advers
     order = np.argsort(-totals, axis=1, kind="stable")[:, :top]
     rows, ranks = np.nonzero(np.take_along_axis(totals, order, axis=1) > 0)
     chosen = strongest[rows, order[rows, ranks]]
-    worded = [codes.get(names[at], (None, names[at])) for at in chosen]
-    texts = [
-        text.replace("{value}", cell_texts(model.encoder.columns[at], [cells[row, at]])[0])
-        if names[at] in codes and "{value}" in text
-        else text
-        for row, at, (_, text) in zip(rows, chosen, worded, strict=True)
-    ]
-    return Reasons(rows, ranks + 1, chosen, totals[rows, order[rows, ranks]], [code for code, _ in worded], texts)
+    found_codes, texts = np.full(len(rows), None, object), np.array(names, object)[chosen]
+    for at in np.unique(chosen).tolist():
+        if names[at] in codes:
+            here, wording = chosen == at, Wording(*codes[names[at]])
+            shared = len(members[codes[names[at]][:2]]) > 1
+            found_codes[here], texts[here] = (
+                wording.code,
+                reason_texts(model, cells[rows[here]], at, wording, sign, shared),
+            )
+    return Reasons(rows, ranks + 1, chosen, totals[rows, order[rows, ranks]], found_codes.tolist(), texts.tolist())
 
 
 def routed_shares(model: Model, cells: Cells, shares: Floats) -> Floats:

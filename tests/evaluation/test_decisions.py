@@ -6,7 +6,8 @@ import pytest
 from diwift_dist.config import Settings
 from diwift_dist.config.decision import DecisionSettings
 from diwift_dist.errors import InputError
-from diwift_dist.evaluation.decisions import check_decision, positive_index, with_threshold
+from diwift_dist.evaluation.decisions import check_decision, with_threshold
+from diwift_dist.evaluation.positive_class import known_positive, positive_index
 from diwift_dist.evaluation.record import ready_to_save
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.tables.dataset import Dataset
@@ -16,7 +17,7 @@ ROWS = calibrated_rows(4000)
 
 
 def decisions(model, rows=ROWS, **settings):
-    model = with_threshold(model, Sharded(rows, 3), DecisionSettings(**settings))
+    model = with_threshold(model, Sharded(rows, 3), DecisionSettings(**{"positive": "good"} | settings))
     return model.decide(model.score(rows.cells)[0]), model.threshold
 
 
@@ -24,7 +25,7 @@ def test_no_settings_leave_the_model_alone():
     assert decisions(known_model())[1] is None
 
 
-@pytest.mark.parametrize(("positive", "index"), [(None, 1), ("good", 1), ("bad", 0)])
+@pytest.mark.parametrize(("positive", "index"), [("good", 1), ("bad", 0)])
 def test_an_alert_budget_is_spent_exactly_on_the_likeliest_rows(positive, index):
     decided, _ = decisions(known_model(), alert_budget=0.05, positive=positive)
     likeliest = np.argsort(ROWS.cells[:, 0] * (-1 if index else 1))[:200]
@@ -55,18 +56,36 @@ def test_costs_follow_the_validation_rows_for_a_miscalibrated_model(positive, be
 
 def test_a_threshold_that_the_fit_relied_on_is_kept():
     data, settings = Dataset(ENCODER, Sharded(ROWS), Sharded(ROWS), None, "key"), Settings()
-    settings = settings.updated({"decision.false_negative_cost": 9})
+    settings = settings.updated({"decision.false_negative_cost": 9, "decision.positive": "good"})
     saved = [ready_to_save(known_model(threshold=given), data, settings, SerialExecutor()) for given in (0.3, None)]
     assert [model.threshold for model in saved] == pytest.approx([0.3, 0.1])
 
 
-def test_alerts_on_the_commoner_class_draw_a_warning(caplog):
-    decisions(known_model(), calibrated_rows(500, shift=3), alert_budget=0.1)
-    assert "To raise them for 'bad'" in caplog.text
+@pytest.mark.parametrize("settings", [{"alert_budget": 0.1}, {"false_negative_cost": 5}, {"false_positive_cost": 2}])
+def test_a_threshold_is_refused_where_the_labels_leave_the_class_open(settings):
+    with pytest.raises(InputError, match=r"Which class is positive, 'bad' or 'good'\?.*--positive"):
+        check_decision(ENCODER.classes, DecisionSettings(**settings))
+    check_decision(np.arange(2), DecisionSettings(**settings))
+
+
+def test_equal_costs_need_no_positive_class():
+    assert decisions(known_model(), positive=None, false_negative_cost=3, false_positive_cost=3)[1] == 0.5
 
 
 @pytest.mark.parametrize(
-    ("classes", "label"), [([0, 1], 0), ([3.0, 7.0], "3"), ([False, True], "false"), (["No", "Yes"], " no")]
+    ("classes", "index"),
+    [
+        *((pair, 1) for pair in ([0, 1], [-1.0, 1.0], [False, True], ["N", "Y"], ["NO", "yes"], ["neg", "pos"])),
+        *((pair, 0) for pair in (["Yes", "no"], ["ja", "nein"], ["+", "-"])),
+        *((pair, None) for pair in ([1, 2], ["bad", "good"], ["fraud", "ok"], ["not paid", "paid"], ["F", "M"])),
+    ],
+)
+def test_only_labels_that_mean_no_and_yes_settle_the_positive_class(classes, index):
+    assert known_positive(np.array(classes), DecisionSettings()) == index
+
+
+@pytest.mark.parametrize(
+    ("classes", "label"), [([0, 1], False), ([3.0, 7.0], "3"), ([False, True], "false"), (["No", "Yes"], " no")]
 )
 def test_the_positive_class_is_found_however_it_is_typed(classes, label):
     assert positive_index(np.array(classes), DecisionSettings(positive=label)) == 0
@@ -75,7 +94,7 @@ def test_the_positive_class_is_found_however_it_is_typed(classes, label):
 def test_impossible_settings_are_refused_by_cause():
     with pytest.raises(InputError, match="two classes"):
         check_decision(np.arange(3), DecisionSettings(alert_budget=0.1))
-    with pytest.raises(InputError, match="'fraud' is not one"):
+    with pytest.raises(InputError, match=r"'fraud' is not one.*wrapper.*encoded y"):
         check_decision(np.arange(2), DecisionSettings(positive="fraud"))
     with pytest.raises(InputError, match="not both"):
         Settings().updated({"decision.alert_budget": 0.1, "decision.false_negative_cost": 5})

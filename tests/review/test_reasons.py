@@ -9,7 +9,7 @@ from diwift_dist.model.review_record import ReviewRecord
 from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.reason_codes import read_reason_codes
-from diwift_dist.review.reasons import routed_shares
+from diwift_dist.review.reasons import adverse_reasons, routed_shares
 from diwift_dist.tables.encoder import Column
 from tests.evaluation.known import ENCODER, PRICES, hand_made, known_model
 from tests.model import built
@@ -84,6 +84,45 @@ def test_wording_names_columns_or_groups_and_a_group_gives_one_reason():
     assert set(reasons.loc[reasons["code"].isna(), "reason"]) <= set(built.NAMES)
 
 
+def worded(column, values, function, wording):
+    model = hand_made(replace(ENCODER, columns=(column,)), Tree.leaf([True]), function)
+    cells = model.encoder.encode(pd.DataFrame({column.name: values})).cells
+    codes = read_reason_codes({column.name: wording})
+    return adverse_reasons(model, cells, np.ones(cells.shape), 1, 1, codes).texts
+
+
+@pytest.mark.parametrize(
+    ("wording", "texts"),
+    [
+        ("Job: { Value }", ["Job: chef", "job is missing", "job has a value that is rare or new"]),
+        (("J", "Risky job", "No job given", "Unknown job"), ["Risky job", "No job given", "Unknown job"]),
+        ({"reason": "Risky job", "if_unseen": "Unknown job"}, ["Risky job", "job is missing", "Unknown job"]),
+    ],
+)
+def test_a_missing_cell_and_an_unseen_category_have_their_own_wording(wording, texts):
+    assert worded(Column("job", "category", ("chef",)), ["chef", None, "poet"], lambda x: x[:, 0], wording) == texts
+
+
+@pytest.mark.parametrize(
+    ("wording", "texts"),
+    [
+        ("Age of {value} is too low", ["Age of 20 is too low", "age is 70", "age is missing"]),
+        ("Too many years", ["age is 20", "Too many years", "age is missing"]),
+        ("Your age", ["Your age", "Your age", "age is missing"]),
+    ],
+)
+def test_a_value_is_never_called_too_low_where_it_is_too_high(wording, texts):
+    assert (
+        worded(Column("age", "number", center=45, scale=10), [20, 70, None], lambda x: x[:, 0] ** 2, wording) == texts
+    )
+
+
+def test_a_value_is_given_as_the_applicant_knows_it():
+    money, rate = Column("x", "number", center=9000, scale=4000), Column("x", "number", unit="%")
+    assert worded(money, [12345.67, 25_000_000], lambda x: x[:, 0], "{value}") == ["12345.67", "25000000"]
+    assert worded(rate, ["45.5%"], lambda x: x[:, 0], "{value}") == ["45.5%"]
+
+
 def test_a_file_of_codes_is_read_as_spreadsheets_save_it(tmp_path):
     file = tmp_path / "codes.csv"
     file.write_bytes(
@@ -100,6 +139,11 @@ def test_a_file_of_codes_is_read_as_spreadsheets_save_it(tmp_path):
         ({"reason_codes": pd.DataFrame({"column": ["score"] * 2, "reason": ["a", "b"]})}, "twice"),
         ({"reason_codes": pd.DataFrame({"column": ["score"], "reason": [None]})}, "'score' lacks one"),
         ({"reason_codes": pd.DataFrame({"name": ["score"]})}, "need the header"),
+        ({"reason_codes": {"score": ("#N/A", "Low")}}, "code of 'score' .* a spreadsheet's error"),
+        ({"reason_codes": {"score": "#BEZUG!"}}, "reason of 'score' .* a spreadsheet's error"),
+        ({"reason_codes": {"score": "n/a"}}, "'score' lacks one"),
+        ({"reason_codes": {"score": "Score of {valeu}"}}, "only {value} is filled in"),
+        ({"reason_codes": pd.DataFrame(columns=["column", "reason", "if_mising"])}, "did you mean 'if_missing'"),
         ({"adverse": "fraud"}, "adverse class 'fraud'"),
         ({"top": 0}, "top must be"),
     ],
