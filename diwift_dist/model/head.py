@@ -9,6 +9,7 @@ from diwift_dist.model.saved import Saved
 from diwift_dist.tables.rows import Cells, Masks
 
 BLOCK_ROWS = 1536
+"""Rows that pass through the predictor together: few enough for the processor's cache."""
 
 
 class Head(ABC):

@@ -27,8 +27,6 @@ from diwift_dist.tasks import Classification, Multiclass, Task
 
 Floats = NDArray[np.float64]
 
-"""Rows that pass through the predictor together: few enough for the processor's cache, and whole tiles."""
-
 
 @dataclass(frozen=True)
 class Explanation:

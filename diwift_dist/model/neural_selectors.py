@@ -3,12 +3,13 @@
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.model.features import FeatureMap
-from diwift_dist.model.network import Floats, Layer, Network, affine
+from diwift_dist.model.network import Affine, Floats, Layer, Network, product
 from diwift_dist.model.saved import Saved, by_kind
 from diwift_dist.tables.rows import Cells, Masks
 
@@ -36,16 +37,21 @@ class Attention:
     to_heads: Layer
     from_heads: Layer
 
+    @cached_property
+    def _affines(self) -> tuple[Affine, Affine]:
+        return Affine.of(self.to_heads), Affine.of(self.from_heads)
+
     def __call__(self, inputs: Floats, features: FeatureMap) -> Floats:
         """[rows, tokens * size]."""
+        to_heads, from_heads = self._affines
         starts = np.unique(features.column, return_index=True)[1]
         tokens = np.add.reduceat(np.ascontiguousarray(inputs)[:, :, None] * self.embedding, starts, axis=1)
-        by_head = affine(tokens, *self.to_heads).reshape(*tokens.shape[:2], 3, ATTENTION_HEADS, -1)
+        by_head = to_heads(tokens).reshape(*tokens.shape[:2], 3, ATTENTION_HEADS, -1)
         query, key, value = by_head.transpose(2, 0, 3, 1, 4)
-        scores = query @ key.swapaxes(2, 3) / query.shape[3] ** 0.5
+        scores = np.ascontiguousarray(product(query, key.swapaxes(2, 3))) / query.shape[3] ** 0.5
         weights = np.exp(scores - scores.max(3, keepdims=True))
-        attended = (weights @ value / weights.sum(3, keepdims=True)).swapaxes(1, 2).reshape(tokens.shape)
-        return (tokens + affine(attended, *self.from_heads)).reshape(len(inputs), -1)
+        attended = (product(weights, value) / weights.sum(3, keepdims=True)).swapaxes(1, 2).reshape(tokens.shape)
+        return (tokens + from_heads(attended)).reshape(len(inputs), -1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import Head
-from diwift_dist.model.network import Network
+from diwift_dist.model.network import Network, fixed_rows
 from diwift_dist.model.saved import Saved, by_kind
 from diwift_dist.model.soft_gates import SoftGatedHead
 from diwift_dist.tables.rows import Cells, Masks
@@ -32,18 +32,17 @@ class NetworkHead(Head):
         return self.from_inputs(self.features(cells, masks))
 
     def from_inputs(self, inputs: Floats) -> Floats:
-        inputs = np.ascontiguousarray(inputs)
         return _weighted_sum(self.weights, [network(inputs) for network in self.networks])
 
     def coalition_predict(self, cells: Cells, columns: NDArray[np.int64], coalitions: Masks) -> Floats:
         """The first layer is linear, so each cell passes through it once and not once for each coalition."""
-        inputs = np.ascontiguousarray(self.features(cells))
-        parts, subsets = inputs[:, None] * (self.features.column == columns[:, :, None]), coalitions.astype(np.float32)
+        owned = self.features.column == columns[:, :, None]  # [rows, places, width]
+        inputs = fixed_rows(np.where(owned.any(1), self.features(cells), 0))
+        parts, subsets = inputs[:, None] * owned, coalitions.astype(np.float64)
         outputs = []
         for network in self.networks:
-            matrix, bias = network.flushed_layers[0]
-            sums = subsets @ (parts @ matrix)
-            sums += bias
+            first = network.affines[0]
+            sums = first.add_bias(subsets @ (parts @ first.matrix))  # partial sums of one exact product
             outputs.append(network.after_first_layer(sums))
         return _weighted_sum(self.weights, outputs)
 

@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from diwift_dist.model import Model
@@ -126,3 +127,33 @@ def test_the_guarantee_and_the_saved_form_cover_every_kind_of_part():
     assert_guarantee(model, CELLS, 0)
     copy = Model.restore(model.description(), model.tensors())
     assert copy.explain(CELLS).shares.tobytes() == model.explain(CELLS).shares.tobytes()
+
+
+@pytest.mark.parametrize("name", ["binary", "multiclass", "regression", "agreement", "neural", "paper"])
+def test_a_trained_model_gives_a_row_the_same_bits_in_any_batch_and_layout(name):
+    saved = TESTS / "released" / "0.2.1"
+    assert_batches_agree(
+        model := load_model(Location.of(saved / name)), model.encoder.encode(pd.read_csv(saved / "loans.csv")).cells
+    )
+
+
+def test_so_does_the_published_selector():
+    saved = TESTS / "runs" / "format-1"
+    model = load_model(Location.of(saved / "published"))
+    assert_batches_agree(model, np.tile(model.encoder.encode(pd.read_csv(saved / "rows.csv")).cells, (20, 1)))
+
+
+def assert_batches_agree(model, cells):
+    def everything(batch):
+        predictions, masks = model.predict_with_mask(batch)
+        found = [predictions, masks, model.cost_model.cost(masks)]
+        found += [model.interval_bounds(predictions, masks, 0.8)] if model.intervals else []
+        return found + ([body(batch, masks)] if (body := getattr(model.selector, "body", None)) else [])
+
+    expected, shares, rng = everything(cells), model.explain(cells[:12]).shares, np.random.default_rng(0)
+    for count in (1, 1, 2, 7, 49, len(cells)):
+        chosen = rng.permutation(len(cells))[:count]
+        for found, wanted in zip(everything(np.asfortranarray(cells[chosen])), expected, strict=True):
+            assert found.tobytes() == wanted[chosen].tobytes()
+    for chosen in ([5], [11, 0, 3]):
+        assert model.explain(cells[chosen]).shares.tobytes() == shares[chosen].tobytes()
