@@ -1,5 +1,6 @@
 """Paths on any pyarrow filesystem."""
 
+import errno
 import hashlib
 import json
 import os
@@ -8,18 +9,20 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from filelock import FileLock
 from pyarrow import ArrowException, fs
 
 from diwift_dist.errors import InputError, RemoteStorageError, StorageError
 
 _UNESCAPED = "/=:@+,$&;!*'()"  # legal in the path of a URI
+_DRAFT_OR_ITS_LOCK = re.compile(r"\.(?:draft|diwift-writing)-([0-9a-f]{32})")
 _REMEDIES = {
     r"ACCESS_DENIED|AccessDenied|Forbidden|PERMISSION_DENIED|status 403|\(403\)|INVALID_ACCESS_KEY|InvalidAccessKey"
     r"|SIGNATURE_DOES_NOT|SignatureDoesNot|ExpiredToken|Unable to locate credentials": (
@@ -56,6 +59,55 @@ def storage_errors(action: str) -> Iterator[None]:
         raise
     except OSError as error:
         raise StorageError(f"Cannot {action}: {describe_failure(error)}") from error
+
+
+@contextmanager
+def passing_lock(file: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Hold a lock whose file goes when the block ends. The kernel drops the lock if this process dies.
+
+    Yields False if another holds it and `wait` is off, or if the filesystem has no locks.
+    """
+    with ExitStack() as stack:
+        held = False
+        try:
+            stack.enter_context(FileLock(file, mode=0o666, blocking=wait, poll_interval=0.005))  # for any user
+        except OSError as error:  # filelock's Timeout is one
+            if error.errno in (errno.ENOLCK, errno.EOPNOTSUPP):
+                _discard(file)
+        else:
+            stack.callback(_discard, file)
+            held = True
+        yield held
+
+
+@contextmanager
+def _draft_in(folder: Path) -> Iterator[Path]:
+    """A hidden name to write under. The drafts that killed writers left in the folder are removed first.
+
+    A live writer holds a lock beside its draft, and not on it, since SMB lets no other handle write a locked file.
+    """
+    with suppress(OSError):
+        for key in {found[1] for name in os.listdir(folder) if (found := _DRAFT_OR_ITS_LOCK.fullmatch(name))}:
+            with passing_lock(folder / f".diwift-writing-{key}", wait=False) as abandoned:
+                if abandoned:
+                    _discard(folder / f".draft-{key}")
+    key = uuid.uuid4().hex
+    with passing_lock(folder / f".diwift-writing-{key}"):
+        try:
+            yield folder / f".draft-{key}"
+        finally:
+            _discard(folder / f".draft-{key}")
+
+
+def _discard(file: Path) -> None:
+    with suppress(OSError):
+        file.unlink()
+
+
+def _put_in_place(draft: Path, target: str) -> None:
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())  # or a power cut could keep the rename and lose the content
+    draft.replace(target)
 
 
 @dataclass(frozen=True)
@@ -169,6 +221,11 @@ class Location:
         files = [entry for entry in self._entries(recursive=True) if entry.is_file]
         return dict(sorted((posixpath.relpath(file.path, self.path), file.size) for file in files))
 
+    def file_times(self) -> dict[str, float]:
+        """When each file directly inside was last written, in seconds by the storage's own clock."""
+        files = [entry for entry in self._entries(recursive=False) if entry.is_file]
+        return {file.base_name: (file.mtime_ns or 0) / 1e9 for file in files}
+
     def checksum(self) -> str:
         """SHA-256 of a file of any size."""
         with self._store_errors("read"), self.filesystem.open_input_stream(self.path, compression=None) as stream:
@@ -199,22 +256,21 @@ class Location:
         """
         with storage_errors(f"write {self}"):
             self.parent.make_folder()
-        draft = Path(self.parent.path if self.is_local else tempfile.gettempdir(), f".draft-{uuid.uuid4().hex}")
-        try:
+        with _draft_in(Path(self.parent.path if self.is_local else tempfile.gettempdir())) as draft:
+            with storage_errors(f"write {self}"):
+                draft.touch(0o666 if self.is_local else 0o600)  # other users share the temporary folder
             yield draft
-        except BaseException:
-            with suppress(OSError):
-                draft.unlink()
-            raise
-        try:
-            if self.is_local:
-                draft.replace(self.path)
-            else:
-                fs.copy_files(str(draft), self.path, fs.LocalFileSystem(), self.filesystem)
-                draft.unlink()
-        except OSError as error:
-            cause = describe_failure(error).rstrip(".")
-            raise StorageError(f"Cannot write {self}: {cause}. The finished file is kept as {draft}") from error
+            try:
+                if self.is_local:
+                    _put_in_place(draft, self.path)
+                else:
+                    fs.copy_files(str(draft), self.path, fs.LocalFileSystem(), self.filesystem)
+            except OSError as error:
+                message = f"Cannot write {self}: {describe_failure(error).rstrip('.')}"
+                with suppress(OSError):
+                    kept = draft.replace(draft.with_name(f"diwift-{draft.name[-8:]}-{self.name}"))
+                    message += f". The finished file is kept as {kept}"
+                raise StorageError(message) from error
 
     def read_bytes(self) -> bytes:
         with self._store_errors("read"), self.filesystem.open_input_stream(self.path, compression=None) as stream:
@@ -227,17 +283,11 @@ class Location:
                 with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                     stream.write(data)
                 return
-            target = Path(self.path)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
-            try:
-                with draft.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())  # or a power cut could keep the rename and lose the content
-                draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
+            folder = Path(self.path).parent
+            folder.mkdir(parents=True, exist_ok=True)
+            with _draft_in(folder) as draft:
+                draft.write_bytes(data)
+                _put_in_place(draft, self.path)
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -41,6 +43,41 @@ def test_a_key_in_any_address_is_refused_without_being_shown(uri):
     with pytest.raises(InputError, match="keep keys out") as raised:
         Location.of(uri)
     assert "secret" not in str(raised.value)
+
+
+WRITER = """
+import sys
+from diwift_dist.storage import Location
+
+with Location.of(sys.argv[1]).replacing() as draft:
+    draft.write_text("half")
+    print(draft, flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_a_draft_stays_while_its_writer_lives_and_goes_with_the_next_write_after_a_kill(tmp_path):
+    command, out = [sys.executable, "-c", WRITER, tmp_path / "out.csv"], Location.of(tmp_path / "out.csv")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
+        draft = Path(other.stdout.readline().strip())
+        with table_writer(out) as writer:
+            writer.write(PIECE)
+        assert draft.read_text() == "half"
+        other.kill()
+    (tmp_path / ".draft-of-a-letter").write_text("the user's")
+    (tmp_path / f".draft-{'a' * 32}").write_text("left by 0.2.1, with no lock")
+    (out.parent / "report.html").write_bytes(b"")
+    assert sorted(file.name for file in tmp_path.iterdir()) == [".draft-of-a-letter", "out.csv", "report.html"]
+
+
+def test_of_two_writers_of_one_file_the_later_to_finish_wins_whole(tmp_path):
+    out = Location.of(tmp_path / "out.csv")
+    with table_writer(out) as slow:
+        slow.write(PIECE)
+        out.write_bytes(b"quick")
+        assert out.read_bytes() == b"quick"
+        slow.write(PIECE)
+    assert (out.read_bytes(), out.parent.children()) == (b'"a"\n1\n2\n1\n2\n', [out])
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +127,7 @@ def test_a_finished_output_that_cannot_be_uploaded_is_kept(forbidden, monkeypatc
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with pytest.raises(StorageError, match="Access was denied") as raised, (forbidden / "out.csv").replacing() as draft:
         draft.write_text("finished")
+    Location.of(tmp_path / "another.csv").write_bytes(b"")
     assert Path(str(raised.value).rpartition("kept as ")[2]).read_text() == "finished"
 
 
