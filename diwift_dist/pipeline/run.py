@@ -94,7 +94,7 @@ def run_stages(
 
     def publish() -> None:
         report = render_report(metrics, kept.facts["details"], config)
-        folder.publish(partial(save_model, fitted.model), metrics, report, config)
+        folder.publish(partial(save_model, fitted.model, held=True), metrics, report, config)
 
     stages.step("publish", publish)
     return metrics
