@@ -51,6 +51,8 @@ def read_reason_codes(source: Source) -> ReasonCodes:
         entries = [_entry(name, worded) for name, worded in source.items()]
     else:
         entries = list(_entries(as_frame(source)))
+    if not entries and not isinstance(source, Mapping):
+        raise InputError("The table of reason codes has no rows")
     codes: ReasonCodes = {}
     for name, *fields in entries:
         code, text, *_ = wording = _checked(name, fields)

@@ -144,6 +144,7 @@ def test_a_file_of_codes_is_read_as_spreadsheets_save_it(tmp_path):
         ({"reason_codes": {"score": "n/a"}}, "'score' lacks one"),
         ({"reason_codes": {"score": "Score of {valeu}"}}, "only {value} is filled in"),
         ({"reason_codes": pd.DataFrame(columns=["column", "reason", "if_mising"])}, "did you mean 'if_missing'"),
+        ({"reason_codes": pd.DataFrame(columns=["column", "reason"])}, "has no rows"),
         ({"adverse": "fraud"}, "adverse class 'fraud'"),
         ({"top": 0}, "top must be"),
     ],
