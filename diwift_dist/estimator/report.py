@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
+from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.errors import InputError
 from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
 from diwift_dist.evaluation.challenger import Challenger
@@ -63,6 +64,11 @@ def write_report(
 ) -> Evaluation:
     """`facts` are what the fit found, and `row_count` the rows given, with or without a target."""
     check_output_file(out)
+    if len(source) < MIN_GROUP_ROWS:
+        raise InputError(
+            f"A report needs at least {MIN_GROUP_ROWS} rows with a target, so that it gives away no one's score; "
+            f"there are {len(source)}"
+        )
     if isinstance(model.task, Binary):  # a model from a run folder has no parameter that says so
         settings = settings.updated({"decision.positive": model.encoder.classes.tolist()[model.review.positive]})
     groups = {name: groups_of(name, values, settings.data) for name, values in audit.items()}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
 from diwift_dist.config.decision import DecisionSettings
+from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.estimates import proportion
 from diwift_dist.evaluation import classification, regression
 from diwift_dist.evaluation.challenger import Challenger
@@ -16,7 +17,7 @@ from diwift_dist.evaluation.comparison import compared, differences, split_estim
 from diwift_dist.evaluation.cost_summary import cost_summary
 from diwift_dist.evaluation.effects import effect_curves
 from diwift_dist.evaluation.groups import as_segment, by_group
-from diwift_dist.evaluation.mask_summary import example_count, listed_rows, mask_picture, route_summaries
+from diwift_dist.evaluation.mask_summary import example_count, mask_picture, route_summaries, typical_cases
 from diwift_dist.evaluation.metrics import interval_of, outcome_estimates, values_of
 from diwift_dist.evaluation.positive_class import positive_index
 from diwift_dist.evaluation.ranking import Ranking, rankings
@@ -131,12 +132,12 @@ def assess(
         "scorecards": scorecards(model),
         "effects": effect_curves(model, split.examples, followed),
         "effect_of": classes[followed] if classes else None,
-        "sample": listed_rows(model, split.examples, positive),
+        "cases": typical_cases(model, split.examples, positive),
         "curves": [],
-        "scatter": [],
+        "bands": [],
     }
     if ours.kept.is_regression:
-        details["scatter"] = regression.scatter(model, split.examples)
+        details["bands"] = regression.prediction_bands(ours.kept)
         if coverage := regression.coverage(model, split.examples):
             evaluation["coverage"] = coverage
     else:
@@ -167,7 +168,8 @@ def _add_classification(
     if reference is not None:
         share, interval = proportion(ours.kept.decisions == reference.kept.decisions, ours.kept.weights)
         evaluation["agreement_with_no_selection"] = {"value": share, "interval": interval}
-    for label in sorted(ranked, key=lambda label: -ranked[label].true_positives[-1])[:CURVE_CLASSES]:
+    drawn = ranked if len(ours.kept) >= MIN_GROUP_ROWS else ()
+    for label in sorted(drawn, key=lambda label: -ranked[label].true_positives[-1])[:CURVE_CLASSES]:
         curves: ClassCurves = {
             "label": classes[label],
             "model": classification.curves(ranked[label]),

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.config.decision import DecisionSettings
+from diwift_dist.disclosure import band_ends
 from diwift_dist.estimates import Floats, Interval, proportion
 from diwift_dist.evaluation.outcomes import Outcomes
 from diwift_dist.evaluation.ranking import Ranking
@@ -77,15 +78,22 @@ def calibration(outcomes: Outcomes, positive: int) -> Calibration:
     stated, happened = stated_and_happened(outcomes, positive)
     weights = outcomes.weights
     places = np.minimum((stated * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-    bins = [_bin(stated[places == at], happened[places == at], weights[places == at]) for at in np.unique(places)]
+    ends = band_ends(np.cumsum(np.bincount(places, minlength=CALIBRATION_BINS)), range(CALIBRATION_BINS))
+    members = (np.searchsorted(ends, places) == band for band in range(len(ends)))
+    bins = [_bin(stated[rows], happened[rows], weights[rows]) for rows in members]
     gaps = np.bincount(places, weights * (stated - happened))
     return {"bins": bins, "error": float(np.abs(gaps).sum() / weights.sum())}
 
 
 def curves(ranking: Ranking) -> Curves:
+    """Points spaced evenly along the ROC curve, and never so close that a step shows a few rows' outcomes."""
+    length = np.cumsum(np.hypot(np.diff(ranking.false_positive_rate, prepend=0), np.diff(ranking.recall, prepend=0)))
+    spaced = np.searchsorted(length, np.linspace(0, length[-1], CURVE_POINTS)).clip(max=len(length) - 1)
+    ends = band_ends(ranking.rows_reached, spaced)
+    rate, recall, precision = ranking.false_positive_rate[ends], ranking.recall[ends], ranking.precision[ends]
     return {
-        "roc": _thinned(np.append(0, ranking.false_positive_rate), np.append(0, ranking.recall)),
-        "precision_recall": _thinned(np.append(0, ranking.recall), np.append(ranking.precision[0], ranking.precision)),
+        "roc": _points(np.append(0, rate), np.append(0, recall)),
+        "precision_recall": _points(np.append(0, recall), np.append(precision[:1], precision)),
         "share": float(ranking.precision[-1]),
     }
 
@@ -102,10 +110,10 @@ def rank_ordering(ranking: Ranking) -> RankOrdering:
 
 
 def gains_table(ranking: Ranking) -> list[GainsBand]:
-    """Tenths of the rows from the highest score down. Rows with one score stay together, so bands may be fewer."""
+    """Tenths of the rows from the highest score down; fewer bands where scores are tied or rows are few."""
     reached = ranking.true_positives + ranking.false_positives
     tenths = reached[-1] * np.arange(1, GAINS_BANDS + 1) / GAINS_BANDS
-    ends = np.unique(np.searchsorted(reached, tenths * (1 - 1e-12)))
+    ends = band_ends(ranking.rows_reached, np.searchsorted(reached, tenths * (1 - 1e-12)))
     rates = np.diff(ranking.true_positives[ends], prepend=0) / np.diff(reached[ends], prepend=0)
     return [
         {
@@ -126,11 +134,8 @@ def _bin(stated: Floats, happened: NDArray[np.bool_], weights: Floats) -> Calibr
     return {"stated": mean_stated, "observed": observed, "interval": interval, "rows": len(stated)}
 
 
-def _thinned(x: Floats, y: Floats) -> list[list[float]]:
-    """Points spaced evenly along the curve."""
-    length = np.append(0, np.cumsum(np.hypot(np.diff(x), np.diff(y))))
-    chosen = np.unique(np.searchsorted(length, np.linspace(0, length[-1], CURVE_POINTS)).clip(max=len(x) - 1))
-    return np.column_stack([x[chosen], y[chosen]]).round(4).tolist()
+def _points(x: Floats, y: Floats) -> list[list[float]]:
+    return np.column_stack([x, y]).round(4).tolist()
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.estimates import Floats
 from diwift_dist.evaluation.schema import Effect
 from diwift_dist.model import Model
@@ -21,10 +22,11 @@ def effect_curves(model: Model, rows: Rows, output: int) -> list[Effect]:
     Each curve sets one column to the same value in a sample of the rows that read it, and leaves the rest as they are.
     """
     masks = model.masks(rows.cells)
-    read = np.flatnonzero(masks.any(axis=0))
+    read = np.flatnonzero(masks.sum(axis=0) >= MIN_GROUP_ROWS)
     count = int(np.clip(_PREDICTED_CELLS / GRID_POINTS / max(len(read), 1) / masks.shape[1], _FEWEST_ROWS, _MOST_ROWS))
     effects = [_effect(model, rows.take(np.flatnonzero(masks[:, at])), int(at), count, output) for at in read]
-    return sorted(effects, key=lambda effect: -np.ptp(effect["predictions"] or [0]))
+    drawn = [effect for effect in effects if effect["predictions"] or effect["when_missing"] is not None]
+    return sorted(drawn, key=lambda effect: -np.ptp(effect["predictions"] or [0]))
 
 
 def _effect(model: Model, readers: Rows, at: int, count: int, output: int) -> Effect:
@@ -46,7 +48,7 @@ def _grid(cells: Cells, categorical: bool) -> Cells:
     """The commonest categories, or values that occur, from the 2nd to the 98th percentile."""
     values, counts = np.unique(cells, return_counts=True)
     if categorical:
-        return values[np.argsort(-counts, kind="stable")[:LEVELS]]
+        return values[np.argsort(-counts, kind="stable")[: min(LEVELS, np.count_nonzero(counts >= MIN_GROUP_ROWS))]]
     if len(values) <= GRID_POINTS:
         return values
     grid = np.unique(np.quantile(cells, np.linspace(0.02, 0.98, GRID_POINTS), method="nearest"))
@@ -56,6 +58,8 @@ def _grid(cells: Cells, categorical: bool) -> Cells:
 
 
 def _mean_predictions(model: Model, rows: Rows, at: int, grid: Floats, output: int) -> Floats:
+    if not len(grid):
+        return grid
     cells = np.tile(rows.cells, (len(grid), 1))
     cells[:, at] = np.repeat(grid, len(rows))
     predictions = reported_outputs(model, cells, model.masks(cells))[:, output]

@@ -1,26 +1,28 @@
-"""What a model reads: each route with its rows, a picture of the masks, and some rows with their reasons."""
+"""What a model reads: each route with its rows, a picture of the masks, and typical cases with their reasons."""
 
 from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
+from diwift_dist.disclosure import MIN_GROUP_ROWS, even_bands, withheld
 from diwift_dist.evaluation.metrics import regression_estimates, values_of
 from diwift_dist.evaluation.outcomes import Outcomes
 from diwift_dist.evaluation.regression import residual_quantiles
-from diwift_dist.evaluation.schema import ListedRow, Metrics, RouteSummary
+from diwift_dist.evaluation.schema import Metrics, RouteSummary, TypicalCase
 from diwift_dist.evaluation.scoring import ScoredSplit, Scores
 from diwift_dist.evaluation.surrogate_rules import describe_group
 from diwift_dist.model import Model
 from diwift_dist.model.tree import Tree
-from diwift_dist.review.rules import routes
+from diwift_dist.review.rules import routes, routes_taken
 from diwift_dist.tables.formatting import cell_texts
-from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.tables.rows import Cells, Masks, Rows
 from diwift_dist.tasks import Binary, Regression
 
 COLUMN_SETS = 8
 PICTURE_ROWS = 300
 PICTURE_COLUMNS = 40
-LISTED_ROWS = 300
+LISTED_CASES = 60
 LISTED_CELLS = 4000
 
 
@@ -37,9 +39,11 @@ def route_summaries(model: Model, split: ScoredSplit, positive: int) -> tuple[li
 
 
 def _tree_routes(model: Model, scores: Scores, positive: int) -> list[RouteSummary]:
-    summaries = []
-    for place, route in enumerate(routes(model)):
-        summary = _summary(route.number, route.columns, route.cost, scores.kept, scores.routes == place, positive)
+    summaries, all_routes = [], routes(model)
+    hidden = withheld(np.bincount(scores.routes, minlength=len(all_routes)))
+    for place, route in enumerate(all_routes):
+        members = scores.routes == place
+        summary = _summary(route.number, route.columns, route.cost, scores.kept, members, positive, hidden[place])
         summary["conditions"] = route.conditions
         summaries.append(summary)
     return summaries
@@ -51,19 +55,22 @@ def _column_sets(model: Model, rows: Rows, positive: int) -> tuple[list[RouteSum
     keys = packed.view(f"V{packed.shape[1]}").ravel()  # sorts far faster than rows of booleans
     _, first, group, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     routing, summaries = model.selector.routing, []
-    for number, index in enumerate(np.argsort(-sizes, kind="stable")[:COLUMN_SETS], 1):
+    listed = np.argsort(-sizes, kind="stable")[:COLUMN_SETS]
+    hidden = withheld([*sizes[listed], sizes.sum() - sizes[listed].sum()])
+    for number, index in enumerate(listed, 1):
         members, mask = group == index, masks[first[index]]
         # A routed selector's choice rests only on routing columns that it read.
         deciding = np.flatnonzero(routing & mask if model.objective == "routed" else routing).tolist()
         columns, cost = list(compress(model.encoder.names, mask)), float(outcomes.costs[first[index]])
-        summary = _summary(number, columns, cost, outcomes, members, positive)
-        summary["approximation"] = describe_group(model.encoder, rows.cells, deciding, members)
+        summary = _summary(number, columns, cost, outcomes, members, positive, hidden[number - 1])
+        described = deciding if sizes[index] >= MIN_GROUP_ROWS else []  # a rule for a few rows would give their values
+        summary["approximation"] = describe_group(model.encoder, rows.cells, described, members)
         summaries.append(summary)
     return summaries, len(sizes)
 
 
 def _summary(
-    number: int, columns: list[str], cost: float, outcomes: Outcomes, members: Masks, positive: int
+    number: int, columns: list[str], cost: float, outcomes: Outcomes, members: Masks, positive: int, hidden: bool
 ) -> RouteSummary:
     own = outcomes.take(np.flatnonzero(members))
     summary: RouteSummary = {
@@ -72,9 +79,9 @@ def _summary(
         "cost": cost,
         "rows": own.rows,
         "share": float(own.weights.sum() / outcomes.weights.sum()),
-        "metrics": _route_metrics(own, positive) if len(own) else {},
+        "metrics": {} if hidden else _route_metrics(own, positive),
     }
-    if own.is_regression and len(own):
+    if own.is_regression and not hidden:
         summary["residual_quantiles"] = residual_quantiles(own)
     return summary
 
@@ -98,26 +105,55 @@ def mask_picture(names: list[str], masks: Masks) -> dict[str, str]:
     return {names[column]: "".join(np.where(masks[chosen, column], "1", "0")) for column in columns}
 
 
-def listed_rows(model: Model, examples: Rows, positive: int) -> list[ListedRow]:
-    """Some of the examples, which come in random order, in the order of the input."""
-    reads = model.masks(examples.cells[:LISTED_ROWS]).sum(axis=1).mean()
-    rows = examples.take(np.argsort(examples.ids[: int(np.clip(LISTED_CELLS / max(reads, 1), 10, LISTED_ROWS))]))
-    names, explanation = model.encoder.names, model.explain(rows.cells)
+def typical_cases(model: Model, examples: Rows, positive: int) -> list[TypicalCase]:
+    """For each route, a case from each band of its rows' predictions. The highest prediction comes first."""
+    outputs, masks = model.predict_with_mask(examples.cells)
+    most = np.clip(LISTED_CELLS / max(masks.sum(axis=1).mean(), 1), 10, LISTED_CASES)
+    taken, scores = routes_taken(model, examples.cells), outputs[:, -1]
+    groups = [
+        places[band]
+        for places in (np.flatnonzero(taken == route) for route in np.unique(taken))
+        for band in even_bands(scores[places], max(round(most * len(places) / len(examples)), 1))
+    ]
+    if not groups:
+        return []
+    cases = _explained(model, _typical_cells(model, examples.cells, groups), [len(each) for each in groups], positive)
+    return sorted(
+        cases, key=lambda case: case["prediction"] if case["probability"] is None else case["probability"], reverse=True
+    )
+
+
+def _typical_cells(model: Model, cells: Cells, groups: list[NDArray[np.int64]]) -> Cells:
+    """[groups, columns]: the median or the commonest category; missing where most are, and code 0 for a rare one."""
+    typical = np.full((len(groups), cells.shape[1]), np.nan, np.float32)
+    for at in np.flatnonzero(model.selector.needed):
+        for case, members in enumerate(groups):
+            known = cells[members, at][~np.isnan(cells[members, at])]
+            if 2 * len(known) < len(members):
+                continue
+            if model.encoder.columns[at].kind == "category":
+                level = np.bincount(known.astype(np.int64)).argmax()
+                typical[case, at] = level if np.count_nonzero(cells[:, at] == level) >= MIN_GROUP_ROWS else 0
+            else:
+                typical[case, at] = np.quantile(known, 0.5, method="lower")
+    return typical
+
+
+def _explained(model: Model, cells: Cells, sizes: list[int], positive: int) -> list[TypicalCase]:
+    names, explanation = model.encoder.names, model.explain(cells)
     read = np.flatnonzero(explanation.masks.any(axis=0)).tolist()
-    texts = {at: cell_texts(model.encoder.columns[at], rows.cells[:, at]) for at in read}
+    texts = {at: cell_texts(model.encoder.columns[at], cells[:, at]) for at in read}
     binary, predictions = isinstance(model.task, Binary), explanation.predictions
     shares = explanation.shares * (-1 if binary and not positive else 1)
     if isinstance(model.task, Regression):
-        assert rows.targets is not None
-        labels, answers, chances = rows.targets.tolist(), model.answers(predictions).tolist(), [None] * len(rows)
+        answers, chances = model.answers(predictions).tolist(), [None] * len(cells)
     else:
         classes = np.array([str(label) for label in model.encoder.classes.tolist()])
-        labels, answers = classes[rows.labels].tolist(), classes[model.decide(predictions)].tolist()
+        answers = classes[model.decide(predictions)].tolist()
         chances = (predictions[:, positive] if binary else predictions.max(axis=1)).tolist()
     return [
         {
-            "row": int(rows.ids[row]),
-            "label": labels[row],
+            "rows": size,
             "prediction": answers[row],
             "probability": chances[row],
             "cells": [
@@ -126,5 +162,5 @@ def listed_rows(model: Model, examples: Rows, positive: int) -> list[ListedRow]:
                 if explanation.masks[row, column]
             ],
         }
-        for row in range(len(rows))
+        for row, size in enumerate(sizes)
     ]

@@ -15,6 +15,7 @@ class Ranking:
         negated, self._level = np.unique(-scores, return_inverse=True)
         self._is_positive, self._weights = is_positive, weights
         self.scores = -negated
+        self.rows_reached = np.cumsum(np.bincount(self._level))
         self.positives = np.bincount(self._level, weights * is_positive)
         self.negatives = np.bincount(self._level, weights * ~is_positive)
         self.true_positives = np.cumsum(self.positives)

@@ -7,6 +7,7 @@ import numpy as np
 
 from diwift_dist.config import Settings
 from diwift_dist.config.review import ReviewSettings
+from diwift_dist.disclosure import withheld
 from diwift_dist.evaluation.decisions import check_decision, with_threshold
 from diwift_dist.evaluation.directions import check_directions
 from diwift_dist.evaluation.outcomes import Outcomes
@@ -55,7 +56,7 @@ def ready_to_save(model: Model, data: Dataset, settings: Settings, executor: Exe
 
 
 def measure_routes(model: Model, source: RowSource) -> tuple[tuple[int, ...], tuple[float | None, ...]]:
-    """For each route, its rows and its accuracy or mean absolute error; None where it has no rows."""
+    """For each route, its rows and its accuracy or mean absolute error; None where that is withheld."""
     count = int(tree_of(model).is_leaf.sum())
     totals = np.zeros((3, count))
     for rows in scan(source):
@@ -64,7 +65,9 @@ def measure_routes(model: Model, source: RowSource) -> tuple[tuple[int, ...], tu
         weights = outcomes.weights
         totals += [np.bincount(taken, each, count) for each in (weights > 0, weights, weights * scores)]
     sizes, masses, sums = totals.tolist()
-    means = (total / mass if mass else None for total, mass in zip(sums, masses, strict=True))
+    means = (
+        None if hidden else total / mass for total, mass, hidden in zip(sums, masses, withheld(sizes), strict=True)
+    )
     return tuple(map(int, sizes)), tuple(means)
 
 

@@ -2,21 +2,27 @@
 
 import numpy as np
 
+from diwift_dist.disclosure import even_bands
 from diwift_dist.estimates import proportion
 from diwift_dist.evaluation.outcomes import Outcomes
-from diwift_dist.evaluation.schema import Coverage
+from diwift_dist.evaluation.schema import Coverage, PredictionBand
 from diwift_dist.model import Model
 from diwift_dist.tables.rows import Rows
 
-SCATTER_POINTS = 800
+PREDICTION_BANDS = 40
 NOMINAL_COVERAGE = 0.9
 RESIDUAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
-def scatter(model: Model, rows: Rows) -> list[list[float]]:
-    """A prediction and a target for each of the first rows."""
-    outcomes, _ = Outcomes.of(model, rows.take(slice(SCATTER_POINTS)))
-    return np.column_stack([outcomes.decisions, outcomes.truth]).tolist()
+def prediction_bands(outcomes: Outcomes) -> list[PredictionBand]:
+    """Groups of rows with like predictions, from the lowest up."""
+    return [_band(outcomes.take(members)) for members in even_bands(outcomes.decisions, PREDICTION_BANDS)]
+
+
+def _band(own: Outcomes) -> PredictionBand:
+    predicted, actual = own.mean(own.decisions).value, own.mean(own.truth).value
+    spread = own.mean(np.square(own.residuals - (actual - predicted))).value ** 0.5
+    return {"rows": own.rows, "predicted": predicted, "actual": actual, "spread": spread}
 
 
 def residual_quantiles(outcomes: Outcomes) -> list[float]:

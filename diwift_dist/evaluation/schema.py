@@ -129,10 +129,14 @@ class CostSummary(TypedDict):
 
 
 class GroupMetrics(TypedDict):
-    """One value of an audit column. `decision_rates` has the share of its rows that is given each class."""
+    """One value of an audit column. `decision_rates` has the share of its rows that is given each class.
+
+    A `pooled` group holds the rows of values that are too rare to be reported apart.
+    """
 
     group: str
     rows: int
+    pooled: bool
     metrics: Metrics
     intervals: dict[str, Interval | None]
     decision_rates: list[Measured]
@@ -184,7 +188,7 @@ class SurrogateRules(TypedDict):
 class RouteSummary(TypedDict):
     """The rows that take one route of the tree or, for a selector that is a network, read one set of columns.
 
-    `residual_quantiles` are at 5, 25, 50, 75 and 95%.
+    `residual_quantiles` are at 5, 25, 50, 75 and 95%. They and the `metrics` are absent where they are withheld.
     """
 
     number: int
@@ -216,20 +220,22 @@ class ListedCell(TypedDict):
     share: float
 
 
-class ListedRow(TypedDict):
-    row: int
-    label: str | float
+class TypicalCase(TypedDict):
+    """A made-up row, with the middle or commonest value of `rows` similar ones in each column."""
+
+    rows: int
     prediction: str | float
     probability: float | None
     cells: list[ListedCell]
 
 
-class InfluentialCell(TypedDict):
-    row: int
-    column: str
-    value: str
-    label: str
-    influence: float
+class PredictionBand(TypedDict):
+    """Rows with like predictions: the two means, and the standard deviation of the residuals."""
+
+    rows: int
+    predicted: float
+    actual: float
+    spread: float
 
 
 class InfluentialColumn(TypedDict):
@@ -241,12 +247,10 @@ class InfluentialColumn(TypedDict):
 class Influential(TypedDict):
     rows: int
     columns: list[InfluentialColumn]
-    raising: list[InfluentialCell]
-    lowering: list[InfluentialCell]
 
 
 class Details(TypedDict):
-    """What the report shows and `metrics.json` leaves out. `scatter` has a prediction and a target for some rows."""
+    """What the report shows and `metrics.json` leaves out."""
 
     picture: dict[str, str]
     routes: list[RouteSummary]
@@ -254,9 +258,9 @@ class Details(TypedDict):
     scorecards: Scorecards
     effects: list[Effect]
     effect_of: str | None
-    sample: list[ListedRow]
+    cases: list[TypicalCase]
     curves: list[ClassCurves]
-    scatter: list[list[float]]
+    bands: list[PredictionBand]
     influential: NotRequired[Influential]
 
 

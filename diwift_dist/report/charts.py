@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 
 from matplotlib.ticker import MaxNLocator
 
-from diwift_dist.evaluation.schema import CalibrationBin, ClassCurves, Curves, Decision, Effect, RouteSummary
+from diwift_dist.evaluation.schema import (
+    CalibrationBin,
+    ClassCurves,
+    Curves,
+    Decision,
+    Effect,
+    PredictionBand,
+    RouteSummary,
+)
 from diwift_dist.report.formats import MINUS
 from diwift_dist.stability.front import Front
 from diwift_dist.stability.front_plot import front_png
@@ -131,21 +139,26 @@ def calibration_plot(bins: Sequence[CalibrationBin]) -> Plot:
     return Plot(Axis("Stated probability"), Axis("Observed share"), [DIAGONAL, *bars], dots)
 
 
-def scatter_plot(pairs: Sequence[Point]) -> Plot:
-    """From a prediction and a target for each row."""
-    x, y = (Axis.around(name, (value for pair in pairs for value in pair)) for name in ("Predicted", "Actual"))
+def band_plot(bands: Sequence[PredictionBand]) -> Plot:
+    points = [(each["predicted"], each["actual"]) for each in bands]
+    x, y = (Axis.around(name, (value for point in points for value in point)) for name in ("Predicted", "Actual"))
     diagonal = Line([(end, end) for end in (x.ticks[0], x.ticks[-1])], "guide")
-    return Plot(x, y, [diagonal], _specks(pairs), 400, 320)
+    return Plot(x, y, [diagonal], _band_dots(points, bands), 400, 320)
 
 
-def residual_plot(pairs: Sequence[Point]) -> Plot:
-    points = [(predicted, actual - predicted) for predicted, actual in pairs]
-    x, y = Axis.around("Predicted", (x for x, _ in points)), Axis.around("Residual", [0, *(y for _, y in points)])
-    return Plot(x, y, [Line([(x.ticks[0], 0), (x.ticks[-1], 0)], "guide")], _specks(points), 400, 320)
+def residual_plot(bands: Sequence[PredictionBand]) -> Plot:
+    points = [(each["predicted"], each["actual"] - each["predicted"]) for each in bands]
+    bars = [
+        Line([(at, mean - each["spread"]), (at, mean + each["spread"])], "series-0 whisker")
+        for (at, mean), each in zip(points, bands, strict=True)
+    ]
+    x = Axis.around("Predicted", (at for at, _ in points))
+    y = Axis.around("Residual", [0, *(end for bar in bars for _, end in bar.points)])
+    return Plot(x, y, [Line([(x.ticks[0], 0), (x.ticks[-1], 0)], "guide"), *bars], _band_dots(points, bands), 400, 320)
 
 
-def _specks(points: Sequence[Point]) -> list[Dot]:
-    return [Dot(point, "series-0 speck", radius=2) for point in points]
+def _band_dots(points: Sequence[Point], bands: Sequence[PredictionBand]) -> list[Dot]:
+    return [Dot(point, "series-0", f"Rows: {each['rows']:,}", 2.5) for point, each in zip(points, bands, strict=True)]
 
 
 def widest_residual(routes: Sequence[RouteSummary]) -> float:

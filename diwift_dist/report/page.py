@@ -8,6 +8,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.evaluation.metrics import TITLES
 from diwift_dist.evaluation.schema import Details, Evaluation
 from diwift_dist.report import charts, formats, summary
@@ -42,6 +43,7 @@ def render_report(run: Evaluation, details: Details, config: Mapping[str, object
             reads_nothing=summary.reads_nothing(run),
             digits=summary.digits(run),
             titles=TITLES,
+            fewest_rows=MIN_GROUP_ROWS,
             summary=summary,
             charts=charts,
             script=script,

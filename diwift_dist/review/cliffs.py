@@ -7,6 +7,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.model import Model
 from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
@@ -23,7 +24,7 @@ class Cliff(TypedDict):
     """The jump at one split, in probability or in the target's units, over the nearest `rows` rows that reach it.
 
     `small_step` is false where the step is to another category or to a missing value. `before` and `after` are the
-    predictions on each side for `row`, whose jump is the largest. All are None where no row reaches the split.
+    rows' mean predictions on each side. All are None where too few rows reach the split.
     """
 
     node: int
@@ -32,7 +33,6 @@ class Cliff(TypedDict):
     rows: int
     mean_jump: float | None
     largest_jump: float | None
-    row: int | None
     before: float | None
     after: float | None
 
@@ -117,21 +117,19 @@ def _cliff(model: Model, node: int, crossing: _Crossing, positive: int) -> Cliff
         "rows": len(crossing.rows),
         "mean_jump": None,
         "largest_jump": None,
-        "row": None,
         "before": None,
         "after": None,
     }
-    if not len(crossing.rows):
+    if len(crossing.rows) < MIN_GROUP_ROWS:
         return cliff
     before, after = (reported_outputs(model, cells, masks) for cells, masks in crossing.sides)
     if len(model.encoder.classes) == 2:
         before, after = before[:, [positive]], after[:, [positive]]
     jumps = np.abs(after - before)
-    largest = np.unravel_index(jumps.argmax(), jumps.shape)
+    output = int(jumps.max(axis=0).argmax())
     return cliff | {
         "mean_jump": float(np.average(jumps.max(axis=1), weights=crossing.rows.weights)),
-        "largest_jump": float(jumps[largest]),
-        "row": int(crossing.rows.ids[largest[0]]),
-        "before": float(before[largest]),
-        "after": float(after[largest]),
+        "largest_jump": float(jumps.max()),
+        "before": float(np.average(before[:, output], weights=crossing.rows.weights)),
+        "after": float(np.average(after[:, output], weights=crossing.rows.weights)),
     }

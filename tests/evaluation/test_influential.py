@@ -4,18 +4,13 @@ from diwift_dist.evaluation import influential
 from tests.evaluation.known import ENCODER, calibrated_rows
 
 
-def test_the_extreme_cells_are_found_across_shards_and_later_shards_are_not_computed(monkeypatch):
+def test_columns_are_summed_across_shards_and_later_shards_are_not_computed(monkeypatch):
     monkeypatch.setattr(influential, "ENOUGH_CELLS", 400)
     rows = calibrated_rows(300)
     influence = np.random.default_rng(0).normal(size=(300, 2)).astype(np.float32) * [1, 3]
-    influence[7, 0], influence[150, 1], influence[250, 0] = -40, 50, 99
     shards = ((rows.take(part), influence[part]) for part in np.split(np.arange(300), 3))
     found = influential.most_influential(ENCODER, shards)
     assert found["rows"] == 200
     assert len(list(shards)) == 1
-    assert [(found[side][0]["row"], found[side][0]["column"]) for side in ("raising", "lowering")] == [
-        (150, "extra"),
-        (7, "score"),
-    ]
     assert [each["column"] for each in found["columns"]] == ["extra", "score"]
     np.testing.assert_allclose([each["mean"] for each in found["columns"]], influence[:200].mean(axis=0)[::-1])

@@ -175,12 +175,13 @@ def test_it_leads_with_the_result_and_shows_users_text_as_text(show, full):
     assert page.locator("#accuracy svg.plot").count() == 3
 
 
-def test_the_search_box_filters_the_sample(show, full):
-    page, sample = show(full), full[1]["sample"]
+def test_the_search_box_filters_the_typical_cases(show, full):
+    page, sample = show(full), full[1]["cases"]
     prepaid = [row for row in sample if MARKUP["prepaid"] in [cell["value"] for cell in row["cells"]]]
-    wrong = [row for row in prepaid if row["label"] != row["prediction"]]
-    assert 0 < len(wrong) < len(prepaid) < len(sample)
-    for query, rows in [("PREPAID", prepaid), (f"= {MARKUP['prepaid']}, wrong", wrong), ("(.*", []), ("", sample)]:
+    read = [row for row in prepaid if MARKUP["region"] in [cell["column"] for cell in row["cells"]]]
+    assert 0 < len(read) < len(prepaid) < len(sample)
+    both = f"= {MARKUP['prepaid']}, {MARKUP['region']}"
+    for query, rows in [("PREPAID", prepaid), (both, read), ("(.*", []), ("", sample)]:
         page.fill("#search", query)
         assert page.locator("#sample tbody tr:not([hidden])").count() == int(page.inner_text("#found")) == len(rows)
 
@@ -226,7 +227,7 @@ def test_regression_shows_its_errors_beside_no_selection(show):
     page, run = show(results), results[0]
     assert f"a test R² of {run['test']['r2']:.3f}, against {run['no_selection']['r2']:.3f}" in page.inner_text("h1")
     assert f"RMSE\n{run['test']['rmse']:.1f}\n{run['no_selection']['rmse']:.1f} with" in page.inner_text("#results")
-    assert page.locator("#accuracy circle").count() == 2 * 200
+    assert page.locator("#accuracy circle").count() == 2 * 20
     assert page.locator("#residuals tbody tr").count() == 2
     assert "Mean prediction" in page.inner_text("#audit")
 

@@ -27,10 +27,8 @@ def test_the_jump_is_what_the_opened_cell_adds_for_the_nearest_rows(positive):
     nearest = np.argsort(np.abs(ROWS.cells[:, 0]))[:40]
     jumps = np.abs(expit(ROWS.cells[nearest, 1].astype(float)) - 0.5)
     assert (cliff["mean_jump"], cliff["largest_jump"]) == pytest.approx((jumps.mean(), jumps.max()))
-    assert cliff["row"] == nearest[jumps.argmax()]
-    assert (cliff["before"], cliff["after"]) == pytest.approx(
-        (0.5, expit((2 * positive - 1) * ROWS.cells[cliff["row"], 1]))
-    )
+    after = expit((2 * positive - 1) * ROWS.cells[nearest, 1])
+    assert (cliff["before"], cliff["after"]) == pytest.approx((0.5, after.mean()))
 
 
 def test_a_scorecard_is_crossed_with_the_cells_unchanged_and_in_the_targets_units():
@@ -41,11 +39,11 @@ def test_a_scorecard_is_crossed_with_the_cells_unchanged_and_in_the_targets_unit
     assert cliff["mean_jump"] == pytest.approx(10 * np.abs(ROWS.cells[nearest, 1]).mean())
 
 
-@pytest.mark.parametrize("count", [1, 60])
+@pytest.mark.parametrize("count", [10, 60])
 def test_every_split_is_listed_even_if_no_row_reaches_it(count):
     model = with_scorecards("multiclass")
     rows = replace(calibrated_rows(count), cells=model.encoder.encode(built.rows(count)).cells)
     cliffs = measure_cliffs(model, rows)
     assert sorted(cliff["node"] for cliff in cliffs) == np.flatnonzero(~model.selector.is_leaf).tolist()
-    assert all((cliff["largest_jump"] is None) == (cliff["rows"] == 0) for cliff in cliffs)
+    assert all((cliff["largest_jump"] is None) == (cliff["rows"] < 10) for cliff in cliffs)
     assert cliffs[0]["largest_jump"] == max(cliff["largest_jump"] or 0 for cliff in cliffs) > 0

@@ -58,16 +58,16 @@ def test_the_text_gives_each_route_in_the_tables_own_terms():
     leaf = Tree.leaf(np.arange(8) == 5)
     ages = Tree.branch(ThresholdSplit(0, -0.8), leaf, Tree.branch(ThresholdSplit(0, 0.4), leaf, leaf))
     tree = Tree.branch(LevelSplit(1, (1,), True), ages, Tree.branch(ThresholdSplit(2, IS_MISSING, True), leaf, leaf))
-    blocks = rules_text(replace(built.model(), selector=tree), [5, 3, 0, 1, 1], [0.8, 1, None, 1, 0], "rows").split(
+    blocks = rules_text(replace(built.model(), selector=tree), [50, 30, 0, 10, 10], [0.8, 1, None, 1, 0], "rows").split(
         "\n\n"
     )
     assert blocks[1].splitlines() == [
-        "Route 2: 3 of 10 rows (30.0%), cost 6.35, accuracy 100.0%",
+        "Route 2: 30 of 100 rows (30.0%), cost 6.35, accuracy 100.0%",
         '  if   plan is present and is not "basic"',
         "  and  age > 30 and <= 45",
         "  read age, plan, debts",
     ]
-    assert blocks[2].startswith("Route 3: 0 of 10 rows (0.0%), cost 6.35\n")
+    assert blocks[2].startswith("Route 3: 0 of 100 rows (0.0%), cost 6.35\n")
     assert blocks[4].splitlines()[1:3] == [
         '  if   (plan is missing, or is "basic")',
         r'  and  "net \"income\"" is missing',
