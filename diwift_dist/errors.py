@@ -16,6 +16,18 @@ class InputError(DiwiftError, ValueError):
     exit_code = 2
 
 
+class ChangedInputError(InputError):
+    """A batch in which `columns` no longer hold what they held in training, so no prediction was released."""
+
+    def __init__(self, message: str, columns: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.columns = list(columns)
+
+
+class ChangedInputWarning(UserWarning):
+    """Predictions were made for a batch in which a column no longer holds what it held in training."""
+
+
 class EngineError(DiwiftError, RuntimeError):
     """A cluster or server that cannot do what was asked."""
 

@@ -24,6 +24,7 @@ def score(
     reasons: bool = True,
     on_suspect_input: Literal["flag", "refer", "refuse"] | None = None,
     settings: dict | None = None,
+    allow_changed: list[str] | None = None,
 ) -> State:
     """Score a table with the current model, and report drift.
 
@@ -39,8 +40,10 @@ def score(
         reasons: Rank each row's cells by their contribution; much slower.
         on_suspect_input: For rows that read a missing, unseen or out-of-range cell. By default, as the model says.
         settings: Any other setting by its dotted key, as `--set` takes it. It overrides all else.
+        allow_changed: Columns to score though they have changed since training, or "*" for all.
     """
-    reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **(settings or {})})
+    allowed = {"review.allow_changed": allow_changed} if allow_changed else {}
+    reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **allowed, **(settings or {})})
     limits = DriftLimits(max_psi=max_psi, max_read_change=max_read_change)
     return scheduled_score(
         reading, home, keep or [], limits, interval=interval, reasons=reasons, on_suspect_input=on_suspect_input

@@ -12,7 +12,7 @@ app = typer.Typer()
 
 
 @app.command()
-@with_flags(*FILE_FLAGS, *named("--on-suspect-input", "--address"))
+@with_flags(*FILE_FLAGS, *named("--on-suspect-input", "--allow-changed", "--address"))
 def predict(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder or a saved model.")],
     table: Annotated[str, typer.Argument(metavar="TABLE", help="It needs only the columns that the model can read.")],
@@ -40,12 +40,12 @@ def predict(
     list_files(table)  # before the seconds that torch takes to load
 
     from diwift_dist.distributed.factory import open_executor
-    from diwift_dist.model.suspect_cells import with_policy
     from diwift_dist.pipeline.scoring import Scoring
-    from diwift_dist.runs.model_format import load_model
+    from diwift_dist.predict.scorer import Scorer
 
-    model = with_policy(load_model(Location.of(folder)), given.get("review.on_suspect_input"))
-    scoring = Scoring(model, table, target, keep=keep or (), reasons=reasons, interval=interval, data=settings.data)
+    policy, allowed = given.get("review.on_suspect_input"), settings.review.allow_changed or None
+    scorer = Scorer.load(Location.of(folder), settings.data, on_suspect_input=policy, allow_changed=allowed)
+    scoring = Scoring(scorer, table, target, keep=keep or (), reasons=reasons, interval=interval)
     with console_log(None), open_executor(settings) as executor:
         summary = scoring.run(executor)
     read = f", reading {summary.reads.total() / summary.rows:.1f} columns a row" if summary.rows else ""

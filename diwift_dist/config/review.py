@@ -16,8 +16,12 @@ class ReviewSettings(Section):
         default=("missing", "unseen", "out_of_range"), min_length=1
     )
     """The kinds of cell that get a row referred or refused. All three are always named."""
+    suspect_share: float = Field(default=0.004, ge=0, le=1)
+    """The most training rows to flag for missing or unseen cells. Columns where those are commoner flag none."""
+    allow_changed: tuple[str, ...] = ()
+    """Columns with which a batch is scored though they have changed since training, or "*" for all."""
     range_margin: NonNegativeFloat = 0.5
-    """A value is out of range when it lies beyond the training range by more than this share of that range."""
+    """How far past the training range a value is still in range, as a share of that range."""
     adverse: str | None = None
     """What adverse reasons speak for: one of two classes, by default the positive one; in regression high or low."""
     reason_codes: str | dict[str, tuple[str | None, ...]] | None = None

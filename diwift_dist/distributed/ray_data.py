@@ -1,8 +1,9 @@
 """Training on a Ray Dataset, and scoring one. No row passes through the driver but the samples that a run takes."""
 
 import os
+import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from ray.data import Dataset
@@ -15,11 +16,11 @@ from diwift_dist.estimator import load
 from diwift_dist.estimator.base import BaseDIWIFT
 from diwift_dist.pipeline.checks import check_run
 from diwift_dist.pipeline.predictions import OutputColumns
-from diwift_dist.pipeline.scoring import checked_outputs
+from diwift_dist.predict.changes import Tally
+from diwift_dist.predict.scorer import EVERY_COLUMN
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.outputs import check_output_folder
 from diwift_dist.storage import Location
-from diwift_dist.tables.schema.reading import read_cells
 from diwift_dist.tables.text import locate, names_of, quoted
 
 PathLike = str | os.PathLike[str]
@@ -67,18 +68,27 @@ def score_dataset(
     keep: Sequence[str] = (),
     reasons: bool = False,
     interval: float | None = None,
+    allow_changed: Sequence[str] | None = None,
 ) -> Dataset:
-    """A lazy dataset of the columns that `diwift predict` writes. Ray may reorder rows, so `keep` an id."""
-    scorer = BatchScorer.of(model, keep=keep, reasons=reasons, interval=interval)
+    """A lazy dataset of the columns that `diwift predict` writes. Ray may reorder rows, so `keep` an id.
+
+    The call itself reads the dataset once, to refuse changed input before anything can be written.
+    """
+    scorer = BatchScorer.of(model, keep=keep, reasons=reasons, interval=interval, allow_changed=allow_changed)
+    scorer = scorer.checked(dataset)
     return dataset.map_batches(scorer.score, batch_format="pyarrow", batch_size=_BATCH_ROWS)
 
 
 @dataclass(frozen=True)
 class BatchScorer:
-    """For a `map_batches` call of your own: pass `score`, with `batch_format="pyarrow"`."""
+    """For a `map_batches` call of your own: pass `score`, with `batch_format="pyarrow"`.
+
+    `score` judges each batch that it is given as a whole table, unless `checked` has judged the dataset.
+    """
 
     outputs: OutputColumns
     keep: tuple[str, ...]
+    judged: bool = False
 
     @classmethod
     def of(
@@ -88,18 +98,48 @@ class BatchScorer:
         keep: Sequence[str] = (),
         reasons: bool = False,
         interval: float | None = None,
+        allow_changed: Sequence[str] | None = None,
     ) -> "BatchScorer":
         """A saved model is loaded here and sent with the tasks, so the workers need not see its folder."""
-        outputs = OutputColumns((model if isinstance(model, BaseDIWIFT) else load(model)).model_, reasons, interval)
+        scorer = (model if isinstance(model, BaseDIWIFT) else load(model)).scorer()
+        outputs = OutputColumns(scorer.allowing(allow_changed), reasons, interval)
         kept, written = (keep,) if isinstance(keep, str) else tuple(keep), outputs.empty()
         if taken := [name for name in kept if name in written]:
             raise InputError(f"keep names {quoted(taken)}, but the output has a column of that name")
         return cls(outputs, kept)
 
+    def checked(self, dataset: Dataset) -> "BatchScorer":
+        """The scorer for this dataset, once all of its rows together have passed the batch rule and the policy."""
+        scorer, tally = self.outputs.scorer, Tally()
+        if EVERY_COLUMN not in scorer.model.review.allow_changed:
+            parts = dataset.map_batches(self._screen, batch_format="pyarrow", batch_size=_BATCH_ROWS)
+            for row in parts.iter_rows():
+                if isinstance(part := pickle.loads(row["outcome"]), InputError):
+                    raise part
+                tally += part
+            scorer.judge(tally)
+        return replace(self, judged=True)
+
     def score(self, batch: pa.Table) -> pa.Table:
         positions = locate(self.keep, names_of(batch))
         if absent := [name for name in self.keep if name not in positions]:
             raise InputError(f"keep names {quoted(absent)}, but the dataset has {quoted(batch.column_names, 20)}")
-        encoded = read_cells(self.outputs.model, batch)
-        outputs, _ = checked_outputs(self.outputs, encoded, lambda row: f"Row {row + 1:,} of a batch")
-        return pa.table({name: batch.column(positions[name]) for name in self.keep} | outputs)
+        scorer = self.outputs.scorer
+        outputs = self.outputs(scorer.read(batch), _place, python=True)
+        if not self.judged:
+            scorer.judge(outputs.tally)
+        return pa.table({name: batch.column(positions[name]) for name in self.keep} | outputs.columns)
+
+    def _screen(self, batch: pa.Table) -> pa.Table:
+        """The batch's tally, or its error as a value, so that the driver raises it without Ray's wrapping."""
+        scorer = self.outputs.scorer
+        try:
+            encoded = scorer.read(batch)
+            outcome: Tally | InputError = scorer.screen(encoded, scorer.model.masks(encoded.cells), _place, True)[1]
+        except InputError as error:
+            outcome = error
+        return pa.table({"outcome": [pickle.dumps(outcome)]})
+
+
+def _place(row: int) -> str:
+    return f"Row {row + 1:,} of a batch"

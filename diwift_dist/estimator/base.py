@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,13 +17,14 @@ from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.estimator import parameters
 from diwift_dist.estimator.columns import InputColumns
-from diwift_dist.estimator.review import flags_frame, labelled_rows, reasons_frame, suspect_warning
+from diwift_dist.estimator.review import flags_frame, labelled_rows, reasons_frame
 from diwift_dist.model import Model
 from diwift_dist.model.acquisition import Fetch, Row, RowPrediction, RowScorer
 from diwift_dist.model.collection import Collection, FetchRows, PartialTable
 from diwift_dist.model.review_record import Policy
 from diwift_dist.model.saved import Saved
-from diwift_dist.model.suspect_cells import screen_inputs, suspect_cells, with_policy
+from diwift_dist.model.suspect_cells import suspect_cells
+from diwift_dist.predict.scorer import Scorer
 from diwift_dist.review.reason_codes import for_model, read_reason_codes
 from diwift_dist.review.reasons import adverse_reasons
 from diwift_dist.review.rules import rules_text
@@ -35,7 +35,6 @@ from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.frames import as_frame, dataset_from_frames
 from diwift_dist.tables.ingest.shortlist import data_to_ingest
 from diwift_dist.tables.rows import Masks, MemorySource
-from diwift_dist.tables.schema.reading import read_cells, unseen_warning
 from diwift_dist.tables.text import clean_name
 
 logger = logging.getLogger("diwift_dist.estimator")
@@ -72,6 +71,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     audit_columns : columns of X that the model is never given, for the report to compare groups by
     on_suspect_input : for a row that reads a missing, unseen or far-out-of-range cell, "flag" (the default) predicts
         as usual, "refer" gives it no prediction, and "refuse" raises. `set_params` changes this without a new fit
+    allow_changed : columns, or "*", that a batch may have in other units, empty or constant. Otherwise predicting gives
+        a `ChangedInputWarning`, or raises under "refuse". `set_params` changes this too
     reason_codes : the wording of `reasons`: a path or a frame with column, code and reason; or {column: (code, reason)}
     device : "cpu", "cuda" or "auto"
     settings : any other settings by dotted key, such as {"decision.alert_budget": 0.01}
@@ -112,6 +113,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         weight_column: str | None = None,
         audit_columns: Any = (),
         on_suspect_input: Policy | None = None,
+        allow_changed: Any = None,
         reason_codes: Any = None,
         device: str = "cpu",
         settings: parameters.Parameters | None = None,
@@ -140,6 +142,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.weight_column = weight_column
         self.audit_columns = audit_columns
         self.on_suspect_input = on_suspect_input
+        self.allow_changed = allow_changed
         self.reason_codes = reason_codes
         self.device = device
         self.settings = settings
@@ -167,8 +170,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
         A row that `on_suspect_input="refer"` holds for review gets None, or NaN in regression.
         """
-        predictions, _, referred = self._screened(X)
-        answers = self.model_.answers(predictions)
+        found = self.scorer().predict(self._frame(X))
+        answers, referred = self.model_.answers(found.values), found.suspect.stopped
         if referred.any():
             answers = answers.astype(object) if len(self.model_.encoder.classes) else answers
             answers[referred] = None
@@ -340,6 +343,14 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         kept = [keep] if isinstance(keep, str) else list(keep)
         out.write_bytes(export(scorer.model, format, scorer.names, table, kept, prediction))
 
+    def scorer(self) -> Scorer:
+        """The fitted model under the present parameters: how cells are written, and what suspect input leads to."""
+        return Scorer.of(
+            self._policed(),
+            parameters.reading_settings(self),
+            names=self._columns.as_spelled(self.model_.encoder.names),
+        )
+
     @classmethod
     def _restore(cls, model: Model, saved: Saved | None) -> Self:
         """`saved` is what `save` kept beside the model; a run folder has none."""
@@ -381,10 +392,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Kept between calls, because one row must be quick."""
         model, written, scorer = vars(self).get("_scorer", (None, None, None))
         if scorer is None or model is not self.model_ or written != parameters.live(self):
-            check_is_fitted(self)
-            encoder = self.model_.encoder.declared(parameters.reading_settings(self))
-            model = self._policed() if encoder is self.model_.encoder else replace(self._policed(), encoder=encoder)
-            scorer = RowScorer(model, self._columns.as_spelled(encoder.names))
+            scorer = self.scorer().rows
             self._scorer = self.model_, deepcopy(parameters.live(self)), scorer
         return scorer
 
@@ -393,8 +401,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self._columns.frame(X, type(self).__name__)
 
     def _encode(self, X: Any) -> Encoded:
-        frame = self._frame(X)
-        return read_cells(self.model_, frame, parameters.reading_settings(self))
+        return self.scorer().read(self._frame(X))
 
     def _masks(self, X: Any) -> Masks:
         encoded = self._encode(X)
@@ -403,7 +410,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return masks
 
     def _policed(self) -> Model:
-        return with_policy(self.model_, self.on_suspect_input)
+        check_is_fitted(self)
+        return Scorer.of(self.model_, on_suspect_input=self.on_suspect_input, allow_changed=self.allow_changed).model
 
     def _labelled(self, X: Any, y: Any, weights: Any = None) -> MemorySource:
         if X is None or y is None:
@@ -414,25 +422,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             weights = frame.get(clean_name(self.weight_column))
         return labelled_rows(self.model_, encoded.cells, y, weights)
 
-    def _predict(self, X: Any) -> tuple[NDArray[np.float64], Masks]:
-        return self._screened(X)[:2]
-
-    def _screened(self, X: Any) -> tuple[NDArray[np.float64], Masks, NDArray[np.bool_]]:
-        """The predictions, the masks, and which rows are referred."""
-        encoded = self._encode(X)
-        predictions, masks = self.model_.predict_with_mask(encoded.cells)
-        self._check_read(encoded, masks)
-        suspect = screen_inputs(self._policed(), encoded.cells, masks)
-        if warning := suspect_warning(self.model_, suspect, masks):
-            logger.warning("%s", warning)
-        return predictions, masks, suspect.stopped
-
     def _check_read(self, encoded: Encoded, masks: Masks) -> None:
-        # The published selector looks at every cell, whatever it then selects.
-        encoded.refuse_bad(masks | (self.model_.objective == "paper"))
-        if values := encoded.unseen_values(masks):
-            counts = dict(zip(self.model_.encoder.names, (encoded.unseen & masks).sum(axis=0).tolist(), strict=True))
-            logger.warning("%s", unseen_warning(counts, values))
+        self.scorer().check_read(encoded, masks)
 
 
 def _index(X: Any, rows: int) -> pd.Index:

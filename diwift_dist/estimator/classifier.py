@@ -28,7 +28,7 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Calibrated probabilities, one column for each of `classes_`."""
-        return self._predict(X)[0]
+        return self.scorer().predict(self._frame(X)).values
 
     def explain(self, X: Any, towards: Any = None) -> pd.DataFrame:
         """Each read cell's signed share of the log-odds, and zero elsewhere.

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
+from diwift_dist.predict.scorer import HOW_WRITTEN
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.tables.cost_table import read_costs
 from diwift_dist.tables.frames import as_frame
@@ -20,7 +21,6 @@ from diwift_dist.tables.text import clean_name
 
 Parameters = dict[str, Any]
 
-_HOW_WRITTEN = ("formats", "missing", "decimal", "date_order", "timezone", "first_year")
 _KEYS = {
     "objective": "selection.objective",
     "price": "selection.price",
@@ -28,7 +28,7 @@ _KEYS = {
     "random_state": "seed",
     "always": "selection.always",
     "categorical": "data.categorical",
-    **{name: f"data.{name}" for name in ("numeric", "dates", *_HOW_WRITTEN)},
+    **{name: f"data.{name}" for name in ("numeric", "dates", *HOW_WRITTEN)},
     "costs": "selection.costs",
     "max_cost": "selection.max_cost",
     "cost_cap": "selection.cost_cap",
@@ -38,12 +38,13 @@ _KEYS = {
     "weight_column": "data.weight_column",
     "audit_columns": "data.audit_columns",
     "on_suspect_input": "review.on_suspect_input",
+    "allow_changed": "review.allow_changed",
     "reason_codes": "review.reason_codes",
     "device": "device",
 }
-how_written = attrgetter(*_HOW_WRITTEN)
+how_written = attrgetter(*HOW_WRITTEN)
 """An estimator's parameters that say how cells are written."""
-live = attrgetter(*_HOW_WRITTEN, "on_suspect_input")
+live = attrgetter(*HOW_WRITTEN, "on_suspect_input")
 """Those that take effect without a new fit."""
 
 
@@ -61,6 +62,7 @@ def as_settings(parameters: Parameters, task: str) -> Settings:
         "random_state": _seed(parameters["random_state"]),
         "costs": None if parameters["costs"] is None else read_costs(parameters["costs"]),
         "on_suspect_input": parameters["on_suspect_input"] or "flag",
+        "allow_changed": _names(parameters["allow_changed"]),
         "reason_codes": read_reason_codes(parameters["reason_codes"]) or None,
         "monotone": {clean_name(name): _plain(sign) for name, sign in monotone.items()},
     }
@@ -79,7 +81,7 @@ def _with_positive(settings: Settings, positive: object) -> Settings:
 
 def reading_settings(estimator: object) -> DataSettings | None:
     """How new rows are written, if the estimator's parameters say."""
-    values = zip(_HOW_WRITTEN, how_written(estimator), strict=True)
+    values = zip(HOW_WRITTEN, how_written(estimator), strict=True)
     given = {f"data.{name}": _plain(value) for name, value in values if value is not None}
     return Settings().updated(given).data if given else None
 

@@ -18,5 +18,5 @@ class DIWIFTRegressor(RegressorMixin, BaseDIWIFT):
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> NDArray[np.float64]:
         """[rows, 2]: a low and a high end, between which that share of new rows' targets fall."""
-        predictions, masks = self._predict(X)
-        return self.model_.interval_bounds(predictions, masks, coverage)
+        found = self.scorer().predict(self._frame(X))
+        return self.model_.interval_bounds(found.values, found.masks, coverage)

@@ -1,7 +1,6 @@
 """What an estimator's review methods take and give: labelled rows, and frames of suspect cells and of reasons."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from diwift_dist.review.reasons import Reasons
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks, MemorySource, Rows
 from diwift_dist.tables.schema.parsing import parse_numbers
-from diwift_dist.tables.text import as_array, quoted
+from diwift_dist.tables.text import as_array
 from diwift_dist.tasks import Multiclass, Regression
 
 
@@ -66,22 +65,6 @@ def reasons_frame(
         "towards": towards,
     }
     return pd.DataFrame(columns, values.index[reasons.rows])
-
-
-def suspect_warning(model: Model, suspect: SuspectCells, masks: Masks) -> str | None:
-    """Of what should not pass without remark. Some missing cells are usual, and unseen ones have their own warning."""
-    blank = int((masks.any(axis=1) & (suspect.marked["missing"] == masks).all(axis=1)).sum())
-    far = suspect.marked["out_of_range"]
-    columns = quoted(list(compress(model.encoder.names, np.logical_or.reduce(far))))
-    remarks = [
-        f"{remark}: {count:,}"
-        for remark, count in (
-            ("Rows whose every read cell is missing", blank),
-            (f"Rows that read a value of {columns} far outside the training range", int(far.any(axis=1).sum())),
-        )
-        if count
-    ]
-    return f"{'. '.join(remarks)}. input_flags(X) names the cells" if remarks else None
 
 
 def _listed(marked: Masks, names: Sequence[str]) -> list[list[str]]:

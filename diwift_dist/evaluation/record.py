@@ -1,26 +1,26 @@
 """The last step of a fit: the decision threshold, and what the model keeps for review."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from diwift_dist.config import Settings
-from diwift_dist.config.review import ReviewSettings
 from diwift_dist.disclosure import withheld
 from diwift_dist.evaluation.decisions import check_decision, with_threshold
 from diwift_dist.evaluation.directions import check_directions
 from diwift_dist.evaluation.outcomes import Outcomes
 from diwift_dist.evaluation.positive_class import adverse_side, known_positive, positive_index, required_adverse
+from diwift_dist.evaluation.usual_cells import profile_columns
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.model.review_record import ReviewRecord
 from diwift_dist.model.tree import Tree
+from diwift_dist.predict.scorer import allowed_columns
 from diwift_dist.review.reason_codes import for_model, read_reason_codes
 from diwift_dist.review.rules import routes_taken, tree_of
 from diwift_dist.tables.cost_table import cost_model
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import Cells, RowSource, scan
+from diwift_dist.tables.rows import RowSource, scan
 
 
 def check_saving(data: Dataset, settings: Settings) -> None:
@@ -30,6 +30,7 @@ def check_saving(data: Dataset, settings: Settings) -> None:
     side = required_adverse if settings.review.reason_codes else adverse_side
     side(classes, settings.review.adverse, known_positive(classes, settings.decision))
     check_directions(data, settings)
+    allowed_columns(data.encoder, settings.review.allow_changed)
     for_model(
         read_reason_codes(settings.review.reason_codes), data.encoder, cost_model(settings.selection, data.encoder)
     )
@@ -42,15 +43,18 @@ def ready_to_save(model: Model, data: Dataset, settings: Settings, executor: Exe
     review = settings.review
     rows, scores = measure_routes(model, data.valid) if isinstance(model.selector, Tree) else ((), ())
     positive = positive_index(model.encoder.classes, settings.decision)
+    plausible, usual = profile_columns(model, data, review, executor)
     record = ReviewRecord(
         review.on_suspect_input,
         review.suspect_kinds,
-        _plausible_cells(model, data.train, review, executor),
+        plausible,
         positive,
         adverse_side(model.encoder.classes, review.adverse, known_positive(model.encoder.classes, settings.decision)),
         for_model(read_reason_codes(review.reason_codes), model.encoder, model.cost_model),
         rows,
         scores,
+        usual=usual,
+        allow_changed=allowed_columns(model.encoder, review.allow_changed),
     )
     return replace(model, review=record)
 
@@ -69,21 +73,3 @@ def measure_routes(model: Model, source: RowSource) -> tuple[tuple[int, ...], tu
         None if hidden else total / mass for total, mass, hidden in zip(sums, masses, withheld(sizes), strict=True)
     )
     return tuple(map(int, sizes)), tuple(means)
-
-
-def _plausible_cells(
-    model: Model, train: RowSource, review: ReviewSettings, executor: Executor
-) -> dict[str, tuple[float, float]]:
-    columns = model.encoder.columns
-    places = [at for at in np.flatnonzero(model.selector.needed).tolist() if columns[at].kind != "category"]
-    extremes = np.concatenate(executor.map(partial(_extremes, train, places), range(train.shard_count)))
-    low, high = np.fmin.reduce(extremes).astype(np.float64), np.fmax.reduce(extremes).astype(np.float64)
-    margin = review.range_margin * (high - low)
-    ends = zip(places, (low - margin).tolist(), (high + margin).tolist(), strict=True)
-    return {columns[at].name: (lowest, highest) for at, lowest, highest in ends if lowest <= highest}
-
-
-def _extremes(source: RowSource, places: list[int], index: int) -> Cells:
-    """[2, places]: one shard's lowest and highest cells, or NaN where all are missing."""
-    cells = source.shard(index).cells[:, places]
-    return np.stack([extreme.reduce(cells, initial=np.nan) for extreme in (np.fmin, np.fmax)])

@@ -10,7 +10,7 @@ import numpy as np
 
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.model.model import Model
-from diwift_dist.model.suspect_cells import doubtful, screen_inputs
+from diwift_dist.model.suspect_cells import SoundCells, screen_inputs
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import clean_name, locate, quoted
@@ -67,6 +67,7 @@ class RowScorer:
         self._routing = frozenset(np.flatnonzero(model.selector.routing).tolist())
         classes = model.encoder.classes
         self._classes = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
+        self._sound = {at: SoundCells.of(model, at) for at in np.flatnonzero(model.selector.needed).tolist()}
         self._costs: dict[bytes, float] = {}  # by mask
         self._key_sets: dict[tuple[Hashable, ...], dict[int, Hashable]] = {}
 
@@ -143,7 +144,8 @@ class RowScorer:
 
     def _answer(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> RowPrediction:
         model, read = self.model, masks[0].nonzero()[0].tolist()
-        flags, referred = self._screen(values, cells, masks) if doubtful(model, cells, masks).any() else ({}, False)
+        sound = all(self._sound[column].holds(cells.item(0, column)) for column in read)
+        flags, referred = ({}, False) if sound else self._screen(values, cells, masks)
         predictions = model.task.inverse_link(model.raw_predict(cells, masks))
         if isinstance(model.task, Regression):
             prediction, probabilities, sign = model.answers(predictions).item(), None, 0

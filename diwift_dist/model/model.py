@@ -74,13 +74,6 @@ class Model:
         """[columns]."""
         return np.array([column.kind == "category" for column in self.encoder.columns], bool)
 
-    @cached_property
-    def plausible_cells(self) -> tuple[Cells, Cells]:
-        """The lowest and the highest cell [columns] that is in range. A category's codes are in range from 1."""
-        ranges = [self.review.plausible.get(name, (-np.inf, np.inf)) for name in self.encoder.names]
-        lowest, highest = np.array(ranges, np.float32).reshape(-1, 2).T.copy()
-        return np.where(self.is_category, np.float32(1), lowest), highest
-
     @property
     def routing_columns(self) -> list[str]:
         return list(compress(self.encoder.names, self.selector.routing))

@@ -1,6 +1,7 @@
 """The columns that scoring writes for each row."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from diwift_dist.model import Model
-from diwift_dist.model.suspect_cells import KINDS, SuspectCells, suspect_cells
+from diwift_dist.model.suspect_cells import KINDS, SuspectCells
+from diwift_dist.predict.changes import Tally
+from diwift_dist.predict.scorer import Scorer
 from diwift_dist.review.reasons import adverse_reasons
-from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.encoder import Encoded, Encoder
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.text import as_array
@@ -23,19 +26,35 @@ _SHARE_DECIMALS = 3  # of log-odds, or of the target's standard deviation
 
 
 @dataclass(frozen=True)
+class Outputs:
+    """For one block of rows."""
+
+    columns: dict[str, pa.Array]
+    masks: Masks
+    suspect: SuspectCells
+    tally: Tally
+
+
+@dataclass(frozen=True)
 class OutputColumns:
     """The prediction; its probabilities, or its interval; the columns read; the reasons; the suspect cells."""
 
-    model: Model
+    scorer: Scorer
     reasons: bool = True
     interval: float | None = None  # in regression, the coverage of "lower" and "upper"
 
-    def __call__(self, cells: Cells) -> tuple[dict[str, pa.Array], Masks]:
-        model, encoder = self.model, self.model.encoder
+    @property
+    def model(self) -> Model:
+        return self.scorer.model
+
+    def __call__(self, encoded: Encoded, place: Callable[[int], str] | None = None, python: bool = False) -> Outputs:
+        """Raises, and takes `place` and `python`, as `Scorer.screen` does."""
+        model, encoder, cells = self.model, self.model.encoder, encoded.cells
         explanation = model.explain(cells) if self.reasons and len(cells) else None
         predictions, masks = (
             (explanation.predictions, explanation.masks) if explanation else model.predict_with_mask(cells)
         )
+        suspect, tally = self.scorer.screen(encoded, masks, place, python)
         if isinstance(model.task, Classification):
             outputs = {"prediction": as_array(encoder.classes).take(model.decide(predictions))}
             outputs |= {f"p_{label}": pa.array(p) for label, p in zip(encoder.classes, predictions.T, strict=True)}
@@ -53,16 +72,15 @@ class OutputColumns:
             outputs["reasons"] = _reasons(encoder, cells, masks, shares, self._strengths(shares, predictions))
             if model.review.reason_codes:
                 outputs |= _worded_reasons(model, cells, shares)
-        suspect = suspect_cells(model, cells, masks)
         outputs["input_flags"] = _flags(encoder, suspect)
         if model.review.on_suspect_input == "refer":
             outputs["referred"] = pa.array(suspect.stopped)
             outputs["prediction"] = pc.if_else(outputs["referred"], None, outputs["prediction"])
-        return outputs, masks
+        return Outputs(outputs, masks, suspect, tally)
 
     def empty(self) -> dict[str, pa.Array]:
         """The columns for no rows."""
-        return self(np.zeros((0, len(self.model.encoder.columns)), np.float32))[0]
+        return self(self.model.encoder.encode(pa.table({}), needed=())).columns
 
     def _strengths(self, shares: NDArray, predictions: NDArray) -> NDArray:
         """How much each cell supports the predicted class, or moves the predicted number either way."""

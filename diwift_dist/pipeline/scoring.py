@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -11,19 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor, SerialExecutor
-from diwift_dist.model import Model
-from diwift_dist.model.suspect_cells import screen_inputs
 from diwift_dist.pipeline.predictions import OutputColumns
+from diwift_dist.predict.changes import Tally
+from diwift_dist.predict.scorer import Scorer
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
-from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.incoming import Incoming, IncomingBlock, IncomingTable
 from diwift_dist.tables.ingest.stamps import Watch, map_where_readable
 from diwift_dist.tables.io.writer import check_output, table_writer
-from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import as_array, as_text, quoted
 
@@ -33,7 +30,6 @@ Edges = Mapping[str, Sequence[float]]
 
 _JOBS_A_WORKER = 4
 _MOST_JOBS = 64  # in flight; the driver holds their output
-_TELLING_ROWS = 10
 _ROWS_BETWEEN_MESSAGES = 1_000_000
 
 
@@ -42,11 +38,12 @@ class Summary:
     rows: int = 0
     reads: Counter[str] = field(default_factory=Counter)  # the rows in which each column was read
     unseen: Counter[str] = field(default_factory=Counter)  # of those, the ones with a rare or new category
-    missing: Counter[str] = field(default_factory=Counter)  # and the ones with no value
+    missing: Counter[str] = field(default_factory=Counter)  # and the ones flagged for having no value
     histograms: dict[str, NDArray[np.int64]] = field(default_factory=dict)
     unseen_values: dict[str, list[str]] = field(default_factory=dict)  # a few for each column
     out_of_range: Counter[str] = field(default_factory=Counter)  # the rows that read a value far from training's
     referred: int = 0
+    tally: Tally = field(default_factory=Tally)
 
     def add(self, other: "Summary") -> None:
         self.rows += other.rows
@@ -56,6 +53,7 @@ class Summary:
         self.missing += other.missing
         self.out_of_range += other.out_of_range
         self.referred += other.referred
+        self.tally += other.tally
         for name, counts in other.histograms.items():
             self.histograms[name] = self.histograms.get(name, 0) + counts
 
@@ -72,32 +70,33 @@ def histogram(cells: NDArray, edges: Sequence[float]) -> NDArray[np.int64]:
 class Scoring:
     """Making one checks the table's header and the output's name, so bad input is refused before an engine starts.
 
-    `data` says how the table is saved. The summary has a histogram of cells for each column in `edges`.
+    The summary has a histogram of cells for each column in `edges`. `remedy` is as in `Scorer.judge`.
     """
 
     def __init__(
         self,
-        model: Model,
+        scorer: Scorer,
         table: str | Location,
         out: Location,
         *,
         keep: Sequence[str] = (),
         reasons: bool = True,
         interval: float | None = None,
-        data: DataSettings | None = None,
         edges: Edges | None = None,
+        remedy: str = "--allow-changed {!r}",
     ) -> None:
         check_output(out)
-        self._out, self._watch = out, Watch([table])
-        self._table = IncomingTable(table, model, keep, data or DataSettings())
+        self._scorer, self._remedy, self._out, self._watch = scorer, remedy, out, Watch([table])
+        self._table = IncomingTable(table, scorer.model, keep, scorer.data)
         check_output_file(out, [table])
         typed = all(file.typed for file in self._table.files)
-        self._score = _BlockScorer(OutputColumns(model, reasons, interval), self._table.keep, typed, edges or {})
+        self._score = _BlockScorer(OutputColumns(scorer, reasons, interval), self._table.keep, typed, edges or {})
         self._nothing = self._score.outputs.empty()
         if taken := [name for name in self._table.keep if name in self._nothing]:
             raise InputError(f"--keep {quoted(taken)}: the output has a column of that name; rename it in the table")
 
     def run(self, executor: Executor | None = None) -> Summary:
+        """The output appears only once the whole table has passed the batch rule."""
         summary = Summary()
         with table_writer(self._out) as writer, self._watch.unchanged():
             for table, part in self._scored(executor or SerialExecutor()):
@@ -107,13 +106,13 @@ class Scoring:
                     logger.info("Scored %s rows", f"{summary.rows:,}")
             if not summary.rows:
                 writer.write(pa.table(dict.fromkeys(self._table.keep, pa.array([], pa.string())) | self._nothing))
-        if empty := [name for name, rows in summary.missing.items() if rows == summary.reads[name] >= _TELLING_ROWS]:
-            logger.warning("Every cell that was read of %s is empty; is the export complete?", quoted(empty))
+            self._scorer.judge(summary.tally, remedy=self._remedy)
+        if summary.missing and self._scorer.model.review.usual:
+            logger.warning("Cells read that are missing, as training's seldom were: %s", _by_column(summary.missing))
         if summary.unseen:
             logger.warning("%s", unseen_warning(summary.unseen, summary.unseen_values))
         if summary.out_of_range:
-            counts = ", ".join(f"{count:,} in {name!r}" for name, count in summary.out_of_range.most_common(8))
-            logger.warning("Cells read that lie far outside the training range: %s", counts)
+            logger.warning("Cells read that lie far outside the training range: %s", _by_column(summary.out_of_range))
         if summary.referred:
             logger.warning("Rows referred for review, with no prediction: %s", f"{summary.referred:,}")
         return summary
@@ -128,14 +127,8 @@ class Scoring:
                 yield from scored or executor.map(self._score, list(job.blocks(self._table.model)))
 
 
-def checked_outputs(
-    columns: OutputColumns, encoded: Encoded, place: Callable[[int], str]
-) -> tuple[dict[str, pa.Array], Masks]:
-    """The outputs and the masks, unless a cell that was read is unreadable. `place` names a row."""
-    outputs, masks = columns(encoded.cells)
-    # The published selector looks at every cell, whatever it then selects.
-    encoded.refuse_bad(masks | (columns.model.objective == "paper"), place)
-    return outputs, masks
+def _by_column(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} in {name!r}" for name, count in counts.most_common(8))
 
 
 @dataclass(frozen=True)
@@ -152,21 +145,21 @@ class _BlockScorer:
         model = self.outputs.model
         names = model.encoder.names
         encoded = incoming.encode(model)
-        outputs, masks = checked_outputs(self.outputs, encoded, incoming.block.place)
-        suspect = screen_inputs(model, encoded.cells, masks, incoming.block.place)
+        outputs = self.outputs(encoded, incoming.block.place)
+        masks, suspect = outputs.masks, outputs.suspect
         kept = {name: as_array(incoming.block.table[name]) for name in self.keep}
         if not self.keep_types:
             kept = {name: pc.utf8_trim(as_text(array), " ") for name, array in kept.items()}
         reads, unseen, missing, far = (
             +Counter(dict(zip(names, marked.sum(axis=0).tolist(), strict=True)))
-            for marked in (masks, *(suspect.marked[kind] for kind in ("unseen", "missing", "out_of_range")))
+            for marked in (masks, encoded.unseen & masks, suspect.marked["missing"], suspect.marked["out_of_range"])
         )
         histograms = {
             name: histogram(encoded.cells[:, at], self.edges[name])
             for at, name in enumerate(names)
             if name in self.edges
         }
-        return pa.table(kept | outputs), Summary(
+        return pa.table(kept | outputs.columns), Summary(
             len(masks),
             reads,
             unseen,
@@ -175,4 +168,5 @@ class _BlockScorer:
             encoded.unseen_values(masks),
             far,
             int(suspect.stopped.sum()),
+            outputs.tally,
         )

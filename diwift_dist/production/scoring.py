@@ -10,12 +10,11 @@ from pydantic import BaseModel, ValidationError
 from diwift_dist.config import Settings
 from diwift_dist.executor import Executor
 from diwift_dist.model.review_record import Policy
-from diwift_dist.model.suspect_cells import with_policy
 from diwift_dist.pipeline.scoring import Scoring
+from diwift_dist.predict.scorer import Scorer
 from diwift_dist.production.dated_folders import dated_folders, next_name
 from diwift_dist.production.drift import ColumnDrift, DriftLimits, Profile, drift
 from diwift_dist.runs.lock import hold
-from diwift_dist.runs.model_format import load_model
 from diwift_dist.runs.outputs import check_folder_spares_inputs, input_files
 from diwift_dist.runs.registry import SCORES, current_run
 from diwift_dist.stages import stage_key
@@ -64,10 +63,16 @@ def score_batch(
     reasons: bool = True,
     on_suspect_input: Policy | None = None,
 ) -> ScoredBatch:
-    """Score the settings' one table, unless this model already has. Raises FolderBusyError if another run is at it."""
-    (table,), run = settings.data.tables, current_run(home)
+    """Score the settings' one table, unless this model already has. Raises FolderBusyError if another run is at it.
+
+    Of the review settings, the policies apply where they differ from their defaults; else the model's own do.
+    """
+    (table,), run, review = settings.data.tables, current_run(home), settings.review
+    if on_suspect_input is None and review.on_suspect_input != "flag":
+        on_suspect_input = review.on_suspect_input
     asked = {"run": run.name, "data": settings.data, "keep": list(keep), "limits": limits}
     asked |= {"interval": interval, "reasons": reasons, "on_suspect_input": on_suspect_input}
+    asked |= {"allow_changed": list(review.allow_changed)} if review.allow_changed else {}
     key = stage_key("score", asked | {"input": fingerprint_table(table)})[:12]
     # The lock is for this table alone, so that schedules for other tables do not turn each other away.
     turn = home / SCORES / ".locks" / stage_key("score", {"table": table})
@@ -79,15 +84,16 @@ def score_batch(
         unchanged = report is not None
         if report is None:
             profile = Profile.read(run)
+            allowed = review.allow_changed or None
             scoring = Scoring(
-                with_policy(load_model(run), on_suspect_input),
+                Scorer.load(run, settings.data, on_suspect_input=on_suspect_input, allow_changed=allowed),
                 table,
                 folder / PREDICTIONS,
                 keep=keep,
                 reasons=reasons,
                 interval=interval,
-                data=settings.data,
                 edges=profile.edges,
+                remedy="the parameter allow_changed: [{!r}]",
             )
             with engine(settings, folder) as executor:
                 summary = scoring.run(executor)

@@ -14,6 +14,7 @@ from diwift_dist.model.tree import Tree
 from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.pipeline.method import directions
 from diwift_dist.pipeline.scoring import Scoring
+from diwift_dist.predict.scorer import Scorer
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
@@ -55,7 +56,7 @@ def model(quick_settings):
 def score(model, tmp_path):
     def scored(table, model=model, executor=None, **options):
         (tmp_path / "in.csv").write_text(table if isinstance(table, str) else table.to_csv(index=False))
-        scoring = Scoring(model, str(tmp_path / "in.csv"), Location.of(tmp_path / "out.parquet"), **options)
+        scoring = Scoring(Scorer.of(model), str(tmp_path / "in.csv"), Location.of(tmp_path / "out.parquet"), **options)
         scored.summary = scoring.run(executor)
         return pd.read_parquet(tmp_path / "out.parquet")
 
@@ -138,7 +139,7 @@ def test_the_input_is_never_overwritten(model, tmp_path):
     (tmp_path / "link").symlink_to(table.parent)
     for source, out in ((table, table), (table, tmp_path / "link" / "a.csv"), (table.parent, table.parent / "b.csv")):
         with pytest.raises(InputError, match="would overwrite or join"):
-            Scoring(model, str(source), Location.of(out)).run()
+            Scoring(Scorer.of(model), str(source), Location.of(out)).run()
     assert table.read_text() == TABLE.to_csv(index=False)
 
 

@@ -12,6 +12,7 @@ from diwift_dist.cli import app
 from diwift_dist.errors import InputError
 from diwift_dist.model.intervals import Intervals, Spread
 from diwift_dist.pipeline.scoring import Scoring
+from diwift_dist.predict.scorer import Scorer
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
@@ -34,7 +35,7 @@ def folder(tmp_path, monkeypatch):
 
 def scored(table, executor=None):
     out = table.parent / "out.parquet"
-    Scoring(MODEL, str(table), Location.of(out), keep=["ref"], reasons=False).run(executor)
+    Scoring(Scorer.of(MODEL), str(table), Location.of(out), keep=["ref"], reasons=False).run(executor)
     return pd.read_parquet(out)
 
 

@@ -1,12 +1,13 @@
 from collections import Counter
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from diwift_dist.config import Settings
-from diwift_dist.errors import InputError
+from diwift_dist.errors import ChangedInputError, InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.pipeline.scoring import Summary
 from diwift_dist.production.drift import DriftLimits, Profile, drift, population_stability_index
@@ -15,9 +16,9 @@ from diwift_dist.storage import Location
 from tests.flow_support import customers
 
 
-def score(home, folder, table):
+def score(home, folder, table, allowed=()):
     table.to_csv(folder / "batch.csv", index=False)
-    settings = Settings().updated({"data.tables": [str(folder / "batch.csv")]})
+    settings = Settings().updated({"data.tables": [str(folder / "batch.csv")], "review.allow_changed": allowed})
     return score_batch(settings, home, ["id"], DriftLimits(), lambda *_: nullcontext(SerialExecutor()))
 
 
@@ -38,6 +39,16 @@ def test_a_batch_is_scored_once_and_only_changed_columns_drift(home, tmp_path):
     assert (columns["x7"].missing_before, columns["x7"].missing_now) == (0, 0.5)
     assert score(home, tmp_path, table.head(8)).drifted == []  # a large index, but by chance
     assert score(home, tmp_path, table.head(0)).rows == 0
+
+
+@pytest.mark.slow
+def test_a_batch_with_an_empty_column_is_written_only_when_that_is_allowed(home, tmp_path):
+    table = customers(100, seed=2).assign(x9=None)
+    before = set(Path(home.path).rglob("*.parquet"))
+    with pytest.raises(ChangedInputError, match=r"allow_changed: \['x9'\]"):
+        score(home, tmp_path, table)
+    assert set(Path(home.path).rglob("*.parquet")) == before
+    assert "x9" in score(home, tmp_path, table, ["x9"]).drifted
 
 
 def test_a_column_read_more_often_drifts_though_its_values_do_not():

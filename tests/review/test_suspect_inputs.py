@@ -15,6 +15,7 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.model.splits import LevelSplit
 from diwift_dist.model.tree import Tree
 from diwift_dist.pipeline.scoring import Scoring
+from diwift_dist.predict.scorer import Scorer
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Rows
@@ -35,18 +36,18 @@ FLAGS = [{}, {"age": "out_of_range"}, {"plan": "unseen"}, {"plan": "missing", "d
 
 
 def model(task="binary", **review):
-    """Its training ages run from 18 to 69, so those in range end at 94.5."""
+    """Its training ages run from 18 to 69, so those in range end at 94.5. Every missing cell is suspect."""
     tree = Tree.branch(LevelSplit(1, (1,)), Tree.leaf(np.arange(8) == 5), Tree.leaf(np.arange(8) == 0))
     fitted, ids = replace(built.model(task), selector=tree, threshold=None), np.arange(600)
     cells = fitted.encoder.encode(built.rows(600)).cells
     rows = Rows(cells, ids % 2, np.ones(600, np.float32), ids, targets=ids * 1.0 if task == "regression" else None)
     data = Dataset(fitted.encoder, Sharded(rows, 3), Sharded(rows, 2), None, "key")
-    return ready_to_save(fitted, data, Settings().updated({"review": review}), SerialExecutor())
+    return ready_to_save(fitted, data, Settings().updated({"review": {"suspect_share": 1} | review}), SerialExecutor())
 
 
 def scored(fitted, folder):
     X.to_csv(folder / "rows.csv")
-    Scoring(fitted, str(folder / "rows.csv"), Location.of(folder / "out.parquet")).run()
+    Scoring(Scorer.of(fitted), str(folder / "rows.csv"), Location.of(folder / "out.parquet")).run()
     return pd.read_parquet(folder / "out.parquet")
 
 
@@ -61,7 +62,7 @@ def test_only_cells_that_were_read_are_named_and_every_row_is_predicted(tmp_path
     assert [estimator.predict_one(row).flags for row in X.to_dict("records")] == FLAGS
     assert not flags["referred"].any()
     assert set(estimator.predict(X)) <= {"bad", "good"}
-    assert "every read cell is missing: 1" in caplog.text
+    assert "lack 'plan', 'debts', which training nearly always had: 1" in caplog.text
     assert "'age' far outside the training range: 1" in caplog.text
     written = scored(model(), tmp_path)
     assert written["input_flags"].tolist() == ["", "age: out of range", "plan: unseen", "plan: missing; debts: missing"]
@@ -114,4 +115,4 @@ def test_a_file_of_predictions_has_the_saved_wording(tmp_path):
             assert (
                 written[f"reason_code_{rank}"].dropna().to_dict() == reasons[reasons["rank"] == rank]["code"].to_dict()
             )
-        assert written["reason_1"].dropna().str.startswith("Your ").all()
+        assert written["reason_1"].dropna().to_dict() == reasons[reasons["rank"] == 1]["reason"].to_dict()
