@@ -75,6 +75,7 @@ def test_every_form_of_the_table_gives_the_same_costs(file):
     [
         ("3.10,blood,", "3.10, BLOOD\u200b,2.1"),
         (",,bureau", ",,Bureau "),
+        (",,bureau", ",,bureau."),
         ("age,0,,", "Age ,0,-,-"),
         ("age,0,,", "age,0,NA,NA"),
         ("3.10,blood,", "3.10,blood,n/a"),

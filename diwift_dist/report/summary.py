@@ -133,13 +133,13 @@ def result_tiles(run: Evaluation) -> list[Tile]:
             f"per row; {significant(errors['no_model'])} with no model",
         )
     elif decision["threshold"] is not None:
-        last = Tile("False-positive rate", percent(decision["false_positive_rate"], 1), "of the negative rows")
+        last = Tile("False-positive rate", percent(decision["false_positive_rate"], 1), "of the other rows")
     else:
         last = accuracy
     threshold = significant(positive_threshold(run))
     return [
         Tile(f"Called {decision['positive']}", percent(decision["alert_rate"], 1), f"at a threshold of {threshold}"),
-        Tile("Recall", percent(decision["recall"], 1), "of positives are found"),
+        Tile("Recall", percent(decision["recall"], 1), f"of the {decision['positive']} rows are found"),
         Tile("Precision", percent(decision["precision"], 1), "of the calls are right"),
         last,
     ]

@@ -19,7 +19,7 @@ def tidy(text: str | None) -> str | None:
 
 def spelling_key(name: str) -> str:
     """What "Blood tests", "blood_tests" and "BloodTests" share."""
-    return re.sub(r"[\s_\-\u2010-\u2015]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\s_\-\u2010-\u2015]", "", unicodedata.normalize("NFKC", name).casefold()).rstrip(".,;:")
 
 
 def is_spreadsheet_error(text: str) -> bool:

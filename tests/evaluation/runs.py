@@ -49,6 +49,7 @@ def marked_up():
     X, y = X.replace(MARKUP).rename(columns=MARKUP).assign(**{"<hr id=injected>": 1}), y.replace(MARKUP)
     data = dataset_from_frames(X[:900], y[:900], X_test=X[900:], y_test=y[900:])
     settings = Settings().updated(QUICK | {"selection.price": 0.02, "data.target": "</title><a id=injected>"})
+    settings = settings.updated({"decision.positive": MARKUP["yes"]})
     stages, executor = MemoryStages(), SerialExecutor()
     fitted = fit_model(data, settings, executor, stages)
     rivals = replace(fit_rivals(data, settings, executor, stages), challenger=fit_challenger(data, 0, stages))

@@ -107,7 +107,7 @@ def test_the_policy_changes_without_a_fit_and_is_saved_with_the_record(tmp_path)
 
 
 def test_a_file_of_predictions_has_the_saved_wording(tmp_path):
-    codes = {name: (name.upper(), f"Your {name}") for name in X}
+    codes = {name: (name.upper(), f"Your {name}", f"Your {name} is blank", f"Your {name} is new") for name in X}
     for adverse in ("bad", "good"):
         fitted = model(reason_codes=codes, adverse=adverse)
         written, reasons = scored(fitted, tmp_path).set_axis(X.index), built.estimator(fitted).reasons(X)
