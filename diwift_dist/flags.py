@@ -41,6 +41,12 @@ def _codes(arguments: list[str]) -> dict[str, list[str]]:
     return {column: [code for name, code in codes if name == column] for column, _ in codes}
 
 
+def _special_values(arguments: list[str]) -> dict[str, list[str]]:
+    if "*" in (codes := _codes(arguments)):
+        raise InputError("--special-values takes a column and its codes, as in --special-values months=-9,-8,-7")
+    return {column: [code for each in lists for code in _names(each)] for column, lists in codes.items()}
+
+
 def _names(argument: str) -> list[str]:
     return [name.strip() for name in argument.split(",")] if argument else []
 
@@ -83,6 +89,8 @@ TABLE_FLAGS = (
     Flag("--categorical", "data.categorical", list[str], "COL", "Read as categories."),
     Flag("--numeric", "data.numeric", list[str], "COL", "Read as numbers, even if it looks like an id."),
     Flag("--date", "data.dates", list[str], "COL", "Read as dates."),
+    Flag("--special-values", "data.special_values", list[str], "COL=CODE,...",
+         "Codes among a column's numbers, each a category of its own.", _special_values),
     *FILE_FLAGS,
 )
 """What a table's columns mean. `inspect` and every command that trains take these."""

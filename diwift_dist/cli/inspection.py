@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.encoder import Column, ordinary
 from diwift_dist.tables.ingest.preview import Preview
+from diwift_dist.tables.schema.special_values import listed
 from diwift_dist.tables.text import quoted
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
@@ -42,7 +43,7 @@ def _opening(found: Preview) -> str:
 
 
 def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
-    known = cells[~np.isnan(cells)]
+    known, gaps = cells[~np.isnan(ordinary(cells))], np.isnan(cells)
     if column.kind == "category":
         pooled = f"; {(known == 0).sum():,} rare cells pooled" if (known == 0).any() else ""
         values = quoted(column.levels, 4) + pooled
@@ -56,7 +57,7 @@ def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
         values = ""
     if written := _notation(column):
         values += f" ({'; '.join(written)})"
-    return column.name, column.kind, f"{1 - len(known) / len(cells):.1%}" if len(known) < len(cells) else "", values
+    return column.name, column.kind, f"{gaps.mean():.1%}" if gaps.any() else "", values
 
 
 def _notation(column: Column) -> list[str]:
@@ -70,6 +71,7 @@ def _notation(column: Column) -> list[str]:
         f"{notation.first} first": date and notation.first and not notation.format,
         "in UTC": date and not notation.wall_clock,
         f"{quoted(notation.missing)} for missing": notation.missing,
+        f"special values {listed(column.special_values)}": column.special_values,
     }
     return [fact for fact, holds in facts.items() if holds]
 

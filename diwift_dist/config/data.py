@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from diwift_dist.config.section import Section
 
+_Code = Annotated[float, Field(ge=-1e38, le=1e38, allow_inf_nan=False)]
 _DAY = 86_400
 EPOCHS = {
     "excel": (-25_569 * _DAY, _DAY),
@@ -52,6 +53,10 @@ class DataSettings(Section):
     """By column: a strptime pattern, "duration", or a count of days or seconds such as "excel" or "unix"."""
     missing: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """By column, or under "*" for all: the codes that stand for a missing value."""
+    special_values: dict[str, Annotated[tuple[_Code, ...], Field(max_length=100)]] = Field(default_factory=dict)
+    """By column of numbers: codes that are each a category of its own, outside the order and any direction."""
+    directed: tuple[str, ...] = ()
+    """Columns whose evident codes become special values unasked, beside those of `selection.monotone`."""
     shortlist: bool = True
     """Cut a table of over 500 columns, with fewer training rows than columns, to its most promising ones."""
     protected: tuple[str, ...] = ()
@@ -84,6 +89,13 @@ class DataSettings(Section):
     def _codes_by_column(cls, missing: Any) -> Any:
         by_column = missing if isinstance(missing, dict) else {"*": missing}
         return {name: [codes] if isinstance(codes, str | int | float) else codes for name, codes in by_column.items()}
+
+    @field_validator("special_values", mode="before")
+    @classmethod
+    def _listed_by_column(cls, special: Any) -> Any:
+        if not isinstance(special, dict):
+            raise ValueError('special values are given by column, as in {"months_since_late": [-9, -8, -7]}')
+        return cls._codes_by_column(special)
 
     @field_validator("timezone")
     @classmethod

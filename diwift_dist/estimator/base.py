@@ -55,6 +55,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     always : names of columns to read for every row
     categorical : names of columns whose numbers are codes
     numeric, dates : names of columns to read as numbers, or as dates, whatever they look like
+    special_values : {column: codes} among its numbers, each a category of its own, outside the order and any direction
     formats : {column: format}, where that is a strptime pattern, "duration", or a count such as "excel" or "unix"
     missing : {column: codes} that stand for a missing value, or just the codes, for every column
     decimal, date_order : "." or ",", and "day" or "month", for text such as 1.234 and 01/02/2024
@@ -97,6 +98,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         categorical: Any = (),
         numeric: Any = (),
         dates: Any = (),
+        special_values: Mapping[str, Any] | None = None,
         formats: Mapping[str, str] | None = None,
         missing: Any = None,
         decimal: str | None = None,
@@ -126,6 +128,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.categorical = categorical
         self.numeric = numeric
         self.dates = dates
+        self.special_values = special_values
         self.formats = formats
         self.missing = missing
         self.decimal = decimal

@@ -28,7 +28,7 @@ _KEYS = {
     "random_state": "seed",
     "always": "selection.always",
     "categorical": "data.categorical",
-    **{name: f"data.{name}" for name in ("numeric", "dates", *HOW_WRITTEN)},
+    **{name: f"data.{name}" for name in ("numeric", "dates", "special_values", *HOW_WRITTEN)},
     "costs": "selection.costs",
     "max_cost": "selection.max_cost",
     "cost_cap": "selection.cost_cap",
@@ -56,7 +56,8 @@ def as_settings(parameters: Parameters, task: str) -> Settings:
     values = parameters | {
         name: _names(parameters[name]) for name in ("always", "categorical", "numeric", "dates", "audit_columns")
     }
-    values |= {name: _plain({} if parameters[name] is None else parameters[name]) for name in ("formats", "missing")}
+    by_column = ("formats", "missing", "special_values")
+    values |= {name: _plain({} if parameters[name] is None else parameters[name]) for name in by_column}
     values |= {
         "confirmed_directions": _names(parameters["confirmed_directions"]),
         "random_state": _seed(parameters["random_state"]),

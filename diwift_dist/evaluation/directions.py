@@ -10,7 +10,7 @@ from diwift_dist.evaluation.positive_class import required_positive
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.encoder import Column, Encoder
+from diwift_dist.tables.encoder import Column, Encoder, ordinary
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.text import quoted
 
@@ -80,7 +80,7 @@ def _scores(column: Column, cells: Cells, label: Floats) -> Floats:
         codes, centred = np.nan_to_num(cells + 1).astype(int), label - label.mean()
         counts = np.bincount(codes)[codes]
         return np.bincount(codes, centred)[codes] / counts * (counts >= 20)
-    ranks = pd.Series(cells).rank(pct=True)
+    ranks = pd.Series(ordinary(cells)).rank(pct=True)
     return (ranks - ranks.mean()).fillna(0).to_numpy()
 
 

@@ -7,6 +7,7 @@ from diwift_dist.estimates import Floats
 from diwift_dist.evaluation.schema import Effect
 from diwift_dist.model import Model
 from diwift_dist.review.outputs import reported_outputs
+from diwift_dist.tables.encoder import ordinary
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Rows
 
@@ -31,8 +32,9 @@ def effect_curves(model: Model, rows: Rows, output: int) -> list[Effect]:
 
 def _effect(model: Model, readers: Rows, at: int, count: int, output: int) -> Effect:
     column, cells = model.encoder.columns[at], readers.cells[:, at]
-    grid, gaps = _grid(cells[~np.isnan(cells)], column.kind == "category"), bool(np.isnan(cells).any())
-    means = _mean_predictions(model, readers.take(slice(count)), at, np.append(grid, [np.nan] * gaps), output)
+    grid, gaps = _grid(cells[~np.isnan(ordinary(cells))], column.kind == "category"), bool(np.isnan(cells).any())
+    special = column.special_cells[np.isin(column.special_cells, cells)]
+    means = _mean_predictions(model, readers.take(slice(count)), at, np.r_[grid, special, [np.nan] * gaps], output)
     return {
         "column": column.name,
         "kind": column.kind,
@@ -41,6 +43,7 @@ def _effect(model: Model, readers: Rows, at: int, count: int, output: int) -> Ef
         "texts": cell_texts(column, grid),
         "predictions": means[: len(grid)].tolist(),
         "when_missing": float(means[-1]) if gaps else None,
+        "when_special": dict(zip(cell_texts(column, special), means[len(grid) :].tolist(), strict=False)),
     }
 
 

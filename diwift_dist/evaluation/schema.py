@@ -212,6 +212,7 @@ class Effect(TypedDict):
     texts: list[str]
     predictions: list[float]
     when_missing: float | None
+    when_special: dict[str, float]  # by special value
 
 
 class ListedCell(TypedDict):

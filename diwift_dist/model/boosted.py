@@ -10,9 +10,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.model.features import FeatureMap, Kind
+from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import Head
 from diwift_dist.model.saved import Saved
+from diwift_dist.tables.encoder import LARGEST_CELL
 from diwift_dist.tables.rows import Cells, Masks
 
 Floats = NDArray[np.float32]
@@ -28,8 +29,8 @@ _ARRAYS = ("feature", "threshold", "default_left", "children", "values")
 
 
 def tree_inputs(features: FeatureMap, cells: Cells, masks: Masks, versions: Indices | int = 0) -> Floats:
-    """[rows, width]: the features, with NaN where the cell is hidden or, except for a MISSING feature, missing."""
-    unknown = np.isnan(cells).take(features.column, 1) & (features.kind != Kind.MISSING)
+    """[rows, width]: the features, with NaN where the cell is hidden, or lacks the ordinary value that one needs."""
+    unknown = ~(cells >= -LARGEST_CELL).take(features.column, 1) & features.needs_value
     return np.where(unknown | ~masks.take(features.column, 1), np.float32(np.nan), features(cells, masks, versions))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.model.saved import Saved
+from diwift_dist.tables.encoder import is_special
 from diwift_dist.tables.rows import Cells, Masks
 
 Floats = NDArray[np.float32]
@@ -28,6 +29,7 @@ class Kind(IntEnum):
     SHOWN = 5  # always one, so that a hidden cell differs from an average one
     TABLE = 6  # entry x of the feature's table, such as a level's label rate; the last entry if x is beyond it
     VALUE = 7  # x itself, held within a and b
+    SPECIAL = 8  # whether x is the special cell a, which the other kinds that compute from x take for no value
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ _MARKS = (Kind.MISSING, Kind.SHOWN)
 class _Layout:
     """The features sorted by kind, so that steps common to all take one NumPy call, which is what one row costs.
 
-    columns, factors: [width]; a factor is a row of the present, missing and shown marks, stacked. spans: by group.
+    columns, factors: [width]; a factor is a row of the ordinary, missing and shown marks, stacked. spans: by group.
     centre: [width, 1]. places: [width], where each feature stands in this order.
     """
 
@@ -89,6 +91,11 @@ class FeatureMap:
         return np.isin(np.arange(len(self.knots)), self.column[self.kind == Kind.LEVEL])
 
     @cached_property
+    def needs_value(self) -> Masks:
+        """[width]: the features that boosted trees get as NaN where the cell is missing or special."""
+        return ~np.isin(self.kind, (Kind.MISSING, Kind.SPECIAL))
+
+    @cached_property
     def groups(self) -> list[Group]:
         found = ((kind, np.flatnonzero(self.kind == kind)) for kind in Kind)
         return [
@@ -108,7 +115,8 @@ class FeatureMap:
         for group, span in zip(self.groups, layout.spans, strict=True):
             inputs[span] = 1 if group.kind in _MARKS else self._compute(group, inputs[span], versions)
         inputs -= layout.centre
-        inputs *= np.concatenate([present, shown ^ present, shown], dtype=cells.dtype).take(layout.factors, 0)
+        marks = [present ^ is_special(values), shown ^ present, shown]
+        inputs *= np.concatenate(marks, dtype=cells.dtype).take(layout.factors, 0)
         return inputs.take(layout.places, 0).T
 
     @cached_property
@@ -116,7 +124,7 @@ class FeatureMap:
         order = np.argsort(self.kind, kind="stable")
         columns, kind = self.column[order], self.kind[order]
         ends = accumulate((len(group.members) for group in self.groups), initial=0)
-        factors = columns + len(self.knots) * ((kind == Kind.MISSING) + 2 * (kind == Kind.SHOWN))
+        factors = columns + len(self.knots) * ((kind == Kind.MISSING) + 2 * np.isin(kind, (Kind.SHOWN, Kind.SPECIAL)))
         centre = np.where(np.isin(kind, _MARKS), 0, self.centre[order])[:, None]
         return _Layout(columns, [slice(*span) for span in pairwise(ends)], centre, factors, np.argsort(order))
 
@@ -136,7 +144,7 @@ class FeatureMap:
             values -= group.a
             values *= group.b
             return _within_unit(values)
-        if group.kind == Kind.LEVEL:
+        if group.kind in (Kind.LEVEL, Kind.SPECIAL):
             return np.equal(values, group.a, out=values)
         if group.kind == Kind.WAVE:
             values *= group.b

@@ -12,7 +12,7 @@ from diwift_dist import hyperparameters as hp
 from diwift_dist.model.features import FeatureMap, Kind
 from diwift_dist.networks.features import Features
 from diwift_dist.networks.level_statistics import level_statistics
-from diwift_dist.tables.encoder import Column, Encoder
+from diwift_dist.tables.encoder import Column, Encoder, is_special, ordinary
 from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.tasks import Regression, Task
 
@@ -36,11 +36,12 @@ class _Design:
         self.features += [(index, *feature) for feature in features]
 
     def begin_column(self, index: int) -> Masks:
-        """Add its MISSING feature if it needs one, and return the rows in which it has a value."""
-        present = ~np.isnan(self.rows.cells[:, index])
-        if not present.all():
+        """Add the MISSING and SPECIAL features that it needs, and return the rows in which it has an ordinary value."""
+        cells = self.rows.cells[:, index]
+        if np.isnan(cells).any():
             self.add(index, (Kind.MISSING, 0, 0))
-        return present
+        self.add(index, *((Kind.SPECIAL, cell, 0) for cell in np.unique(cells[is_special(cells)])))
+        return ~np.isnan(ordinary(cells))
 
     def add_level_statistics(self, index: int, out_of_fold: bool) -> None:
         codes = len(self.encoder.columns[index].levels) + 1

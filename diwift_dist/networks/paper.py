@@ -16,7 +16,7 @@ from diwift_dist.networks.arrays import as_arrays
 from diwift_dist.networks.bodies import AttentionBody
 from diwift_dist.networks.features import Features, Kind
 
-_UNIT_KINDS = (Kind.SMOOTH, Kind.RAMP, Kind.LEVEL, Kind.MISSING)
+_UNIT_KINDS = (Kind.SMOOTH, Kind.RAMP, Kind.LEVEL, Kind.MISSING, Kind.SPECIAL)
 
 
 def unit_range(features: Features) -> Features:

@@ -11,6 +11,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.stability.rfe_front import classifier_on, gamma_selector
 from diwift_dist.stability.samples import uniform_rows
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.encoder import ordinary
 from diwift_dist.tables.limits import ONE_HOT_LEVELS
 from diwift_dist.tables.rows import Rows
 
@@ -25,6 +26,7 @@ class Feature(TypedDict, total=False):
 
     column: str
     level: str
+    special_value: float
     center: float
     scale: float
     coefficients: list[float]
@@ -42,8 +44,8 @@ class LinearModel(TypedDict):
 def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, list[Feature]]:
     """Rows for a linear model, and what each of their features is.
 
-    Each level of a category is a feature of its own, and a missing number is its column's centre. Accuracy is
-    measured out of the bag, so every split is used, except test rows that the user chose.
+    Each level and each special value is a feature of its own, and a missing number is its column's centre. Accuracy
+    is measured out of the bag, so every split is used, except test rows that the user chose.
     """
     features: list[Feature] = []
     for column in data.encoder.columns:
@@ -51,6 +53,7 @@ def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, lis
             features += [{"column": column.name, "level": level} for level in column.levels[:ONE_HOT_LEVELS]]
         else:
             features.append({"column": column.name, "center": column.center, "scale": column.scale})
+            features += [{"column": column.name, "special_value": value} for value in column.special_values]
     if keep >= len(features):
         raise InputError(f"--keep {keep} leaves nothing to select: the table has {len(features)} features")
     chosen_test = settings.data.test or settings.data.split_column or settings.data.time_column
@@ -63,7 +66,7 @@ def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, lis
     blocks = [
         cells[:, None] == np.arange(1, len(column.levels[:ONE_HOT_LEVELS]) + 1)
         if column.kind == "category"
-        else cells[:, None]
+        else np.column_stack([ordinary(cells), cells[:, None] == column.special_cells])
         for column, cells in zip(data.encoder.columns, rows.cells.T, strict=True)
     ]
     return replace(rows, cells=np.nan_to_num(np.hstack(blocks, dtype=np.float32))), features

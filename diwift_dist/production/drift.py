@@ -13,6 +13,7 @@ from diwift_dist.model import Model
 from diwift_dist.pipeline.scoring import Summary, histogram
 from diwift_dist.runs.registry import PROFILE
 from diwift_dist.storage import Location
+from diwift_dist.tables.encoder import ordinary
 from diwift_dist.tables.rows import Cells
 
 _BINS = 10
@@ -45,11 +46,12 @@ class Profile(BaseModel):
         for column, values, read in zip(model.encoder.columns, cells.T, model.masks(cells).T, strict=True):
             if column.name not in needed:
                 continue
-            known = values[~np.isnan(values)]
+            known = values[~np.isnan(ordinary(values))]
             if column.kind == "category":  # unseen, each of the commonest levels, and the rest
                 edges = np.arange(min(len(column.levels), 2 * _BINS)) + 0.5
             else:
-                edges = np.unique(np.quantile(known, np.arange(1, _BINS) / _BINS, method="lower") if len(known) else [])
+                quantiles = np.quantile(known, np.arange(1, _BINS) / _BINS, method="lower") if len(known) else []
+                edges = np.union1d(quantiles, column.special_cells)
             profile.edges[column.name], profile.reads[column.name] = edges.tolist(), int(read.sum())
             profile.counts[column.name] = histogram(values, edges.tolist()).tolist()
         return profile

@@ -11,9 +11,10 @@ from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.model import Model
 from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
 from diwift_dist.model.tree import Tree
-from diwift_dist.review.conditions import NO_THRESHOLD, boundary_text, label, side_of
+from diwift_dist.review.conditions import boundary_text, label, side_of
 from diwift_dist.review.outputs import reported_outputs
 from diwift_dist.review.scorecards import scorecard_names
+from diwift_dist.tables.encoder import LARGEST_CELL, ordinary
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Masks, Rows
 
@@ -23,8 +24,8 @@ ROWS_TRIED = 40
 class Cliff(TypedDict):
     """The jump at one split, in probability or in the target's units, over the nearest `rows` rows that reach it.
 
-    `small_step` is false where the step is to another category or to a missing value. `before` and `after` are the
-    rows' mean predictions on each side. All are None where too few rows reach the split.
+    `small_step` is false where the step is to another category, a special value or a gap. `before` and `after` are
+    the rows' mean predictions on each side. All are None where too few rows reach the split.
     """
 
     node: int
@@ -76,11 +77,11 @@ def _crossing(model: Model, tree: Tree, node: int, rows: Rows) -> _Crossing:
     assert isinstance(split, ThresholdSplit | LevelSplit)
     column, cells = model.encoder.columns[split.column], rows.cells[:, split.column]
     right = split.goes_right(rows.cells)
-    if small_step := isinstance(split, ThresholdSplit) and abs(split.threshold) < NO_THRESHOLD:
+    if small_step := isinstance(split, ThresholdSplit) and abs(split.threshold) <= LARGEST_CELL:
         threshold = np.float32(split.threshold)
         values = [threshold, np.nextafter(threshold, np.float32(np.inf))]
         step = f"from {boundary_text(column, split.threshold)} to just above"
-        order = np.argsort(np.abs(cells - threshold), kind="stable")[: np.count_nonzero(~np.isnan(cells))]
+        order = np.argsort(np.abs(cells - threshold), kind="stable")[: np.count_nonzero(~np.isnan(ordinary(cells)))]
     elif right.any() and not right.all():
         values = [_commonest(cells[right == side]) for side in (False, True)]
         step, order = "from {} to {}".format(*cell_texts(column, values)), np.arange(len(rows))

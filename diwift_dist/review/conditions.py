@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from diwift_dist.model.splits import LevelSplit, ThresholdSplit
-from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.encoder import LARGEST_CELL, Column
+from diwift_dist.tables.schema.special_values import listed
 
 _SECONDS_A_DAY = 86_400
 _OR_MISSING = "is missing, or"  # it comes first, where no "not" or "none of" can seem to cover it
@@ -28,6 +29,27 @@ class Range:
 
     def phrase(self, column: Column) -> str:
         """Such as "> 30 and <= 45", or "is missing, or is > 30"."""
+        return self._with_special(column) if column.special_values else self._in_order(column)
+
+    def _with_special(self, column: Column) -> str:
+        """Such as "is -9, or is <= 30 (but not -8)". It names a code that is left out if the bounds would admit it."""
+        inside = (self.low < column.special_cells) & (column.special_cells <= self.high)
+        codes = np.array(column.special_values)
+        options = ["is missing"] * self.missing
+        if inside.any():
+            options.append(f"is {'one of ' if inside.sum() > 1 else ''}{listed(codes[inside])}")
+        if max(self.low, -LARGEST_CELL) < self.high:
+            bounds = Range(self.low if self.low >= -LARGEST_CELL else -np.inf, self.high, missing=False)
+            text, as_numbers = bounds._in_order(column), column.standardised(codes).astype(np.float32)
+            if (left_out := ~inside & (bounds.low < as_numbers) & (as_numbers <= bounds.high)).any():
+                text += f" (but not {listed(codes[left_out])})"
+            elif np.isinf([bounds.low, bounds.high]).all():
+                return "is anything" if self.missing else text
+            text = text.replace("is not missing", "is any number")
+            options.append(f"is {text.removeprefix('is ')}" if options else text)
+        return ", or ".join(options) or "is impossible"
+
+    def _in_order(self, column: Column) -> str:
         if self.low >= self.high:
             return "is missing" if self.missing else "is impossible"
         above, up_to = ("is after", "on or before") if column.kind == "date" else (">", "<=")
@@ -74,15 +96,15 @@ class Levels:
 def condition_text(subject: str, values: Range | Levels, column: Column) -> str:
     """One with an "or" is in brackets, so that it reads one way beside the conditions that "and" joins to it."""
     phrase = values.phrase(column)
-    return f"({subject} {phrase})" if phrase.startswith(_OR_MISSING) else f"{subject} {phrase}"
+    return f"({subject} {phrase})" if ", or is " in phrase else f"{subject} {phrase}"
 
 
 def side_of(split: ThresholdSplit | LevelSplit, column: Column, right: bool) -> Range | Levels:
     """The cells that go right, or left."""
     missing = split.missing_right == right
     if isinstance(split, LevelSplit):
-        listed = frozenset(split.levels)
-        return Levels(frozenset(code for code in range(len(column.levels) + 1) if (code in listed) == right), missing)
+        levels = frozenset(split.levels)
+        return Levels(frozenset(code for code in range(len(column.levels) + 1) if (code in levels) == right), missing)
     bound = split.threshold if abs(split.threshold) < NO_THRESHOLD else np.copysign(np.inf, split.threshold)
     return Range(low=bound, missing=missing) if right else Range(high=bound, missing=missing)
 

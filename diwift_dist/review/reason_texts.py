@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from diwift_dist.estimates import Floats
 from diwift_dist.model import Model
 from diwift_dist.review.reason_codes import Wording
-from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.encoder import Column, is_special, ordinary
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tasks import Multiclass
@@ -33,6 +33,7 @@ def reason_texts(model: Model, cells: Cells, at: int, wording: Wording, sign: in
         claim = bool(_TOO_HIGH.search(wording.reason)) - bool(_TOO_LOW.search(wording.reason))
         if claim:
             texts[claim * _adverse_side(model, cells, at, sign) < 0] = f"{column.name} is {{value}}"
+    texts[is_special(own)] = wording.if_special or f"{column.name} has the code {{value}}"
     texts[np.isnan(own)] = wording.if_missing or f"{column.name} is missing"
     return [text.replace("{value}", value) for text, value in zip(texts, _values(column, own), strict=True)]
 
@@ -44,7 +45,9 @@ def _values(column: Column, cells: Cells) -> list[str]:
     factor, unit = (100, "%") if column.unit == "%" else (1, "")
     return [
         text if np.isnan(value) else np.format_float_positional(value, 7, fractional=False, trim="-") + unit
-        for text, value in zip(cell_texts(column, cells), factor * np.asarray(column.decode(cells)), strict=True)
+        for text, value in zip(
+            cell_texts(column, cells), factor * np.asarray(column.decode(ordinary(cells))), strict=True
+        )
     ]
 
 

@@ -42,6 +42,17 @@ RARE = "(other)"
 _NUMBER, _NUMPY_NUMBER, _WHOLE = (int, float), (np.integer, np.floating), (int, np.integer, np.bool_)
 _MARKED = r"[^\d.-]|\.\d{3}(\D|$)"  # a number with a sign or a mark that could be misread
 LARGEST_CELL = 1e6  # an absurd value must not overflow the network
+_SPECIAL_STEP = -(2.0**23)  # exact in float32, and so far out that a midpoint with any ordinary cell is not one
+
+
+def is_special(cells: NDArray) -> Masks:
+    """The cells that stand for a special value. They lie below every ordinary cell, in any column."""
+    return cells < -LARGEST_CELL
+
+
+def ordinary(cells: NDArray) -> NDArray:
+    """The cells that are in their column's order, and NaN for the special ones."""
+    return np.where(is_special(cells), np.nan, cells)
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,18 @@ class Column:
     span: tuple[float, float] | None = None  # generous bounds of a number's training values
     fine: bool | None = None  # whether some had three decimals; None where 1.234 is never in doubt
     unit: str | None = None  # "%", a currency's sign or ""; None if that is not known
+    special_values: tuple[float, ...] = ()  # a number's codes, ascending; each is a category, outside the order
+
+    @cached_property
+    def special_cells(self) -> Cells:
+        """The cell of each of the special values."""
+        return np.arange(1, len(self.special_values) + 1, dtype=np.float32) * _SPECIAL_STEP
+
+    @cached_property
+    def special_lookup(self) -> dict[float, float]:
+        """Those cells by value, and by what a column of float32 makes of the value."""
+        exact = dict(zip(self.special_values, self.special_cells.tolist(), strict=True))
+        return {float(np.float32(value)): cell for value, cell in exact.items()} | exact
 
     @cached_property
     def index(self) -> LevelIndex:
@@ -81,6 +104,8 @@ class Column:
             if notation is None and self.fine is not None and is_text(array.type):
                 bad |= self._mark_in_doubt(array, values)
         cells = self.standardised(values)
+        for value, cell in self.special_lookup.items():
+            cells[values == value], bad[values == value] = cell, False
         cells[bad] = np.nan
         return cells, bad
 
@@ -95,6 +120,8 @@ class Column:
             if (whole or isinstance(value, str)) and (code := self.index.quick_code(spell(value) or "")) is not None:
                 return code
         elif (number := self._plain_value(value)) is not None:
+            if number in self.special_lookup:
+                return self.special_lookup[number]
             return float(np.float32(max(-LARGEST_CELL, min(LARGEST_CELL, (number - self.center) / self.scale))))
         array = as_array(pd.Series([value]))
         cells, bad = self.encode(array)
@@ -151,6 +178,7 @@ class Column:
         return f"{quoted([value])} {why_unreadable(cell, self.kind, self.notation, self.name, python)}"
 
     def standardised(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The cells of ordinary values."""
         with np.errstate(over="ignore"):
             return np.clip((values - self.center) / self.scale, -LARGEST_CELL, LARGEST_CELL)
 
@@ -166,7 +194,10 @@ class Column:
         # Drop the digits that float32 made up, so that 39 comes back as 39.
         error = np.maximum(np.abs(values - self.center), 1e-6 * self.scale) * 2.5e-7
         unit = 10.0 ** np.clip(np.floor(-np.log10(error)), -300, 300)
-        return np.where(unit < 1, np.round(values * unit) * np.round(1 / unit), np.round(values * unit) / unit) + 0.0
+        values = np.where(unit < 1, np.round(values * unit) * np.round(1 / unit), np.round(values * unit) / unit) + 0.0
+        for value, cell in zip(self.special_values, self.special_cells, strict=True):
+            values[cells == cell] = value
+        return values
 
 
 def _digits(value: object) -> str:

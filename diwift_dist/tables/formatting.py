@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.encoder import Column, is_special
+from diwift_dist.tables.schema.special_values import listed
 
 MISSING = "(missing)"
 
@@ -13,6 +14,8 @@ def cell_texts(column: Column, cells: ArrayLike) -> list[str]:
     values = np.asarray(column.decode(cells))
     if column.kind == "number":
         texts = [f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:z.6g}" for value in values.tolist()]
+        for at in np.flatnonzero(is_special(cells)).tolist():
+            texts[at] = listed([values[at]])
     elif column.kind == "date":
         texts = [text.removesuffix("T00:00").replace("T", " ") for text in np.datetime_as_string(values, "m").tolist()]
     else:

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from diwift_dist.model import Model
-from diwift_dist.model.export.values import as_scorecard, boundary, codes_going_right, routing_tree
+from diwift_dist.model.export.values import as_scorecard, boundary, codes_going_right, routing_tree, special_going_right
 from diwift_dist.model.saved import Saved
 from diwift_dist.model.splits import CellSplit, ScorecardSplit, ThresholdSplit
 
@@ -21,6 +21,7 @@ def to_json(model: Model, names: Sequence[str]) -> str:
     def condition(split: CellSplit) -> Saved:
         column, test = columns[split.column], {"column": names[split.column]}
         if isinstance(split, ThresholdSplit) and column.kind != "category":
+            test |= {"special": special_going_right(split, column)} if column.special_values else {}
             return test | {"above": boundary(column, split.threshold), "missing": split.missing_right}
         codes = codes_going_right(split, column)
         levels = [column.levels[code - 1] for code in codes if code]
@@ -44,5 +45,6 @@ def to_json(model: Model, names: Sequence[str]) -> str:
     ]
     for entry, column in zip(described, compress(columns, tree.needed), strict=True):
         entry |= {"missing_codes": column.notation.missing} if column.notation.missing else {}
+        entry |= {"special_values": sorted(column.special_lookup)} if column.special_values else {}
     rules = {"format": "diwift-rules", "format_version": FORMAT_VERSION, "columns": described, "tree": node(0)}
     return json.dumps(rules, indent=1, ensure_ascii=False, allow_nan=False) + "\n"

@@ -140,6 +140,8 @@ class _Graph:
             present = self.op("And", present, self.op("Not", self.op("Equal", name, self.double(code))))
         cell = self.op("Div", self.op("Sub", name, self.double(column.center)), self.double(column.scale))
         cell = self.floats(self.clip(cell, self.double(-LARGEST_CELL), self.double(LARGEST_CELL)))
+        for value, special in column.special_lookup.items():
+            cell = self.op("Where", self.op("Equal", name, self.double(value)), self.constant(special), cell)
         return self.op("Where", present, cell, self.constant(np.nan))
 
     def route(self, tree: Tree) -> None:
@@ -251,15 +253,17 @@ class _Graph:
         return self.op("TreeEnsembleRegressor", inputs, domain=_ML, n_targets=len(head.values), **attributes)
 
     def _features(self, features: FeatureMap, hidden: float) -> str:
-        """[rows, width]. `hidden` stands in for a feature of a hidden cell, and for one that needs a missing value."""
+        """[rows, width]. `hidden` stands in for a feature of a hidden cell, and for one whose cell has no value."""
         blocks = []
         for group in features.groups:
             cells, shown = (self.take(each, self.place[group.columns]) for each in (self.cells, self.mask))
             shown = self.op("And", shown, self.constant(self.needed[group.columns], bool))
             missing = self.op("IsNaN", cells)
-            present = self.op("And", shown, self.op("Not", missing))
+            present = self.op("And", shown, self.op("GreaterOrEqual", cells, self.constant(-LARGEST_CELL)))
             if group.kind == Kind.MISSING:
                 values, defined = self.floats(missing), shown
+            elif group.kind == Kind.SPECIAL:
+                values, defined = self.floats(self.op("Equal", cells, self.constant(group.a[:, 0]))), shown
             elif group.kind == Kind.SHOWN:
                 values, defined = self.constant(np.ones(len(group.members))), present if np.isnan(hidden) else shown
             else:

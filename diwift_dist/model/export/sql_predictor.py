@@ -35,6 +35,9 @@ class Predictor:
             if columns[at].kind != "category":
                 value = f"({value} - {number(columns[at].center)}) / {number(columns[at].scale)}"
                 value = _clipped(value, -LARGEST_CELL, LARGEST_CELL)
+            if lookup := columns[at].special_lookup:
+                special = " ".join(f"WHEN {number(code)} THEN {number(cell)}" for code, cell in lookup.items())
+                value = f"CASE x{at} {special} ELSE {value} END"
             cells[f"c{at}"], shown[f"s{at}"] = f"CASE WHEN {read} THEN {value} END", f"CASE WHEN {read} THEN 1 END"
         query.carried = outer
         query.step("The cells that each route reads, standardised. The others are NULL.", cells | shown | {"one": "1"})
@@ -141,7 +144,7 @@ class Predictor:
         return self._step("The boosted trees.", sums, carry=True)
 
     def _features(self, features: FeatureMap, for_trees: bool = False) -> list[str]:
-        """An expression for each feature, as `FeatureMap` computes it; NULL where its cell is hidden or missing."""
+        """An expression for each feature, as `FeatureMap` computes it; NULL where its cell has no value to show."""
         waves = np.flatnonzero((features.kind == Kind.WAVE) & self.tree.needed[features.column]).tolist()
         products = self._step(
             "The cycles' angles.", [f"c{features.column[at]} * {number(features.b[at])}" for at in waves]
@@ -157,9 +160,13 @@ class Predictor:
             return "CAST(NULL AS DOUBLE)"
         if kind == Kind.MISSING:
             return f"s{column} * CAST({x} IS NULL AS DOUBLE)"
+        if kind == Kind.SPECIAL:
+            return f"s{column} * CAST(coalesce({x}, 0) = {number(a)} AS DOUBLE)"
+        if kind == Kind.SHOWN and not for_trees:
+            return f"s{column} * 1e0"
         if kind == Kind.SHOWN:
-            return f"{x} * 0e0 + 1" if for_trees else f"s{column} * 1e0"
-        if kind == Kind.LEVEL:
+            value = f"{x} * 0e0 + 1"
+        elif kind == Kind.LEVEL:
             value = f"CAST({x} = {number(a)} AS DOUBLE)"
         elif kind == Kind.VALUE:
             value = _clipped(x, a, b)
@@ -176,6 +183,8 @@ class Predictor:
             value = f"CASE WHEN {x} IS NOT NULL THEN {_entry(x, table.tolist(), 0)} END"
         else:
             raise UnknownPart(kind.name)
+        if self.model.encoder.columns[column].special_values:
+            value = f"CASE WHEN {x} >= {number(-LARGEST_CELL)} THEN {value} END"
         return f"({value}) - {number(features.centre[at])}" if features.centre[at] else value
 
 

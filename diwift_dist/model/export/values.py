@@ -38,7 +38,7 @@ def as_scorecard(split: Split) -> ScorecardSplit:
 
 
 def boundary(column: Column, threshold: float) -> float:
-    """The largest double whose cell does not exceed the threshold, so that comparing with it splits exactly alike.
+    """The largest double whose ordinary cell does not exceed the threshold, so that comparing with it splits alike.
 
     It is found by bisection over the doubles in their order, since no formula undoes the rounding to float32.
     """
@@ -81,6 +81,11 @@ def _variants(column: Column) -> Iterator[str]:
         if text.lstrip("-").isdigit():  # whole numbers turn into floats as soon as their column has a gap
             yield f"{text}.0"
     yield from ("NaN", "NaT")
+
+
+def special_going_right(condition: ThresholdSplit, column: Column) -> list[float]:
+    """Of a number's special values."""
+    return sorted(value for value, cell in column.special_lookup.items() if cell > condition.threshold)
 
 
 def codes_going_right(condition: CellSplit, column: Column) -> list[int]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from diwift_dist import hyperparameters as hp
 from diwift_dist.model.splits import CellSplit, LevelSplit, ThresholdSplit, missing_split
 from diwift_dist.selection.tree.splitting import between
+from diwift_dist.tables.encoder import is_special
 from diwift_dist.tables.rows import Cells, Masks
 
 Floats = NDArray[np.float32]
@@ -39,6 +40,9 @@ def _conditions(column: int, cells: Floats, categorical: bool) -> list[CellSplit
     if categorical:
         commonest = np.argsort(-counts, kind="stable")[: hp.MANY_LEVELS if len(values) > 2 else 1]
         return found + [LevelSplit(column, (int(values[at]),)) for at in commonest if counts[at] >= hp.MIN_LEVEL_ROWS]
+    for at in np.flatnonzero(is_special(values[:-1])).tolist():  # a cut above each, which gives each its own points
+        found.append(ThresholdSplit(column, between(values[at], values[at + 1])))
+    values, counts = values[~is_special(values)], counts[~is_special(values)]
     # A value that most rows share, such as zero, would otherwise take all the quantiles.
     mass = np.cumsum(counts.clip(max=max(len(cells) // hp.CONDITION_BINS, 1)))
     below = np.unique(mass.searchsorted(np.arange(1, hp.CONDITION_BINS) * mass[-1:].sum() / hp.CONDITION_BINS))

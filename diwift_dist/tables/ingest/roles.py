@@ -62,9 +62,12 @@ def with_exact_names(data: DataSettings, find: Callable[[str, str], str]) -> Dat
         update[option] = tuple(find(name, flag) for name in getattr(data, option))
     formats = {find(name, "--format"): pattern for name, pattern in data.formats.items()}
     missing = {name if name == "*" else find(name, "--missing"): codes for name, codes in data.missing.items()}
-    data = data.model_copy(update=update | {"formats": formats, "missing": missing})
-    others = {*data.numeric, *data.dates, *formats}
-    if clash := sorted({*data.categorical} & others | {*data.numeric} & {*data.dates}):
+    special = {find(name, "--special-values"): codes for name, codes in data.special_values.items()}
+    data = data.model_copy(update=update | {"formats": formats, "missing": missing, "special_values": special})
+    numeric = {*data.numeric, *special}
+    if clash := sorted(
+        {*data.categorical} & {*numeric, *data.dates, *formats} | numeric & {*data.dates} | {*special} & {*formats}
+    ):
         raise InputError(f"{clash[0]!r} is declared to be of two types; keep one of them")
     return data
 
@@ -75,6 +78,8 @@ def assign_roles(data: DataSettings, names: Sequence[str], table: str, about_tar
         raise InputError("Rows cannot be split both by time and by group; give --time-column or --group-column")
     if data.target in data.audit_columns:
         raise InputError(f"{data.target!r} cannot be both the target and an audit column")
+    if data.target in data.special_values:
+        raise InputError(f"{data.target!r} is the target, which cannot have special values")
     dropped = {*data.drop, *data.audit_columns}
     set_aside = {name: DROPPED for name in names if name in dropped}
     set_aside |= {getattr(data, role): why for role, why in _ROLES.items() if getattr(data, role)}

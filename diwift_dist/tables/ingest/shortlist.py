@@ -25,9 +25,10 @@ _FEWEST_KEPT = 64
 
 
 def data_to_ingest(settings: Settings) -> DataSettings:
-    """The data settings, protecting every column that the selection names."""
+    """The data settings, protecting every column that the selection names, and marking those with a direction."""
+    directed = (*settings.data.directed, *(name for name, sign in settings.selection.monotone.items() if sign))
     named = (*settings.data.protected, *settings.selection.always, *settings.selection.monotone)
-    return settings.data.model_copy(update={"protected": named})
+    return settings.data.model_copy(update={"protected": named, "directed": directed})
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Shortlist:
             return roles
         protected = locate(roles.data.protected, roles.features).values()
         exempt = {*roles.data.categorical, *roles.coded, *(roles.features[at] for at in protected)}
-        exempt |= {*roles.data.dates, *roles.data.formats}
+        exempt |= {*roles.data.dates, *roles.data.formats, *roles.data.special_values}
         tables = self.tables if roles.typed else [_with_numbers(table) for table in self.tables]
         typed = [{field.name for field in table.schema if _is_plain(field.type)} for table in tables]
         candidates = set.intersection(*typed) - exempt

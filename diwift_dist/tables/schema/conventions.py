@@ -25,6 +25,8 @@ def advice(python: bool, setting: str, value: str | int, column: str | None = No
     """A setting, perhaps of one column, as the user would write it: as a parameter or as a flag."""
     if python:
         listed = [value] if setting in ("categorical", "numeric", "dates", "missing") else value
+        if setting == "special_values":
+            return f"{setting}={{{column!r}: [{str(value).replace(',', ', ')}]}}"
         return f"{setting}={listed if column is None else {column: listed}!r}"
     argument = shlex.quote(str(value) if column is None else f"{column}={value}")
     return f"--{_FLAGS.get(setting, setting).replace('_', '-')} {argument}"

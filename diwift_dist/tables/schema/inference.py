@@ -21,6 +21,7 @@ from diwift_dist.tables.schema.conventions import advice, declared
 from diwift_dist.tables.schema.kinds import FEW_VALUES, lenient, parse
 from diwift_dist.tables.schema.levels import count_levels, loose_keys
 from diwift_dist.tables.schema.parsing import Values, parse_numbers, plain_numbers, units
+from diwift_dist.tables.schema.special_values import evident_codes, listed
 from diwift_dist.tables.schema.times import DAY, YEAR_LAST, moments
 from diwift_dist.tables.text import MISSING, distinct, is_text, matches, quoted
 
@@ -101,12 +102,13 @@ class _Inference:
         notation = declared(self.hints.notations.get(name) or Notation(), name, data)
         if pa.types.is_nested(array.type):
             return self.left_out(name, "it holds lists or records")
-        told = name in data.numeric or name in data.dates or notation.format
+        numeric = name in data.numeric or name in data.special_values
+        told = numeric or name in data.dates or notation.format
         if name in data.categorical or (name in self.hints.coded and not told):
             return self.category(name, notation, told=True)
         if not (told or notation.missing or self.hints.typed) and (plain := _surely_numbers(array, notation)):
             return self.number(name, notation, plain)
-        kind = "number" if name in data.numeric else "date" if name in data.dates else kinds.kind_of(array, notation)
+        kind = "number" if numeric else "date" if name in data.dates else kinds.kind_of(array, notation)
         if not told and kinds.holds_durations(array, notation):
             kind, notation = "number", replace(notation, format="duration")
             self.notices.append(f"{name!r} holds durations or times of day, which are read as seconds.")
@@ -119,7 +121,8 @@ class _Inference:
         return None
 
     def number(self, name: str, notation: Notation, array: pa.Array) -> Column | None:
-        told = name in self.hints.data.numeric or notation.format
+        data = self.hints.data
+        told = name in data.numeric or name in data.special_values or notation.format
         values, bad = parse("number", array, notation)
         known = np.unique(values[np.isfinite(values)])
         whole = not (known % 1).any()
@@ -134,7 +137,9 @@ class _Inference:
             if kinds.holds_codes(name, array, known, self.hints.typed):
                 self.codes.append(name)
                 return self.category(name, notation, told=False)
-        if not (column := self.scaled(Column(name, "number", notation=notation), values, bad)) or not len(known):
+        special = self.special_values(name, notation, values)
+        column = self.scaled(Column(name, "number", notation=notation, special_values=special), values, bad)
+        if column is None or not len(known := np.setdiff1d(known, list(column.special_lookup))):
             return column
         if notation.format:
             if matches(distinct(array)[0], r"^\d+:\d\d$").any() and notation.format == "duration":
@@ -152,6 +157,20 @@ class _Inference:
         fine = not whole and (known.clip(-1e9, 1e9).round(2) != known.clip(-1e9, 1e9)).any()
         fine = fine or (is_text(array.type) and matches(array, three_decimals).any())
         return replace(column, span=_widened(known[0], known[-1]), fine=bool(fine), unit=unit)
+
+    def special_values(self, name: str, notation: Notation, values: Values) -> tuple[float, ...]:
+        """Those that are declared. A direction would force codes into the order, so there they are also looked for."""
+        data = self.hints.data
+        if name in data.special_values:
+            codes = np.unique(data.special_values[name]) + 0.0
+            return tuple(codes[~np.isnan(parse_numbers(pa.array(codes), notation)[0])].tolist())
+        if name not in data.directed or not (found := evident_codes(values)):
+            return ()
+        self.notices.append(
+            f"In {name!r}, codes are kept outside the direction, each with its own effect: {listed(found)}. "
+            f"If they are quantities, add {self.advice('special_values', '', name)}."
+        )
+        return found
 
     def date(self, name: str, notation: Notation) -> Column | None:
         array, data = self.sample[name], self.hints.data
@@ -216,7 +235,7 @@ class _Inference:
         kept = bad.any() or np.isinf(values).any() or column.name in self.hints.varying
         if not kept and (not len(finite) or (len(finite) == len(values) and finite[0] == finite[-1])):
             return self.left_out(column.name, CONSTANT if len(finite) else EMPTY)
-        center, scale = _center_and_scale(finite)
+        center, scale = _center_and_scale(finite[~np.isin(finite, list(column.special_lookup))])
         return replace(column, center=center, scale=scale, unit="")
 
     def category(self, name: str, notation: Notation, told: bool) -> Column | None:

@@ -1,12 +1,12 @@
 """Notices for columns that may be something else than they are read as, where only the user can tell."""
 
-import re
 from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
 from diwift_dist.tables.schema.kinds import FEW_VALUES, TIME_NAME
 from diwift_dist.tables.schema.parsing import Values
+from diwift_dist.tables.schema.special_values import is_far_nines, listed
 from diwift_dist.tables.text import is_text, matches
 
 Advice = Callable[[str, str, str], str]  # a setting, its value and its column, as the user would write them
@@ -17,10 +17,12 @@ _SERIAL_DATES = (32_874, 51_136)  # 1990 to 2039, as a spreadsheet counts days
 def in_numbers(name: str, values: Values, known: Values, whole: bool, advice: Advice) -> Iterator[str]:
     """known: the distinct values, sorted."""
     for end, rest in ((known[0], known[1:]), (known[-1], known[-2::-1])) if len(known) > 2 else ():
-        nines = re.fullmatch("-?99(9*[789])?", f"{end:.15g}") and (abs(end) > 99 or (values == end).sum() > 2)
-        if nines and (abs(end - rest[0]) > abs(rest[-1] - rest[0]) / 2 or end < 0 <= rest[0]):
-            remedy = advice("missing", f"{end:.15g}", name)
-            yield f"{name!r} holds {end:.15g}, far from its other values. If that is a code for missing, add {remedy}."
+        if is_far_nines(end, rest, int((values == end).sum())):
+            missing, special = (advice(setting, listed([end]), name) for setting in ("missing", "special_values"))
+            yield (
+                f"{name!r} holds {listed([end])}, far from its other values. If that is a code for missing, "
+                f"add {missing}; if it has a meaning of its own, add {special}."
+            )
     if len(known) <= FEW_VALUES or known[0] < 10_000:
         return
     named = TIME_NAME.search(name)
