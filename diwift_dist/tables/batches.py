@@ -1,7 +1,7 @@
 """Seeded samples and batches from any row source.
 
-Rows are drawn in proportion to their weight, and those of rare strata more often than that. The weights that come
-back undo the tilt, so a weighted mean over the drawn rows estimates the weighted mean over the source.
+Rows are drawn in proportion to their weight, and those of rare strata or far targets more often than that. The
+weights that come back undo the tilt, so a weighted mean over the drawn rows estimates that over the source.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,6 +14,7 @@ from diwift_dist.tables.rows import Cells, DerivedSource, Rows, RowSource
 
 RARE_STRATUM_SHARE = 0.1
 """Rare strata are drawn until together they could fill this share of a batch."""
+_FAR_LABEL = 5.0  # standard deviations, beyond which a target is drawn in proportion to its square
 _MAX_SAMPLED_SHARDS = 8
 
 
@@ -40,6 +41,8 @@ class Focused(DerivedSource):
 def _boosted_shard(source: RowSource, index: int) -> tuple[Rows, NDArray[np.float64]]:
     rows = source.shard(index)
     boosts = stratum_boosts(source.stratum_counts)[rows.strata]
+    if rows.bins is not None:  # in regression a rare group's large values hold most of the loss
+        boosts = np.maximum(boosts, np.square(rows.labels / _FAR_LABEL))
     return rows, np.maximum(boosts, source.boosts(index, rows)) if isinstance(source, Focused) else boosts
 
 

@@ -8,6 +8,7 @@ from diwift_dist.cli.inspection import describe
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables import limits
+from diwift_dist.tables.batches import sample
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.ingest import preview
@@ -148,3 +149,33 @@ def test_inspect_shows_the_range_of_the_target(small_bytes, tmp_path, monkeypatc
     text = describe(preview.preview(plan))
     assert "5 to 1200, median 30" in text
     assert ("train: 360 rows" in text) == bool(small_bytes)
+
+
+def homes_and_plants(marked):
+    rng, rows = np.random.default_rng(0), 8000
+    frame = pd.DataFrame({"kind": rng.choice(list("abcdefgh"), rows), "size": rng.lognormal(0, 0.3, rows)})
+    plants = np.arange(rows) % 1700 == 0
+    if marked == "level":
+        frame.loc[plants, "kind"] = "plant"
+    elif marked == "number":
+        frame.loc[plants, "size"] += 5
+    elif marked == "gap":
+        frame.loc[plants, "size"] = np.nan
+    target = np.where(plants, 200_000, 1000) * rng.lognormal(0, 0.1, rows)
+    target[1] = 1e12
+    return regression(target, frame, X_val=frame[2:200], y_val=target[2:200]), plants
+
+
+@pytest.mark.parametrize("marked", ["level", "number", "gap"])
+def test_large_values_that_a_column_marks_are_kept_beside_a_typo(marked):
+    data, plants = homes_and_plants(marked)
+    rows = data.train.shard(0)
+    kept = data.encoder.decode_targets(rows.labels)
+    np.testing.assert_allclose(kept[plants], rows.targets[plants], rtol=0.001)
+    assert kept[1] < 400_000
+    assert np.isin(np.flatnonzero(plants), sample(data.train, 500, seed=0).ids).all()
+
+
+def test_large_values_that_no_column_marks_are_clipped():
+    data, _ = homes_and_plants(None)
+    assert data.encoder.decode_targets(data.train.shard(0).labels).max() < 5000

@@ -168,7 +168,7 @@ def _row_encoder(
     encoder = fit_encoder(shortlist.before_inference(roles), tables, ids, hints, notices)
     targets = np.concatenate([sample.targets for sample in samples])
     weights = np.concatenate([sample.weights for sample in samples])
-    encoder = splitter.target.fit(encoder, targets, weights, roles.about_target, notices)
+    encoder = splitter.target.fit(encoder, targets, weights, shortlist, roles.about_target, notices)
     encoder = shortlist.after_inference(roles, encoder, notices)
     segments = None
     if name := roles.data.segment_column:

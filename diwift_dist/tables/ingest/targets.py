@@ -10,10 +10,12 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.parts import refuse_cells
+from diwift_dist.tables.ingest.shortlist import Shortlist
 from diwift_dist.tables.ingest.splits import SPLITS, TRAIN
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Rows
+from diwift_dist.tables.schema.marked_groups import marked_groups
 from diwift_dist.tables.schema.parsing import Values, declared_missing, parse_numbers
 from diwift_dist.tables.schema.target import ANY_READING, USE_REGRESSION, label_codes, looks_like_a_quantity
 from diwift_dist.tables.schema.target_scale import TargetScale
@@ -71,7 +73,9 @@ class ClassTarget:
             notices.append(f"{what} holds {len(self.classes)} numbers, each read as a class. {USE_REGRESSION}.")
         return notices
 
-    def fit(self, encoder: Encoder, values: NDArray, weights: Values, what: str, notices: list[str]) -> Encoder:
+    def fit(
+        self, encoder: Encoder, values: NDArray, weights: Values, sample: Shortlist, what: str, notices: list[str]
+    ) -> Encoder:
         return replace(encoder, classes=self.classes)
 
     def labelled(self, rows: Rows, encoder: Encoder) -> Rows:
@@ -109,20 +113,26 @@ class NumberTarget:
         """A split may lack any bin: the latest rows of a growing quantity all lie in the highest."""
         return []
 
-    def fit(self, encoder: Encoder, values: NDArray, weights: Values, what: str, notices: list[str]) -> Encoder:
-        """The encoder with its target's scale, from training rows."""
+    def fit(
+        self, encoder: Encoder, values: NDArray, weights: Values, sample: Shortlist, what: str, notices: list[str]
+    ) -> Encoder:
+        """The encoder with its target's scale, from training rows. `sample` holds some with their columns."""
         if values.min() == values.max():
             raise InputError(
                 f"{what} is constant: it is {values[0]:.10g} in all {len(values):,} training rows that were "
                 "sampled, so there is nothing to predict"
             )
         scale = TargetScale.fit(values, weights)
+        if scale.clipped(sample.values).sum() > 1:
+            cells = np.concatenate([encoder.encode(table, notations={}).cells for table in sample.tables])
+            groups = marked_groups(cells, scale.clipped(sample.values))
+            scale = scale.widened([sample.values[group] for group in groups], values, weights)
         if (wild := values[scale.clipped(values)]).size:
             worst = wild[np.abs(wild - scale.origin).argmax()]
             limit = scale.restore(scale.standardise(worst))
             notices.append(
-                f"{what} has values far beyond all the others, such as {worst:.7g}, which training takes as "
-                f"{limit:.4g}. Reported errors use the true values."
+                f"{what} has values far beyond the others that no column explains, such as {worst:.7g}, which "
+                f"training takes as {limit:.4g}. Reported errors use the true values."
             )
         return replace(encoder, target_scale=scale)
 

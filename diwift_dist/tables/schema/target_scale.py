@@ -4,7 +4,8 @@ Training is chaotic: one label that differs in its last bit gives another model.
 not do that, so values are rounded to a grid that follows the units, and all else is computed from the whole numbers.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ _ROUNDING = 0.5 + 2**0.5 / 512  # irrational, so that whole numbers and simple f
 _TAIL_SHARE = 0.001
 _FENCE = 3
 """A value is clipped if it is this many times further from the median than all but `_TAIL_SHARE` of the others."""
+_HEADROOM = 1.25  # on the largest value of a group that the columns mark
 _MAX_STRATA = 10
 _ROWS_A_STRATUM = 10
 
@@ -43,10 +45,20 @@ class TargetScale:
         tail = min(len(apart) // 2, max(2, int(len(apart) * _TAIL_SHARE)))
         fence = _FENCE * apart[-1 - tail]
         step = float(np.mean(np.minimum(distances, fence) / fence) * fence / STEPS_A_SPREAD)
-        limit = float(np.floor(fence / step + _ROUNDING))
-        steps = np.clip(cls(origin, step, limit)._steps(values), -limit, limit)
+        return cls(origin, step, float(np.floor(fence / step + _ROUNDING)))._centred(values, weights)
+
+    def widened(self, groups: Iterable[Values], values: Values, weights: Values | None = None) -> "TargetScale":
+        """With room for groups of two or more true values. One far beyond the rest of its own group is still wild."""
+        limit = self.limit
+        for group in groups:
+            second, first = np.sort(np.abs(self._steps(group)))[-2:]
+            limit = max(limit, float(np.floor(_HEADROOM * (first if first <= _FENCE * second else second))))
+        return replace(self, limit=limit)._centred(values, weights)
+
+    def _centred(self, values: Values, weights: Values | None) -> "TargetScale":
+        steps = np.clip(self._steps(values), -self.limit, self.limit)
         mean = float(np.average(steps, weights=weights))
-        return cls(origin, step, limit, mean, float(np.sqrt(np.average(np.square(steps - mean), weights=weights))))
+        return replace(self, mean=mean, deviation=float(np.sqrt(np.average(np.square(steps - mean), weights=weights))))
 
     @property
     def center(self) -> float:
