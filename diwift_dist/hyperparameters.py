@@ -34,6 +34,15 @@ DECAY_TRIAL_STEP_SHARE = 0.35  # of the pretraining steps
 LONG_JOB_STEPS = 2_000  # above this, shards average weights now and then instead of gradients every step
 LONG_JOB_SYNC_EVERY = 32  # steps between those averages
 
+# The additive model
+ADDITIVE_ROWS = 2500  # effective training rows, up to which it is a candidate in selection and a head of the blend
+ADDITIVE_WIDTH = 1200  # the most features, as it inverts a matrix of this size
+ADDITIVE_FOLDS = 5
+MIN_DISTINCT_SHARE = 0.15  # with fewer distinct rows, equal rows are taken for chance and not for copies
+FLAT_SPREAD = 0.02  # a network whose outputs have a smaller standard deviation has learned nothing
+PROJECTION_PENALTY_SHARE = 0.3  # of its penalty, when the columns that stay are refitted to its predictions
+PLAIN_STANDARD_ERRORS = 1.0  # by which a tree that was grown on the network must beat its set of columns
+
 # Calibration
 CALIBRATION_SCALE_PRECISION = 50.0  # of a normal prior about 1, which rules when validation rows are few
 CALIBRATION_INTERCEPT_PRECISION = 10.0  # of a normal prior about 0
@@ -137,6 +146,7 @@ SETTLING_ROWS = 50_000  # the most training rows, and validation rows, that the 
 SETTLING_STEPS = 1400  # in which the surrogate learns those decisions
 SETTLING_PRICE = 0.004  # relative; that for which the tree grows
 AGREEMENT_STANDARD_ERRORS = 0.5  # the margin by which validation rows must reach the agreement
+AGREEMENT_MIN_MISSES = 2.0  # validation rows vouch for a decision if the agreement allows them so many misses of it
 
 # Retraining
 RETRAIN_STEPS = 600
@@ -147,8 +157,10 @@ VARIED_MASK_SHARE = 0.25  # of the network's rows, whose masks are not their own
 ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
 KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
 BLEND_PRIOR_ROWS = 10.0  # draws a blend towards equal shares
-SIGNAL_STANDARD_ERRORS = 2.5  # a model that shows less on validation rows is replaced by one that reads nothing
+SIGNAL_STANDARD_ERRORS = 2.5  # what a model must show on validation rows, unless the columns show signal on all rows
 SIGNAL_MIN_ROWS = 20  # fewer cannot tell
+SIGNAL_LEVEL = 0.015  # of each of the two permutation tests of the columns
+SIGNAL_VARIANCE_FLOOR = 0.05  # added to each feature's variance there, so that no level of a few rows rules them
 
 # Boosted trees
 BOOSTING_ROUNDS_PER_STEP = 1.5  # the most rounds, for each retraining step

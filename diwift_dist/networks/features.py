@@ -1,5 +1,6 @@
 """A `FeatureMap` as training uses it: on tensors, with soft masks, and in batches."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -36,6 +37,10 @@ class Batch:
 
     def take(self, rows: slice | Tensor) -> "Batch":
         return Batch(self.cells[rows], self.inputs[rows], self.labels[rows], self.weights[rows])
+
+    @staticmethod
+    def concatenate(parts: Sequence["Batch"]) -> "Batch":
+        return Batch(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Batch)))
 
     def mean(self, values: Tensor) -> float:
         return float(values @ self.weights / self.weights.sum())

@@ -14,14 +14,15 @@ from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.model.predictors import Blend, CompleteRowHead
 from diwift_dist.model.tree import Tree
+from diwift_dist.networks.features import Batch
 from diwift_dist.networks.tree import TreeSelector
 from diwift_dist.pipeline.method import directions, finished, objective_of
 from diwift_dist.pipeline.results import AgreementReached, FitFacts, Retrained, Surrogate
 from diwift_dist.pipeline.stage import Stage
-from diwift_dist.selection.early_stopping import Cascades
+from diwift_dist.selection.early_stopping import Cascades, Decisions, within_decisions
 from diwift_dist.selection.prior import StabilityPenalty
 from diwift_dist.tables.batches import sample
-from diwift_dist.tables.rows import Cells, Masks, MemorySource, RowSource
+from diwift_dist.tables.rows import Cells, MemorySource, RowSource
 from diwift_dist.training.context import TrainingContext, rows_to_hold
 from diwift_dist.training.retrain import Retraining
 
@@ -56,7 +57,7 @@ class Settle(Stage[Retrained]):
         steps = context.steps(selection.steps, hp.SETTLING_STEPS)
         cascades = Cascades.grow(decided, surrogate, objective, allowed, selection.depth, steps)
 
-        draft = TreeSelector(cascades.cheapest(cascades.surrogate_agrees, target), context.features.device)
+        draft = TreeSelector(cascades.cheapest(cascades.surrogate_decisions, target), context.features.device)
         narrower, start = context.restricted(surrogate, context.features.tensor(allowed))
         retraining = Retraining(narrower, encoder, start, draft.masks, directions(encoder, selection.monotone))
         partial = retraining.run(context.steps(self.retrain.steps, hp.RETRAIN_STEPS))
@@ -64,11 +65,11 @@ class Settle(Stage[Retrained]):
         predictor = Blend((head,), np.ones(1, np.float32), np.zeros_like(partial.intercept))
         model, valid = replace(reference, predictor=predictor, objective="routed"), decided.valid_sample
 
-        def agrees(tree: Tree) -> Masks:
-            return _decisions(replace(model, selector=tree), valid.cells.cpu().numpy()) == valid.labels.cpu().numpy()
+        def decide(tree: Tree, rows: Batch) -> Decisions:
+            return _decisions(replace(model, selector=tree), rows.cells.cpu().numpy())
 
-        tree = cascades.cheapest(agrees, target)
-        share, interval = proportion(agrees(tree), valid.weights.double().cpu().numpy())
+        tree = cascades.cheapest(decide, target)
+        share, interval = min(proportion(*part) for part in within_decisions(decide(tree, valid), valid))
         if share < target:
             log.warning("The limits on columns and cost allow an agreement of only %.3f", share)
         reached = AgreementReached(target=target, reached=share, interval=interval, rows=len(valid))
@@ -89,5 +90,5 @@ class Settle(Stage[Retrained]):
         return replace(context, train=train, valid=relabelled(self.data.valid))
 
 
-def _decisions(model: Model, cells: Cells) -> np.ndarray:
+def _decisions(model: Model, cells: Cells) -> Decisions:
     return model.decide(model.predict_with_mask(cells)[0])

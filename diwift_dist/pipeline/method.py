@@ -44,7 +44,8 @@ from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tasks import Classification
 from diwift_dist.training.context import TrainingContext, rows_to_hold
 from diwift_dist.training.pretrain import pretrain, pretraining_steps, regularised
-from diwift_dist.training.retrain import Retraining, constant_predictor, finds_signal
+from diwift_dist.training.retrain import Retraining, constant_predictor
+from diwift_dist.training.signal import columns_beat_chance, outputs_beat_chance
 from diwift_dist.training.warm_start import warm_start_weights
 
 log = logging.getLogger(__name__)
@@ -164,12 +165,20 @@ class Retrain(Stage[Retrained]):
         retraining = Retraining(context, encoder, surrogate, selector.masks, directions(encoder, self.monotone))
         predictor = retraining.run(context.steps(self.retrain.steps, hp.RETRAIN_STEPS))
         model = Model(encoder, selector.fitted(), predictor, "routed", [])
-        if not (self.always or finds_signal(context, valid_outputs(context, model))):
+        if not (
+            self.always or outputs_beat_chance(context, valid_outputs(context, model)) or self._has_signal(context)
+        ):
             log.warning("No column predicts the labels well enough to pay its price, so the model reads nothing.")
             model = replace(
                 model, selector=Tree.leaf(np.zeros(len(encoder.names), bool)), predictor=constant_predictor(context)
             )
         return finished(context, model, self.selected.facts)
+
+    def _has_signal(self, context: TrainingContext) -> bool:
+        """Among all the columns that selection had, since those that it chose go with the training labels anyway."""
+        encoder, withheld = self.data.encoder, [one["column"] for one in self.selected.facts.get("withheld", [])]
+        rows = sample(self.data.train, rows_to_hold(len(encoder.names), hp.SAMPLE_ROWS), context.seed("signal"))
+        return columns_beat_chance(context, design_features(encoder, rows), ~np.isin(encoder.names, withheld))
 
 
 @dataclass(frozen=True)

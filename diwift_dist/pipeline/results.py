@@ -42,7 +42,7 @@ class ValidationScore(TypedDict):
 
 
 class AgreementReached(TypedDict):
-    """The share of validation rows that are decided as the all-columns model does, with its 95% interval."""
+    """The share of validation rows decided as the all-columns model does, in the worst decision; its 95% interval."""
 
     target: float
     reached: float

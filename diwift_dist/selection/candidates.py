@@ -13,6 +13,7 @@ from diwift_dist.model.tree import Tree
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.plain_set import PlainSets
 from diwift_dist.selection.prior import tolerates
 from diwift_dist.selection.tree.node import Node
 from diwift_dist.selection.tree.pruning import pareto_front
@@ -72,16 +73,32 @@ class Judge:
             found.append(Candidate(kind, tree, self._score(tree), prior))
         return found
 
+    def plain_tree(self, plain: PlainSets) -> Tree:
+        return next(self.pruned(plain.path, [self.objective.price]), Tree.leaf(self.objective.always))
+
+    def or_plain(self, best: Candidate, plain: PlainSets) -> Candidate:
+        """The additive model's set, unless the validation rows clearly prefer `best`: few of them err by chance."""
+        objective, valid, tree = self.objective, self.context.valid_sample, self.plain_tree(plain)
+        if best.kind == "previous":
+            return best
+        losses = recentred_losses(self.context.loss, plain.valid_outputs, valid).cpu().numpy()
+        added = plain.shortfall(tree.needed) + objective.price * objective.cost(tree.needed)
+        weights = valid.weights.cpu().numpy()
+        lead = mean(losses + added, weights) - self._score_on(best.tree, valid)
+        prior = float(np.average(objective.prior_penalties(valid.cells.cpu().numpy()) @ tree.needed, weights=weights))
+        if lead.value + hp.PRIOR_CHOICE_FACTOR * (prior - best.prior) > hp.PLAIN_STANDARD_ERRORS * lead.standard_error:
+            return best
+        return Candidate("fixed", tree, mean(losses + added, weights), prior)
+
+    def _score_on(self, tree: Tree, rows: Batch) -> Estimate:
+        context, objective, masks = self.context, self.objective, tree.masks(rows.cells.cpu().numpy())
+        outputs = self.surrogate(context.features.apply_mask(rows.inputs, context.features.tensor(masks)))
+        losses = recentred_losses(context.loss, outputs, rows).cpu().numpy()
+        return mean(losses + objective.price * objective.cost(masks), rows.weights.cpu().numpy())
+
     def _score(self, tree: Tree) -> Estimate:
         """Very few validation rows would choose by chance, so training rows then make up the share that they lack."""
-        context, objective = self.context, self.objective
-
-        def score_on(rows: Batch) -> Estimate:
-            masks = tree.masks(rows.cells.cpu().numpy())
-            outputs = self.surrogate(context.features.apply_mask(rows.inputs, context.features.tensor(masks)))
-            losses = recentred_losses(context.loss, outputs, rows).cpu().numpy()
-            return mean(losses + objective.price * objective.cost(masks), rows.weights.cpu().numpy())
-
+        context, score_on = self.context, partial(self._score_on, tree)
         score = score_on(context.valid_sample)
         share = len(context.valid_sample) / len(context.train_sample) / hp.FULL_VALIDATION_RATIO
         if share >= 1:

@@ -5,15 +5,17 @@ towards any label. It is then pruned by how often its leaves would decide otherw
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from diwift_dist import hyperparameters as hp
 from diwift_dist.estimates import mean
 from diwift_dist.model.tree import Tree
+from diwift_dist.networks.features import Batch
 from diwift_dist.networks.loss import class_logits
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.networks.tree import TreeSelector
@@ -27,6 +29,8 @@ from diwift_dist.selection.tree.node import Node
 from diwift_dist.selection.tree.pruning import Front, pareto_front
 from diwift_dist.tables.rows import Masks
 from diwift_dist.training.context import TrainingContext
+
+Decisions = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -57,25 +61,58 @@ class Cascades:
         root = _by_disagreement(grown, samples, objective, allowed)
         return cls(Judge(context, surrogate, objective), allowed, pareto_front(root, objective.within_cap))
 
-    def surrogate_agrees(self, tree: Tree) -> Masks:
-        """[validation sample]."""
-        features, valid = self.judge.context.features, self.judge.context.valid_sample
-        masks = tree.masks(valid.cells.cpu().numpy())
-        decisions = class_logits(
-            self.judge.surrogate(features.apply_mask(valid.inputs, features.tensor(masks)))
-        ).argmax(1)
-        return (decisions == valid.labels).cpu().numpy() | (masks == self.allowed).all(1)
+    def surrogate_decisions(self, tree: Tree, rows: Batch) -> Decisions:
+        return self._chances(tree, rows).argmax(1)
 
-    def cheapest(self, agrees: Callable[[Tree], Masks], target: float) -> Tree:
-        """The first to reach the target on the validation sample with a margin, or else the last within limits."""
-        weights = self.judge.context.valid_sample.weights.cpu().numpy()
+    def cheapest(self, decide: Callable[[Tree, Batch], Decisions], target: float) -> Tree:
+        """The first to reach the target within every decision, or else the last within limits.
+
+        Validation rows must reach it with a margin. Where a decision is too rare for them to vouch for that, the
+        training rows must reach it too, and so must what the surrogate expects of rows like them.
+        """
+        context = self.judge.context
+        valid, every = context.valid_sample, Batch.concatenate([context.train_sample, context.valid_sample])
+        counts = np.bincount(valid.labels.cpu().numpy(), minlength=len(context.train.stratum_counts))
+        rare = np.flatnonzero(counts * (1 - target) < hp.AGREEMENT_MIN_MISSES)
+
+        def holds(tree: Tree, rows: Batch, margin: float) -> bool:
+            shares = (mean(*part) for part in within_decisions(decide(tree, rows), rows))
+            return all(share.value - margin * share.standard_error >= target for share in shares)
 
         def reaches(index: int) -> bool:
-            share = mean(agrees(self.front.tree(index)), weights)
-            return share.value - hp.AGREEMENT_STANDARD_ERRORS * share.standard_error >= target
+            tree = self.front.tree(index)
+            if not holds(tree, valid, hp.AGREEMENT_STANDARD_ERRORS):
+                return False
+            return not len(rare) or (self._expected(tree, every)[rare].min() >= target and holds(tree, every, 0))
 
         last = max(self.front.affordable(self.judge.allows), 1) - 1
         return self.front.tree(bisect_left(range(last), True, key=reaches))
+
+    def _chances(self, tree: Tree, rows: Batch) -> NDArray[np.float32]:
+        """[rows, decisions]: by the surrogate, or certain where every column is read."""
+        features, masks = self.judge.context.features, tree.masks(rows.cells.cpu().numpy())
+        outputs = self.judge.surrogate(features.apply_mask(rows.inputs, features.tensor(masks)))
+        chances = class_logits(outputs).softmax(1).cpu().numpy()
+        certain = np.eye(chances.shape[1], dtype=np.float32)[rows.labels.cpu().numpy()]
+        return np.where((masks == self.allowed).all(1, keepdims=True), certain, chances)
+
+    def _expected(self, tree: Tree, rows: Batch) -> NDArray[np.float64]:
+        """[decisions]: the share of each that the surrogate expects to keep; one where no row has it."""
+        chances, weights = self._chances(tree, rows), rows.weights.double().cpu().numpy()
+        missed = weights @ (chances * (chances.argmax(1)[:, None] != np.arange(chances.shape[1])))
+        given = np.bincount(rows.labels.cpu().numpy(), minlength=len(missed)) > 0
+        return 1 - given * missed / (weights @ chances).clip(min=1e-12)
+
+
+def within_decisions(decisions: Decisions, rows: Batch) -> Iterator[tuple[Masks, NDArray[np.float64]]]:
+    """Whether rows agree with their labels, and their weights: for those that either side gives each decision.
+
+    So a rare alert may be neither missed nor raised in vain more often than any other decision.
+    """
+    labels, weights = rows.labels.cpu().numpy(), rows.weights.double().cpu().numpy()
+    for side in (labels, decisions):
+        for decision in np.unique(side):
+            yield (labels == decisions)[side == decision], weights[side == decision]
 
 
 def _by_disagreement(node: Node, samples: SelectionSamples, objective: Objective, allowed: Masks) -> Node:

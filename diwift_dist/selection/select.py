@@ -8,7 +8,8 @@ Column masks have fixed names: `allowed` may be read by some row, `opened` has b
 2. Grow a backward tree, and adapt the surrogate to the columns that it reads.
 3. Grow a forward tree and, where a limit binds, one under each of the backward tree's leaves. With the one fixed set
    of columns and a previous model's tree, these are the candidates.
-4. Prune each to the price and the limits, and choose one on validation rows.
+4. Prune each to the price and the limits, and choose one on validation rows. Where rows are few, it must clearly beat
+   the set that an additive model chooses.
 5. If the settings ask for a neural body, train it from that tree.
 """
 
@@ -31,8 +32,10 @@ from diwift_dist.selection.filters.wide_table import narrow
 from diwift_dist.selection.gated import distill_to_gates
 from diwift_dist.selection.influence_term import InfluenceTerm
 from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.plain_set import PlainSets
 from diwift_dist.selection.search import TreeSearch
 from diwift_dist.tables.rows import Masks
+from diwift_dist.training.additive import suits_additive
 from diwift_dist.training.context import TrainingContext
 
 
@@ -59,7 +62,11 @@ def select(
     h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
     influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
     allowed = objective.always | (allowed & ~spare_copies(context, surrogate, allowed, objective))
-    context, surrogate, allowed = narrow(context, surrogate, allowed, influence.involved, objective)
+    plain, protected = None, influence.involved
+    if not regions and suits_additive(context, surrogate):  # one set for all rows cannot route round a region
+        plain = PlainSets.fit(context, objective, allowed)
+        protected = protected | Judge(context, surrogate, objective).plain_tree(plain).needed
+    context, surrogate, allowed = narrow(context, surrogate, allowed, protected, objective)
 
     search = TreeSearch.start(context, surrogate, objective, allowed, influence, settings.depth)
     draft = TreeSelector(search.backward_draft(), context.features.device)
@@ -68,7 +75,7 @@ def select(
     judge = Judge(context, surrogate, objective)
     roots = search.roots(surrogate, draft.tree, forward=settings.body == "tree")
     candidates = [candidate for kind, root in roots.items() for candidate in judge.candidates(kind, root)]
-    best = judge.best(candidates)
+    best = judge.best(candidates) if plain is None else judge.or_plain(judge.best(candidates), plain)
 
     tree = TreeSelector(best.tree, context.features.device)
     selector: Selector = tree

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,18 +52,18 @@ def fit_calibration(loss: Loss, outputs: Tensor, rows: Batch, rescale: bool = Tr
 
 
 def blend_weights(loss: Loss, outputs: Sequence[Tensor], rows: Batch) -> tuple[Tensor, Tensor]:
-    """A weight for each of one or two models' outputs, and an intercept. Both carry the calibration.
+    """A weight for each model's outputs, and an intercept. Both carry the calibration.
 
     The shares are equal unless the rows clearly prefer others.
     """
-    stacked, firsts = torch.stack(list(outputs), -1), np.linspace(0, 1, _BLEND_STEPS + 1).tolist()
-    options = [[first, 1 - first] for first in firsts] if len(outputs) == 2 else [[1.0]]
+    stacked = torch.stack(list(outputs), -1)
+    options = [parts for parts in product(range(_BLEND_STEPS + 1), repeat=len(outputs)) if sum(parts) == _BLEND_STEPS]
 
     def regret(shares: Tensor) -> float:
         losses = recentred_losses(loss, stacked @ shares, rows)
         return rows.mean(losses) * (1 + hp.BLEND_PRIOR_ROWS * float(shares.square().sum()) / len(rows))
 
-    shares = min(stacked.new_tensor(options), key=regret)
+    shares = min(stacked.new_tensor(options) / _BLEND_STEPS, key=regret)
     scale, intercept = fit_calibration(loss, stacked @ shares, rows)
     return scale * shares, intercept
 

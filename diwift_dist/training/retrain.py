@@ -1,7 +1,7 @@
-"""Retraining behind frozen masks: a network and boosted trees, blended and calibrated on validation rows."""
+"""Retraining behind frozen masks: a network, boosted trees and, with few rows, an additive model, in a blend."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ from diwift_dist.networks.predictor import Predictor
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.training.additive import fit_additive, is_flat, suits_additive
 from diwift_dist.training.boosting import boost
 from diwift_dist.training.boosting_rows import BoostingStart, boosting_rows
 from diwift_dist.training.calibration import blend_weights, fit_calibration, recentred_losses
@@ -42,10 +43,11 @@ class Retraining:
     directions: NDArray[np.int64]
 
     def run(self, steps: int) -> Blend:
-        """A network obeys no direction, so with one the trees stand alone."""
+        """Only the trees obey a direction, so with one they stand alone."""
         context, valid = self.context, self.context.valid_sample
-        network = None if self.directions[self._readable].any() else self._network(steps)
-        heads: list[Head] = [] if network is None else [network]
+        directed = self.directions[self._readable].any()
+        network, additive = (None, None) if directed else (self._network(steps), self._additive())
+        heads: list[Head] = [head for head in (network, additive) if head is not None]
         share = 0.0 if network is None else hp.BOOSTING_START_SHARE
         start = BoostingStart(context.intercept.cpu().numpy(), network, share)
         if trees := self._trees(start, steps):
@@ -115,7 +117,15 @@ class Retraining:
                 )
                 if stale == hp.RETRAIN_PATIENCE:
                     break
-        return _alone(best, context.features).network_head
+        return None if is_flat(context, best) else _alone(best, context.features).network_head
+
+    def _additive(self) -> NetworkHead | None:
+        """A network with no hidden layer."""
+        context, rows = self.context, self.context.train_sample
+        if not suits_additive(context, self.surrogate):
+            return None
+        view = context.features.apply_mask(rows.inputs, self.masks(rows.cells))
+        return _alone(fit_additive(context, replace(rows, inputs=view)).predictor, context.features).network_head
 
     def _trees(self, start: BoostingStart, steps: int) -> BoostedHead | None:
         """Boosted on rows under their own masks and some again under others."""
@@ -148,15 +158,3 @@ def constant_predictor(context: TrainingContext) -> Blend:
     bias, valid = context.intercept, context.valid_sample
     scale, intercept = fit_calibration(context.loss, bias.expand(len(valid), -1), valid)
     return _alone(Predictor((0, len(bias)), scale * bias + intercept), context.features.kept(~context.every_column)[0])
-
-
-def finds_signal(context: TrainingContext, outputs: Tensor) -> bool:
-    """Whether outputs for the validation sample go with its labels more than chance allows (a score test)."""
-    valid = context.valid_sample
-    shares = (valid.weights / valid.weights.sum()).double()
-    scores, hits = (
-        values.double() - shares @ values.double() for values in (outputs, context.loss.targets(valid.labels))
-    )
-    agreement = shares @ (scores * hits).sum(1)
-    chance_variance = ((scores.T * shares @ scores) * (hits.T * shares @ hits)).sum() * shares.square().sum()
-    return len(valid) < hp.SIGNAL_MIN_ROWS or bool(agreement > hp.SIGNAL_STANDARD_ERRORS * chance_variance.sqrt())

@@ -98,9 +98,10 @@ def test_early_stopping_agrees_with_the_model_on_all_columns_and_is_saved_whole(
     assert model.model_.threshold == reference.model_.threshold
     assert (model.model_.threshold is not None) == bool(decision)
     assert model.facts_["agreement"]["reached"] >= 0.95
-    # The rule is set on 800 validation rows, where a share of 0.95 has a standard error of 0.008.
-    assert (model.predict(fresh) == reference.predict(fresh)).mean() >= 0.95 - 0.008
-    assert model.cost(fresh).mean() < 0.8 * reference.cost(fresh).mean()
+    # The rule is set on 800 validation rows. In a fifth of them, a share of 0.95 has a standard error of 0.017.
+    decided = reference.predict(fresh)
+    assert pd.Series(model.predict(fresh) == decided).groupby(decided).mean().min() >= 0.95 - 0.017
+    assert model.cost(fresh).mean() < 0.92 * reference.cost(fresh).mean()
 
     model.save(tmp_path / "model")
     loaded, rows = load(tmp_path / "model"), pd.concat([fresh, arbitrary(500)], ignore_index=True)

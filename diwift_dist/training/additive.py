@@ -1,0 +1,173 @@
+"""An additive model: logistic or linear regression on the networks' features, with a cross-validated ridge penalty.
+
+With few rows a network either learns their noise or, under enough weight decay, nothing. This model's loss is convex
+and its one setting is chosen by every row, so selection and the final blend lean on it there.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diwift_dist import hyperparameters as hp
+from diwift_dist.networks.features import Batch
+from diwift_dist.networks.predictor import Predictor
+from diwift_dist.training.context import TrainingContext
+
+_PENALTIES = tuple(3.0**power for power in range(7, -3, -1))  # precisions of a normal prior on each weight
+_REWEIGHTINGS = 2
+_LEAST_VARIANCE = 0.03  # of a column's prior, as a share of the average column's
+_MAX_STEPS, _TOLERANCE = 25, 0.01  # of the solver, which ends once a step gains less than so many nats
+_LONGEST_STEP = 3.0  # in any row's outputs
+
+
+@dataclass(frozen=True)
+class Additive:
+    """predictor: fitted on all the rows. held_out: [rows, n_outputs], each from a fit without the row's fold.
+
+    penalties: [width], on each feature's squared weight, beside a loss that is summed over the rows.
+    """
+
+    predictor: Predictor
+    held_out: Tensor
+    penalties: Tensor
+
+
+def suits_additive(context: TrainingContext, surrogate: Predictor) -> bool:
+    """Whether rows are few, or too few for the surrogate to have learned anything, and features not too many."""
+    few = context.effective_sample_size <= hp.ADDITIVE_ROWS
+    return 0 < context.features.width <= hp.ADDITIVE_WIDTH and (few or is_flat(context, surrogate))
+
+
+def is_flat(context: TrainingContext, network: Predictor) -> bool:
+    """Whether weight decay has left it giving every row nearly the same outputs."""
+    return bool(network(context.train_sample.inputs).std(0).max() < hp.FLAT_SPREAD)
+
+
+def fit_additive(context: TrainingContext, rows: Batch) -> Additive:
+    """On `rows.inputs`, which the caller has masked.
+
+    All columns first share one penalty. While that helps out of fold, each then gets less of it the more it matters,
+    which approaches the group lasso. So it suits a few strong columns as well as many weak ones.
+    """
+    problem = _Folds.of(context, rows)
+    best = problem.cross_validated(torch.ones_like(problem.start()[:, 1:, 0]))
+    for _ in range(_REWEIGHTINGS):
+        sparser = problem.cross_validated(problem.prior_variances(best.weights))
+        if sparser.loss >= best.loss:
+            break
+        best = sparser
+    bias, matrix = best.weights[0, 0], best.weights[0, 1:]
+    weights = torch.cat([matrix.T.flatten(), bias - problem.means @ matrix]).float()
+    predictor = Predictor((len(matrix), len(bias)), weights)
+    return Additive(predictor, problem.held_out(best.weights).float(), best.penalties[0].float())
+
+
+def row_folds(rows: Batch, count: int, seed: int) -> Tensor:
+    """[rows]: folds that each hold their share of every label. Copies of a row share one.
+
+    Where most columns have few values, equal rows are no copies, and too few kinds of row would be left to fold.
+    """
+    cells, labels = np.nan_to_num(rows.cells.cpu().numpy(), nan=np.inf), rows.labels.cpu().numpy()
+    _, first, kind = np.unique(np.c_[cells, labels], axis=0, return_index=True, return_inverse=True)
+    if len(first) < hp.MIN_DISTINCT_SHARE * len(rows):
+        first = kind = np.arange(len(rows))
+    order = np.lexsort((np.random.default_rng(seed).random(len(first)), labels[first]))
+    return torch.tensor(np.argsort(order)[kind.ravel()] % count, device=rows.labels.device)
+
+
+@dataclass(frozen=True)
+class _Fits:
+    """weights: [fits, 1 + width, n_outputs], the intercept first. penalties: [fits, width]. loss: out of fold."""
+
+    weights: Tensor
+    penalties: Tensor
+    loss: float
+
+
+@dataclass(frozen=True)
+class _Folds:
+    """Fits that are solved side by side: the first on all the rows, and one more without each fold.
+
+    design: [rows, 1 + width], a one and the inputs less their `means`. gram: its weighted product with itself.
+    shares: [fits, rows], each row's weight in each fit.
+    """
+
+    context: TrainingContext
+    rows: Batch
+    means: Tensor
+    design: Tensor
+    gram: Tensor
+    folds: Tensor
+    shares: Tensor
+
+    @classmethod
+    def of(cls, context: TrainingContext, rows: Batch) -> "_Folds":
+        rows = replace(rows, weights=rows.weights / rows.weights.mean())
+        means = rows.weights @ rows.inputs / len(rows)
+        design = torch.cat([torch.ones_like(rows.inputs[:, :1]), rows.inputs - means], 1)
+        folds = row_folds(rows, hp.ADDITIVE_FOLDS, context.seed("folds"))
+        shares = rows.weights * (folds != torch.arange(-1, hp.ADDITIVE_FOLDS, device=folds.device)[:, None])
+        return cls(context, rows, means, design, ((design.T * rows.weights) @ design).double(), folds, shares)
+
+    def start(self) -> Tensor:
+        weights = self.design.new_zeros(len(self.shares), self.design.shape[1], self.context.task.n_outputs)
+        weights[:, 0] = self.context.intercept
+        return weights
+
+    def outputs(self, weights: Tensor) -> Tensor:
+        """[fits, rows, n_outputs]."""
+        return torch.einsum("rw,fwo->fro", self.design, weights)
+
+    def held_out(self, weights: Tensor) -> Tensor:
+        return self.outputs(weights)[1 + self.folds, torch.arange(len(self.rows))]
+
+    def prior_variances(self, weights: Tensor) -> Tensor:
+        """[fits, width], of mean one: the spread of each column's part in the outputs, by that fit's own rows."""
+        features = self.context.features
+        within = self.gram[1:, 1:].float() * (features.column[:, None] == features.column)
+        spreads = features.column_sums((weights[:, 1:] * (within @ weights[:, 1:])).sum(2)).clamp(min=1e-12).sqrt()
+        spreads = spreads[:, features.column]
+        return (spreads / spreads.mean(1, keepdim=True)).clamp(min=_LEAST_VARIANCE)
+
+    def cross_validated(self, variances: Tensor) -> _Fits:
+        """From the strongest penalty down, until the loss out of fold has clearly turned."""
+        found: list[_Fits] = []
+        for strength in _PENALTIES:
+            weights = self._solved(found[-1].weights if found else self.start(), strength / variances)
+            loss = self.rows.mean(self.context.loss.value(self.held_out(weights), self.rows.labels))
+            found.append(_Fits(weights, strength / variances, loss))
+            if loss > min(one.loss for one in found) + 1 / len(self.rows):
+                break
+        return min(found, key=lambda one: one.loss)
+
+    def _solved(self, weights: Tensor, penalties: Tensor) -> Tensor:
+        """Conjugate gradients with Newton's step length, preconditioned as if all rows had the mean curvature."""
+        loss, shares, outputs = self.context.loss, self.shares[:, :, None], self.outputs(weights)
+        penalties = torch.cat([torch.full_like(penalties[:, :1], 1e-3), penalties], 1)
+        curvature = self.rows.mean(loss.hessian_diagonal(outputs[0]).mean(1))
+        factor = torch.linalg.cholesky((curvature + 1e-4) * self.gram + penalties[0].double().diag())
+        inverse, targets = torch.cholesky_inverse(factor).float(), loss.targets(self.rows.labels)
+        penalties, direction = penalties[:, :, None], torch.zeros_like(weights)
+        before, size_before = direction, torch.ones_like(weights[:, :1, :1])
+
+        def dot(first: Tensor, second: Tensor) -> Tensor:
+            return (first * second).sum((1, 2), keepdim=True)
+
+        for _ in range(_MAX_STEPS):
+            errors = shares * (loss.inverse_link(outputs) - targets)
+            gradient = torch.einsum("rw,fro->fwo", self.design, errors) + penalties * weights
+            scaled = torch.einsum("vw,fwo->fvo", inverse, gradient)
+            direction = (dot(scaled, gradient - before) / size_before).clamp(min=0) * direction - scaled
+            before, size_before = gradient, dot(scaled, gradient) + 1e-12
+            change = self.outputs(direction)
+            bent = loss.hessian_product(outputs.flatten(0, 1), change.flatten(0, 1)).view_as(change)
+            slope = -dot(gradient, direction)
+            length = slope / (dot(shares * change, bent) + dot(penalties * direction, direction) + 1e-12)
+            reach = _LONGEST_STEP / (change.abs().amax((1, 2), keepdim=True) + 1e-12)
+            length = length.clamp(-reach, reach)
+            weights, outputs = weights + length * direction, outputs + length * change
+            if (length * slope).max() < _TOLERANCE:
+                break
+        return weights
