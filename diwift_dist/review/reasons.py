@@ -47,7 +47,7 @@ def adverse_reasons(model: Model, cells: Cells, shares: Floats, top: int, advers
     totals, strongest = np.zeros((len(cells), len(members))), np.zeros((len(cells), len(members)), np.int64)
     for place, columns in enumerate(members.values()):
         totals[:, place], strongest[:, place] = (
-            shares[:, columns].sum(1),
+            shares.take(columns, 1).sum(1),  # contiguous rows, each added in one order in any batch
             np.take(columns, shares[:, columns].argmax(1)),
         )
     order = np.argsort(-totals, axis=1, kind="stable")[:, :top]
@@ -108,4 +108,4 @@ def _parts_in_split(model: Model, split: Split, cells: Cells, right: bool) -> Fl
     for at in split.columns:
         possible = sign * points_earned(split, at, telling_cells(split, at, model.encoder.columns[at]))
         leanings.append(sign * points_earned(split, at, cells[:, at]) - possible.min() + 1e-9)
-    return np.transpose(leanings / np.sum(leanings, axis=0))
+    return np.transpose(np.array(leanings) / sum(leanings))  # np.sum would add a single row in another order
