@@ -128,7 +128,7 @@ def test_a_star_prices_the_other_columns_and_an_unread_column_may_be_listed():
         ("2.10", "-2", "group_cost of 'cholesterol' is -2"),
         ("5.17", "dear", "cost of 'cholesterol' is 'dear', not a number"),
         ("5.17", "inf", "cost of 'cholesterol' is 'inf'"),
-        ("3.10,blood,", "3.10,blood,3", "Group 'blood' has two fees, 2.1 and 3"),
+        ("3.10,blood,", "3.10,blood,3", "Group 'blood' has two fees, 2.10 and 3"),
         ("age,0,,", "age,0,,2", "'age' has a group_cost, but names no group"),
         ("age,0,,", "age,,,", "'age' has no cost"),
         ("glucose", "age", "'age' more than once"),
@@ -163,7 +163,7 @@ def test_a_bad_cost_file_is_refused_by_name(file, old, new, cause):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"always": ["glucose"], "cost_cap": 5}, "cost_cap = 5 is below the 5.2 .* 'glucose'"),
+        ({"always": ["glucose"], "cost_cap": 5}, "cost_cap = 5 is below the 5.20 .* 'glucose'"),
         ({"always": ["glucose"], "max_cost": 5}, "max_cost = 5 is below"),
         ({"monotone": {"agee": 1}}, "'agee' cannot be monotone.*did you mean 'age'"),
         ({"monotone": {"open_accounts": -1}}, "'open_accounts' cannot be monotone: it holds categories"),

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,31 +10,32 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from diwift_dist.amounts import amount
 from diwift_dist.baselines.methods import METHODS
 from diwift_dist.storage import Location
 
 Results = Sequence[Mapping[str, Any]]
 
 TABLE, PLOT = "compare.csv", "compare.png"
-_METRICS = {  # heading and format; a comparison has those of its task
-    "auc": ("AUC", "{:.4f}"),
-    "average_precision": ("Avg. precision", "{:.4f}"),
-    "log_loss": ("Log loss", "{:.4f}"),
-    "r2": ("R²", "{:.4f}"),
-    "rmse": ("RMSE", "{:.5g}"),
-    "mae": ("MAE", "{:.5g}"),
-    "columns_per_row": ("Columns", "{:.1f}"),
-    "cost_per_row": ("Cost", "{:.4g}"),
-    "flip_rate": ("Flips", "{:.1%}"),
-    "judged_auc": ("Judged AUC", "{:.4f}"),
-    "judged_r2": ("Judged R²", "{:.4f}"),
+_METRICS: dict[str, tuple[str, Callable[[float], str]]] = {  # heading and format; a comparison has those of its task
+    "auc": ("AUC", "{:.4f}".format),
+    "average_precision": ("Avg. precision", "{:.4f}".format),
+    "log_loss": ("Log loss", "{:.4f}".format),
+    "r2": ("R²", "{:.4f}".format),
+    "rmse": ("RMSE", amount),
+    "mae": ("MAE", amount),
+    "columns_per_row": ("Columns", "{:.1f}".format),
+    "cost_per_row": ("Cost", amount),
+    "flip_rate": ("Flips", "{:.1%}".format),
+    "judged_auc": ("Judged AUC", "{:.4f}".format),
+    "judged_r2": ("Judged R²", "{:.4f}".format),
 }
 _MARKERS = "*osDv^<>PXh"
 
 
 def as_text(results: Results) -> str:
     columns = {
-        heading: ["-" if result[name] is None else style.format(result[name]) for result in results]
+        heading: ["-" if result[name] is None else style(result[name]) for result in results]
         for name, (heading, style) in _METRICS.items()
         if name in results[0]
     }
@@ -58,6 +59,7 @@ def draw(axes: Axes, results: Results) -> None:
             )
     axes.set(xlabel=f"{_METRICS[size][0]} per row", ylabel=f"Test {_METRICS[metric][0]}")
     axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(lambda cost, _: amount(cost))
     axes.grid(alpha=0.3)
 
 

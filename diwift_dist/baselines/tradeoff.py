@@ -8,6 +8,7 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from diwift_dist.amounts import amount
 from diwift_dist.baselines import TRIALS
 from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor
 from diwift_dist.baselines.methods import METHODS, Tuned, tune
@@ -86,7 +87,7 @@ def tradeoff(
     for budget in budgets:
         check_constraints(with_budget(table.settings, budget).selection, data.encoder)
     reference = fit_reference(table.data, table.settings, executor, stages).model
-    progress_logger.info("Fitting at the budgets %s", ", ".join(f"{budget:g}" for budget in budgets))
+    progress_logger.info("Fitting at the budgets %s", "; ".join(map(amount, budgets)))
     rows = scored_rows(data.test, table.width, settings.seed)
     return Tradeoff(
         format_version=FORMAT_VERSION,

@@ -5,6 +5,7 @@ from io import BytesIO
 import pandas as pd
 from matplotlib.figure import Figure
 
+from diwift_dist.amounts import amount
 from diwift_dist.baselines.tradeoff import BudgetPoint, Tradeoff
 from diwift_dist.evaluation.metrics import TITLES, Metrics
 from diwift_dist.storage import Location
@@ -18,15 +19,15 @@ def as_text(tradeoff: Tradeoff) -> str:
     def line(point: BudgetPoint) -> dict[str, str]:
         interval = point["gain_interval"]
         return {
-            "budget": f"{point['budget']:g}",
-            f"routed: {unit}": f"{_cost(point['routed']):.4g}",
+            "budget": amount(point["budget"]),
+            f"routed: {unit}": amount(_cost(point["routed"])),
             f"routed: {title}": _number(point["routed"][metric]),
-            f"fixed: {unit}": f"{_cost(point['fixed']):.4g}",
+            f"fixed: {unit}": amount(_cost(point["fixed"])),
             f"fixed: {title}": _number(point["fixed"][metric]),
             "gain [95%]": f"{point['gain']:+.4f} [{interval[0]:+.4f}, {interval[1]:+.4f}]" if interval else "-",
         }
 
-    everything = f"{title} {_number(tradeoff['no_selection'][metric])}, {unit} {tradeoff['full_cost']:g}"
+    everything = f"{title} {_number(tradeoff['no_selection'][metric])}, {unit} {amount(tradeoff['full_cost'])}"
     table = pd.DataFrame(map(line, tradeoff["points"])).to_string(index=False)
     return f"{table}\n\nReading every column: {everything}. All are means over {tradeoff['rows']:,} test rows."
 
@@ -43,11 +44,12 @@ def figure(tradeoff: Tradeoff) -> Figure:
         known = sorted((_cost(result), value) for result in results if (value := result[metric]) is not None)
         axes.plot([cost for cost, _ in known], [value for _, value in known], style, label=label)
     if (everything := tradeoff["no_selection"][metric]) is not None:
-        axes.axhline(everything, color="grey", linestyle=":", label=f"Every column ({tradeoff['full_cost']:g})")
+        axes.axhline(everything, color="grey", linestyle=":", label=f"Every column ({amount(tradeoff['full_cost'])})")
     axes.set(
         xlabel="Mean cost of a row" if tradeoff["has_costs"] else "Columns per row", ylabel=f"Test {TITLES[metric]}"
     )
     axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(lambda cost, _: amount(cost))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
     return picture

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.amounts import plain
 from diwift_dist.tables.encoder import Column, ordinary
 from diwift_dist.tables.ingest.preview import Preview
 from diwift_dist.tables.schema.special_values import listed
@@ -50,7 +51,7 @@ def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
     elif len(known):
         ends = np.asarray(column.decode(np.quantile(known, [0, 0.5, 1], method="lower")))
         low, middle, high = (
-            f"{end:.7g}" if column.kind == "number" else str(end)[:16].removesuffix("T00:00") for end in ends
+            plain(end, 7) if column.kind == "number" else str(end)[:16].removesuffix("T00:00") for end in ends
         )
         values = f"{low} to {high}, median {middle}"
     else:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from diwift_dist.amounts import amount
 from diwift_dist.cli.console import printable
 from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
 from diwift_dist.cli.study import ONE_PLAIN_FIT, open_study
@@ -45,7 +46,7 @@ def tradeoff(
         raise InputError(f"The {settings.selection.objective!r} objective takes no budget")
     for budget in budgets or ():
         if not 0 < budget < float("inf"):
-            raise InputError(f"--budget {budget:g}: it must be a number above zero")
+            raise InputError(f"--budget {amount(budget)}: it must be a number above zero")
     folder = Location.of(out)
     check_run(settings, folder)
     with open_study(settings, folder, verbose) as (dataset, executor, stages):

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from diwift_dist.amounts import amount
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import TITLES, primary_metric
 from diwift_dist.executor import Executor, SerialExecutor
@@ -109,5 +110,5 @@ def _phi(models: Sequence[Model], cells: Cells) -> MeanWithInterval:
 def _budget(settings: Settings) -> str:
     selection = settings.selection
     if selection.max_cost is not None:
-        return f"a mean cost of at most {selection.max_cost:g}"
+        return f"a mean cost of at most {amount(selection.max_cost)}"
     return f"price {selection.price}" if selection.max_columns is None else f"at most {selection.max_columns:g} columns"

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.stats import rankdata
 
+from diwift_dist.amounts import plain
 from diwift_dist.estimates import Floats
 from diwift_dist.production.association import Association
 from diwift_dist.production.table_sample import TARGET, Feed, Flags, Kind
@@ -95,7 +96,7 @@ class Fault:
     share: float
 
     def describe(self, column: str) -> str:
-        where = f" in the {self.end} {self.share:.2g}% of the rows" if self.end else ""
+        where = f" in the {self.end} {plain(self.share, 2)}% of the rows" if self.end else ""
         return f"{column!r} {_PHRASES[self.symptom]}{where}: {self.detail}."
 
 
@@ -165,7 +166,11 @@ def _measure(feed: Feed, before: FeedSummary, comparable: bool) -> Iterator[tupl
         change, limit = float(sizes.mean()) - before.log_size, _FACTOR_IF_ORDERED if before.ordered else _FACTOR
         if abs(change) > log(limit) and _spread_follows(known, before.spread, copysign(sqrt(limit), change)):
             evidence = _in_errors(abs(change) - log(limit), float(sizes.std()), len(sizes))
-            yield "rescaled", evidence, f"its values are about {exp(min(change, 700)):.2g} times what they were"
+            yield (
+                "rescaled",
+                evidence,
+                f"its values are about {plain(float(f'{exp(min(change, 700)):.2g}'), 2)} times what they were",
+            )
     if not comparable:
         return
     variety = _variety(known)

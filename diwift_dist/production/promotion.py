@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeFloat
 
+from diwift_dist.amounts import amount
 from diwift_dist.config.section import Section
 from diwift_dist.estimates import Estimate, mean
 from diwift_dist.evaluation.metrics import TITLES, Estimates, model_estimates, primary_metric, values_of
@@ -285,8 +286,8 @@ class _Candidate:
         better = Score.of(self._gain_over(rival)).exceeds(self.allowed_drop, errors / 2)
         if Score.of(now - before).exceeds(self.gates.max_cost_rise * before.value, errors) and not better:
             yield (
-                f"A row costs {now.value:.4g} against {name}'s {before.value:.4g}, for no clear gain in {self.title}; "
-                f"{self.gates.max_cost_rise:.0%} more is allowed."
+                f"A row costs {amount(now.value)} against {name}'s {amount(before.value)}, for no clear gain in "
+                f"{self.title}; {self.gates.max_cost_rise:.0%} more is allowed."
             )
 
     def _estimate(self, estimates: Estimates, name: str | None = None) -> Estimate:

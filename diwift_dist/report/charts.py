@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from matplotlib.ticker import MaxNLocator
 
+from diwift_dist.amounts import plain
 from diwift_dist.evaluation.schema import (
     CalibrationBin,
     ClassCurves,
@@ -48,12 +49,11 @@ class Axis:
         unit, suffix = (
             (0.01, "%") if self.as_percent else next(each for each in _UNITS if step >= each[0] or not each[1])
         )
-        return f"{round(tick / step) * step / unit:z.12g}{suffix if tick or self.as_percent else ''}".replace(
-            "-", MINUS
-        )
+        text = plain(round(tick / step) * step / unit, 12).replace("-", MINUS)
+        return text + suffix if tick or self.as_percent else text
 
 
-_UNITS = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
+_UNITS = ((1e9, "bn"), (1e6, "M"), (1e3, "k"), (1, ""))
 
 
 @dataclass(frozen=True)

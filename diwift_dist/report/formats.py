@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from diwift_dist.amounts import amount, plain
+
 UNDEFINED = "n/a"
 MINUS = "\N{MINUS SIGN}"
 
@@ -14,9 +16,13 @@ def signed(value: float | None, digits: int = 3) -> str:
     return UNDEFINED if value is None else f"{value:+z,.{digits}f}".replace("-", MINUS)
 
 
+def money(value: float | None) -> str:
+    return UNDEFINED if value is None else amount(value).replace("-", MINUS)
+
+
 def significant(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.3g}".replace("-", MINUS)
+        return plain(value, 3).replace("-", MINUS)
     return UNDEFINED if value is None else str(value)
 
 

@@ -23,7 +23,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("number", "signed", "significant", "percent", "span", "counted"):
+    for name in ("number", "signed", "money", "significant", "percent", "span", "counted"):
         environment.filters[name] = getattr(formats, name)
     return environment
 

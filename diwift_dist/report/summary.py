@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from diwift_dist.evaluation.metrics import TITLES
 from diwift_dist.evaluation.schema import Comparison, Evaluation, Measured, Metrics
-from diwift_dist.report.formats import counted, number, percent, signed, significant, span
+from diwift_dist.report.formats import counted, money, number, percent, signed, significant, span
 
 
 class Tile(NamedTuple):
@@ -33,7 +33,7 @@ def digits(run: Evaluation) -> dict[str, int]:
         return min(max(2 - math.floor(math.log10(size or 1)), fewest), 12)
 
     error = places(own_metrics(run).get("rmse"), 0)
-    cost = places(run["cost"]["all_columns"], 2) if "cost" in run else 1
+    cost = places(run["cost"]["mean"] or run["cost"]["all_columns"], 2) if "cost" in run else 1
     return dict.fromkeys(TITLES, 3) | {"rmse": error, "mae": error, "columns_per_row": 1, "cost_per_row": cost}
 
 
@@ -48,9 +48,7 @@ def headline(run: Evaluation) -> str:
     if reads_nothing(run):
         return f"The model reads nothing, and gives every row the same prediction: {score}."
     if "cost" in run:
-        mean, full = (
-            number(cost, places["cost_per_row"]) for cost in (run["cost"]["mean"], run["cost"]["all_columns"])
-        )
+        mean, full = money(run["cost"]["mean"]), money(run["cost"]["all_columns"])
         return f"At a cost of {mean} per row instead of {full}, the model reaches {score}."
     verb = "Selecting" if run["objective"] == "paper" else "Reading"  # its selector sees the whole row
     width = counted(len(run["column_shares"]), "column")
@@ -90,17 +88,11 @@ def agreement(run: Evaluation) -> str:
 
 
 def cost_tiles(run: Evaluation) -> list[Tile]:
-    cost, places = run["cost"], digits(run)["cost_per_row"]
+    cost = run["cost"]
     return [
-        Tile(
-            "Mean cost", number(cost["mean"], places), f"for {number(own_metrics(run)['columns_per_row'], 1)} columns"
-        ),
-        Tile("Saving", percent(cost["saving"]), f"every column costs {number(cost['all_columns'], places)}"),
-        Tile(
-            "Worst row",
-            number(cost["worst_row"], places),
-            f"{number(cost['worst_possible'], places)} is the most possible",
-        ),
+        Tile("Mean cost", money(cost["mean"]), f"for {number(own_metrics(run)['columns_per_row'], 1)} columns"),
+        Tile("Saving", percent(cost["saving"]), f"every column costs {money(cost['all_columns'])}"),
+        Tile("Worst row", money(cost["worst_row"]), f"{money(cost['worst_possible'])} is the most possible"),
     ]
 
 
@@ -127,11 +119,7 @@ def result_tiles(run: Evaluation) -> list[Tile]:
         ]
     if "error_cost" in decision:
         errors = decision["error_cost"]
-        last = Tile(
-            "Cost of errors",
-            significant(errors["per_row"]),
-            f"per row; {significant(errors['no_model'])} with no model",
-        )
+        last = Tile("Cost of errors", money(errors["per_row"]), f"per row; {money(errors['no_model'])} with no model")
     elif decision["threshold"] is not None:
         last = Tile("False-positive rate", percent(decision["false_positive_rate"], 1), "of the other rows")
     else:

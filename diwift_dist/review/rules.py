@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.amounts import amount
 from diwift_dist.disclosure import withheld
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
@@ -77,12 +78,12 @@ def rules_text(model: Model, rows: Sequence[int], scores: Sequence[float | None]
     """`rows` and `scores` have an entry for each route, or are empty where nothing was measured."""
     blocks, hidden = [], withheld(rows)  # a model that 0.2.1 saved has a score for every route
     for route in routes(model):
-        facts = [f"cost {route.cost:g}"]
+        facts = [f"cost {amount(route.cost)}"]
         if rows:
             count, score = rows[route.number - 1], scores[route.number - 1]
             facts.insert(0, f"{count:,} of {sum(rows):,} {rows_name} ({count / max(sum(rows), 1):.1%})")
             if score is not None and not hidden[route.number - 1]:
-                facts.append(f"MAE {score:.4g}" if isinstance(model.task, Regression) else f"accuracy {score:.1%}")
+                facts.append(f"MAE {amount(score)}" if isinstance(model.task, Regression) else f"accuracy {score:.1%}")
         tests = [f"  {'and ' if at else 'if  '} {text}" for at, text in enumerate(route.conditions)] or ["  always"]
         read = ", ".join(map(label, route.columns)) or "nothing"
         blocks.append("\n".join([f"Route {route.number}: {', '.join(facts)}", *tests, f"  read {read}"]))

@@ -1,10 +1,11 @@
 """The front of accuracy, stability and cost: its points as JSON, and as a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 import pandas as pd
 
+from diwift_dist.amounts import amount
 from diwift_dist.stability.summary import MeanWithInterval
 
 FORMAT_VERSION = 1
@@ -64,14 +65,16 @@ def front_table(front: Front) -> str:
     """Plain text, with 95% intervals in brackets."""
     points = front["points"]
     columns = {
-        front["accuracy_name"]: [_estimate(point["accuracy"], ".4f") for point in points],
-        "Phi": [_estimate(point["stability"], ".3f") + (" *" if point["given_prior"] else "") for point in points],
+        front["accuracy_name"]: [_estimate(point["accuracy"], "{:.4f}".format) for point in points],
+        "Phi": [
+            _estimate(point["stability"], "{:.3f}".format) + (" *" if point["given_prior"] else "") for point in points
+        ],
     }
     if any(point["disjoint"] is not None for point in points):
-        columns["Phi, disjoint halves"] = [_number(point["disjoint"], ".3f") for point in points]
-    columns["columns"] = [_estimate(point["columns"], ".1f") for point in points]
+        columns["Phi, disjoint halves"] = [_number(point["disjoint"], "{:.3f}".format) for point in points]
+    columns["columns"] = [_estimate(point["columns"], "{:.1f}".format) for point in points]
     if front["has_costs"]:
-        columns["cost"] = [_estimate(point["cost"], ".4g") for point in points]
+        columns["cost"] = [_estimate(point["cost"], amount) for point in points]
     columns["on the front"] = ["yes" if point["pareto"] else "" for point in points]
     table = pd.DataFrame(columns, index=[point["label"] for point in points]).to_string()
     return table + "\n* given the prior" * any(point["given_prior"] for point in points)
@@ -92,13 +95,13 @@ def _merits(point: Point) -> tuple[float, ...]:
     return accuracy or 0.0, 1.0 if phi is None else phi, -size_of(point)
 
 
-def _number(value: float | None, style: str) -> str:
-    return "undefined" if value is None else format(value, style)
+def _number(value: float | None, style: Callable[[float], str]) -> str:
+    return "undefined" if value is None else style(value)
 
 
-def _estimate(estimate: MeanWithInterval | None, style: str) -> str:
+def _estimate(estimate: MeanWithInterval | None, style: Callable[[float], str]) -> str:
     text = _number(mean_of(estimate), style)
     if not estimate or not estimate["interval"]:
         return text
     low, high = estimate["interval"]
-    return f"{text} [{low:{style}}, {high:{style}}]"
+    return f"{text} [{style(low)}, {style(high)}]"

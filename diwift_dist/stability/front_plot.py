@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from diwift_dist.amounts import amount
 from diwift_dist.stability.front import Front, Point, mean_of, size_of
 
 
@@ -17,7 +18,7 @@ def front_figure(front: Front) -> Figure:
     for index, (group, members) in enumerate(groupby(drawn, lambda point: point["group"])):
         points, colour = list(members), f"C{index}"
         size = sum(map(size_of, points)) / len(points)
-        described = f"cost {size:.4g}" if "cost" in points[0] else f"{size:.1f} columns"
+        described = f"cost {amount(size)}" if "cost" in points[0] else f"{size:.1f} columns"
         axes.plot(*zip(*map(_place, points), strict=True), color=colour, label=f"{group} ({described})")
         for point in points:
             x, y = _place(point)

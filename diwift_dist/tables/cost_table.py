@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from diwift_dist.amounts import amount
 from diwift_dist.config import Settings
 from diwift_dist.config.costs import OTHER_COLUMNS, CostRow
 from diwift_dist.config.data import DataSettings
@@ -68,8 +69,8 @@ def cost_model(selection: SelectionSettings, encoder: Encoder) -> CostModel:
     for name, limit in (("cost_cap", selection.cost_cap), ("max_cost", selection.max_cost)):
         if limit is not None and limit < least:
             raise InputError(
-                f"{name} = {limit:g} is below the {least:g} that every row pays for the columns that are always read: "
-                f"{quoted(selection.always)}"
+                f"{name} = {amount(limit)} is below the {amount(least)} that every row pays for the columns that are "
+                f"always read: {quoted(selection.always)}"
             )
     return costs
 
@@ -187,15 +188,19 @@ def _check(rows: Sequence[CostRow]) -> None:
         raise InputError(f"The costs list {quoted(repeated)} more than once")
     fees: dict[str, float] = {}
     for row in rows:
-        for name, amount in zip(_AMOUNTS, (row.cost, row.group_cost), strict=True):
-            if amount is not None and amount < 0:
-                raise InputError(f"The {name} of {row.column!r} is {amount:g}; a cost cannot be negative")
-            if amount is not None and not amount <= _DEAREST:
-                raise InputError(f"The {name} of {row.column!r} is {amount:g}; a cost is a number up to {_DEAREST:g}")
+        for name, price in zip(_AMOUNTS, (row.cost, row.group_cost), strict=True):
+            if price is not None and price < 0:
+                raise InputError(f"The {name} of {row.column!r} is {amount(price)}; a cost cannot be negative")
+            if price is not None and not price <= _DEAREST:
+                raise InputError(
+                    f"The {name} of {row.column!r} is {amount(price)}; a cost is a number up to {amount(_DEAREST)}"
+                )
         if row.group is None and row.group_cost:
             raise InputError(f"Column {row.column!r} has a group_cost, but names no group")
         if row.group and row.group_cost is not None and fees.setdefault(row.group, row.group_cost) != row.group_cost:
-            raise InputError(f"Group {row.group!r} has two fees, {fees[row.group]:g} and {row.group_cost:g}; give one")
+            raise InputError(
+                f"Group {row.group!r} has two fees, {amount(fees[row.group])} and {amount(row.group_cost)}; give one"
+            )
     if fees:
         _require_fees(rows)
     for row in rows:

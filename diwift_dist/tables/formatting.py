@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diwift_dist.amounts import plain
 from diwift_dist.tables.encoder import Column, is_special
 from diwift_dist.tables.schema.special_values import listed
 
@@ -13,7 +14,7 @@ def cell_texts(column: Column, cells: ArrayLike) -> list[str]:
     cells = np.asarray(cells, np.float32)
     values = np.asarray(column.decode(cells))
     if column.kind == "number":
-        texts = [f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:z.6g}" for value in values.tolist()]
+        texts = [plain(value, 6) for value in values.tolist()]
         for at in np.flatnonzero(is_special(cells)).tolist():
             texts[at] = listed([values[at]])
     elif column.kind == "date":

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from prefect.artifacts import create_markdown_artifact
 
+from diwift_dist.amounts import amount
 from diwift_dist.evaluation.metrics import TITLES
 from diwift_dist.pipeline.run import RunMetrics
 from diwift_dist.report.summary import own_metrics, rivals, summary_lines
@@ -35,10 +36,15 @@ def post(key: str, *blocks: str) -> None:
     create_markdown_artifact("\n\n".join(blocks), key=key)
 
 
+def figure(name: str, value: object) -> object:
+    """A metric as a table shows it: those in money or in the target's units are amounts."""
+    return amount(value) if isinstance(value, float) and name.endswith(("rmse", "mae", "cost_per_row")) else value
+
+
 def post_metrics(metrics: RunMetrics, out: Location) -> None:
     others = rivals(metrics)
     figures: list[Sequence[object]] = [
-        (TITLES[name], value, *(other["metrics"].get(name) for other in others))
+        (TITLES[name], *(figure(name, each) for each in (value, *(other["metrics"].get(name) for other in others))))
         for name, value in own_metrics(metrics).items()
     ]
     if stability := metrics.get("stability"):

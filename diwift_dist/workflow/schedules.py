@@ -19,7 +19,7 @@ from diwift_dist.production.verdict import Verdict
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.settings_file import load_settings
 from diwift_dist.storage import Location
-from diwift_dist.workflow.artifacts import as_text, post, table
+from diwift_dist.workflow.artifacts import as_text, figure, post, table
 from diwift_dist.workflow.flow import as_task, logs_to_prefect, train_in_tasks
 
 __all__ = ["DriftLimits", "Gates", "load_settings", "scheduled_retrain", "scheduled_score"]
@@ -86,7 +86,7 @@ def _post_verdict(verdict: Verdict) -> None:
     figures = {
         name: ", ".join(value) or None if isinstance(value, list) else value for name, value in verdict.figures.items()
     }
-    rows = [(title, figures[name]) for name, title in _FIGURES.items() if name in figures]
+    rows = [(title, figure(name, figures[name])) for name, title in _FIGURES.items() if name in figures]
     notes = [*verdict.reasons, *(f"Warning: {warning}" for warning in verdict.warnings)]
     reasons = "\n".join(f"- {as_text(note)}" for note in notes)
     post("diwift-verdict", as_text(f"{verdict.run} was {verdict.outcome}."), reasons, table(("Figure", "Value"), rows))

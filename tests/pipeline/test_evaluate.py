@@ -57,7 +57,7 @@ def test_without_test_rows_the_metrics_are_labelled_as_validation_metrics():
 
 def test_choosing_the_other_positive_class_mirrors_the_listed_reasons():
     ours, theirs = (runs.marked_up().evaluate({"decision.positive": MARKUP[name]})[1] for name in ("yes", "no"))
-    ours, theirs = ours["sample"][0], theirs["sample"][0]
+    ours, theirs = ours["cases"][0], theirs["cases"][-1]
     assert ours["probability"] + theirs["probability"] == pytest.approx(1)
     assert ours["cells"][0]["share"] == -theirs["cells"][0]["share"] != 0
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.browser import chromium, find_chromium
+from diwift_dist.amounts import amount
 from diwift_dist.costs import CostModel
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.model.splits import LevelSplit, ThresholdSplit
@@ -135,7 +136,7 @@ def full(tmp_path_factory):
 def test_it_leads_with_the_result_and_shows_users_text_as_text(show, full):
     page, run = show(full), full[0]
     assert page.inner_text("h1") == (
-        f"At a cost of {run['cost']['mean']:.2f} per row instead of 8.00, the model reaches a test AUC of "
+        f"At a cost of {amount(run['cost']['mean'])} per row instead of 8, the model reaches a test AUC of "
         f"{run['test']['auc']:.3f}, against {run['no_selection']['auc']:.3f} with every column."
     )
     assert page.title() == "DIWIFT report: </title><a id=injected>"
@@ -143,7 +144,7 @@ def test_it_leads_with_the_result_and_shows_users_text_as_text(show, full):
     for place, text in [
         (".lead", "99% was asked for"),
         ("#cost", f"Saving\n{run['cost']['saving']:.0%}"),
-        ("#cost", "Worst row\n7.00"),
+        ("#cost", "Worst row\n7\n"),
         ("#results", f"Called {MARKUP['yes']}\n{run['decision']['alert_rate']:.1%}\nat a threshold of"),
         ("#results", "Cost of errors"),
         ("#routing", MARKUP["plan"]),

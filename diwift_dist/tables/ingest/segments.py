@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from diwift_dist.amounts import plain
 from diwift_dist.tables.encoder import RARE, Column
 from diwift_dist.tables.limits import MAX_SEGMENTS
 from diwift_dist.tables.notation import Notation
@@ -48,7 +49,7 @@ class Segments:
             return [RARE, *self.column.levels, MISSING]
         dates = self.column.kind == "date"
         edges = (
-            list(format_dates(np.array(self.edges)).astype(str)) if dates else [f"{edge:.10g}" for edge in self.edges]
+            list(format_dates(np.array(self.edges)).astype(str)) if dates else [plain(edge, 10) for edge in self.edges]
         )
         between = [f"over {low} to {high}" for low, high in pairwise(edges)]
         return [f"up to {edges[0]}", *between, f"over {edges[-1]}", MISSING]
