@@ -82,6 +82,8 @@ TABLE_FLAGS = (
     Flag("--group-column", "data.group_column", str, "COL", "Keep rows that share this value in one split."),
     Flag("--id-column", "data.id_column", str, "COL",
          "Split by this id, so that no row changes split as the table grows."),
+    Flag("--random-split", "data.random_split", bool, None,
+         "Split at random, even where an id repeats or the rows are in date order."),
     Flag("--seed", "seed", int, "N", "Seeds the split and the training. [default: 0]"),
     Flag("--weight-column", "data.weight_column", str, "COL", "How much each row counts."),
     Flag("--audit-column", "data.audit_columns", list[str], "COL", "Report by this column, and never train on it."),

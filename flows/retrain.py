@@ -51,6 +51,7 @@ def retrain(
     settings: dict | None = None,
     positive: str | None = None,
     confirmed_directions: list[str] | None = None,
+    random_split: bool | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
@@ -59,6 +60,7 @@ def retrain(
         target: The column to predict.
         home: The registry: a folder of dated runs, which records the current one.
         id_column: Split by a stable hash of this column. Give this or time_column.
+        random_split: Split by id_column alone, even where several rows are of one entity.
         time_column: Split by time; the latest rows judge the models.
         max_columns: Bounds the mean number of columns read per row.
         trials: Tuning trials.
@@ -113,6 +115,7 @@ def retrain(
         "data.task": task,
         "data.id_column": id_column,
         "data.time_column": time_column,
+        "data.random_split": random_split,
         "data.drop": drop,
         "data.weight_column": weight_column,
         "data.audit_columns": audit_columns,

@@ -88,8 +88,8 @@ def _splits(found: Preview) -> list[str]:
     if found.plan.data.target is None:
         return ["Add --target COL to see the classes, the splits and any sign of a leak."]
     if found.targets is not None:
-        return [f"{split}: {sum(counts):,} rows" for split, counts in found.counts.items()]
-    return [
+        return [found.split_reason, *(f"{split}: {sum(counts):,} rows" for split, counts in found.counts.items())]
+    return [found.split_reason] + [
         f"{split}: {sum(counts):,} rows ("
         + ", ".join(f"{count:,} of {str(label)!r}" for label, count in zip(found.encoder.classes, counts, strict=True))
         + ")"

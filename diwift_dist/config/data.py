@@ -40,6 +40,8 @@ class DataSettings(Section):
     group_column: str | None = None
     id_column: str | None = None
     """Split by a stable hash of this column, so that a row keeps its split as the table grows."""
+    random_split: bool = False
+    """Split at random even where an id repeats or the rows are in the order of a date."""
     segment_column: str | None = None
     weight_column: str | None = None
     """How much each row counts, in training and in every figure. A row of weight zero is left out."""

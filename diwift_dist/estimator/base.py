@@ -68,6 +68,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     positive : of two classes, the one to be found; thresholds, directions, reasons and the report are about it
     monotone : {column: 1} if the target, or the positive class's probability, may only rise with it; -1 if only fall
     confirmed_directions : columns whose direction is to hold although the training rows clearly contradict it
+    random_split : hold out rows at random, even where an id repeats or the rows are in the order of a date
     weight_column : a column of X that holds each row's weight, in place of `sample_weight`
     audit_columns : columns of X that the model is never given, for the report to compare groups by
     on_suspect_input : for a row that reads a missing, unseen or far-out-of-range cell, "flag" (the default) predicts
@@ -112,6 +113,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         positive: Any = None,
         monotone: Mapping[str, int] | None = None,
         confirmed_directions: Any = (),
+        random_split: bool = False,
         weight_column: str | None = None,
         audit_columns: Any = (),
         on_suspect_input: Policy | None = None,
@@ -142,6 +144,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.positive = positive
         self.monotone = monotone
         self.confirmed_directions = confirmed_directions
+        self.random_split = random_split
         self.weight_column = weight_column
         self.audit_columns = audit_columns
         self.on_suspect_input = on_suspect_input
@@ -150,22 +153,46 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.device = device
         self.settings = settings
 
-    def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None, sample_weight: Any = None) -> Self:
-        """Without validation rows, a stratified fifth of X is held out."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Without validation rows, a fifth of X is held out: by entity, by time or at random, as its rows call for.
+
+        sample_weight_val : the weights of X_val's rows, which need them if X's have any
+        groups : a value for each row of X, such as its customer; rows that share one are held out together
+        """
         from diwift_dist.evaluation.record import check_saving, ready_to_save
         from diwift_dist.executor import SerialExecutor
         from diwift_dist.pipeline.train import train
         from diwift_dist.stages import MemoryStages
 
         settings = self._resolved_settings()
-        data = _dataset(settings, X, y, X_val, y_val, sample_weight)
+        data = _dataset(
+            settings,
+            X,
+            y,
+            X_val,
+            y_val,
+            sample_weight=sample_weight,
+            sample_weight_val=sample_weight_val,
+            groups=groups,
+        )
         check_saving(data, settings)
         for notice in data.notices:
             logger.warning("%s", notice)
         trained = train(data, settings, SerialExecutor(), MemoryStages())
         model = ready_to_save(trained.fitted.model, data, settings, SerialExecutor())
         self._adopt(model.without_unread_values(), InputColumns.of(X))
-        self.facts_ = parameters.as_json({**trained.fitted.facts, **trained.facts, "notices": data.notices})
+        self.facts_ = parameters.as_json(
+            {**trained.fitted.facts, **trained.facts, "notices": data.notices, "split": data.facts["split_reason"]}
+        )
         return self
 
     def predict(self, X: Any) -> NDArray:
@@ -302,7 +329,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """How each cell of X moves the loss on the validation rows, through training; positive raises it.
 
         It is measured on a network pretrained on these very rows, as `fit` would. Rows that take no part in
-        training (held out, or without a label) get NaN.
+        training (held out, a copy, or without a label) get NaN.
         """
         from diwift_dist.pipeline.fit import pretrain_network
         from diwift_dist.pipeline.influence import cell_influence
@@ -433,9 +460,7 @@ def _index(X: Any, rows: int) -> pd.Index:
     return X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(rows)
 
 
-def _dataset(settings: Settings, X: Any, y: Any, X_val: Any, y_val: Any, sample_weight: Any = None) -> Dataset:
+def _dataset(settings: Settings, X: Any, y: Any, X_val: Any, y_val: Any, **of_rows: Any) -> Dataset:
     if np.asarray(y).shape[1:] == (1,):
         y = column_or_1d(y, warn=True)
-    return dataset_from_frames(
-        X, y, X_val, y_val, sample_weight=sample_weight, seed=settings.seed, settings=data_to_ingest(settings)
-    )
+    return dataset_from_frames(X, y, X_val, y_val, **of_rows, seed=settings.seed, settings=data_to_ingest(settings))

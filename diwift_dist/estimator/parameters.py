@@ -35,6 +35,7 @@ _KEYS = {
     "agreement": "selection.agreement",
     "monotone": "selection.monotone",
     "confirmed_directions": "selection.confirmed_directions",
+    "random_split": "data.random_split",
     "weight_column": "data.weight_column",
     "audit_columns": "data.audit_columns",
     "on_suspect_input": "review.on_suspect_input",

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from diwift_dist.config import Settings
 from diwift_dist.config.decision import DecisionSettings
 from diwift_dist.disclosure import MIN_GROUP_ROWS
-from diwift_dist.estimates import proportion
 from diwift_dist.evaluation import classification, regression
 from diwift_dist.evaluation.challenger import Challenger
 from diwift_dist.evaluation.comparison import compared, differences, split_estimates
@@ -164,9 +163,9 @@ def _add_classification(
         "no_selection": _mean_recall(theirs, rate),
     }
     if len(classes) == 2 and ranked:
-        evaluation["rank_ordering"] = classification.rank_ordering(ranked[positive])
+        evaluation["rank_ordering"] = classification.rank_ordering(ranked[positive], ours.kept.clusters)
     if reference is not None:
-        share, interval = proportion(ours.kept.decisions == reference.kept.decisions, ours.kept.weights)
+        share, interval = ours.kept.proportion(ours.kept.decisions == reference.kept.decisions)
         evaluation["agreement_with_no_selection"] = {"value": share, "interval": interval}
     drawn = ranked if len(ours.kept) >= MIN_GROUP_ROWS else ()
     for label in sorted(drawn, key=lambda label: -ranked[label].true_positives[-1])[:CURVE_CLASSES]:

@@ -1,5 +1,7 @@
 """What only a classifier has: rates at its threshold, calibration, curves and a gains table."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -51,7 +53,7 @@ def decision_proportions(outcomes: Outcomes, positive: int) -> dict[str, tuple[f
             "false_negative_rate": (~alerted, is_positive),
         }
     return {
-        name: proportion(happened[among], outcomes.weights[among]) if among.any() else None
+        name: outcomes.take(among).proportion(happened[among]) if among.any() else None
         for name, (happened, among) in events.items()
     }
 
@@ -98,9 +100,9 @@ def curves(ranking: Ranking) -> Curves:
     }
 
 
-def rank_ordering(ranking: Ranking) -> RankOrdering:
+def rank_ordering(ranking: Ranking, clusters: NDArray | None = None) -> RankOrdering:
     """Gini is twice the AUC, less one."""
-    auc, ks = ranking.auc(), ranking.ks()
+    auc, ks = (replace(each, clusters=clusters) for each in (ranking.auc(), ranking.ks()))
     interval = auc.share_interval()
     return {
         "gini": {"value": 2 * auc.value - 1, "interval": interval and [2 * end - 1 for end in interval]},

@@ -1,6 +1,7 @@
 """A model's headline metrics on a split, and their paired differences from another model's."""
 
-from diwift_dist.estimates import Estimate
+from dataclasses import replace
+
 from diwift_dist.evaluation.metrics import Estimates, outcome_estimates, reading_estimates, values_of
 from diwift_dist.evaluation.schema import Comparison, Differences
 from diwift_dist.evaluation.scoring import Scores
@@ -18,7 +19,7 @@ def split_estimates(scores: Scores, positive: int, with_cost: bool) -> Estimates
     else:
         exact["log_loss"] = scores.mean("log_loss")
     return {
-        name: Estimate(float(exact[name]), estimate.errors) if estimate and name in exact else estimate
+        name: replace(estimate, value=float(exact[name])) if estimate and name in exact else estimate
         for name, estimate in estimates.items()
         if with_cost or name != "cost_per_row"
     }

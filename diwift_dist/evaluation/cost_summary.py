@@ -1,6 +1,7 @@
 """What a model's reading costs, beside reading every column."""
 
-from diwift_dist.estimates import Estimate
+from dataclasses import replace
+
 from diwift_dist.evaluation.schema import CostSummary, GroupPaid
 from diwift_dist.evaluation.scoring import Scores
 from diwift_dist.model import Model
@@ -9,7 +10,7 @@ from diwift_dist.model.tree import Tree
 
 def cost_summary(model: Model, scores: Scores) -> CostSummary:
     costs, selector = model.cost_model, model.selector
-    mean = Estimate(float(scores.mean("cost")), scores.kept.mean(scores.kept.costs).errors)
+    mean = replace(scores.kept.mean(scores.kept.costs), value=float(scores.mean("cost")))
     possible = selector.reads[selector.is_leaf] if isinstance(selector, Tree) else selector.needed
     groups: list[GroupPaid] = [
         {"group": name, "fee": float(fee), "share_of_rows": float(share)}

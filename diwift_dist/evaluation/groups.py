@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.disclosure import MIN_GROUP_ROWS
-from diwift_dist.estimates import Interval, proportion
+from diwift_dist.estimates import Interval
 from diwift_dist.evaluation.classification import decision_proportions, stated_and_happened
 from diwift_dist.evaluation.metrics import interval_of, outcome_estimates, reading_estimates
 from diwift_dist.evaluation.outcomes import Outcomes
@@ -50,7 +50,7 @@ def _group_metrics(name: str, group: Outcomes, positive: int, pooled: bool) -> G
         key: None if each is None else (each.value, interval_of(key, each)) for key, each in estimates.items()
     } | rates
     classes = np.arange(group.probabilities.shape[1])
-    called = [proportion(group.decisions == label, group.weights) for label in classes]
+    called = [group.proportion(group.decisions == label) for label in classes]
     return {
         "group": name,
         "rows": group.rows,

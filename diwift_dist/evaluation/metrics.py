@@ -1,5 +1,7 @@
 """Metrics of predictions, for either task. `model_metrics` is the one call that most callers need."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -51,14 +53,16 @@ def model_estimates(model: Model, rows: Rows) -> Estimates:
         return estimates | {"d2": estimates["r2"]}
     accuracy = outcomes.mean(outcomes.decisions == outcomes.truth) if len(rows) else None
     d2 = _log_loss_saved(outcomes.truth, outcomes.probabilities, outcomes.weights)
-    return estimates | {"accuracy": accuracy, "d2": d2}
+    return estimates | {"accuracy": accuracy, "d2": d2 and replace(d2, clusters=outcomes.clusters)}
 
 
 def outcome_estimates(outcomes: Outcomes, positive: int = 1) -> Estimates:
     """The task's three headline metrics."""
     if outcomes.is_regression:
-        return regression_estimates(outcomes.truth, outcomes.decisions, outcomes.weights)
-    return classification_estimates(outcomes.truth, outcomes.probabilities, outcomes.weights, positive)
+        found = regression_estimates(outcomes.truth, outcomes.decisions, outcomes.weights)
+    else:
+        found = classification_estimates(outcomes.truth, outcomes.probabilities, outcomes.weights, positive)
+    return {name: each and replace(each, clusters=outcomes.clusters) for name, each in found.items()}
 
 
 def reading_estimates(outcomes: Outcomes) -> Estimates:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.estimates import Estimate, Floats, mean
+from diwift_dist.estimates import Estimate, Floats, Interval, mean, proportion
 from diwift_dist.model import Model
 from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.tasks import Regression, Task
@@ -20,6 +20,7 @@ class Outcomes:
     probabilities: [rows, classes]; regression has no classes.
     weights: above zero. stands_for: how many rows of the split each stands for; 1 unless the split was thinned.
     column_counts, costs: how many cells the row read, and what they cost.
+    clusters: as in `Rows.clusters`.
     """
 
     task: Task
@@ -30,6 +31,7 @@ class Outcomes:
     stands_for: Floats
     column_counts: NDArray[np.int32]
     costs: Floats
+    clusters: NDArray | None = None
 
     @classmethod
     def of(cls, model: Model, rows: Rows) -> tuple["Outcomes", Masks]:
@@ -41,17 +43,22 @@ class Outcomes:
         else:
             said = rows.labels, model.decide(outputs), outputs
         weights, counts = rows.weights.astype(np.float64), masks.sum(axis=1, dtype=np.int32)
-        return cls(task, *said, weights, np.ones(len(rows)), counts, model.cost_model.cost(masks)), masks
+        return cls(task, *said, weights, np.ones(len(rows)), counts, model.cost_model.cost(masks), rows.clusters), masks
 
     @classmethod
     def concatenate(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
-        return cls(parts[0].task, *(np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS))
+        names = parts[0]._arrays
+        return replace(parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
     def __len__(self) -> int:
         return len(self.truth)
 
     def take(self, index: NDArray) -> "Outcomes":
-        return replace(self, **{name: getattr(self, name)[index] for name in _ARRAYS})
+        return replace(self, **{name: getattr(self, name)[index] for name in self._arrays})
+
+    @property
+    def _arrays(self) -> list[str]:
+        return [field.name for field in fields(self) if isinstance(getattr(self, field.name), np.ndarray)]
 
     def grouped(self, codes: NDArray) -> list[tuple[int, "Outcomes"]]:
         """Each code that occurs with its rows, in the order of the codes."""
@@ -74,7 +81,7 @@ class Outcomes:
         return self.truth - self.decisions
 
     def mean(self, values: NDArray) -> Estimate:
-        return mean(values, self.weights)
+        return mean(values, self.weights, self.clusters)
 
-
-_ARRAYS = [field.name for field in fields(Outcomes) if field.name != "task"]
+    def proportion(self, happened: NDArray[np.bool_]) -> tuple[float, Interval]:
+        return proportion(happened, self.weights, self.clusters)

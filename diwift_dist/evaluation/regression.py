@@ -34,6 +34,6 @@ def coverage(model: Model, rows: Rows) -> Coverage | None:
     if model.intervals is None or model.intervals.coverages[-1] < NOMINAL_COVERAGE:
         return None
     (low, high), weights = model.predict_interval(rows.cells, NOMINAL_COVERAGE).T, rows.weights.astype(np.float64)
-    share, interval = proportion((low <= rows.targets) & (rows.targets <= high), weights)
+    share, interval = proportion((low <= rows.targets) & (rows.targets <= high), weights, rows.clusters)
     width = float(np.average(high - low, weights=weights))
     return {"nominal": NOMINAL_COVERAGE, "value": share, "interval": interval, "mean_width": width, "rows": len(rows)}

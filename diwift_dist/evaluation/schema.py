@@ -304,5 +304,6 @@ class Evaluation(TypedDict):
 
     segments: list[dict[str, object]]
     audits: list[Audit]
+    split: NotRequired[str]  # which split was chosen and why
     notices: list[str]
     warnings: list[str]

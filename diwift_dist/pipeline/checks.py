@@ -35,7 +35,7 @@ def check_settings(settings: Settings) -> None:
         # Only ingest tells which columns need a cost, but the header shows one that the table lacks.
         match_costs(read_costs(settings.selection.costs), (), unread=make_plan(settings.data).first.names)
     read_reason_codes(settings.review.reason_codes)
-    check_named_columns(settings.selection, check_input(data_to_ingest(settings), settings.seed))
+    check_named_columns(settings.selection, *check_input(data_to_ingest(settings), settings.seed))
     if settings.tuning.trials or settings.stability.previous:
         from diwift_dist.pipeline.train import check_training  # last, because it loads torch
 

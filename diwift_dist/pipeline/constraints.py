@@ -7,11 +7,12 @@ from diwift_dist.config.method import SelectionSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.cost_table import cost_model
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest.roles import DROPPED, IS_TARGET
 from diwift_dist.tasks import Regression
 
 
 def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
-    check_named_columns(selection, encoder.names, encoder.set_aside)
+    check_named_columns(selection, encoder.names, {str(encoder.target): IS_TARGET, **encoder.set_aside})
     for name, direction in selection.monotone.items():
         if direction and encoder.columns[encoder.names.index(name)].kind == "category":
             raise InputError(f"Column {name!r} cannot be monotone: it holds categories, which have no order")
@@ -51,4 +52,6 @@ def _require_column(name: str, names: Sequence[str], set_aside: Mapping[str, str
     if name not in names:
         hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, names, n=1))
         cause = set_aside.get(name, f"the table has no such column that a model can read{hint}")
+        if name in set_aside:
+            cause += (" or is an audit column" if cause == DROPPED else "") + ", so it is not a feature"
         raise InputError(f"Column {name!r} cannot {purpose}: {cause}")

@@ -50,6 +50,8 @@ def evaluate(
     )
     evaluation, details = assess(fitted.model, rivals, held_out, settings, executor)
     evaluation["notices"] = list(data.notices)
+    if reason := data.facts.get("split_reason"):
+        evaluation["split"] = reason
     influences = (values for _, values in cell_influence(fitted.pretrained, data, settings, executor))
     details["influential"] = most_influential(data.encoder, zip(scan(data.train), influences, strict=True))
     return evaluation, details

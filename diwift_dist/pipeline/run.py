@@ -63,7 +63,7 @@ def run_stages(
     for warning in warnings:
         log.warning("%s", warning)
     data = ingested(settings, stages, executor)
-    for notice in data.notices:
+    for notice in dict.fromkeys((*data.notices, data.facts["split_reason"])):
         log.info("%s", notice)
     check_saving(data, settings)
 
@@ -105,7 +105,7 @@ def _config(settings: Settings, tuned: Settings, data: Dataset, evaluation_key: 
         "settings": settings.model_dump(mode="json"),
         **({"tuned_settings": tuned.model_dump(mode="json")} if settings.tuning.trials else {}),
         "inputs": data.facts["fingerprints"],
-        "split": {name: data.facts[name] for name in ("seen_until", "test_from") if name in data.facts},
+        "split": {name: data.facts[name] for name in ("seen_until", "test_from", "grouped_by") if name in data.facts},
         "stages": {"ingest": data.facts["ingest_key"], "evaluate": evaluation_key},
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
     }

@@ -3,6 +3,7 @@
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import RunConfig
+from diwift_dist.tables.text import quoted
 
 
 def require_lasting_split(data: DataSettings, current: RunConfig | None) -> None:
@@ -24,7 +25,15 @@ def require_lasting_split(data: DataSettings, current: RunConfig | None) -> None
 
 
 def require_later_test_rows(candidate: RunConfig, current: RunConfig) -> None:
-    """A time split moves as the table changes. It must not move back over rows that the current model has seen."""
+    """A split that follows the table must not have moved over rows that the current model has seen."""
+    now, before = (run["split"].get("grouped_by") for run in (candidate, current))
+    if now != before:
+        how = f"now kept together by {quoted(now)}" if now else f"no longer kept together by {quoted(before)}"
+        raise InputError(
+            f"The table's rows are {how}, so the current model may have trained on today's test rows. Retrain into "
+            "another home, with data.group_column if a column names each row's entity"
+            + ("" if before else "; or set data.random_split to go on splitting by data.id_column alone")
+        )
     if "test_from" in candidate["split"] and candidate["split"]["test_from"] <= current["split"]["seen_until"]:
         raise InputError(
             "The table's test rows now begin no later than rows that the current model trained or validated on, "

@@ -26,7 +26,7 @@ class RunConfig(TypedDict):
     settings: dict[str, Any]
     tuned_settings: NotRequired[dict[str, Any]]
     inputs: dict[str, Any]  # a fingerprint for each input, by the part that it plays
-    split: dict[str, float]  # of a split by time: "seen_until" and "test_from"
+    split: dict[str, Any]  # "seen_until" and "test_from", or "grouped_by", as in `DatasetFacts`
     stages: dict[str, str]  # the keys of "ingest" and "evaluate"
     versions: dict[str, str]
     working_directory: NotRequired[str]  # where relative paths start

@@ -30,6 +30,8 @@ class DatasetFacts(TypedDict, total=False):
 
     target: str | None
     split: str  # "given", "time", "group", "id" or "stratified"
+    split_reason: str  # which split was chosen and why, in a sentence
+    grouped_by: list[str]  # the columns that keep rows together, where the ingest found them itself
     rows: dict[str, int]  # by split
     files: list[FileRows]
     seen_until: float  # if split by time: the latest time outside the test split

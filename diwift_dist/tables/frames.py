@@ -81,19 +81,21 @@ def dataset_from_frames(
     y_test: Any = None,
     *,
     sample_weight: Any = None,
+    sample_weight_val: Any = None,
+    groups: Any = None,
     categorical: Collection[str] = (),
     seed: int = 0,
     task: TaskName | None = None,
     settings: DataSettings | None = None,
 ) -> Dataset:
-    """Without validation rows, a stratified fifth of X is held out. Rows with no target or no weight are left out.
+    """Without validation rows, a fifth of X is held out. Rows with no target or no weight are left out.
 
     `settings` gives X's columns their roles, as for a file; `task` and `categorical` are short for two of its fields.
     """
     data = settings or DataSettings()
     data = data.model_copy(update={"task": task or data.task, "categorical": (*data.categorical, *categorical)})
     given = {TRAIN: (X, y), VALID: (X_val, y_val), TEST: (X_test, y_test)}
-    return _dataset(_frames(given, sample_weight, data), seed)
+    return _dataset(_frames(given, data, sample_weight, sample_weight_val, groups), seed)
 
 
 def dataset_from_table(
@@ -117,7 +119,7 @@ def dataset_from_table(
         for split, rows in positions.items()
         if len(rows) or split == TRAIN
     }
-    return _dataset(_frames(given, None, DataSettings(task=task)), seed, positions)
+    return _dataset(_frames(given, DataSettings(task=task)), seed, positions)
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,13 @@ class _Frames:
         return classes_from_values(self.labels, groups)
 
 
-def _frames(given: Mapping[int, tuple[Any, Any]], sample_weight: Any, data: DataSettings) -> _Frames:
+def _frames(
+    given: Mapping[int, tuple[Any, Any]],
+    data: DataSettings,
+    sample_weight: Any = None,
+    sample_weight_val: Any = None,
+    groups: Any = None,
+) -> _Frames:
     """given: X and y by split."""
     X, y = given[TRAIN]
     frame = as_frame(X)
@@ -160,8 +168,12 @@ def _frames(given: Mapping[int, tuple[Any, Any]], sample_weight: Any, data: Data
     if len(set(names)) < len(names):
         locate(names, names)  # raises, with the name
     labels = _labels(y, len(frame), "y")
-    if sample_weight is not None and data.weight_column:
+    if (sample_weight is not None or sample_weight_val is not None) and data.weight_column:
         raise InputError("Give sample_weight or a weight column, not both")
+    if sample_weight_val is not None:
+        if given[VALID][0] is None:
+            raise InputError("sample_weight_val weights the rows of X_val, which was not given")
+        sample_weight = np.ones(len(frame)) if sample_weight is None else sample_weight
     data = with_exact_names(data.model_copy(update={"target": None}), lambda name, flag: _find(name, names, flag))
     # Whoever builds an array has chosen its columns, so none is taken for an id.
     roles = replace(assign_roles(data, names, "X", "y"), typed=True, find_ids=hasattr(X, "columns"))
@@ -173,12 +185,15 @@ def _frames(given: Mapping[int, tuple[Any, Any]], sample_weight: Any, data: Data
         added["weight_column"] = _spare_name("sample_weight", names)
         columns[added["weight_column"]] = weights = _weights(sample_weight, len(frame))
         counted = labels[weights > 0]
+    if groups is not None:
+        added["group_column"] = _spare_name("groups", names)
+        columns[added["group_column"]] = _labels(groups, len(frame), "groups")
     if data.task == "classification":
         _refuse_continuous(counted)
     roles = replace(roles, data=data.model_copy(update=added))
 
     everywhere = [*roles.features, *filter(None, [data.segment_column, data.weight_column])]
-    parts = [_part(0, TRAIN, "X", frame, everywhere + roles.splitting, columns)]
+    parts = [_part(0, TRAIN, "X", frame, everywhere + roles.splitting + roles.dropped_keys, columns)]
     for split, what in ((VALID, "val"), (TEST, "test")):
         other, other_labels = given.get(split, (None, None))
         if (other is None) != (other_labels is None):
@@ -186,8 +201,23 @@ def _frames(given: Mapping[int, tuple[Any, Any]], sample_weight: Any, data: Data
         if other is not None:
             other = as_frame(other, names)
             columns = {added["target"]: _labels(other_labels, len(other), f"y_{what}")}
+            if split == VALID and sample_weight_val is not None:
+                columns[added["weight_column"]] = _weights(sample_weight_val, len(other), "sample_weight_val")
+            elif split == VALID:
+                _refuse_unweighted(other, sample_weight, data.weight_column)
             parts.append(_part(len(parts), split, f"X_{what}", other, everywhere, columns))
     return _Frames(roles, parts, labels)
+
+
+def _refuse_unweighted(valid: pd.DataFrame, sample_weight: Any, weight_column: str | None) -> None:
+    """Validation rows calibrate the model, so without weights of their own they would undo those of training."""
+    if sample_weight is not None and np.ptp(np.asarray(sample_weight, np.float64)):
+        raise InputError(
+            "With sample_weight, the rows of X_val need weights too, since they calibrate the model: "
+            "pass sample_weight_val, with ones if they are to count equally"
+        )
+    if weight_column and not locate([weight_column], valid.columns.tolist()):
+        raise InputError(f"X_val lacks the weight column {weight_column!r}; validation rows need weights too")
 
 
 def _part(
@@ -239,12 +269,12 @@ def _labels(y: Any, rows: int, what: str) -> NDArray:
     return labels
 
 
-def _weights(sample_weight: Any, rows: int) -> NDArray[np.float64]:
+def _weights(sample_weight: Any, rows: int, what: str = "sample_weight") -> NDArray[np.float64]:
     weights = np.asarray(sample_weight, np.float64)
     if weights.shape != (rows,):
-        raise InputError(f"sample_weight has shape {weights.shape}, expected {(rows,)}")
+        raise InputError(f"{what} has shape {weights.shape}, expected {(rows,)}")
     if not np.isfinite(weights).all() or (weights < 0).any():
-        raise InputError("sample_weight must be finite and not negative")
+        raise InputError(f"{what} must be finite and not negative")
     if not weights.any():
         raise InputError("Sample weights must contain at least one non-zero number")
     return weights
@@ -262,7 +292,7 @@ def _dataset(frames: _Frames, seed: int, ids: Mapping[int, NDArray[np.int64]] | 
     """ids: for each frame, by its split, what to call its rows in place of their positions."""
     prepared = prepare(frames, seed, SerialExecutor())
     pieces: dict[int, list[Rows]] = {}
-    for part in frames.parts:
+    for part in prepared.parts:
         rows, splits = prepared.encode(part)
         rows = rows if ids is None else replace(rows, ids=ids[part.split][rows.ids])
         for split in np.unique(splits).tolist():

@@ -26,6 +26,8 @@ class Rows:
     bins: [rows], in regression. The target's quantile bin.
     targets: [rows], in regression. The target in its own units, unrounded. It is for reported figures: a choice that
         rested on it would change with those units.
+    groups: [rows], if rows belong together, as one customer's do. Equal for the rows of a group, in any shard.
+    periods: [rows], under a split by time. Which of about 50 spans of time, from the earliest, each row is in.
     """
 
     cells: Cells
@@ -35,6 +37,8 @@ class Rows:
     segments: NDArray[np.int32] | None = None
     bins: NDArray[np.int64] | None = None
     targets: NDArray[np.float64] | None = None
+    groups: NDArray[np.int64] | None = None
+    periods: NDArray[np.int32] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -43,6 +47,11 @@ class Rows:
     def strata(self) -> NDArray[np.int64]:
         """[rows]. What splits and samples keep in proportion: the class, or the target's quantile bin."""
         return self.labels if self.bins is None else self.bins
+
+    @property
+    def clusters(self) -> NDArray | None:
+        """[rows]. Equal for rows that are not independent, which a fold or a sampling error must take together."""
+        return self.periods if self.groups is None else self.groups
 
     def arrays(self) -> dict[str, NDArray]:
         """The fields that are set, by name."""

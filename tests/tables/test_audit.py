@@ -4,7 +4,6 @@ import pytest
 
 from diwift_dist.synthetic import generate
 from diwift_dist.tables.frames import dataset_from_table
-from tests.tables.samples import from_frame
 
 TABLE = generate("syn2", rows=1000).table
 NOISE = np.random.default_rng(0).random(1000)
@@ -24,9 +23,8 @@ def test_a_column_that_gives_the_label_away(leak):
     assert notice.startswith("'outcome' alone nearly gives the label away")
 
 
-def test_copied_rows(tmp_path):
-    table = pd.concat([TABLE, TABLE[:200]]).drop(columns="split")
-    (notice,) = from_frame(table, tmp_path).notices
+def test_copied_rows_in_a_given_split():
+    (notice,) = dataset_from_table(pd.concat([TABLE, TABLE[:50].assign(split="test")])).notices
     assert "of test rows repeat a training row, where chance would give 0." in notice
 
 

@@ -190,7 +190,7 @@ def test_a_large_table_is_checked_by_its_beginning(tmp_path, monkeypatch):
     monkeypatch.setattr(preview, "_SMALL_BYTES", 0)
     data, table = DataSettings(tables=[str(tmp_path / "t.csv")], target="label"), numbers(1000)
     table.assign(late=table["label"]).to_csv(data.tables[0], index=False)
-    assert check_input(data) == ["x", "late"]
+    assert check_input(data)[0] == ["x", "late"]
     for faulty, cause in ((table.assign(label=1), "only one class"), (table.assign(x=np.inf), "line 2, column 'x'")):
         faulty.to_csv(data.tables[0], index=False)
         with pytest.raises(InputError, match=cause):

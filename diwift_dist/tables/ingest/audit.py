@@ -1,4 +1,4 @@
-"""Signs that a dataset's test figures will be too good to be true."""
+"""Signs of a leak that only the user can mend: a column that gives the target away, or a badly made split."""
 
 from functools import partial
 
@@ -15,6 +15,10 @@ _ROWS = 20_000
 _FEWEST_ROWS = 30
 _BINS = 64
 _GIVEAWAY_SCORE = 0.97
+_MARKED_SHARE = 0.25  # of an outcome's rows
+_FEWEST_MARKED = 12  # rows that are marked, and rows of other outcomes that would be at the same rate
+_STRAYS = 0.02  # marked rows of other outcomes, as a share of either number
+_IF_A_LEAK = "If it is not known when the decision is made, leave it out (--drop, or from X)."
 _NOTABLE_REPEATS = 0.01
 _COLUMNS_SWAPPED = 5
 
@@ -24,10 +28,10 @@ Hashes = NDArray[np.uint64]
 def audit(data: Dataset, executor: Executor | None = None) -> list[str]:
     """Notices for the user. Test labels are never looked at, and nothing here changes the model."""
     train, valid = _some_rows(data.train), _some_rows(data.valid)
-    notices = _giveaways(data.encoder.columns, train, valid) + _unseen(data.encoder.columns, valid)
-    if data.test is not None:
-        notices += _repeats(data.train, _some_rows(data.test).cells, executor or SerialExecutor())
-    return notices
+    columns = data.encoder.columns
+    notices = (_giveaways(columns, train, valid) or _partial_giveaways(columns, train)) + _unseen(columns, valid)
+    held_out, which = (valid, "validation") if data.test is None else (_some_rows(data.test), "test")
+    return notices + _repeats(data.train, held_out.cells, which, executor or SerialExecutor())
 
 
 def _some_rows(source: RowSource) -> Rows:
@@ -53,8 +57,36 @@ def _giveaways(columns: tuple[Column, ...], train: Rows, valid: Rows) -> list[st
         return []
     return [
         f"{quoted(names)} alone nearly gives the {what} away ({measure} {max(scores.values()):.1%} on "
-        "validation rows). If it is not known when the decision is made, leave it out with --drop."
+        f"validation rows). {_IF_A_LEAK}"
     ]
+
+
+def _partial_giveaways(columns: tuple[Column, ...], rows: Rows) -> list[str]:
+    """Columns that are filled, or emptied, for much of one outcome and hardly any other, as a recovered amount is."""
+    outcomes = rows.labels if rows.bins is None else rows.labels != _commonest(rows.labels)
+    totals, found = np.bincount(outcomes := outcomes.astype(np.int64)), {}
+    others = len(rows) - totals
+    for at, column in enumerate(columns):
+        missing = np.isnan(cells := rows.cells[:, at])
+        marks = {"filled": ~missing, "missing": missing} if missing.any() else {}
+        if not missing.all():
+            marks["other than its usual value"] = ~missing & (cells != _commonest(cells[~missing]))
+        for how, marked in marks.items():
+            counts = np.bincount(outcomes[marked], minlength=len(totals))
+            share, strays = counts[top := counts.argmax()] / max(totals[top], 1), counts.sum() - counts.max()
+            pure = strays <= _STRAYS * min(counts[top], others[top] * share)
+            if share >= _MARKED_SHARE and pure and min(counts[top], others[top] * share) >= _FEWEST_MARKED:
+                found.setdefault(column.name, f"is {how} in {share:.0%} of the training rows of one outcome")
+    if not found:
+        return []
+    first, *more = found
+    also = f" So it is with {quoted(more)}." if more else ""
+    return [f"{first!r} {found[first]}, and in hardly any other, so it may be a leak.{also} {_IF_A_LEAK}"]
+
+
+def _commonest(values: NDArray) -> float:
+    different, counts = np.unique(values, return_counts=True)
+    return different[counts.argmax()]
 
 
 def _edges(column: Column, cells: NDArray) -> NDArray:
@@ -104,7 +136,7 @@ def _unseen(columns: tuple[Column, ...], valid: Rows) -> list[str]:
     ]
 
 
-def _repeats(train: RowSource, test: Cells, executor: Executor) -> list[str]:
+def _repeats(train: RowSource, test: Cells, which: str, executor: Executor) -> list[str]:
     """Chance is how often a test row still matches once one of its most varied columns is swapped with another row's.
 
     That keeps the ties between the other columns, which make repeats common in a table of categories.
@@ -124,9 +156,8 @@ def _repeats(train: RowSource, test: Cells, executor: Executor) -> list[str]:
     if repeats < max(2 * chance + 5, _NOTABLE_REPEATS * len(test)):
         return []
     return [
-        f"{repeats / len(test):.1%} of test rows repeat a training row, where chance would give "
-        f"{chance / len(test):.1%}, so the test figures may be too high. Remove the copies, or keep related rows in "
-        "one split with --group-column."
+        f"{repeats / len(test):.1%} of {which} rows repeat a training row, where chance would give "
+        f"{chance / len(test):.1%}, so their figures may be too high. Keep equal rows in one split."
     ]
 
 

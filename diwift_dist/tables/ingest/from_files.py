@@ -9,7 +9,7 @@ from diwift_dist.tables.ingest.fingerprint import fingerprint_table
 from diwift_dist.tables.ingest.manifest import open_dataset
 from diwift_dist.tables.ingest.plan import Plan, make_plan
 from diwift_dist.tables.ingest.preview import preview
-from diwift_dist.tables.ingest.roles import DROPPED
+from diwift_dist.tables.ingest.roles import DROPPED, IS_TARGET
 from diwift_dist.tables.ingest.shortlist import WIDE_COLUMNS
 from diwift_dist.tables.ingest.stamps import Watch
 from diwift_dist.tables.ingest.write import write_dataset
@@ -43,11 +43,17 @@ def shaping_settings(data: DataSettings) -> DataSettings:
     return roles.data.model_copy(update={"drop": dropped, "audit_columns": (), "protected": protected})
 
 
-def check_input(data: DataSettings, seed: int = 0) -> list[str]:
-    """Raise what `ingest` would, as far as that can be told quickly. Returns the columns that a model may read."""
+def check_input(data: DataSettings, seed: int = 0) -> tuple[list[str], dict[str, str]]:
+    """Raise what `ingest` would, as far as that can be told quickly.
+
+    Returns the columns that a model may read, and for each of the others why it may not.
+    """
     found = preview(_plan(data), seed)
     # A column that is constant in a large table's first rows may vary later.
-    return found.encoder.names if found.counts else found.plan.roles.features
+    names = found.encoder.names if found.counts else found.plan.roles.features
+    return names, {name: why for name, why in found.encoder.set_aside.items() if name not in names} | {
+        str(found.plan.data.target): IS_TARGET
+    }
 
 
 def ingest(data: DataSettings, seed: int, folder: Location, executor: Executor) -> None:

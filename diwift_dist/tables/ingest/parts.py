@@ -33,6 +33,7 @@ class Part:
     first_id: int
     rows: int
     whole: bool = False  # a frame, which is one part however long it is
+    copies: NDArray[np.bool_] | None = None  # the rows that are left out for being copies of others
 
     @property
     def ids(self) -> NDArray[np.int64]:

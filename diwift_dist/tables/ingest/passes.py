@@ -13,7 +13,7 @@ from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, Splits
-from diwift_dist.tables.ingest.splitter import Splitter, given_splits
+from diwift_dist.tables.ingest.splitter import Splitter, splits_of
 from diwift_dist.tables.ingest.targets import Target
 from diwift_dist.tables.ingest.weights import has_weights, is_weightless, read_weights
 from diwift_dist.tables.io.reader import Block
@@ -42,7 +42,7 @@ class Survey:
 def survey(roles: Roles, part: Part) -> Survey:
     """Count the rows and the labels, and collect the signs of how numbers and dates are written."""
     data, block = roles.data, part.stored.read()
-    splits = given_splits(block, part.split, data)
+    splits = splits_of(block, part, data)
     used, spellings = splits != UNUSED, []
     unparsed = {data.id_column, data.group_column, *data.categorical}
     if data.task == "classification":
@@ -59,7 +59,7 @@ def survey(roles: Roles, part: Part) -> Survey:
 def sketch(roles: Roles, read: Callable[[Block, int, NDArray[np.bool_]], Values], part: Part) -> tuple[Values, Values]:
     """Evenly spaced ranks of a quantity over a part's training rows, and the number of rows that each stands for."""
     block = part.stored.read(roles.deciding)
-    train = given_splits(block, part.split, roles.data) == TRAIN
+    train = splits_of(block, part, roles.data) == TRAIN
     values = np.sort(read(block, part.source, train)[train])
     kept = values[:: max(1, len(values) // _SKETCH_VALUES)]
     return kept, np.full(len(kept), len(values) / max(len(kept), 1))
@@ -68,7 +68,7 @@ def sketch(roles: Roles, read: Callable[[Block, int, NDArray[np.bool_]], Values]
 def count_strata(roles: Roles, target: Target, part: Part) -> NDArray[np.int64]:
     """A part's training rows in each stratum, before any is held out."""
     block = part.stored.read(roles.deciding)
-    train = given_splits(block, part.split, roles.data) == TRAIN
+    train = splits_of(block, part, roles.data) == TRAIN
     return np.bincount(target.strata(target.values(block, part.source, train)[train]), minlength=target.n_strata)
 
 
@@ -124,7 +124,7 @@ def _weights(block: Block, name: str | None, notations: dict[str, Notation], use
 
 
 def _time_bounds(splitter: Splitter, block: Block, part: Part, splits: Splits) -> tuple[float, float]:
-    if splitter.time_column is None or part.split != TRAIN:
+    if splitter.data.time_column is None or splitter.time_column is None or part.split != TRAIN:
         return -np.inf, np.inf
     used = splits != UNUSED
     times, is_test = splitter.time_column.times(block, part.source, used), splits == TEST
@@ -154,5 +154,8 @@ class RowEncoder:
             segments = self.segments.codes(as_array(block.table[name]), notations.get(name, Notation()))
         weights = _weights(block, self.splitter.data.weight_column, notations, used)
         weights = np.ones(part.rows) if weights is None else np.where(used, weights, 0) / self.mean_weight
-        rows = Rows(encoded.cells, values, weights.astype(np.float32), part.ids, segments)
+        groups, periods = self.splitter.groups(block, part), self.splitter.periods(block, part, used)
+        rows = Rows(
+            encoded.cells, values, weights.astype(np.float32), part.ids, segments, groups=groups, periods=periods
+        )
         return self.splitter.target.labelled(rows if used.all() else rows.take(used), self.encoder), splits[used]

@@ -53,7 +53,8 @@ def make_plan(data: DataSettings) -> Plan:
         Input(
             file,
             split,
-            _columns(file, everywhere + roles.splitting if split == TRAIN else everywhere, first),
+            _columns(file, everywhere + roles.splitting if split == TRAIN else everywhere, first)
+            | _dropped_keys(file, roles),
             _columns(file, list(data.audit_columns), first),
         )
         for file, split in files
@@ -81,6 +82,11 @@ def find_column(name: str, file: TableFile, option: str) -> str:
     elif close := difflib.get_close_matches(name, names, 1):
         hint = f". Did you mean {close[0]!r}?"
     raise InputError(f"{file.location} has no column {name!r} for {option}; it has {quoted(names, 20)}{hint}")
+
+
+def _dropped_keys(file: TableFile, roles: Roles) -> dict[str, int]:
+    """A file need not have them."""
+    return {name: file.names.index(name) for name in roles.dropped_keys if name in file.names}
 
 
 def _columns(file: TableFile, wanted: list[str], first: TableFile) -> dict[str, int]:

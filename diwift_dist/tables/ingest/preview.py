@@ -44,6 +44,7 @@ class Preview:
     notices: list[str]
     counts: dict[str, list[int]]  # each split's rows by stratum, if the whole table was read
     targets: NDArray[np.float64] | None = None  # in regression, of the rows in `cells`
+    split_reason: str = "The split is chosen when the whole table is read."
 
 
 def preview(plan: Plan, seed: int = 0) -> Preview:
@@ -57,7 +58,9 @@ def preview(plan: Plan, seed: int = 0) -> Preview:
             sources = zip(SPLITS, (dataset.train, dataset.valid, dataset.test), strict=True)
             counts = {split: source.stratum_counts.tolist() for split, source in sources if source is not None}
             rows = dataset.train.shard(0)
-            return Preview(plan, dataset.encoder, rows.cells, list(dataset.notices), counts, rows.targets)
+            reason = dataset.facts["split_reason"]
+            notices = [notice for notice in dataset.notices if notice != reason]
+            return Preview(plan, dataset.encoder, rows.cells, notices, counts, rows.targets, reason)
 
 
 def _is_small(plan: Plan) -> bool:

@@ -1,16 +1,32 @@
 """The part that each column of a table plays."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
+from diwift_dist.tables.schema.kinds import TIME_NAME
 
 DROPPED = "it was dropped"
+IS_TARGET = "it is the target"
+KEEPS_TOGETHER = "it keeps related rows in one split"
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|row|rowid|no|nr|number|ref)\W*$|^id[\W_])|[a-z]I[dD]$")
+_ENTITY = (
+    "(customer|cust|client|patient|pat|member|user|account|acct|borrower|applicant|debtor|obligor|policy|policyholder"
+    "|insured|claimant|subscriber|subject|participant|respondent|person|individual|household|family|student|employee"
+    "|loan|contract|card|cardholder|device|company|firm|entity|kunde|kunden|cliente|paciente)"
+)
+_NUMBERED = "(id|uuid|guid|key|no|nr|nbr|num|number|ref|code|hash)"
+ENTITY_NAME = re.compile(
+    rf"\b{_ENTITY} ?{_NUMBERED}$|^id {_ENTITY}$|^(id|uuid|guid|mrn|ssn|usubjid|subjid|pid|uid|cid|email)$"
+    r"|^(customer|client|patient|member|user|borrower|applicant|subject|participant|person|entity)( name)?$"
+)
+"""Of a name's `words_of`."""
 _SPLITTING = {
     "split_column": "it says which split a row is in",
     "time_column": "it splits the rows by time",
-    "group_column": "it keeps related rows in one split",
+    "group_column": KEEPS_TOGETHER,
     "id_column": "it identifies the rows",
 }
 _ROLES = {**_SPLITTING, "weight_column": "it weights the rows"}
@@ -44,6 +60,27 @@ class Roles:
     def deciding(self) -> list[str]:
         """The columns that decide whether a row is used, and in which split."""
         return [name for name in (self.data.target, self.data.weight_column, *self.splitting) if name]
+
+    @property
+    def dropped_keys(self) -> list[str]:
+        """The dropped columns that are still read, since they may say whose a row is or when."""
+        return [name for name, why in self.set_aside.items() if why == DROPPED and may_split(name)]
+
+    def without(self, name: str, why: str) -> "Roles":
+        if name not in self.features:
+            return self
+        features = [other for other in self.features if other != name]
+        return replace(self, features=features, set_aside=self.set_aside | {name: why})
+
+
+def words_of(name: str) -> str:
+    """A column's name as words in lower case: "customer id" for CustomerID and for customer_id."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
+
+
+def may_split(name: str) -> bool:
+    """Whether a column is named as an id or a time."""
+    return bool(ID_NAME.search(name) or ENTITY_NAME.search(words_of(name)) or TIME_NAME.search(name))
 
 
 def named_columns(data: DataSettings) -> list[str]:

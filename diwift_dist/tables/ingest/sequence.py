@@ -14,13 +14,16 @@ from diwift_dist.executor import Executor
 from diwift_dist.tables.dataset import DatasetFacts
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest import passes
-from diwift_dist.tables.ingest.parts import Table
+from diwift_dist.tables.ingest.copies import compared_columns, fold_copies, has_copies
+from diwift_dist.tables.ingest.glance import Glance
+from diwift_dist.tables.ingest.parts import Part, Table
 from diwift_dist.tables.ingest.passes import Notations, RowEncoder, Sample, Survey
 from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.shortlist import Shortlist
+from diwift_dist.tables.ingest.split_choice import Choice, choose_split
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN
-from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn, time_cuts
+from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn
 from diwift_dist.tables.ingest.targets import ClassTarget, NumberTarget, Target
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.notation import Notation
@@ -37,6 +40,7 @@ class Prepared:
     """What is known of a table before its rows are encoded."""
 
     encode: RowEncoder
+    parts: Sequence[Part]  # with their copies marked
     counts: NDArray[np.int64]  # [splits, strata]
     notices: list[str]
     facts: DatasetFacts
@@ -50,23 +54,48 @@ def prepare(table: Table, seed: int, executor: Executor) -> Prepared:
     """The result does not depend on the executor."""
     roles, notices = table.roles, list[str]()
     surveys = executor.map(partial(passes.survey, roles), table.parts)
-    given = np.sum([survey.rows for survey in surveys], axis=0)
     notations = _notations(table, surveys)
     target = _target(table, surveys, notations, executor, notices)
     notices += _left_out(table, surveys)
 
-    sources = {part.split for part in table.parts}
+    parts, glance = table.parts, Glance.of(roles, table.parts, executor)
+    if folded := _folded(roles, target, parts, glance, executor, notices):
+        parts, glance = folded, Glance.of(roles, folded, executor)
+        surveys = executor.map(partial(passes.survey, roles), parts)
+    given = np.sum([survey.rows for survey in surveys], axis=0)
+    sources = {part.split for part in parts}
     wanted = [split for split in table.held_out if split not in sources and not given[split]]
-    splitter = _splitter(table, Splitter(roles.data, seed, target, wanted), surveys, notations, executor)
+    choice = choose_split(roles, Splitter(roles.data, seed, target, wanted), parts, glance, notations, executor)
+    roles, splitter = choice.roles, _splitter(roles, parts, choice.splitter, surveys, notations, executor)
     train_rows = max(1.0, given[TRAIN] * (1 - len(wanted) / 5))
-    samples = executor.map(partial(passes.sample, roles, splitter, notations, train_rows), table.parts)
+    samples = executor.map(partial(passes.sample, roles, splitter, notations, train_rows), parts)
     counts = np.sum([sample.counts for sample in samples], axis=0)
     needed = sorted({*sources, *table.held_out})
-    notices += target.check(counts, needed, roles.about_target)
-    _refuse_empty_splits(counts, needed, roles)
+    notices += [choice.reason] * choice.unasked
+    try:
+        notices += target.check(counts, needed, roles.about_target)
+        _refuse_empty_splits(counts, needed, roles)
+    except InputError as error:
+        raise InputError(f"{error}. {choice.reason}" if choice.unasked else str(error)) from None
 
     encode = _row_encoder(roles, splitter, samples, notations, notices)
-    return Prepared(encode, counts, notices, _facts(splitter, samples, counts))
+    return Prepared(encode, parts, counts, notices, _facts(replace(choice, splitter=splitter), samples, counts))
+
+
+def _folded(
+    roles: Roles, target: Target, parts: Sequence[Part], glance: Glance, executor: Executor, notices: list[str]
+) -> list[Part] | None:
+    """The parts with their copies marked, if they have many."""
+    names = compared_columns(roles, glance)
+    if not has_copies(glance, names, by_class=isinstance(target, ClassTarget)):
+        return None
+    if folded := fold_copies(roles, target, names, parts, executor):
+        copies = sum(int(part.copies.sum()) for part in folded if part.copies is not None)
+        notices.append(
+            f"Left out {copies:,} copies of other rows, as a join or oversampling makes them, so each row counts once "
+            "and predictions are for the table without them. To make some rows count more, give weights."
+        )
+    return folded
 
 
 def _notations(table: Table, surveys: list[Survey]) -> Notations:
@@ -97,7 +126,7 @@ def _target(
         if rows < 2:
             raise InputError(f"{what} has a value in only 1 sample" if rows else f"{what} is empty in every row")
         target = NumberTarget(name, _of_column(notations, name))
-        return replace(target, edges=quantile_edges(*_sketch(table, target.values, executor)))
+        return replace(target, edges=quantile_edges(*_sketch(table.roles, table.parts, target.values, executor)))
     by_split = [sum((survey.spellings[split] for survey in surveys), Counter[str]()) for split in range(len(SPLITS))]
     spellings = sum(by_split, Counter[str]())
     # A class is spelled as in the training rows.
@@ -109,11 +138,11 @@ def _target(
 
 
 def _sketch(
-    table: Table, read: Callable[[Block, int, NDArray[np.bool_]], Values], executor: Executor
+    roles: Roles, parts: Sequence[Part], read: Callable[[Block, int, NDArray[np.bool_]], Values], executor: Executor
 ) -> tuple[Values, Values]:
     """A quantity's distribution over the rows that are given for training: values, and the rows each stands for."""
-    parts = [part for part in table.parts if part.split == TRAIN]
-    values, rows = zip(*executor.map(partial(passes.sketch, table.roles, read), parts), strict=True)
+    parts = [part for part in parts if part.split == TRAIN]
+    values, rows = zip(*executor.map(partial(passes.sketch, roles, read), parts), strict=True)
     return np.concatenate(values), np.concatenate(rows)
 
 
@@ -126,15 +155,18 @@ def _left_out(table: Table, surveys: list[Survey]) -> list[str]:
 
 
 def _splitter(
-    table: Table, splitter: Splitter, surveys: list[Survey], notations: Notations, executor: Executor
+    roles: Roles,
+    parts: Sequence[Part],
+    splitter: Splitter,
+    surveys: list[Survey],
+    notations: Notations,
+    executor: Executor,
 ) -> Splitter:
     """The splitter, with what its method must know of the whole table."""
     target = splitter.target
-    if splitter.method == "time":
-        name = str(splitter.data.time_column)
-        column = TimeColumn.of(name, table.parts[0].stored.read([name]), _of_column(notations, name))
-        cuts = time_cuts(*_sketch(table, column.times, executor), splitter.wanted)
-        return replace(splitter, time_column=column, cuts=cuts)
+    if splitter.wanted and (name := splitter.data.time_column):
+        column = TimeColumn.of(name, parts[0].stored.read([name]), _of_column(notations, name))
+        return splitter.by_time(column, *_sketch(roles, parts, column.times, executor))
     if splitter.method != "stratified":
         return splitter
     if isinstance(target, ClassTarget):  # the survey has counted them
@@ -143,7 +175,7 @@ def _splitter(
             if spellings := survey.spellings[TRAIN]:
                 np.add.at(counts, label_codes(pa.array(list(spellings)), target.classes), list(spellings.values()))
     else:
-        rows = np.array(executor.map(partial(passes.count_strata, table.roles, target), table.parts))
+        rows = np.array(executor.map(partial(passes.count_strata, roles, target), parts))
     return replace(splitter, earlier=np.cumsum(rows, axis=0) - rows)
 
 
@@ -190,13 +222,17 @@ def fit_encoder(roles: Roles, tables: list[pa.Table], ids: NDArray, hints: Hints
     return Encoder(schema.columns, np.array([]), roles.set_aside | schema.set_aside, roles.header, data.target)
 
 
-def _facts(splitter: Splitter, samples: list[Sample], counts: NDArray[np.int64]) -> DatasetFacts:
+def _facts(choice: Choice, samples: list[Sample], counts: NDArray[np.int64]) -> DatasetFacts:
+    splitter = choice.splitter
     facts = DatasetFacts(
         target=splitter.data.target,
         split=splitter.method,
+        split_reason=choice.reason,
         rows=dict(zip(SPLITS, counts.sum(axis=1).tolist(), strict=True)),
     )
-    if splitter.time_column and TEST in splitter.wanted and not splitter.data.valid:
+    if choice.unasked and splitter.grouping:
+        facts["grouped_by"] = list(splitter.grouping.columns)
+    if splitter.data.time_column and TEST in splitter.wanted and not splitter.data.valid:
         facts["seen_until"] = float(max(sample.times[0] for sample in samples))
         facts["test_from"] = float(min(sample.times[1] for sample in samples))
     return facts

@@ -21,6 +21,8 @@ _COLUMNS = {
     "segments": "segment",
     "bins": "bin",
     "targets": "target",
+    "groups": "group",
+    "periods": "period",
 }
 
 

@@ -1,12 +1,15 @@
 """Split a table that is read part by part."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
+from diwift_dist.seeds import derive_seed
+from diwift_dist.tables.ingest.grouping import Deal, Grouping, hashed_splits
 from diwift_dist.tables.ingest.parts import Part, refuse_cells
 from diwift_dist.tables.ingest.splits import (
     TEST,
@@ -27,6 +30,8 @@ from diwift_dist.tables.schema.kinds import Kind, kind_of, parse
 from diwift_dist.tables.schema.parsing import Values
 from diwift_dist.tables.text import as_array, distinct, quoted
 
+_PERIODS = 50  # so that a fifth of the rows has ten
+
 
 def given_splits(block: Block, split: int, data: DataSettings) -> Splits:
     """What the source and the split column say; UNUSED for a row without a target or of weight zero."""
@@ -38,6 +43,12 @@ def given_splits(block: Block, split: int, data: DataSettings) -> Splits:
     return np.where(used, splits, UNUSED).astype(np.int8)
 
 
+def splits_of(block: Block, part: Part, data: DataSettings) -> Splits:
+    """The given splits of a part's rows, with UNUSED for its copies too."""
+    splits = given_splits(block, part.split, data)
+    return splits if part.copies is None else np.where(part.copies, UNUSED, splits).astype(np.int8)
+
+
 @dataclass(frozen=True)
 class TimeColumn:
     """How to read the time column."""
@@ -45,6 +56,7 @@ class TimeColumn:
     name: str
     kind: Kind
     notations: tuple[Notation, ...]  # for each source
+    required: bool = True  # or else a row without a time trains
 
     @classmethod
     def of(cls, name: str, first: Block, notations: tuple[Notation, ...]) -> "TimeColumn":
@@ -56,7 +68,14 @@ class TimeColumn:
             )
         return cls(name, kind, notations)
 
+    def read(self, array: pa.Array, source: int) -> Values:
+        """NaN where a cell is not a time."""
+        times, bad = parse(self.kind, array, self.notations[source])
+        return np.where(bad | np.isinf(times), np.nan, times)
+
     def times(self, block: Block, source: int, rows: NDArray[np.bool_]) -> Values:
+        if not self.required:
+            return self.read(as_array(block.table[self.name]), source)
         times, bad = parse(self.kind, as_array(block.table[self.name]), self.notations[source])
         refuse_cells(block, self.name, rows & (bad | np.isinf(times)), kind=self.kind)
         refuse_cells(block, self.name, rows & np.isnan(times), "is missing, and a split by time needs every row's time")
@@ -87,22 +106,37 @@ class Splitter:
     earlier: NDArray[np.int64] | None = None  # if stratified, [parts, strata]: the training rows before each part
     time_column: TimeColumn | None = None
     cuts: dict[int, float] = field(default_factory=dict)  # the time at which each wanted split starts
+    period_starts: Values | None = None
+    grouping: Grouping | None = None
+    deal: Deal | None = None  # without one, groups are split by their hash
+
+    def by_time(self, column: TimeColumn, times: Values, weights: Values) -> "Splitter":
+        """From some times, and the rows that each stands for."""
+        starts = np.quantile(times, np.arange(1, _PERIODS) / _PERIODS, weights=weights, method="inverted_cdf")
+        return replace(self, time_column=column, cuts=time_cuts(times, weights, self.wanted), period_starts=starts)
 
     @property
     def method(self) -> str:
         data = self.data
-        methods = {"given": not self.wanted, "time": data.time_column, "group": data.group_column, "id": data.id_column}
+        methods = {
+            "given": not self.wanted,
+            "time": data.time_column or self.cuts,
+            "group": self.grouping,
+            "id": data.id_column,
+        }
         return next((method for method, chosen in methods.items() if chosen), "stratified")
 
     def assign(self, block: Block, part: Part) -> tuple[NDArray, Splits]:
         """Each row's target value and split."""
         data, pattern = self.data, split_pattern(self.wanted)
-        splits = given_splits(block, part.split, data)
+        splits = splits_of(block, part, data)
         values = self.target.values(block, part.source, splits != UNUSED)
         free = splits == TRAIN
         if not self.wanted or not free.any():
             return values, splits
-        if self.time_column:
+        if self.grouping and self.deal:
+            splits[free] = self.deal(self.grouping.keys(block.table, part)[free])
+        elif self.time_column:
             times = self.time_column.times(block, part.source, free)[free]
             later = [times >= self.cuts.get(split, np.inf) for split in (TEST, VALID)]
             splits[free] = np.select(later, [TEST, VALID], TRAIN)
@@ -110,6 +144,14 @@ class Splitter:
             salt = "" if data.id_column else f"{self.seed}/"
             groups = by_hash(as_array(block.table[data.group_column]), pattern, salt)
             splits[free] = np.where(groups == UNUSED, TRAIN, groups)[free]
+        elif self.grouping:
+            keys, alone = self.grouping.shared_keys(block.table)
+            if data.id_column:  # a row that is alone goes by its own id
+                own = by_hash(as_array(block.table[data.id_column]), pattern, "")
+                splits[free] = np.where(alone, np.maximum(own, TRAIN), hashed_splits(keys, self.wanted, 0))[free]
+            else:
+                seed = derive_seed(self.seed, "groups")
+                splits[free] = hashed_splits(self.grouping.keys(block.table, part), self.wanted, seed)[free]
         elif data.id_column:
             hashed = by_hash(as_array(block.table[data.id_column]), pattern, "")
             refuse_cells(
@@ -121,3 +163,16 @@ class Splitter:
             strata = self.target.strata(values[free])
             splits[free] = stratified_assign(strata, pattern, self.earlier[part.index], part.seed(self.seed, "split"))
         return values, splits
+
+    def groups(self, block: Block, part: Part) -> NDArray[np.int64] | None:
+        """As in `Rows.groups`."""
+        return None if self.grouping is None else self.grouping.keys(block.table, part).view(np.int64)
+
+    def periods(self, block: Block, part: Part, used: NDArray[np.bool_]) -> NDArray[np.int32] | None:
+        """As in `Rows.periods`. Held-out rows that the user gave have no time, and come last."""
+        if self.time_column is None or self.period_starts is None:
+            return None
+        if part.split != TRAIN:
+            return np.full(part.rows, _PERIODS, np.int32)
+        times = self.time_column.times(block, part.source, used & (splits_of(block, part, self.data) == TRAIN))
+        return np.searchsorted(self.period_starts, np.nan_to_num(times, nan=-np.inf), "right").astype(np.int32)

@@ -60,7 +60,7 @@ def write_dataset(plan: Plan, seed: int, folder: Location, executor: Executor) -
         if len(files.parts) <= BLOCKS_WORTH_SPREADING:
             executor = SerialExecutor()
         prepared = prepare(files, seed, executor)
-        shards = write_shards(prepared, files.parts, scratch, folder, executor)
+        shards = write_shards(prepared, prepared.parts, scratch, folder, executor)
     finally:
         with suppress(OSError):
             scratch.remove()
