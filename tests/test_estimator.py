@@ -11,7 +11,7 @@ from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from diwift_dist import DIWIFTClassifier, load
-from diwift_dist.errors import InputError
+from diwift_dist.errors import ChangedInputWarning, InputError
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.storage import Location
 from tests.evaluation.customers import ROUTING, customers
@@ -88,9 +88,10 @@ def test_a_bad_value_in_a_cell_that_is_read_is_refused_by_column(model, value):
 
 
 def test_an_unseen_category_gets_a_finite_prediction_and_is_counted(model, caplog):
-    assert np.isfinite(model.predict_proba(NEW.assign(region="atlantis"))).all()
+    with pytest.warns(ChangedInputWarning, match="'region'"):
+        assert np.isfinite(model.predict_proba(NEW.assign(region="atlantis"))).all()
     count = (NEW["plan"] == "contract").sum()
-    assert caplog.messages[-1].endswith(f": {count} ({count} in 'region', such as 'atlantis')")
+    assert caplog.messages[-2].endswith(f": {count} ({count} in 'region', such as 'atlantis')")
 
 
 def test_a_category_seen_only_in_validation_is_counted():

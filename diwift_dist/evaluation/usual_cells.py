@@ -15,7 +15,7 @@ from diwift_dist.model import Model
 from diwift_dist.model.review_record import SuspectKind, UsualCells
 from diwift_dist.predict.changes import MISSING_CODES, cell_of, tally_column
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.encoder import LARGEST_CELL, Column
+from diwift_dist.tables.encoder import LARGEST_CELL, Column, is_special
 from diwift_dist.tables.rows import Cells, Masks, RowSource
 
 _MOST_CELLS, _MOST_ROWS = 20_000_000, 500_000  # in the sample of one split
@@ -57,7 +57,7 @@ def profile_columns(
 
     plausible, usual = {}, {}
     for at, column in enumerate(columns):
-        known = np.sort(cells[:, at][cells[:, at] >= -LARGEST_CELL])
+        known = np.sort(cells[~np.isnan(cells[:, at]) & ~is_special(cells[:, at]), at])
         one = UsualCells(ordinary[at], few_values=not numbers[at] or len(np.unique(known)) <= _FEW_VALUES)
         ordered = column.kind == "date" or _follows_order(train.cells[:, at], numbers[at])
         if numbers[at] and len(known):

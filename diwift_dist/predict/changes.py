@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.model import Model
 from diwift_dist.model.review_record import UsualCells
-from diwift_dist.tables.encoder import LARGEST_CELL, Column
+from diwift_dist.tables.encoder import Column, is_special
 from diwift_dist.tables.rows import Cells, Masks
 
 MISSING_CODES = (-1, -9, -99, -999, -9999, -99999, 99, 999, 9999, 99999, 999999, 9999999)
@@ -114,7 +114,7 @@ def tally_column(column: Column, usual: UsualCells, cells: Cells, suspect: Masks
         counts["out_of_range"] = far.sum(), len(values)
         counts["suspect"] = far.sum() + (suspect & missing).sum(), len(cells)
     if column.kind == "number":
-        special, zero = values < -LARGEST_CELL, cell_of(column, 0)
+        special, zero = is_special(values), cell_of(column, 0)
         sizes = np.where(special, 0, np.abs(values.astype(np.float64) - zero))
         codes = column.standardised(np.array(MISSING_CODES, float)).astype(np.float32)
         sized = sizes > 0  # zero and codes are the same in any units, so they say nothing of them

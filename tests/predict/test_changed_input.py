@@ -50,13 +50,17 @@ def loans(count, seed):
 
 
 @cache
-def model():
-    """It reads `owner` on the basic plan only."""
+def model(special=()):
+    """It reads `owner` on the basic plan only. `special` are codes among the ages, for a tenth of the rows."""
     tree = Tree.branch(LevelSplit(1, (1,)), Tree.leaf(np.arange(8) < 6), Tree.leaf(np.arange(8) < 7))
-    fitted = replace(built.model(), selector=tree)
+    columns = (replace(built.COLUMNS[0], special_values=special), *built.COLUMNS[1:])
+    fitted = replace(built.model(), selector=tree, encoder=replace(built.encoder(), columns=columns))
 
     def source(count, seed):
-        cells, ids = fitted.encoder.encode(loans(count, seed), needed=()).cells, np.arange(count)
+        rows, ids = loans(count, seed), np.arange(count)
+        if special:
+            rows.loc[::10, "age"] = special[0]
+        cells = fitted.encoder.encode(rows, needed=()).cells
         return MemorySource(Rows(cells, ids % 2, np.ones(count, np.float32), ids), 2)
 
     data = Dataset(fitted.encoder, source(1600, 0), source(400, 1), None, "key")
@@ -154,6 +158,14 @@ def test_unread_cells_raise_no_flag_warning_or_refusal(tmp_path):
     assert flagged(changed).equals(flagged(rows))
     assert estimator().predict(changed).tolist() == estimator().predict(rows).tolist()
     pd.testing.assert_frame_equal(*(write(Scorer.of(model()), each, tmp_path) for each in (changed, rows)))
+
+
+def test_special_values_are_sound_and_widen_no_range_until_they_fill_a_column():
+    coded = built.estimator(model(special=(-9.0, -8.0)))
+    flags = coded.input_flags(X[:4].assign(age=[-9, -8, -7, 400]))
+    assert ["age" in names for names in flags["out_of_range"]] == [False, False, True, True]
+    with pytest.warns(ChangedInputWarning, match="'age'.* hold a code"):
+        coded.predict(X.assign(age=-9))
 
 
 def test_a_later_day_and_one_segment_are_scored(tmp_path):
