@@ -1,6 +1,8 @@
 """From a config file, flags and --set to Settings, for every command that trains."""
 
 import inspect
+import logging
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +14,8 @@ from diwift_dist.flags import Flag
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
+
+logger = logging.getLogger(__name__)
 
 Command = Callable[..., None]
 Given = dict[str, Any]
@@ -77,13 +81,24 @@ def _given(values: Mapping[Flag, Any]) -> Given:
 def build_settings(
     flags: Mapping[str, Any], config: str | None = None, assignments: Sequence[str] | None = None
 ) -> "Settings":
-    """Defaults, then the config file, then flags (by dotted key; None or empty if not given), then --set."""
+    """Defaults, a previous run's safeguards, the config file, flags (by dotted key; None if not given), then --set."""
     from diwift_dist.runs.settings_file import load_settings
 
     given = {key: value for key, value in flags.items() if value is not None and value not in ([], ())}
     if "selection.price" in given and "selection.max_columns" in given:
         raise InputError("Give --price or --max-columns, not both: each decides how many columns are read")
-    return load_settings(config, given | dict(map(_assignment, assignments or ())))
+    changes = given | dict(map(_assignment, assignments or ()))
+    stated = load_settings(config, changes)
+    if stated.stability.previous is None:
+        return stated
+    from diwift_dist.config.flags import as_flag, flattened
+    from diwift_dist.pipeline.carry_over import safeguards
+
+    settings = load_settings(config, changes, safeguards(stated))
+    before, after = flattened(stated), flattened(settings)
+    if carried := [word for key in after if after[key] != before[key] for word in as_flag(key, after[key])]:
+        logger.info("Carried over from the previous run: %s", shlex.join(carried))
+    return settings
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -13,6 +13,7 @@ from diwift_dist.evaluation.record import check_saving, ready_to_save
 from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import Executor
 from diwift_dist.networks.runtime import one_thread
+from diwift_dist.pipeline.carry_over import previous_warnings
 from diwift_dist.pipeline.checks import check_run
 from diwift_dist.pipeline.dataset import ingested
 from diwift_dist.pipeline.evaluate import evaluate, fit_challenger, fit_rivals
@@ -20,7 +21,6 @@ from diwift_dist.pipeline.tracking import StepRunner, TrackedStages, run_directl
 from diwift_dist.pipeline.train import TrainFacts, train
 from diwift_dist.pipeline.tuning import Sweeper
 from diwift_dist.report.page import render_report
-from diwift_dist.runs.carry_over import previous_warnings
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.model_format import save_model
 from diwift_dist.stability.front import Front

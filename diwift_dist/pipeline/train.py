@@ -11,6 +11,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.pipeline.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
+from diwift_dist.pipeline.carry_over import holds_out_the_same_rows
 from diwift_dist.pipeline.fit import Fitted
 from diwift_dist.pipeline.intervals import set_aside, with_intervals
 from diwift_dist.pipeline.previous import compare_models, load_previous
@@ -76,7 +77,9 @@ def train(
     if settings.stability.bootstraps:
         runs = step("bootstraps", partial(run_bootstraps, data, settings, executor, stages))
     prior = make_prior(data, settings, runs, previous)
-    fitted, penalty = fit_with_prior(data, settings, executor, stages, prior, previous)
+    # A network that trained on some of today's held-out rows would flatter every figure on them.
+    warm_start = previous if holds_out_the_same_rows(settings) else None
+    fitted, penalty = fit_with_prior(data, settings, executor, stages, prior, warm_start)
     if runs or previous:
         facts["stability"] = _describe(data, settings, fitted.model, runs, previous) | {"penalty": penalty}
     if aside is not None:

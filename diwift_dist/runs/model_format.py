@@ -133,6 +133,12 @@ def load_with_estimator(folder: Location) -> tuple[Model, Saved | None]:
             raise InputError(f"The model in {folder} is damaged or incomplete: {error!r}") from error
 
 
+def format_of(folder: Location) -> int:
+    """The format version of a run's model, or of a saved one, that is known to load."""
+    inner = folder / MODEL / MODEL_MANIFEST
+    return _despite_saves((inner if inner.exists() else folder / MODEL_MANIFEST).read_json)["format_version"]
+
+
 def _restore(folder: Location) -> tuple[Model, Saved | None]:
     description, arrays = _read(folder)
     model = Model.restore(description, arrays)

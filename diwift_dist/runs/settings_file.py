@@ -29,9 +29,9 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def load_settings(file: str | None, changes: Mapping[str, Any]) -> Settings:
-    """The defaults, then the file, then changes by dotted key."""
-    return Settings().updated(_read(Location.of(file)) if file else {}).updated(changes)
+def load_settings(file: str | None, changes: Mapping[str, Any], carried: Mapping[str, Any] | None = None) -> Settings:
+    """The defaults, then what is carried over from an earlier run, then the file, then changes by dotted key."""
+    return Settings().updated(carried or {}).updated(_read(Location.of(file)) if file else {}).updated(changes)
 
 
 def _read(file: Location) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def test_a_wild_value_is_clipped_for_training_only():
     rows = data.train.shard(0)
     assert rows.labels[1:].std() > 0.8
     assert rows.targets[0] == 1e12
-    assert any("such as 1e+12" in notice for notice in data.notices)
+    assert any("no column explains, in 1 of the training rows" in notice for notice in data.notices)
 
 
 def test_strata_are_quantile_bins_that_keep_ties_together():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.amounts import amount
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Encoder
@@ -119,7 +120,7 @@ class NumberTarget:
         """The encoder with its target's scale, from training rows. `sample` holds some with their columns."""
         if values.min() == values.max():
             raise InputError(
-                f"{what} is constant: it is {values[0]:.10g} in all {len(values):,} training rows that were "
+                f"{what} is constant: it is {amount(values[0])} in all {len(values):,} training rows that were "
                 "sampled, so there is nothing to predict"
             )
         scale = TargetScale.fit(values, weights)
@@ -128,11 +129,9 @@ class NumberTarget:
             groups = marked_groups(cells, scale.clipped(sample.values))
             scale = scale.widened([sample.values[group] for group in groups], values, weights)
         if (wild := values[scale.clipped(values)]).size:
-            worst = wild[np.abs(wild - scale.origin).argmax()]
-            limit = scale.restore(scale.standardise(worst))
-            notices.append(
-                f"{what} has values far beyond the others that no column explains, such as {worst:.7g}, which "
-                f"training takes as {limit:.4g}. Reported errors use the true values."
+            notices.append(  # it reaches the report, so it quotes no row's own target
+                f"{what} has values far beyond the others that no column explains, in {wild.size:,} of the training "
+                "rows sampled. Training clips them, and reported errors use the true values."
             )
         return replace(encoder, target_scale=scale)
 
