@@ -77,7 +77,7 @@ class Levels:
         return replace(self, codes=self.codes & other.codes, missing=self.missing and other.missing)
 
     def phrase(self, column: Column) -> str:
-        """Such as 'is "a" or "b"'. A set that holds unseen values is given by what it leaves out."""
+        """Such as 'is one of "a", "b"'. A set that holds unseen values is given by what it leaves out."""
         if not self.codes:
             return "is missing" if self.missing else "is impossible"
         negated = 0 in self.codes

@@ -91,8 +91,8 @@ def _entry(name: object, worded: object) -> tuple[str | None, ...]:
             return str(name), None, worded
         case Mapping() if worded.keys() <= set(Wording._fields):
             return _entry(name, Wording(**worded))
-        case (code, str(), *others) if len(worded) < len(_HEADER) and all(isinstance(x, str | None) for x in others):
-            return str(name), None if code is None else str(code), *worded[1:]
+        case (_, str(), *texts) if len(worded) < len(_HEADER) and all(isinstance(text, str | None) for text in texts):
+            return str(name), *(None if field is None else str(field) for field in worded)
     raise InputError(
         f"The reason for {name!r} must be a wording, or a tuple or a mapping of {quoted(Wording._fields)}, "
         f"not {worded!r}"
