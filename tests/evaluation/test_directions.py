@@ -73,11 +73,12 @@ def test_a_fit_that_depends_on_an_open_class_is_refused(parameters, cause):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The input has changed")  # every column but one is held still
 def test_the_positive_class_governs_directions_reasons_and_alerts(tmp_path):
     settings = QUICK | {"decision.alert_budget": 0.1}
     estimator = DIWIFTClassifier(positive="default", monotone={"late": 1}, settings=settings)
     clone(estimator).fit(X, Y).save(tmp_path / "model")
-    model, rows = load(tmp_path / "model"), pd.DataFrame({"late": range(7), "income": 0.0, "noise": 0.0})
+    model, rows = load(tmp_path / "model"), X[:7].assign(late=range(7), income=0.1, noise=0.1)
     risks = model.predict_proba(rows)[:, 0]
     assert np.diff(risks).min() >= 0
     assert risks[-1] - risks[0] > 0.4

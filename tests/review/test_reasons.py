@@ -117,6 +117,12 @@ def test_a_value_is_never_called_too_low_where_it_is_too_high(wording, texts):
     )
 
 
+def test_a_special_value_is_not_worded_as_a_quantity():
+    column, low = Column("months", "number", special_values=(-9.0,)), "Only {value} months since a late payment"
+    assert worded(column, [3, -9], lambda x: x[:, 0], low) == [low.format(value=3), "months has the code -9"]
+    assert worded(column, [-9], lambda x: x[:, 0], {"reason": low, "if_special": "No file"}) == ["No file"]
+
+
 def test_a_value_is_given_as_the_applicant_knows_it():
     money, rate = Column("x", "number", center=9000, scale=4000), Column("x", "number", unit="%")
     assert worded(money, [12345.67, 25_000_000], lambda x: x[:, 0], "{value}") == ["12345.67", "25000000"]
