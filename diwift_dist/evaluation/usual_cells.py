@@ -50,7 +50,7 @@ def profile_columns(
     numbers = np.array([column.kind != "category" for column in columns])
     depth = math.ceil(masks[:, numbers].sum() / len(cells) ** 2 / _BEYOND_RANGE)
     unseen = np.zeros_like(masks)
-    for at in np.flatnonzero(~numbers):
+    for at in np.flatnonzero(~numbers).tolist():
         unseen[:, at] = np.r_[_stand_for_unseen(train.cells[:, at]), valid.cells[:, at] == 0]
     marks: dict[SuspectKind, Masks] = {"missing": np.isnan(cells) & masks, "unseen": unseen & masks}
     ordinary = _ordinary(marks, len(train.cells), review.suspect_share)

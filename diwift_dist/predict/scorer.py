@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -177,7 +178,7 @@ class Scorer:
         if self.model.review.usual:
             remarks["Rows that lack {}, which training nearly always had"] = suspect.marked["missing"]
         lines = [
-            f"{remark.format(quoted([self.names[at] for at in np.flatnonzero(marked.any(axis=0))]))}: {rows:,}"
+            f"{remark.format(quoted(list(compress(self.names, marked.any(axis=0)))))}: {rows:,}"
             for remark, marked in remarks.items()
             if (rows := int(marked.any(axis=1).sum()))
         ]
