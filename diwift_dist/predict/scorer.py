@@ -178,7 +178,7 @@ class Scorer:
         if self.model.review.usual:
             remarks["Rows that lack {}, which training nearly always had"] = suspect.marked["missing"]
         lines = [
-            f"{remark.format(quoted(list(compress(self.names, marked.any(axis=0)))))}: {rows:,}"
+            f"{remark.format(quoted(list(compress(self.names, marked.sum(axis=0)))))}: {rows:,}"
             for remark, marked in remarks.items()
             if (rows := int(marked.any(axis=1).sum()))
         ]
