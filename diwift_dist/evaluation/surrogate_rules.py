@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.tree import DecisionTreeClassifier
 
 from diwift_dist.evaluation.schema import SurrogateCondition, SurrogateRules
-from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.encoder import Encoder, is_special
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
 
@@ -121,6 +121,14 @@ def _condition(encoder: Encoder, column: int, cells: Cells, feature: Cells, limi
     present, or_missing = cells[holds & ~gaps], bool((holds & gaps).any())
     if not len(present):
         return condition("is missing", [])
+    if (codes := np.unique(present[is_special(present)])).size:
+        if is_special(present).all():
+            return condition("is", codes.tolist(), or_missing)
+        if present.max() < np.nanmax(cells) or codes[0] > np.nanmin(cells):
+            named = " or ".join(cell_texts(encoder.columns[column], codes[::-1]))
+            return condition(f"is {named}, or is an ordinary value up to", [float(present.max())], or_missing)
+    elif is_special(cells).any():
+        return condition("is between", [float(present.min()), float(present.max())], or_missing)
     # Bounds are values that occur, not the tree's midpoints.
     low, high = float(present.min()), float(present.max())
     from_start, to_end = low == np.nanmin(cells), high == np.nanmax(cells)

@@ -18,7 +18,7 @@ from diwift_dist.networks.feature_design import design_tree_features
 from diwift_dist.networks.features import Features
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.tables.batches import sample
-from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
 from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.training.additive import fit_additive, is_flat, suits_additive
 from diwift_dist.training.boosting import boost
@@ -81,7 +81,8 @@ class Retraining:
         draws = torch.rand(len(cells), cells.shape[1] + 2).to(cells.device)
         kind, density, chances = draws[:, :1], draws[:, 1:2], draws[:, 2:]
         categorical = self.context.features.tensor(np.array([one.kind == "category" for one in self.encoder.columns]))
-        nudged = cells + hp.ROUTE_JITTER * (cells.roll(1, 0) - cells.roll(2, 0)).nan_to_num() * ~categorical
+        ordered = cells.where(cells >= -LARGEST_CELL, torch.nan)  # a special cell is at no distance from the others
+        nudged = cells + hp.ROUTE_JITTER * (ordered.roll(1, 0) - ordered.roll(2, 0)).nan_to_num() * ~categorical
         more = readable & (chances < torch.where(own, hp.KEPT_CHANCE, density))
         return torch.where(
             kind < 1 / 3, self.masks(nudged), torch.where(kind < 2 / 3, random_masks(len(cells), own), more)

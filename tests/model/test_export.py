@@ -74,8 +74,6 @@ def follow_rules(rules, row):
         if column["kind"] == "category":
             level = {level.lower(): level for level in column["levels"]}.get(str(value).lower())
             return test["unseen"] if level is None else level in test["in"]
-        if value in column.get("special_values", ()):
-            return value in test["special"]
         return (value.timestamp() / 86_400 if column["kind"] == "date" else value) > test["above"]
 
     node = rules["tree"]

@@ -111,6 +111,12 @@ def test_a_code_is_in_range_and_does_not_widen_it(directed):
     assert suspect.any_kind[:, 0].tolist() == [False] * 5 + [True] * 2
 
 
+def test_a_reason_does_not_call_a_code_too_low(directed):
+    rows = pd.DataFrame({"months": [-8, 0], "debt": 0.0})
+    reasons = directed.reasons(rows, top=1, reason_codes={"months": "{value} months is too few"})
+    assert reasons["reason"].tolist() == ["months has the code -8", "0 months is too few"]
+
+
 def test_effects_and_the_drift_profile_keep_codes_apart(directed):
     model = directed.model_
     cells = model.encoder.encode(X).cells

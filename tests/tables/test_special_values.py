@@ -78,13 +78,19 @@ def test_codes_are_looked_for_under_a_direction_unless_they_are_declared():
         return data.encoder.columns[0].special_values, [notice for notice in data.notices if "direction" in notice]
 
     down = {"selection__monotone": {"m": -1}}
-    assert found() == ((), [])
     codes, (notice,) = found(**down)
     assert codes == (-9, -8, 9_999_999)
     assert "-9, -8, 9999999. If they are quantities, add special_values={'m': []}" in notice
     assert found(**down, data__special_values={"m": []}) == ((), [])
     assert found(**down, data__missing={"m": [-9]})[0] == (-8, 9_999_999)
     assert found(data__special_values={"M": [-8, -9]}, data__missing={"m": [-9]}) == ((-8,), [])
+
+
+@pytest.mark.parametrize(
+    ("codes", "expected"), [([9_999_999], (9_999_999,)), ([-99, -1], (-99, -1)), ([-9], ()), ([99], ())]
+)
+def test_without_a_direction_only_codes_that_would_spoil_the_scale_are_special(codes, expected):
+    assert ingested(np.r_[MONTHS, np.repeat(codes, 30)]).encoder.columns[0].special_values == expected
 
 
 def test_a_special_value_has_one_cell_however_it_comes_and_reads_back_whole():

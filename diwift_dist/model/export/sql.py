@@ -21,7 +21,6 @@ from diwift_dist.model.export.values import (
     codes_going_right,
     missing_numbers,
     routing_tree,
-    special_going_right,
     spellings,
 )
 from diwift_dist.model.splits import CellSplit, ScorecardSplit, ThresholdSplit
@@ -141,8 +140,8 @@ def _condition(condition: CellSplit, column: Column) -> str:
     value = f"x{condition.column}"
     if isinstance(condition, ThresholdSplit) and column.kind != "category":
         last_left = np.clip(boundary(column, condition.threshold), -_LARGEST_LITERAL, _LARGEST_LITERAL)
-        test, right = f"{value} > {number(last_left)}", special_going_right(condition, column)
-        if special := " ".join(f"WHEN {number(code)} THEN {code in right}" for code in column.special_lookup):
+        test, lookup = f"{value} > {number(last_left)}", column.special_lookup.items()
+        if special := " ".join(f"WHEN {number(code)} THEN {cell > condition.threshold}" for code, cell in lookup):
             test = f"CASE {value} {special} ELSE {test} END"
     else:
         test = f"{value} IN ({', '.join(map(str, codes_going_right(condition, column) or [-1]))})"

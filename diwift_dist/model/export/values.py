@@ -83,11 +83,6 @@ def _variants(column: Column) -> Iterator[str]:
     yield from ("NaN", "NaT")
 
 
-def special_going_right(condition: ThresholdSplit, column: Column) -> list[float]:
-    """Of a number's special values."""
-    return sorted(value for value, cell in column.special_lookup.items() if cell > condition.threshold)
-
-
 def codes_going_right(condition: CellSplit, column: Column) -> list[int]:
     """Of a category's own codes, from 0."""
     codes = np.arange(len(column.levels) + 1, dtype=np.float32)

@@ -21,7 +21,7 @@ from diwift_dist.tables.schema.conventions import advice, declared
 from diwift_dist.tables.schema.kinds import FEW_VALUES, lenient, parse
 from diwift_dist.tables.schema.levels import count_levels, loose_keys
 from diwift_dist.tables.schema.parsing import Values, parse_numbers, plain_numbers, units
-from diwift_dist.tables.schema.special_values import evident_codes, listed
+from diwift_dist.tables.schema.special_values import distorting_codes, evident_codes, listed
 from diwift_dist.tables.schema.times import DAY, YEAR_LAST, moments
 from diwift_dist.tables.text import MISSING, distinct, is_text, matches, quoted
 
@@ -137,7 +137,7 @@ class _Inference:
             if kinds.holds_codes(name, array, known, self.hints.typed):
                 self.codes.append(name)
                 return self.category(name, notation, told=False)
-        special = self.special_values(name, notation, values)
+        special = self.special_values(name, notation, values, known)
         column = self.scaled(Column(name, "number", notation=notation, special_values=special), values, bad)
         if column is None or not len(known := np.setdiff1d(known, list(column.special_lookup))):
             return column
@@ -158,18 +158,19 @@ class _Inference:
         fine = fine or (is_text(array.type) and matches(array, three_decimals).any())
         return replace(column, span=_widened(known[0], known[-1]), fine=bool(fine), unit=unit)
 
-    def special_values(self, name: str, notation: Notation, values: Values) -> tuple[float, ...]:
-        """Those that are declared. A direction would force codes into the order, so there they are also looked for."""
+    def special_values(self, name: str, notation: Notation, values: Values, known: Values) -> tuple[float, ...]:
+        """Those that are declared, or else the codes that would do harm as numbers. Under a direction any would."""
         data = self.hints.data
         if name in data.special_values:
             codes = np.unique(data.special_values[name]) + 0.0
             return tuple(codes[~np.isnan(parse_numbers(pa.array(codes), notation)[0])].tolist())
-        if name not in data.directed or not (found := evident_codes(values)):
-            return ()
-        self.notices.append(
-            f"In {name!r}, codes are kept outside the direction, each with its own effect: {listed(found)}. "
-            f"If they are quantities, add {self.advice('special_values', '', name)}."
-        )
+        if found := evident_codes(values) if name in data.directed else distorting_codes(values, known):
+            self.notices.append(
+                f"In {name!r}, these are read as codes, each with its own effect outside the column's "
+                f"{'direction' if name in data.directed else 'order'}: {listed(found)}. "
+                f"If they are quantities, add {self.advice('special_values', '', name)}; "
+                f"for one that means missing, {self.advice('missing', listed(found[:1]), name)}."
+            )
         return found
 
     def date(self, name: str, notation: Notation) -> Column | None:

@@ -31,6 +31,20 @@ def evident_codes(values: Values) -> tuple[float, ...]:
     return (*known[:low].tolist(), *known[high:].tolist())
 
 
+def distorting_codes(values: Values, known: Values) -> tuple[float, ...]:
+    """The evident codes of a column whose scale and range one such as -999 or 9999999 would spoil.
+
+    A nearer one may be a cap, which has its place in the order. known: the distinct values, sorted.
+    """
+    ends = [end for end in (*known[:1], *known[-1:]) if abs(end) >= 97 and _customary(end)]
+    codes = evident_codes(values) if ends else ()
+    if not (ends := [end for end in ends if end in codes]):
+        return ()
+    low, high = np.setdiff1d(known, codes)[[0, -1]]
+    far = any(max(low - end, end - high) > _CLEAR * (high - low) or end < 0 <= low for end in ends)
+    return codes if far else ()
+
+
 def listed(codes: Iterable[float]) -> str:
     return ", ".join(f"{code:z.15g}" for code in codes)
 
