@@ -169,6 +169,7 @@ BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
 BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
 BOOSTING_ROWS_PER_LEAF = 120  # sets the leaves in a tree on small tables
 BOOSTING_MIN_SAMPLES_LEAF = 10
+BOOSTING_MIN_RATE_BINS = 24  # of a level's label rate, where there are many classes
 BOOSTING_L2 = 5.0
 BOOSTING_FEATURE_SHARE = 0.5  # considered at each split
 BOOSTING_PATIENCE = 15  # rounds

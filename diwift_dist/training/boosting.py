@@ -13,6 +13,7 @@ from diwift_dist.model.features import FeatureMap, Kind
 from diwift_dist.tasks import Binary, Multiclass, Task
 
 _LARGEST = float(np.finfo(np.float32).max)
+_BINS = 255  # LightGBM's own default
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def boost(
     """
     import lightgbm  # after torch, and always on one thread: see docs/install.md
 
+    # Each class has a tree and a rate for every level. Out of fold those rates all differ, and would fill every bin.
+    rate_bins = max(_BINS // task.n_outputs, hp.BOOSTING_MIN_RATE_BINS)
     parameters = _objective(task) | {
         "learning_rate": hp.BOOSTING_RATE * task.n_outputs**0.25,
         "num_leaves": int(np.clip(len(train.labels) // hp.BOOSTING_ROWS_PER_LEAF, 4, MAX_LEAVES)),
@@ -48,6 +51,7 @@ def boost(
         "lambda_l2": hp.BOOSTING_L2 / task.n_outputs**0.5,
         "feature_fraction_bynode": hp.BOOSTING_FEATURE_SHARE,
         "monotone_constraints": (directions[features.column] * (features.kind == Kind.VALUE)).tolist(),
+        "max_bin_by_feature": np.where(features.kind == Kind.TABLE, rate_bins, _BINS).tolist(),
         "feature_pre_filter": False,
         "force_col_wise": True,
         "deterministic": True,
