@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from diwift_dist import hyperparameters as hp
+from diwift_dist.model.features import Kind
 from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.context import TrainingContext
@@ -20,6 +22,8 @@ _REWEIGHTINGS = 2
 _LEAST_VARIANCE = 0.03  # of a column's prior, as a share of the average column's
 _MAX_STEPS, _TOLERANCE = 25, 0.01  # of the solver, which ends once a step gains less than so many nats
 _LONGEST_STEP = 3.0  # in any row's outputs
+_RISING = (Kind.SMOOTH, Kind.VALUE, Kind.RAMP)
+_UNORDERED = (Kind.MISSING, Kind.SPECIAL, Kind.SHOWN)  # these mark cells that no direction binds
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,23 @@ def fit_additive(context: TrainingContext, rows: Batch) -> Additive:
     weights = torch.cat([matrix.T.flatten(), bias - problem.means @ matrix]).float()
     predictor = Predictor((len(matrix), len(bias)), weights)
     return Additive(predictor, problem.held_out(best.weights).float(), best.penalties[0].float())
+
+
+def fit_directed(context: TrainingContext, rows: Batch, directions: NDArray[np.int64]) -> Predictor:
+    """One that only rises or falls with each column whose direction, of [columns], is 1 or -1.
+
+    Such a column keeps the features that rise with it. Any whose weight has the wrong sign goes, and the rest refit.
+    """
+    features = context.features
+    kind, direction = features.fitted.kind, directions[features.fitted.column]
+    signs = features.tensor(direction * np.isin(kind, _RISING))
+    kept = features.tensor((direction == 0) | np.isin(kind, (*_RISING, *_UNORDERED)))
+    while True:
+        predictor = fit_additive(context, replace(rows, inputs=rows.inputs * kept)).predictor
+        wrong = (predictor.layers[0][0].mul_(kept) * signs < 0).any(0)
+        if not wrong.any():
+            return predictor
+        kept = kept & ~wrong
 
 
 def row_folds(rows: Batch, count: int, seed: int) -> Tensor:

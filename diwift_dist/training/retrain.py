@@ -20,7 +20,7 @@ from diwift_dist.networks.predictor import Predictor
 from diwift_dist.tables.batches import sample
 from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
 from diwift_dist.tables.rows import Masks, Rows
-from diwift_dist.training.additive import fit_additive, is_flat, suits_additive
+from diwift_dist.training.additive import fit_directed, is_flat, suits_additive
 from diwift_dist.training.boosting import boost
 from diwift_dist.training.boosting_rows import BoostingStart, boosting_rows
 from diwift_dist.training.calibration import blend_weights, fit_calibration, recentred_losses
@@ -43,11 +43,10 @@ class Retraining:
     directions: NDArray[np.int64]
 
     def run(self, steps: int) -> Blend:
-        """Only the trees obey a direction, so with one they stand alone."""
+        """The network obeys no direction, so with one it is left out."""
         context, valid = self.context, self.context.valid_sample
-        directed = self.directions[self._readable].any()
-        network, additive = (None, None) if directed else (self._network(steps), self._additive())
-        heads: list[Head] = [head for head in (network, additive) if head is not None]
+        network = None if self.directions[self._readable].any() else self._network(steps)
+        heads: list[Head] = [head for head in (network, self._additive()) if head is not None]
         share = 0.0 if network is None else hp.BOOSTING_START_SHARE
         start = BoostingStart(context.intercept.cpu().numpy(), network, share)
         if trees := self._trees(start, steps):
@@ -126,7 +125,8 @@ class Retraining:
         if not suits_additive(context, self.surrogate):
             return None
         view = context.features.apply_mask(rows.inputs, self.masks(rows.cells))
-        return _alone(fit_additive(context, replace(rows, inputs=view)).predictor, context.features).network_head
+        additive = fit_directed(context, replace(rows, inputs=view), self.directions)
+        return _alone(additive, context.features).network_head
 
     def _trees(self, start: BoostingStart, steps: int) -> BoostedHead | None:
         """Boosted on rows under their own masks and some again under others."""

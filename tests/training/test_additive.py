@@ -1,0 +1,81 @@
+"""The additive model, and the test of signal, which keep a fit on few rows from giving up."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from diwift_dist.config import Settings
+from diwift_dist.networks.feature_design import design_features
+from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.plain_set import PlainSets
+from diwift_dist.costs import CostModel
+from diwift_dist.tables.frames import dataset_from_frames
+from diwift_dist.training.additive import fit_additive, fit_directed
+from diwift_dist.training.context import TrainingContext
+from diwift_dist.training.signal import columns_beat_chance
+
+
+def numbers(rows, columns, seed=0):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x"), rng
+
+
+def context_of(frame, labels, **options):
+    data = dataset_from_frames(frame, labels, **options)
+    return TrainingContext.of(data, design_features(data.encoder, data.train.shard(0)), Settings().training)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_it_is_scikit_learns_model_at_the_penalties_that_it_chose(task):
+    frame, rng = numbers(400, 4)
+    score = frame["x0"] - 0.5 * frame["x1"] + rng.logistic(size=400)
+    labels = {"binary": score > 1, "multiclass": np.digitize(score, [-1, 1]), "regression": score}[task]
+    context = context_of(frame, labels, task="regression" if task == "regression" else "classification")
+    rows = context.train_sample
+    additive = fit_additive(context, rows)
+    ours = context.loss.inverse_link(additive.predictor(rows.inputs)).numpy()
+    scaled = (rows.inputs / additive.penalties.sqrt()).double().numpy()
+    if task == "regression":
+        theirs = Ridge().fit(scaled, rows.labels).predict(scaled)[:, None]
+    else:
+        theirs = LogisticRegression(tol=1e-8, max_iter=1000).fit(scaled, rows.labels).predict_proba(scaled)
+    np.testing.assert_allclose(ours, theirs[:, -ours.shape[1] :], atol=0.02)
+
+
+def test_outputs_out_of_fold_do_not_know_their_labels():
+    frame, rng = numbers(200, 40)
+    context = context_of(frame, rng.random(200) < 0.5)
+    rows = context.train_sample
+    assert rows.mean(context.loss.value(fit_additive(context, rows).held_out, rows.labels)) > 0.97 * context.null_loss
+
+
+def test_a_direction_binds_it_against_the_data():
+    frame, rng = numbers(400, 2)
+    context = context_of(frame, frame["x0"] + frame["x1"].abs() - 0.3 * frame["x1"] > rng.logistic(size=400))
+    predictor, sweep = fit_directed(context, context.train_sample, np.array([1, 1])), torch.linspace(-3, 3, 50)
+    for column, least_rise in enumerate([2, 0]):
+        outputs = predictor(context.features(sweep[:, None] * torch.eye(2)[column]))[:, 0]
+        assert outputs.diff().min() >= -1e-6
+        assert outputs[-1] - outputs[0] >= least_rise
+
+
+def test_the_plain_set_keeps_one_of_two_near_copies_and_drops_noise():
+    frame, rng = numbers(600, 8)
+    frame["x2"] = frame["x0"] + 0.05 * frame["x2"]
+    context, every = context_of(frame, 2 * frame["x0"] + frame["x1"] > rng.logistic(size=600)), np.ones(8, bool)
+    objective = Objective(0.005, CostModel.uniform(8), ~every, every)
+    chosen = PlainSets.fit(context, objective, every).path.best_set(objective.price)
+    assert np.flatnonzero(chosen).tolist() in ([0, 1], [1, 2])
+
+
+@pytest.mark.parametrize(("slope", "fewest", "most"), [(1.2, 10, 10), (0, 0, 1)], ids=["signal", "noise"])
+def test_thirty_positive_rows_show_a_strong_column_and_noise_does_not_pass(slope, fewest, most):
+    passed = 0
+    for seed in range(10):
+        frame, rng = numbers(500, 4, seed)
+        risk = slope * frame["x0"] + rng.logistic(size=500)
+        context = context_of(frame, risk > risk.quantile(0.94))
+        passed += columns_beat_chance(context, context.features, np.ones(4, bool))
+    assert fewest <= passed <= most
