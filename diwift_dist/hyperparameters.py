@@ -35,10 +35,9 @@ LONG_JOB_STEPS = 2_000  # above this, shards average weights now and then instea
 LONG_JOB_SYNC_EVERY = 32  # steps between those averages
 
 # The additive model
-ADDITIVE_ROWS = 2500  # effective training rows, up to which it is a candidate in selection and a head of the blend
+ADDITIVE_ROWS = 2500  # training rows, or effective ones if fewer, up to which selection and the blend use it
 ADDITIVE_WIDTH = 1200  # the most features, as it inverts a matrix of this size
 ADDITIVE_FOLDS = 5
-MIN_DISTINCT_SHARE = 0.15  # with fewer distinct rows, equal rows are taken for chance and not for copies
 FLAT_SPREAD = 0.02  # a network whose outputs have a smaller standard deviation has learned nothing
 PROJECTION_PENALTY_SHARE = 0.3  # of its penalty, when the columns that stay are refitted to its predictions
 PLAIN_STANDARD_ERRORS = 1.0  # by which a tree that was grown on the network must beat its set of columns

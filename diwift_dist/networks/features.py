@@ -31,16 +31,19 @@ class Batch:
     inputs: Tensor
     labels: Tensor
     weights: Tensor  # of mean one, or of expectation one
+    groups: Tensor | None = None  # as in `Rows`
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: slice | Tensor) -> "Batch":
-        return Batch(self.cells[rows], self.inputs[rows], self.labels[rows], self.weights[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Batch(self.cells[rows], self.inputs[rows], self.labels[rows], self.weights[rows], groups)
 
     @staticmethod
     def concatenate(parts: Sequence["Batch"]) -> "Batch":
-        return Batch(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Batch)))
+        given = ([getattr(part, field.name) for part in parts] for field in fields(Batch))
+        return Batch(*(torch.cat(tensors) for tensors in given if all(one is not None for one in tensors)))
 
     def mean(self, values: Tensor) -> float:
         return float(values @ self.weights / self.weights.sum())
@@ -102,7 +105,7 @@ class Features:
             computed = self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.ids))
             inputs = torch.from_numpy(np.ascontiguousarray(computed)).to(self.device)
         cells, labels, weights = map(self.tensor, (rows.cells, rows.labels, rows.weights))
-        return Batch(cells, inputs, labels, weights)
+        return Batch(cells, inputs, labels, weights, None if rows.groups is None else self.tensor(rows.groups))
 
     def kept(self, columns: Tensor) -> tuple["Features", Tensor]:
         """Only the features of the marked columns, and where they lay before."""

@@ -40,7 +40,7 @@ class Additive:
 
 def suits_additive(context: TrainingContext, surrogate: Predictor) -> bool:
     """Whether rows are few, or too few for the surrogate to have learned anything, and features not too many."""
-    few = context.effective_sample_size <= hp.ADDITIVE_ROWS
+    few = min(context.effective_sample_size, len(context.train)) <= hp.ADDITIVE_ROWS
     return 0 < context.features.width <= hp.ADDITIVE_WIDTH and (few or is_flat(context, surrogate))
 
 
@@ -86,16 +86,13 @@ def fit_directed(context: TrainingContext, rows: Batch, directions: NDArray[np.i
 
 
 def row_folds(rows: Batch, count: int, seed: int) -> Tensor:
-    """[rows]: folds that each hold their share of every label. Copies of a row share one.
-
-    Where most columns have few values, equal rows are no copies, and too few kinds of row would be left to fold.
-    """
-    cells, labels = np.nan_to_num(rows.cells.cpu().numpy(), nan=np.inf), rows.labels.cpu().numpy()
-    _, first, kind = np.unique(np.c_[cells, labels], axis=0, return_index=True, return_inverse=True)
-    if len(first) < hp.MIN_DISTINCT_SHARE * len(rows):
-        first = kind = np.arange(len(rows))
+    """[rows]: folds that each hold their share of every label. A group's rows share one, if there are enough groups."""
+    labels, groups = rows.labels.cpu().numpy(), rows.groups
+    first = unit = np.arange(len(rows))
+    if groups is not None and len(groups.unique()) >= count:
+        _, first, unit = np.unique(groups.cpu().numpy(), return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(seed).random(len(first)), labels[first]))
-    return torch.tensor(np.argsort(order)[kind.ravel()] % count, device=rows.labels.device)
+    return torch.tensor(np.argsort(order)[unit] % count, device=rows.labels.device)
 
 
 @dataclass(frozen=True)

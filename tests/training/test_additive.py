@@ -1,5 +1,7 @@
 """The additive model, and the test of signal, which keep a fit on few rows from giving up."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.plain_set import PlainSets
 from diwift_dist.costs import CostModel
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.training.additive import fit_additive, fit_directed
+from diwift_dist.training.additive import fit_additive, fit_directed, row_folds
 from diwift_dist.training.context import TrainingContext
 from diwift_dist.training.signal import columns_beat_chance
 
@@ -49,6 +51,15 @@ def test_outputs_out_of_fold_do_not_know_their_labels():
     context = context_of(frame, rng.random(200) < 0.5)
     rows = context.train_sample
     assert rows.mean(context.loss.value(fit_additive(context, rows).held_out, rows.labels)) > 0.97 * context.null_loss
+
+
+def test_folds_keep_groups_whole_and_share_out_a_rare_class():
+    frame, _ = numbers(500, 1)
+    rows = context_of(frame, np.arange(500) < 25).train_sample
+    assert row_folds(rows, 5, 0)[rows.labels == 1].bincount().tolist() == [4] * 5
+    folds = row_folds(replace(rows, groups=torch.arange(len(rows)) // 4), 5, 0).view(-1, 4)
+    assert (folds == folds[:, :1]).all()
+    assert folds[:, 0].bincount().tolist() == [20] * 5
 
 
 def test_a_direction_binds_it_against_the_data():
