@@ -17,10 +17,10 @@ from diwift_dist.networks.features import Batch
 from diwift_dist.networks.predictor import Predictor
 from diwift_dist.training.context import TrainingContext
 
-_PENALTIES = tuple(3.0**power for power in range(7, -3, -1))  # precisions of a normal prior on each weight
+_PENALTIES = tuple(3.0**power for power in range(7, -2, -1))  # precisions of a normal prior on each weight
 _REWEIGHTINGS = 2
 _LEAST_VARIANCE = 0.03  # of a column's prior, as a share of the average column's
-_MAX_STEPS, _TOLERANCE = 25, 0.01  # of the solver, which ends once a step gains less than so many nats
+_MAX_STEPS, _TOLERANCE = 15, 0.02  # of the solver, which ends once a step gains less than so many nats
 _LONGEST_STEP = 3.0  # in any row's outputs
 _RISING = (Kind.SMOOTH, Kind.VALUE, Kind.RAMP)
 _UNORDERED = (Kind.MISSING, Kind.SPECIAL, Kind.SHOWN)  # these mark cells that no direction binds
@@ -56,9 +56,10 @@ def fit_additive(context: TrainingContext, rows: Batch) -> Additive:
     which approaches the group lasso. So it suits a few strong columns as well as many weak ones.
     """
     problem = _Folds.of(context, rows)
-    best = problem.cross_validated(torch.ones_like(problem.start()[:, 1:, 0]))
+    start = problem.start()
+    best = problem.cross_validated(torch.ones_like(start[:, 1:, 0]), start, _PENALTIES[0])
     for _ in range(_REWEIGHTINGS):
-        sparser = problem.cross_validated(problem.prior_variances(best.weights))
+        sparser = problem.cross_validated(problem.prior_variances(best.weights), best.weights, 3 * best.strength)
         if sparser.loss >= best.loss:
             break
         best = sparser
@@ -97,9 +98,13 @@ def row_folds(rows: Batch, count: int, seed: int) -> Tensor:
 
 @dataclass(frozen=True)
 class _Fits:
-    """weights: [fits, 1 + width, n_outputs], the intercept first. penalties: [fits, width]. loss: out of fold."""
+    """weights: [fits, 1 + width, n_outputs], the intercept first. loss: out of fold.
+
+    penalties: [fits, width], `strength` over each feature's prior variance.
+    """
 
     weights: Tensor
+    strength: float
     penalties: Tensor
     loss: float
 
@@ -149,13 +154,13 @@ class _Folds:
         spreads = spreads[:, features.column]
         return (spreads / spreads.mean(1, keepdim=True)).clamp(min=_LEAST_VARIANCE)
 
-    def cross_validated(self, variances: Tensor) -> _Fits:
-        """From the strongest penalty down, until the loss out of fold has clearly turned."""
+    def cross_validated(self, variances: Tensor, weights: Tensor, strongest: float) -> _Fits:
+        """From these weights and the strongest penalty down, until the loss out of fold has clearly turned."""
         found: list[_Fits] = []
-        for strength in _PENALTIES:
-            weights = self._solved(found[-1].weights if found else self.start(), strength / variances)
+        for strength in (one for one in _PENALTIES if one <= strongest):
+            weights = self._solved(weights, strength / variances)
             loss = self.rows.mean(self.context.loss.value(self.held_out(weights), self.rows.labels))
-            found.append(_Fits(weights, strength / variances, loss))
+            found.append(_Fits(weights, strength, strength / variances, loss))
             if loss > min(one.loss for one in found) + 1 / len(self.rows):
                 break
         return min(found, key=lambda one: one.loss)
