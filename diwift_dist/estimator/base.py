@@ -64,7 +64,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     costs : a path or a frame with column, cost, group and group_cost; or {column: cost}. By default a cell costs 1
     max_cost : a bound on the mean cost of a row
     cost_cap : a bound on the cost of every row, whatever its values
-    agreement : stop reading a row once this share of decisions match a model on all columns; for classes only
+    agreement : stop reading a row once this share of each decision matches a model on all columns; for classes only
     positive : of two classes, the one to be found; thresholds, directions, reasons and the report are about it
     monotone : {column: 1} if the target, or the positive class's probability, may only rise with it; -1 if only fall
     confirmed_directions : columns whose direction is to hold although the training rows clearly contradict it
