@@ -20,6 +20,7 @@ from tests.evaluation.known import assessed, calibrated_rows, known_model
         (999.9996, "1,000"),
         (10 / 3, "3.33"),
         (0.1 + 0.2, "0.30"),
+        (1200.002, "1,200"),
         (1.005, "1.005"),
         (1.25e-5, "0.0000125"),
         (-0.0, "0"),

@@ -4,6 +4,7 @@ from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import trim_mean
 
 from diwift_dist.disclosure import MIN_GROUP_ROWS, even_bands, withheld
 from diwift_dist.evaluation.metrics import regression_estimates, values_of
@@ -124,18 +125,21 @@ def typical_cases(model: Model, examples: Rows, positive: int) -> list[TypicalCa
 
 
 def _typical_cells(model: Model, cells: Cells, groups: list[NDArray[np.int64]]) -> Cells:
-    """[groups, columns]: the median or the commonest category; missing where most are, and code 0 for a rare one."""
+    """[groups, columns]: the median or the commonest category, and missing where most are.
+
+    A value that few rows have would point to them, so a category becomes code 0, and a number the middle half's mean.
+    """
     typical = np.full((len(groups), cells.shape[1]), np.nan, np.float32)
     for at in np.flatnonzero(model.selector.needed):
         for case, members in enumerate(groups):
             known = cells[members, at][~np.isnan(cells[members, at])]
             if 2 * len(known) < len(members):
                 continue
-            if model.encoder.columns[at].kind == "category":
-                level = np.bincount(known.astype(np.int64)).argmax()
-                typical[case, at] = level if np.count_nonzero(cells[:, at] == level) >= MIN_GROUP_ROWS else 0
-            else:
-                typical[case, at] = np.quantile(known, 0.5, method="lower")
+            is_category = model.encoder.columns[at].kind == "category"
+            value = np.bincount(known.astype(np.int64)).argmax() if is_category else np.sort(known)[len(known) // 2]
+            if np.count_nonzero(cells[:, at] == value) < MIN_GROUP_ROWS:
+                value = 0 if is_category else trim_mean(known, 0.25)
+            typical[case, at] = value
     return typical
 
 

@@ -46,14 +46,13 @@ class Axis:
         if self.texts:
             return self.texts[list(self.ticks).index(tick)]
         step = self.ticks[1] - self.ticks[0]
-        unit, suffix = (
-            (0.01, "%") if self.as_percent else next(each for each in _UNITS if step >= each[0] or not each[1])
-        )
+        fine = (each for each in _UNITS if each[0] <= min(2 * step, max(map(abs, self.ticks))))
+        unit, suffix = (0.01, "%") if self.as_percent else next(fine, (1, ""))
         text = plain(round(tick / step) * step / unit, 12).replace("-", MINUS)
         return text + suffix if tick or self.as_percent else text
 
 
-_UNITS = ((1e9, "bn"), (1e6, "M"), (1e3, "k"), (1, ""))
+_UNITS = ((1e9, "bn"), (1e6, "M"), (1e3, "k"))
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ def result_tiles(run: Evaluation) -> list[Tile]:
     threshold = significant(positive_threshold(run))
     return [
         Tile(f"Called {decision['positive']}", percent(decision["alert_rate"], 1), f"at a threshold of {threshold}"),
-        Tile("Recall", percent(decision["recall"], 1), f"of the {decision['positive']} rows are found"),
+        Tile("Recall", percent(decision["recall"], 1), f"of the rows that are {decision['positive']}"),
         Tile("Precision", percent(decision["precision"], 1), "of the calls are right"),
         last,
     ]

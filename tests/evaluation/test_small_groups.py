@@ -90,11 +90,15 @@ def test_regression_is_drawn_as_the_means_of_groups():
     assert bands[0]["actual"] == pytest.approx(rows.targets[np.argsort(rows.cells[:, 0])[:11]].mean())
 
 
-def test_typical_cases_hold_medians_and_no_rare_category_is_named():
+def test_typical_cases_hold_no_value_that_few_rows_have():
     encoder = replace(ENCODER, columns=(ENCODER.columns[0], Column("job", "category", ("clerk", "bishop"))))
     rows = calibrated_rows(30)
     rows.cells[:, 0], rows.cells[:, 1] = np.arange(30), np.where(np.arange(30) < 9, 2, 1)
     run, details = assessed(hand_made(encoder, Tree.leaf([True, True]), lambda cells: cells[:, 0] / 10), rows)
     shown = [{cell["column"]: cell["value"] for cell in case["cells"]} for case in details["cases"]]
-    assert shown == [{"score": "24", "job": "clerk"}, {"score": "14", "job": "clerk"}, {"score": "4", "job": "(other)"}]
+    assert shown == [
+        {"score": "24.5", "job": "clerk"},
+        {"score": "14.5", "job": "clerk"},
+        {"score": "4.5", "job": "(other)"},
+    ]
     assert "bishop" not in json.dumps(run) + render_report(run, details)
