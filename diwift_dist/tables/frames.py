@@ -309,7 +309,7 @@ def _dataset(frames: _Frames, seed: int, ids: Mapping[int, NDArray[np.int64]] | 
         segment_names=tuple(prepared.segment_names),
         facts={**prepared.facts, "target": None},
     )
-    return replace(data, notices=(*prepared.notices, *audit(data)))
+    return replace(data, notices=(*prepared.notices, *audit(data, prepared.encode.splitter)))
 
 
 def _key(encoder: Encoder, by_split: dict[int, Rows]) -> str:

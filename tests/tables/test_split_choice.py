@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import mean, proportion
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.pipeline.checks import check_settings
 from diwift_dist.production.holdout import require_later_test_rows
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_frames
@@ -204,3 +206,14 @@ def test_copies_within_clusters_narrow_no_interval():
 def test_a_retrain_is_refused_once_its_rows_are_grouped_otherwise():
     with pytest.raises(InputError, match="now kept together by 'customer_id'"):
         require_later_test_rows({"split": {"grouped_by": ["customer_id"]}}, {"split": {}})
+
+
+@pytest.mark.parametrize(
+    ("role", "why"),
+    [({"weight_column": "age"}, "weights the rows"), ({"drop": ["age"]}, "dropped"), ({"target": "age"}, "the target")],
+)
+def test_a_column_with_another_role_says_why_it_cannot_be_read(role, why, tmp_path):
+    people(300).assign(age=1 + np.arange(300) % 3).to_csv(tmp_path / "t.csv", index=False)
+    data = {"tables": [str(tmp_path / "t.csv")], "target": "y", **role}
+    with pytest.raises(InputError, match=f"'age' cannot always be read: .*{why}"):
+        check_settings(Settings().updated({"data": data, "selection.always": ["age"]}))

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.ingest.splits import TEST, VALID
+from diwift_dist.tables.ingest.splitter import Splitter
 from diwift_dist.tables.rows import Cells, Rows, RowSource
 from diwift_dist.tables.text import quoted
 
@@ -25,11 +27,13 @@ _COLUMNS_SWAPPED = 5
 Hashes = NDArray[np.uint64]
 
 
-def audit(data: Dataset, executor: Executor | None = None) -> list[str]:
+def audit(data: Dataset, splitter: Splitter, executor: Executor | None = None) -> list[str]:
     """Notices for the user. Test labels are never looked at, and nothing here changes the model."""
     train, valid = _some_rows(data.train), _some_rows(data.valid)
     columns = data.encoder.columns
     notices = (_giveaways(columns, train, valid) or _partial_giveaways(columns, train)) + _unseen(columns, valid)
+    if (VALID if data.test is None else TEST) in splitter.wanted and splitter.method != "id":
+        return notices  # the ingest made this split, and has seen to copies
     held_out, which = (valid, "validation") if data.test is None else (_some_rows(data.test), "test")
     return notices + _repeats(data.train, held_out.cells, which, executor or SerialExecutor())
 

@@ -73,5 +73,5 @@ def write_dataset(plan: Plan, seed: int, folder: Location, executor: Executor) -
         segment_names=prepared.segment_names,
         facts={**prepared.facts, "files": files.file_rows()},
     )
-    manifest["notices"] += audit(dataset_of(folder, manifest), executor)
+    manifest["notices"] += audit(dataset_of(folder, manifest), prepared.encode.splitter, executor)
     (folder / MANIFEST).write_json(manifest)
