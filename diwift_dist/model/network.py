@@ -6,6 +6,7 @@ is exact in float64. Then all orders give the same result. This is the first sli
 and others (2012), and is about as accurate as a product in float32.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -68,7 +69,9 @@ class Affine:
         """[..., outputs], from [..., inputs]."""
         if inputs.ndim == 2 and len(inputs) <= _BLOCK_ROWS:
             return self.add_bias(fixed_rows(inputs) @ self.matrix)
-        rows = inputs.reshape(-1, inputs.shape[-1])
+        rows = inputs.reshape(
+            math.prod(inputs.shape[:-1]), inputs.shape[-1]
+        )  # a model that reads nothing has no inputs
         sums = np.empty((len(rows), len(self.bias)), np.float32)
         for start in range(0, len(rows), _BLOCK_ROWS):
             sums[start : start + _BLOCK_ROWS] = self(rows[start : start + _BLOCK_ROWS])

@@ -26,6 +26,13 @@ def test_a_flat_surrogate_does_not_leave_the_model_behind_logistic_regression():
     assert roc_auc_score(truth, model.predict_proba(fresh)[:, 1]) > roc_auc_score(truth, plain) - 0.03
 
 
+def test_noise_gives_the_class_rates_to_any_number_of_rows():
+    X, fresh = answers(300, 0)[0], answers(3000, 1)[0]
+    model = DIWIFTClassifier(settings=QUICK).fit(X, np.random.default_rng(5).permutation(300) < 90)
+    assert not model.select(fresh).to_numpy().any()
+    np.testing.assert_allclose(model.predict_proba(fresh)[:, 1], 0.3, atol=0.01)
+
+
 def test_agreement_keeps_alerts_that_are_rarer_than_what_it_may_miss():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(24_000, 4))).add_prefix("x")
