@@ -47,8 +47,8 @@ class Outcomes:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
-        names = parts[0]._arrays
-        return replace(parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._arrays}
+        return cls(parts[0].task, **arrays)
 
     def __len__(self) -> int:
         return len(self.truth)

@@ -28,7 +28,7 @@ def require_later_test_rows(candidate: RunConfig, current: RunConfig) -> None:
     """A split that follows the table must not have moved over rows that the current model has seen."""
     now, before = (run["split"].get("grouped_by") for run in (candidate, current))
     if now != before:
-        how = f"now kept together by {quoted(now)}" if now else f"no longer kept together by {quoted(before)}"
+        how = f"now kept together by {quoted(now)}" if now else f"no longer kept together by {quoted(before or ())}"
         raise InputError(
             f"The table's rows are {how}, so the current model may have trained on today's test rows. Retrain into "
             "another home, with data.group_column if a column names each row's entity"

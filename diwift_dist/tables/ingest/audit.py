@@ -68,7 +68,7 @@ def _giveaways(columns: tuple[Column, ...], train: Rows, valid: Rows) -> list[st
 def _partial_giveaways(columns: tuple[Column, ...], rows: Rows) -> list[str]:
     """Columns that are filled, or emptied, for much of one outcome and hardly any other, as a recovered amount is."""
     outcomes = rows.labels if rows.bins is None else rows.labels != _commonest(rows.labels)
-    totals, found = np.bincount(outcomes := outcomes.astype(np.int64)), {}
+    totals, found = np.bincount(outcomes := outcomes.astype(np.int64)), dict[str, str]()
     others = len(rows) - totals
     for at, column in enumerate(columns):
         missing = np.isnan(cells := rows.cells[:, at])

@@ -113,6 +113,6 @@ def _hashed(roles: Roles, target: Target, names: Sequence[str], part: Part) -> t
     values = target.values(block, part.source, splits != UNUSED)
     present = set(block.table.column_names)
     also = (data.weight_column, data.time_column, data.group_column)
-    hashes = row_hashes(block.table, [*names, *(name for name in also if name in present)])
+    hashes = row_hashes(block.table, [*names, *(name for name in also if name and name in present)])
     classes = values if isinstance(target, ClassTarget) else np.zeros(part.rows)
     return hashes + pd.util.hash_array(values), classes.astype(np.int8), splits

@@ -53,7 +53,7 @@ def choose_split(
         return plain
     entities = None if data.random_split else find_entities(roles, glance)
     if not splitter.wanted:  # the rows are split already, and their groups only widen the intervals
-        return replace(plain, splitter=replace(splitter, grouping=entities and entities.grouping))
+        return replace(plain, splitter=replace(splitter, grouping=entities.grouping if entities else None))
     order = None if data.random_split or data.id_column else find_time_order(roles, glance, notations)
     undo = " For a random split, " + ("add --random-split." if data.tables else "pass random_split=True.")
     if entities:
