@@ -158,7 +158,7 @@ KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
 BLEND_PRIOR_ROWS = 10.0  # draws a blend towards equal shares
 SIGNAL_STANDARD_ERRORS = 2.5  # what a model must show on validation rows, unless the columns show signal on all rows
 SIGNAL_MIN_ROWS = 20  # fewer cannot tell
-SIGNAL_LEVEL = 0.015  # of each of the two permutation tests of the columns
+SIGNAL_LEVEL = 0.015  # of each of the permutation tests of the columns
 SIGNAL_VARIANCE_FLOOR = 0.05  # added to each feature's variance there, so that no level of a few rows rules them
 
 # Boosted trees

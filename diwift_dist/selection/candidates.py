@@ -86,7 +86,8 @@ class Judge:
         weights = valid.weights.cpu().numpy()
         lead = mean(losses + added, weights) - self._score_on(best.tree, valid)
         prior = float(np.average(objective.prior_penalties(valid.cells.cpu().numpy()) @ tree.needed, weights=weights))
-        if lead.value + hp.PRIOR_CHOICE_FACTOR * (prior - best.prior) > hp.PLAIN_STANDARD_ERRORS * lead.standard_error:
+        margin = hp.PLAIN_STANDARD_ERRORS * lead.standard_error - hp.PRIOR_CHOICE_FACTOR * (prior - best.prior)
+        if lead.value > margin and best.tree.needed.any():  # whether to read nothing is for all the rows to say
             return best
         return Candidate("fixed", tree, mean(losses + added, weights), prior)
 

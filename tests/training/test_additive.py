@@ -90,3 +90,11 @@ def test_thirty_positive_rows_show_a_strong_column_and_noise_does_not_pass(slope
         context = context_of(frame, risk > risk.quantile(0.94))
         passed += columns_beat_chance(context, context.features, np.ones(4, bool))
     assert fewest <= passed <= most
+
+
+def test_signal_in_the_rarer_levels_of_a_large_category_is_found():
+    rng = np.random.default_rng(0)
+    shop = np.r_[rng.integers(16, size=600), rng.integers(16, 116, size=600)]
+    labels = rng.random(1200) < np.where(shop < 16, 0.5, 0.1 + 0.8 * (shop % 2))
+    context = context_of(pd.DataFrame({"shop": [f"shop {number}" for number in shop]}), labels)
+    assert columns_beat_chance(context, context.features, np.ones(1, bool))
