@@ -1,6 +1,7 @@
 """The peers: LightGBM on all columns or on the best fixed ones, its cost-efficient boosting, and CatBoost.
 
-Each fits on the training rows and makes every choice on the validation rows.
+Each fits on the training rows and makes every choice on the validation rows. LightGBM's `refit_points` are
+those of the same choices trained again on both.
 """
 
 import bisect
@@ -41,7 +42,7 @@ class Boosting:
     """LightGBM on one split. Categories keep every level seen in training, and a numeric target is standardised."""
 
     def __init__(self, split: Split) -> None:
-        self.task, X = split.task, split.train.X
+        self.task, self.points, X = split.task, split.points, split.train.X
         self.levels = {name: pd.Index(X[name].dropna().unique()) for name in text_columns(X)}
         self.categories = {X.columns.get_loc(name) for name in self.levels}
         self.train, self.valid, self.test = (self.coded(part.X) for part in (split.train, split.valid, split.test))
@@ -92,7 +93,16 @@ class Boosting:
     def outcome(self, columns: Sequence[int]) -> Outcome:
         masks = np.zeros(self.test.shape, bool)
         masks[:, columns] = True
-        return Outcome(self.predict(self.fit(columns)[0], self.test[:, columns]), masks)
+        booster, losses = self.fit(columns)
+        again = self.predict(self.refit(columns, len(losses)), self.test[:, columns])
+        return Outcome(self.predict(booster, self.test[:, columns]), masks, {"refit_points": self.points(again)})
+
+    def refit(self, columns: Sequence[int], rounds: int) -> lightgbm.Booster:
+        """On training and validation rows together, for as many more rounds as there are more rows."""
+        cells, target = np.vstack([self.train, self.valid])[:, columns], np.hstack(self.targets)
+        categories = [place for place, column in enumerate(columns) if column in self.categories]
+        rows = lightgbm.Dataset(cells, target, categorical_feature=categories, params=self.parameters)
+        return lightgbm.train(self.parameters, rows, round(rounds * len(cells) / len(self.train)))
 
 
 def lightgbm_all(split: Split) -> Outcome:

@@ -24,13 +24,15 @@ TaskName = Literal["binary", "multiclass", "regression"]
 class Entry:
     """A public table. `preparation` leads from the published file to the columns and `label` used here.
 
-    A `held_out` table is not looked at while the method or its defaults are being changed.
+    A `held_out` table is not looked at while the method or its defaults are being changed. `left_out` are columns
+    of the stored file that the peers could read only as a category of nearly unique values.
     """
 
     task: TaskName
     credit: str
     preparation: str
     held_out: bool = False
+    left_out: tuple[str, ...] = ()
 
 
 TABLES = {
@@ -46,12 +48,9 @@ TABLES = {
         "binary",
         "Strack et al. (2014), UCI Diabetes 130-US Hospitals",
         "Label: readmitted within 30 days. Each patient's first stay, unless it ended in death or a hospice. No IDs",
-        held_out=True,
     ),
-    "electricity": Entry(
-        "binary", "Harries (1999), Elec2; normalised by Bifet", "Label: `class`. No `date` or `day`", held_out=True
-    ),
-    "german_credit": Entry("binary", "Hofmann (1994), UCI Statlog German Credit", "As published", held_out=True),
+    "electricity": Entry("binary", "Harries (1999), Elec2; normalised by Bifet", "Label: `class`. No `date` or `day`"),
+    "german_credit": Entry("binary", "Hofmann (1994), UCI Statlog German Credit", "As published"),
     "heart_four_sites": Entry(
         "binary",
         "Janosi, Steinbrunn, Pfisterer and Detrano (1988), UCI Heart Disease; costs by Turney (1995)",
@@ -62,21 +61,16 @@ TABLES = {
         "binary",
         "Antonio, de Almeida and Nunes (2019), Data in Brief",
         "Label: `is_canceled`. No reservation status, its date or assigned room. 60,000 random rows",
-        held_out=True,
     ),
     "magic": Entry("binary", "Bock et al. (2004), UCI MAGIC Gamma Telescope", "As published"),
     "online_shoppers": Entry(
         "binary",
         "Sakar, Polat, Katircioglu and Kastro (2019), UCI Online Shoppers Purchasing Intention",
         "Label: `Revenue`",
-        held_out=True,
     ),
     "phishing": Entry("binary", "Mohammad, Thabtah and McCluskey (2015), UCI Phishing Websites", "Label: `Result`"),
     "polish_bankruptcy": Entry(
-        "binary",
-        "Zieba, Tomczak and Tomczak (2016), UCI Polish Companies Bankruptcy",
-        "The fifth year's file",
-        held_out=True,
+        "binary", "Zieba, Tomczak and Tomczak (2016), UCI Polish Companies Bankruptcy", "The fifth year's file"
     ),
     "spambase": Entry("binary", "Hopkins, Reeber, Forman and Suermondt (1999), UCI Spambase", "As published"),
     "taiwan_default": Entry(
@@ -94,12 +88,11 @@ TABLES = {
         "Ages from 12 with fasting triglycerides. Imputed cells as missing, indicators as categories",
     ),
     "pendigits": Entry("multiclass", "Alpaydin and Alimoglu (1996), UCI Pen-Based Digits", "As published"),
-    "satimage": Entry("multiclass", "Srinivasan (1993), UCI Statlog Landsat Satellite", "As published", held_out=True),
+    "satimage": Entry("multiclass", "Srinivasan (1993), UCI Statlog Landsat Satellite", "As published"),
     "student_dropout": Entry(
         "multiclass",
         "Realinho, Vieira Martins, Machado and Baptista (2021), UCI Students' Dropout and Academic Success",
         "Label: `Target`",
-        held_out=True,
     ),
     "thyroid_ann": Entry(
         "multiclass",
@@ -113,12 +106,76 @@ TABLES = {
         "Hourly. Label: `cnt`. No `instant`, `dteday`, `casual` or `registered`",
     ),
     "california_housing": Entry("regression", "Pace and Barry (1997), StatLib", "In scikit-learn's form"),
-    "concrete": Entry("regression", "Yeh (1998), UCI Concrete Compressive Strength", "Label: strength", held_out=True),
+    "concrete": Entry("regression", "Yeh (1998), UCI Concrete Compressive Strength", "Label: strength"),
     "diamonds": Entry("regression", "Wickham, ggplot2", "Label: `price`"),
     "king_county_houses": Entry(
         "regression",
         "King County house sales 2014-15, Kaggle (harlfoxem)",
         "Label: `price`. No `id`. The date as year and month",
+    ),
+    "abdominal_injury": Entry(
+        "binary",
+        "Holmes et al. (2013), PECARN; cleaned by Singh et al., imodels",
+        "Label: an injury that needs acute care. Indicators as categories, and no derived flags",
+        held_out=True,
+    ),
+    "bird_strikes": Entry(
+        "binary",
+        "US FAA National Wildlife Strike Database, 1990-1999; OpenIntro",
+        "Label: any effect on the flight. The date as year and month",
+        held_out=True,
+        left_out=("remarks",),
+    ),
+    "claims_fraud": Entry(
+        "binary",
+        "Angoss sample, as used by Phua, Alahakoon and Lee (2004)",
+        "Label: `FraudFound_P`. No `PolicyNumber`",
+        held_out=True,
+    ),
+    "heloc": Entry(
+        "binary", "FICO, Explainable Machine Learning Challenge (2018)", "Label: `RiskPerformance`", held_out=True
+    ),
+    "icu_mortality": Entry(
+        "binary",
+        "Silva et al. (2012), PhysioNet Challenge; summaries by Johnson et al.",
+        "Label: death in hospital. Sets A and B. No id, length of stay or survival",
+        held_out=True,
+    ),
+    "leads": Entry(
+        "binary",
+        "upGrad and IIIT Bangalore, Kaggle Lead Scoring",
+        "Label: `Converted`. No ids, and nothing recorded during or after the contact",
+        held_out=True,
+    ),
+    "mortgage_denial": Entry(
+        "binary",
+        "Munnell et al. (1996), Federal Reserve Bank of Boston; Wooldridge's loanapp",
+        "Label: `reject`. Nothing that the lender set in deciding",
+        held_out=True,
+    ),
+    "support2": Entry(
+        "binary",
+        "Knaus, Harrell et al. (1995), SUPPORT; Vanderbilt Biostatistics",
+        "Label: `hospdead`. No other outcome, totals for the stay or prognoses",
+        held_out=True,
+    ),
+    "employee_salaries": Entry(
+        "regression",
+        "Montgomery County, Maryland (2016); prepared by skrub",
+        "Label: annual salary. No names or other pay",
+        held_out=True,
+        left_out=("date_first_hired",),
+    ),
+    "miami_housing": Entry(
+        "regression",
+        "Mayer, Bourassa, Hoesli and Scognamiglio (2022)",
+        "Label: `SALE_PRC`. No `PARCELNO`",
+        held_out=True,
+    ),
+    "motor_claims": Entry(
+        "regression",
+        "Dutang and Charpentier, CASdatasets freMTPL2freq",
+        "Label: `ClaimNb`. No `IDpol`. 100,000 random rows",
         held_out=True,
     ),
 }
@@ -181,7 +238,7 @@ def read(table: str) -> pd.DataFrame:
     if table in datasets.NAMES:
         frame = datasets.load(table).frame.drop(columns="split")
     else:
-        frame = pd.read_parquet(stored_file(table))
+        frame = pd.read_parquet(stored_file(table)).drop(columns=list(TABLES[table].left_out))
     return frame.sample(MAX_ROWS, random_state=1) if len(frame) > MAX_ROWS else frame
 
 
