@@ -10,17 +10,15 @@ from torch import Tensor
 
 from benchmarks.pages import DOCS, markdown_table, mean_and_deviation, write_block
 from benchmarks.results import Results
-from diwift_dist import hyperparameters as hp
 from diwift_dist.config import Settings
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.influence.curvature import Curvature, mean_loss_gradient
-from diwift_dist.influence.ekfac import Ekfac
+from diwift_dist.fit.fit import pretrain_network
+from diwift_dist.influence.curvature import CURVATURE_ROWS, Curvature, Ekfac, mean_loss_gradient
 from diwift_dist.influence.solvers import System, conjugate_gradients, lissa
-from diwift_dist.networks.runtime import one_thread, seeded
-from diwift_dist.pipeline.fit import pretrain_network
+from diwift_dist.network.context import TrainingContext
+from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.synthetic import generate
 from diwift_dist.tables.frames import dataset_from_table
-from diwift_dist.training.context import TrainingContext
 
 CHAINS = (1, 2, 4, 8, 16, 32)
 SEEDS = range(5)
@@ -32,7 +30,7 @@ def _system(settings: Settings) -> System:
     data = dataset_from_table(generate("syn3", rows=ROWS).table)
     pretrained = pretrain_network(data, settings)
     context, predictor = TrainingContext.of(data, pretrained.features, settings), pretrained.predictor
-    train, valid = context.train_sample.take(slice(hp.CURVATURE_ROWS)), context.valid_sample
+    train, valid = context.train_sample.take(slice(CURVATURE_ROWS)), context.valid_sample
     curvature = Curvature.of(context.loss, predictor, train.inputs, train.labels, train.weights)
     target = mean_loss_gradient(context.loss, predictor, valid.inputs, valid.labels, valid.weights)
     with seeded(0):

@@ -21,11 +21,11 @@ from benchmarks.results import FOLDER, Record, Results
 from benchmarks.suite.tables import TABLES, read
 from diwift_dist.config import Settings
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.networks.runtime import one_thread
-from diwift_dist.pipeline.train import train
+from diwift_dist.fit.train import train
+from diwift_dist.model.format import save_model
+from diwift_dist.network.runtime import one_thread
 from diwift_dist.production.promotion import Gates, Incumbent, Judgement, Promoted, judge
-from diwift_dist.runs.model_format import save_model
-from diwift_dist.stages import MemoryStages
+from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
 

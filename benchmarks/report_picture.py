@@ -11,7 +11,7 @@ from benchmarks.datasets import load
 from benchmarks.pages import DOCS
 from diwift_dist.config import Settings
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.run import run_pipeline
+from diwift_dist.runs.run import run_pipeline
 from diwift_dist.storage import Location
 
 WIDTH = 1080

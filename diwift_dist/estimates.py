@@ -11,7 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv, expit, logit, stdtrit
 
-Floats = NDArray[np.float64]
+from diwift_dist.arrays import Float64s
+
+STANDARD_ERRORS = 2.0  # by which a gain must exceed zero to count as real
+CLEAR_GAIN = 0.02  # relative; what withholding a column, or preferring one copy to another, must gain
+
 Interval = list[float]
 """The low and the high end, at 95%."""
 
@@ -26,7 +30,7 @@ class Estimate:
     """
 
     value: float
-    errors: Floats
+    errors: Float64s
     clusters: NDArray | None = None
 
     def __sub__(self, other: "Estimate") -> "Estimate":
@@ -41,7 +45,7 @@ class Estimate:
             return independent
         return max(independent, float(np.linalg.norm(totals)) * (len(totals) / (len(totals) - 1)) ** 0.5)
 
-    def _cluster_errors(self) -> Floats:
+    def _cluster_errors(self) -> Float64s:
         if self.clusters is None:
             return np.empty(0)
         return np.bincount(np.unique(self.clusters, return_inverse=True)[1], self.errors).astype(np.float64)
@@ -72,7 +76,9 @@ def mean(values: ArrayLike, weights: ArrayLike, clusters: NDArray | None = None)
     return Estimate(value, shares * (values - value), clusters)
 
 
-def proportion(happened: NDArray[np.bool_], weights: Floats, clusters: NDArray | None = None) -> tuple[float, Interval]:
+def proportion(
+    happened: NDArray[np.bool_], weights: Float64s, clusters: NDArray | None = None
+) -> tuple[float, Interval]:
     """A weighted share of rows and Jeffreys' interval, which also holds for few rows and for shares of 0 or 1."""
     share, rows = float(np.average(happened, weights=weights)), weights.sum() ** 2 / (weights @ weights)
     if clusters is not None and 0 < share < 1:  # as many independent rows as would give the same width

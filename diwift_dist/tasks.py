@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from diwift_dist.arrays import Float64s
 
 _LOWEST_PROBABILITY = 1e-15
 
@@ -27,12 +27,12 @@ class Classification:
         """One for each class."""
         return raw
 
-    def inverse_link(self, raw: NDArray) -> Floats:
+    def inverse_link(self, raw: NDArray) -> Float64s:
         logits = self.logits(raw).astype(np.float64)
         odds = np.exp(logits - logits.max(-1, keepdims=True))  # SciPy's softmax takes several times longer on one row
         return odds / odds.sum(-1, keepdims=True)
 
-    def row_losses(self, labels: NDArray, predictions: Floats) -> Floats:
+    def row_losses(self, labels: NDArray, predictions: Float64s) -> Float64s:
         return -np.log(np.maximum(predictions[np.arange(len(labels)), labels], _LOWEST_PROBABILITY))
 
     def null_loss(self, stratum_counts: NDArray[np.int64]) -> float:
@@ -71,10 +71,10 @@ class Regression:
     name: ClassVar[str] = "regression"
     n_outputs: ClassVar[int] = 1
 
-    def inverse_link(self, raw: NDArray) -> Floats:
+    def inverse_link(self, raw: NDArray) -> Float64s:
         return raw.astype(np.float64)
 
-    def row_losses(self, labels: NDArray, predictions: Floats) -> Floats:
+    def row_losses(self, labels: NDArray, predictions: Float64s) -> Float64s:
         return np.square(predictions[:, 0] - labels) / 2
 
     def null_loss(self, stratum_counts: NDArray[np.int64]) -> float:

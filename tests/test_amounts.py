@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from diwift_dist.amounts import amount, plain
-from diwift_dist.costs import CostModel
+from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.report.page import render_report
 from diwift_dist.report.summary import summary_lines
 from diwift_dist.review.rules import rules_text

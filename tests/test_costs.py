@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from diwift_dist.config import Settings
-from diwift_dist.costs import CostModel
+from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.costs.cost_table import cost_model, match_costs, read_costs, with_cost_rows
+from diwift_dist.costs.limits import check_constraints
 from diwift_dist.errors import InputError
-from diwift_dist.pipeline.constraints import check_constraints
-from diwift_dist.tables.cost_table import cost_model, match_costs, read_costs, with_cost_rows
 from diwift_dist.tables.encoder import Column, Encoder
 
 NAMES = ["age", "cholesterol", "glucose", "late_payments", "open_accounts"]

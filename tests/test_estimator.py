@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from diwift_dist import DIWIFTClassifier, load
 from diwift_dist.errors import ChangedInputWarning, InputError
-from diwift_dist.runs.model_format import save_model
+from diwift_dist.model.format import save_model
 from diwift_dist.storage import Location
 from tests.evaluation.customers import ROUTING, customers
 from tests.support import QUICK

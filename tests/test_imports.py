@@ -1,33 +1,52 @@
-"""Imports keep to the layers in docs/architecture.md. Those inside functions and under TYPE_CHECKING count too."""
+"""The rules for imports. Those inside functions count too, and so do those under TYPE_CHECKING within the package."""
 
 import ast
 import re
 import sys
 import tomllib
+from functools import cache
 from graphlib import TopologicalSorter
+from importlib import import_module
 from importlib.metadata import packages_distributions
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
 REPOSITORY = Path(__file__).parent.parent
 PACKAGE = "diwift_dist"
+DOCUMENTED = {
+    "": "DIWIFTClassifier DIWIFTRegressor BiasedRFE load",
+    ".errors": "InputError FetchError",
+    ".stability": "nogueira compare per_row_stability global_stability Stability",
+    ".synthetic": "generate",
+    ".config.data": "DataSettings",
+    ".tables.frames": "dataset_from_frames",
+    ".distributed.ray_data": "fit_dataset score_dataset BatchScorer.of BatchScorer.score",
+    ".workflow.schedules": "Gates DriftLimits load_settings scheduled_retrain scheduled_score",
+}
 
 
 def module_name(path):
     return ".".join(path.relative_to(REPOSITORY).with_suffix("").parts).removesuffix(".__init__")
 
 
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def imported_names(node, for_types=False):
+    if isinstance(node, ast.Import):
+        names = [alias.name for alias in node.names]
+    elif isinstance(node, ast.ImportFrom):
+        assert not node.level, "a relative import"
+        names = [f"{node.module}.{alias.name}" for alias in node.names]
+    else:
+        for_types |= isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+        return {name for child in ast.iter_child_nodes(node) for name in imported_names(child, for_types)}
+    return {name for name in names if not for_types or name.startswith(PACKAGE)}
 
 
-IMPORTS = {module_name(path): set(imported_names(path)) for path in (REPOSITORY / PACKAGE).rglob("*.py")}
+IMPORTS = {
+    module_name(path): imported_names(ast.parse(path.read_text("utf-8")))
+    for path in (REPOSITORY / PACKAGE).rglob("*.py")
+}
 OWN = {
     module: {name if name in IMPORTS else name.rpartition(".")[0] for name in names if name.startswith(f"{PACKAGE}.")}
     for module, names in IMPORTS.items()
@@ -40,40 +59,38 @@ def part_of(module):
     return (*module.split("."), "__init__")[1]
 
 
-def layers():
-    """Each part's row in the page's first table, from the top."""
-    table = re.search(r"^\| Layer .*?\n\n", (REPOSITORY / "docs/architecture.md").read_text("utf-8"), re.M | re.S)[0]
-    rows = [row.split("|")[1:3] for row in table.strip().splitlines()[2:]]
-    return {part: int(layer) for layer, parts in rows for part in re.findall(r"`(\w+)(?:/|\.py)`", parts)}
+def importers_of(library):
+    return {module for module, name in FOREIGN if name.split(".")[0] == library}
 
 
-def test_the_page_lists_every_part_of_the_package_and_no_other():
-    assert set(layers()) == {part_of(module) for module in IMPORTS}
+@cache
+def reached_from(module):
+    return frozenset({module}).union(*map(reached_from, OWN[module]))
 
 
-def test_a_part_imports_only_from_lower_layers():
-    layer = layers()
-    wrong = [
-        f"{module} imports {other}"
-        for module, others in OWN.items()
-        for other in others
-        if part_of(other) != part_of(module) and layer[part_of(other)] >= layer[part_of(module)]
-    ]
-    assert wrong == []
+@pytest.mark.parametrize("folder", ["config", "tables", "costs", "model", "predict", "review", "selection"])
+def test_the_numpy_folders_reach_neither_torch_nor_lightgbm(folder):
+    heavy = importers_of("torch") | importers_of("lightgbm")
+    reached = {module: reached_from(module) & heavy for module in IMPORTS if part_of(module) == folder}
+    assert reached
+    assert {module: found for module, found in reached.items() if found} == {}
+
+
+@pytest.mark.parametrize(
+    ("library", "home", "users"), [("ray", "distributed", {"cli", "workflow"}), ("prefect", "workflow", {"cli"})]
+)
+def test_each_engine_lives_in_one_folder_that_the_core_never_imports(library, home, users):
+    assert set(map(part_of, importers_of(library))) == {home}
+    assert {part_of(module) for module, others in OWN.items() if home in map(part_of, others)} <= {home, *users}
 
 
 def test_no_modules_import_each_other_in_a_cycle():
     assert set(TopologicalSorter(OWN).static_order()) == set(IMPORTS)
 
 
-@pytest.mark.parametrize(("library", "home"), [("ray", "distributed"), ("prefect", "workflow")])
-def test_each_engine_is_imported_in_one_folder(library, home):
-    assert {part_of(module) for module, name in FOREIGN if name.split(".")[0] == library} == {home}
-
-
-def test_what_scores_a_table_imports_no_training_library():
-    heavy = {part_of(module) for module, name in FOREIGN if name.split(".")[0] in ("torch", "lightgbm")}
-    assert heavy.isdisjoint(["model", "tables", "config", "estimator", "tasks", "costs"])
+@pytest.mark.parametrize("module", DOCUMENTED)
+def test_the_documented_names_keep_their_paths(module):
+    assert all(callable(attrgetter(name)(import_module(PACKAGE + module))) for name in DOCUMENTED[module].split())
 
 
 def test_private_names_of_other_libraries_are_imported_in_one_file_at_most():

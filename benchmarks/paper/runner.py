@@ -15,7 +15,7 @@ from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
 from diwift_dist.baselines.methods import METHODS, Method, measure, tune
 from diwift_dist.baselines.network import judge
 from diwift_dist.config import Settings
-from diwift_dist.pipeline.fit import fit_model
+from diwift_dist.fit.fit import fit_model
 from diwift_dist.synthetic import Synthetic, recovery
 from diwift_dist.tables.rows import in_memory
 

@@ -14,8 +14,8 @@ from benchmarks.results import Record
 from benchmarks.scale.memory import SAMPLE_SECONDS, machine, megabytes
 from diwift_dist.config import Settings
 from diwift_dist.executor import Executor, Item, Result, SerialExecutor
-from diwift_dist.pipeline.dataset import ingested
-from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.runs.stages import FolderStages
+from diwift_dist.runs.tracking import ingested
 from diwift_dist.storage import Location
 
 

@@ -76,7 +76,7 @@ def watch(arguments: list[str], stage: str) -> dict[str, dict[str, float]]:
 def accuracy(case: Case, run: Path) -> dict[str, Any]:
     """On fresh rows, the same for every case of one width, so that differences are the models' own."""
     from diwift_dist.evaluation.metrics import classification_metrics
-    from diwift_dist.runs.model_format import load_model
+    from diwift_dist.model.format import load_model
 
     model, known = load_model(Location.of(run)), draw(case, FRESH_ROWS, derive_seed(0, "scale", "fresh"))
     probabilities, masks = model.predict_with_mask(model.encoder.encode(known.table).cells)

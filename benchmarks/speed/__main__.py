@@ -11,7 +11,7 @@ from benchmarks.pages import DOCS, markdown_table, write_block
 from benchmarks.results import FOLDER, Record, Results
 from benchmarks.speed import timings
 from benchmarks.suite import tables
-from diwift_dist.networks.runtime import one_thread
+from diwift_dist.network.runtime import one_thread
 
 _TITLES = {
     "frame": "Rows from a DataFrame, with their masks",

@@ -17,7 +17,7 @@ from benchmarks.pages import DOCS
 from benchmarks.results import FOLDER, Record, Results
 from benchmarks.stability import page, retrains, rfe
 from benchmarks.suite.tables import CLASSIFICATION
-from diwift_dist.config.tuning import DEFAULT_TRIALS
+from diwift_dist.config.method import DEFAULT_TRIALS
 
 PARTS = ("previous", "change", "halves", "sweep", "rfe")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.pages import markdown_table, mean_and_deviation, write_block
 from benchmarks.results import Record, Results
-from diwift_dist.stability.front_plot import front_png
+from diwift_dist.stability.front import front_png
 
 
 def _over_seeds(values: Sequence[float | None], digits: int) -> str:

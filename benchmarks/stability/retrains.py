@@ -14,11 +14,11 @@ from benchmarks.suite.tables import Part, Split
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.fit.train import train
 from diwift_dist.model import Model
-from diwift_dist.pipeline.train import train
-from diwift_dist.runs.model_format import save_model
+from diwift_dist.model.format import save_model
+from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.stability.summary import agreement
-from diwift_dist.stages import MemoryStages, Stages
 from diwift_dist.storage import Location
 from diwift_dist.synthetic import recovery
 from diwift_dist.tables.dataset import Dataset

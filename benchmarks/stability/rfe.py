@@ -11,8 +11,8 @@ from diwift_dist import BiasedRFE
 from diwift_dist.cli.stability import SHAPES
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.stability import nogueira
-from diwift_dist.stability.parts import PartSource
 from diwift_dist.stability.rfe_front import bootstrap_rfe, rfe_front
+from diwift_dist.stability.summary import PartSource
 from diwift_dist.tables.rows import MemorySource, Rows
 
 GENES = 20

@@ -19,24 +19,32 @@ class Ablation(NamedTuple):
     tables: tuple[str, ...] = _CLASSES
 
 
-def _constants(module: str = "hyperparameters", **values: object) -> dict[str, object]:
+def _constants(module: str, **values: object) -> dict[str, object]:
     return {f"diwift_dist.{module}:{name}": value for name, value in values.items()}
 
 
 ABLATIONS = {
     "no-routing": Ablation("One set of columns for all rows", {"selection.depth": 0}),
-    "no-backward": Ablation("No backward tree, and so no hybrid", _constants(BACKWARD_DEPTH=0)),
-    "no-forward": Ablation("No splits in forward trees", _constants(FORWARD_MIN_SHARE_LEAF=1)),
-    "no-hybrid": Ablation("No hybrid tree", _constants(HYBRID=False)),
-    "no-scorecards": Ablation("No scorecards", _constants(SCORECARD_CONDITIONS=0)),
-    "no-waiting": Ablation("Splits do not wait for a common column", _constants(COMMON_COLUMN_SHARE=1)),
+    "no-backward": Ablation("No backward tree, and so no hybrid", _constants("selection.search", BACKWARD_DEPTH=0)),
+    "no-forward": Ablation("No splits in forward trees", _constants("selection.search", FORWARD_MIN_SHARE_LEAF=1)),
+    "no-hybrid": Ablation("No hybrid tree", _constants("selection.search", HYBRID=False)),
+    "no-scorecards": Ablation("No scorecards", _constants("selection.splitting", SCORECARD_CONDITIONS=0)),
+    "no-waiting": Ablation(
+        "Splits do not wait for a common column", _constants("selection.forward", COMMON_COLUMN_SHARE=1)
+    ),
     "no-adapting": Ablation("The surrogate does not adapt", {"selection.steps": 1}),
-    "no-boosting": Ablation("No boosted trees", _constants(BOOSTING_ROUNDS_PER_STEP=0), "default"),
+    "no-boosting": Ablation("No boosted trees", _constants("fit.retrain", BOOSTING_ROUNDS_PER_STEP=0), "default"),
     "no-decay-trials": Ablation(
-        "No further weight decay for the surrogate", _constants(DECAY_TRIALS=0), "default", (*DESIGN, *HARD, *SMALL)
+        "No further weight decay for the surrogate",
+        _constants("network.pretrain", DECAY_TRIALS=0),
+        "default",
+        (*DESIGN, *HARD, *SMALL),
     ),
     "no-narrowing": Ablation(
-        "No narrowing of wide tables", _constants(WIDE_COLUMNS=10**6), "default", ("ames_housing", "syn3-wide")
+        "No narrowing of wide tables",
+        _constants("network.filters", WIDE_COLUMNS=10**6),
+        "default",
+        ("ames_housing", "syn3-wide"),
     ),
     "no-screen": Ablation(
         "No influence term or screen",

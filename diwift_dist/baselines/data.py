@@ -1,4 +1,8 @@
-"""What every baseline is given, and what it gives back."""
+"""What every baseline is given, what it gives back, and whether its masks are faithful.
+
+The second is a judge: a separate network, trained on random masks, that is shown only the method's cells. It has
+agreed no code with the selector, so a label smuggled in the mask's pattern is lost on it.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
-from diwift_dist.costs import CostModel
+from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.estimates import mean
 from diwift_dist.evaluation.metrics import Estimates, classification_estimates, regression_estimates
+from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.seeds import derive_seed
-from diwift_dist.stages import MemoryStages, Stages
-from diwift_dist.tables.cost_table import cost_model
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells, Masks, Rows, RowSource, scan
 from diwift_dist.tasks import Regression, Task
@@ -28,6 +32,10 @@ _STEPS = 2000
 _WIDEST_SEARCH = 48
 _ROWS_PER_CLASS = (10_000, 100_000)
 _LARGEST_IMBALANCE = 30
+Judge = Callable[[Cells, Masks], NDArray[np.float64]]
+"""Predictions from the cells that the masks show."""
+
+_NUMERIC_FLIP = 0.1  # standard deviations of the target
 
 
 class MaskedPredictor(Protocol):
@@ -130,3 +138,20 @@ class _Reweighted:
         probabilities, masks = self.scorer.predict_with_mask(cells)
         weighted = probabilities * self.class_weights
         return weighted / weighted.sum(1, keepdims=True), masks
+
+
+def flip_rate(task: Task, scorer: MaskedPredictor, cells: Cells, seed: int = 0, repeats: int = 3) -> float:
+    """The share of rows whose answer changes when their unselected cells are taken from another row.
+
+    The answer is the likeliest class. A number changes if it moves by a tenth of the target's standard deviation.
+    """
+    rng = np.random.default_rng(derive_seed(seed, "swap"))
+    before, masks = scorer.predict_with_mask(cells)
+
+    def flips() -> NDArray[np.bool_]:
+        after = scorer.predict_with_mask(np.where(masks, cells, rng.permutation(cells)))[0]
+        if isinstance(task, Regression):
+            return np.abs(after - before)[:, 0] > _NUMERIC_FLIP
+        return after.argmax(1) != before.argmax(1)
+
+    return float(np.mean([flips() for _ in range(repeats)]))

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from diwift_dist.baselines import boosting, invase, l2x, rankings, tabnet
-from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
-from diwift_dist.baselines.faithfulness import Judge, flip_rate
+from diwift_dist.baselines import boosting, tabnet
+from diwift_dist.baselines.data import BenchmarkData, Judge, MaskedPredictor, Trial, flip_rate
 from diwift_dist.baselines.network import sized_trials
+from diwift_dist.baselines.selectors import fit_cl2x, fit_invase, fit_l2x, fit_lasso, fit_tree, invase_trials
 from diwift_dist.estimates import mean
 from diwift_dist.evaluation.metrics import primary_metric, values_of
-from diwift_dist.networks.runtime import one_thread, seeded
-from diwift_dist.pipeline.fit import fit_model, fit_reference
+from diwift_dist.fit.fit import fit_model, fit_reference
+from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.rows import Rows, in_memory
 
@@ -64,11 +64,11 @@ METHODS = {
     "none": Method("No-selection", _fit_without_selection, is_diwift=True),
     "lightgbm": Method("LightGBM, all columns", boosting.fit, boosting.trials),
     "lightgbm-fixed": Method("LightGBM, fixed columns", boosting.fit, boosting.fixed_trials),
-    "lasso": Method("Lasso", rankings.fit_lasso, sized_trials),
-    "tree": Method("Tree", rankings.fit_tree, sized_trials),
-    "l2x": Method("L2X", l2x.fit_l2x, sized_trials),
-    "cl2x": Method("CL2X", l2x.fit_cl2x, sized_trials, classes_only=True),
-    "invase": Method("INVASE", invase.fit, invase.trials),
+    "lasso": Method("Lasso", fit_lasso, sized_trials),
+    "tree": Method("Tree", fit_tree, sized_trials),
+    "l2x": Method("L2X", fit_l2x, sized_trials),
+    "cl2x": Method("CL2X", fit_cl2x, sized_trials, classes_only=True),
+    "invase": Method("INVASE", fit_invase, invase_trials),
     "tabnet": Method("TabNet", tabnet.fit, tabnet.trials, "pytorch_tabnet"),
     "paper": Method("DIWIFT, as published", _fit_published, _paper_trials, is_diwift=True, classes_only=True),
 }

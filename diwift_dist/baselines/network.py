@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
-from diwift_dist.baselines.faithfulness import Judge
-from diwift_dist.networks.feature_design import design_features
-from diwift_dist.networks.features import Batch, Features, Kind
-from diwift_dist.networks.loss import loss_for
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.baselines.data import BenchmarkData, Judge, MaskedPredictor, Trial
+from diwift_dist.model.features import FeatureKind
+from diwift_dist.network.feature_design import design_features
+from diwift_dist.network.features import Batch, Features
+from diwift_dist.network.loss import loss_for
+from diwift_dist.network.runtime import seeded
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tasks import Task
@@ -67,7 +67,7 @@ class BaselineTrainer:
 
         def build() -> BaselineTrainer:
             features = table.shared("features", lambda: design_features(table.data.encoder, table.train))
-            features = Features(features.fitted.subset((features.fitted.kind != Kind.SHOWN) | mask_channel))
+            features = Features(features.fitted.subset((features.fitted.kind != FeatureKind.SHOWN) | mask_channel))
             return cls(table, features, features.batch(table.train), features.batch(table.valid))
 
         return table.shared(f"trainer {mask_channel}", build)

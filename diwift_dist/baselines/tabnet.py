@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.network.runtime import seeded
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tasks import Regression
 

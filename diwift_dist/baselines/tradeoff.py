@@ -1,35 +1,39 @@
-"""Accuracy against cost over a range of budgets, beside the best fixed set of columns within each."""
+"""Accuracy against cost over a range of budgets, beside the best fixed set of columns: as text, JSON and a plot."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from io import BytesIO
 from itertools import compress
 from typing import NotRequired, TypedDict
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 
 from diwift_dist.amounts import amount
 from diwift_dist.baselines import TRIALS
 from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor
 from diwift_dist.baselines.methods import METHODS, Tuned, tune
 from diwift_dist.config import Settings
+from diwift_dist.costs.cost_table import with_cost_rows
+from diwift_dist.costs.limits import check_constraints
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import Estimate
-from diwift_dist.evaluation.metrics import Metrics, primary_metric, values_of
+from diwift_dist.evaluation.metrics import TITLES, Metrics, primary_metric, values_of
 from diwift_dist.executor import Executor
+from diwift_dist.fit.fit import fit_reference
+from diwift_dist.fit.train import set_aside
 from diwift_dist.logs import progress_logger
-from diwift_dist.networks.runtime import one_thread
-from diwift_dist.pipeline.constraints import check_constraints
-from diwift_dist.pipeline.fit import fit_reference
-from diwift_dist.pipeline.intervals import set_aside
-from diwift_dist.stability.samples import scored_rows
-from diwift_dist.stages import Artifact, Stages
-from diwift_dist.tables.cost_table import with_cost_rows
-from diwift_dist.tables.dataset import Dataset
+from diwift_dist.network.runtime import one_thread
+from diwift_dist.runs.stages import Artifact, Stages
+from diwift_dist.storage import Location
+from diwift_dist.tables.dataset import Dataset, scored_rows
 
 FORMAT_VERSION = 1
 _BUDGET_SHARES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
 _MOST_COLUMNS = 48  # on a wider table, the shares are of this many average columns
+JSON, PLOT = "tradeoff.json", "tradeoff.png"
 
 
 class BudgetPoint(TypedDict):
@@ -145,3 +149,60 @@ def _best_fixed(table: BenchmarkData) -> tuple[str, MaskedPredictor]:
 
 def _difference(one: Estimate | None, other: Estimate | None) -> Estimate | None:
     return None if one is None or other is None else one - other
+
+
+def as_text(tradeoff: Tradeoff) -> str:
+    metric, title, unit = tradeoff["metric"], TITLES[tradeoff["metric"]], "cost" if tradeoff["has_costs"] else "columns"
+
+    def line(point: BudgetPoint) -> dict[str, str]:
+        interval = point["gain_interval"]
+        return {
+            "budget": amount(point["budget"]),
+            f"routed: {unit}": amount(_cost(point["routed"])),
+            f"routed: {title}": _number(point["routed"][metric]),
+            f"fixed: {unit}": amount(_cost(point["fixed"])),
+            f"fixed: {title}": _number(point["fixed"][metric]),
+            "gain [95%]": f"{point['gain']:+.4f} [{interval[0]:+.4f}, {interval[1]:+.4f}]" if interval else "-",
+        }
+
+    everything = f"{title} {_number(tradeoff['no_selection'][metric])}, {unit} {amount(tradeoff['full_cost'])}"
+    table = pd.DataFrame(map(line, tradeoff["points"])).to_string(index=False)
+    return f"{table}\n\nReading every column: {everything}. All are means over {tradeoff['rows']:,} test rows."
+
+
+def figure(tradeoff: Tradeoff) -> Figure:
+    """Accuracy against what was spent, which can be less than the budget."""
+    picture, metric = Figure(figsize=(7.5, 4.4), layout="constrained"), tradeoff["metric"]
+    axes = picture.subplots()
+    curves = {
+        "Routed": ([point["routed"] for point in tradeoff["points"]], "o-"),
+        "Best fixed set": ([point["fixed"] for point in tradeoff["points"]], "s--"),
+    }
+    for label, (results, style) in curves.items():
+        known = sorted((_cost(result), value) for result in results if (value := result[metric]) is not None)
+        axes.plot([cost for cost, _ in known], [value for _, value in known], style, label=label)
+    if (everything := tradeoff["no_selection"][metric]) is not None:
+        axes.axhline(everything, color="grey", linestyle=":", label=f"Every column ({amount(tradeoff['full_cost'])})")
+    axes.set(
+        xlabel="Mean cost of a row" if tradeoff["has_costs"] else "Columns per row", ylabel=f"Test {TITLES[metric]}"
+    )
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(lambda cost, _: amount(cost))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    return picture
+
+
+def save(tradeoff: Tradeoff, out: Location) -> None:
+    png = BytesIO()
+    figure(tradeoff).savefig(png, format="png", dpi=110)
+    (out / PLOT).write_bytes(png.getvalue())
+    (out / JSON).write_json(tradeoff)
+
+
+def _cost(metrics: Metrics) -> float:
+    return metrics.get("cost_per_row", metrics["columns_per_row"]) or 0.0
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"

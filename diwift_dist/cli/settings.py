@@ -82,7 +82,7 @@ def build_settings(
     flags: Mapping[str, Any], config: str | None = None, assignments: Sequence[str] | None = None
 ) -> "Settings":
     """Defaults, a previous run's safeguards, the config file, flags (by dotted key; None if not given), then --set."""
-    from diwift_dist.runs.settings_file import load_settings
+    from diwift_dist.config.flags import load_settings
 
     given = {key: value for key, value in flags.items() if value is not None and value not in ([], ())}
     if "selection.price" in given and "selection.max_columns" in given:
@@ -92,7 +92,7 @@ def build_settings(
     if stated.stability.previous is None:
         return stated
     from diwift_dist.config.flags import as_flag, flattened
-    from diwift_dist.pipeline.carry_over import safeguards
+    from diwift_dist.runs.carry_over import safeguards
 
     settings = load_settings(config, changes, safeguards(stated))
     before, after = flattened(stated), flattened(settings)
@@ -103,7 +103,7 @@ def build_settings(
 
 def _assignment(text: str) -> tuple[str, Any]:
     """Plain values stay text for the setting's own type to parse, so that a column called `no` or `007` survives."""
-    from diwift_dist.runs.settings_file import parse_yaml
+    from diwift_dist.config.flags import parse_yaml
 
     key, equals, value = text.partition("=")
     if not equals:

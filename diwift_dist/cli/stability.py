@@ -14,7 +14,7 @@ from diwift_dist.logs import progress_logger
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
-    from diwift_dist.stability.front import Front
+    from diwift_dist.stability.front import StabilityFront
     from diwift_dist.storage import Location
 
 app = typer.Typer()
@@ -57,7 +57,7 @@ def stability(
     verbose: Verbose = False,
 ) -> None:
     """Map the trade-off between accuracy, stability and what is read."""
-    from diwift_dist.pipeline.checks import check_run
+    from diwift_dist.runs.checks import check_run
     from diwift_dist.storage import Location
 
     given |= {"selection.price": prices[0] if prices else None, "stability.bootstraps": bootstraps}
@@ -111,9 +111,9 @@ def _check_points(settings: "Settings", alphas: list[float], prices: list[float]
 
 def _routed_front(
     settings: "Settings", out: "Location", alphas: list[float], prices: list[float], halves: bool, verbose: bool
-) -> "Front":
-    from diwift_dist.cli.command_line import command_line
-    from diwift_dist.pipeline.front import routed_front, save_front
+) -> "StabilityFront":
+    from diwift_dist.cli.study import command_line
+    from diwift_dist.stability.sweep import routed_front, save_front
 
     with open_study(settings, out, verbose) as (data, executor, stages):
         front = routed_front(data, settings, executor, stages, alphas, prices, halves)
@@ -123,11 +123,12 @@ def _routed_front(
     return front
 
 
-def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[float], verbose: bool) -> "Front":
-    from diwift_dist.cli.command_line import command_line
-    from diwift_dist.pipeline.front import save_front
-    from diwift_dist.pipeline.rfe import linear_rows
-    from diwift_dist.stability.rfe_front import rfe_front
+def _rfe_front(
+    settings: "Settings", out: "Location", keep: int, shapes: list[float], verbose: bool
+) -> "StabilityFront":
+    from diwift_dist.cli.study import command_line
+    from diwift_dist.stability.rfe_front import linear_rows, rfe_front
+    from diwift_dist.stability.sweep import save_front
 
     one_fit = settings.updated({"stability.bootstraps": 0})
     with open_study(settings, out, verbose) as (data, executor, _):
@@ -142,7 +143,7 @@ def _rfe_front(settings: "Settings", out: "Location", keep: int, shapes: list[fl
 
 
 def _fit_rfe(settings: "Settings", out: "Location", keep: int, shape: float, verbose: bool) -> None:
-    from diwift_dist.pipeline.rfe import fit_rfe
+    from diwift_dist.stability.rfe_front import fit_rfe
 
     with open_study(settings, out, verbose) as (data, _, _):
         model = fit_rfe(data, settings, keep, shape)
@@ -152,9 +153,9 @@ def _fit_rfe(settings: "Settings", out: "Location", keep: int, shape: float, ver
     print(printable(f"Model: {out / 'rfe.json'}"))
 
 
-def _show(front: "Front", out: "Location") -> None:
-    from diwift_dist.pipeline.front import PLOT
+def _show(front: "StabilityFront", out: "Location") -> None:
     from diwift_dist.stability.front import front_table
+    from diwift_dist.stability.sweep import PLOT
 
     commands = (f"# {point['label']}\n{point['command']}" for point in front["points"])
     lines = [front_table(front), "", front["note"], f"Plot: {out / PLOT}", "", "To make a point's model:", *commands]

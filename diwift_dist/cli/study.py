@@ -1,16 +1,26 @@
-"""What the commands that fit many models into one folder have in common."""
+"""Commands that fit many models into one folder: against the baselines, and against cost."""
 
 import logging
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from diwift_dist.cli.console import console_log
+import typer
+
+from diwift_dist.amounts import amount
+from diwift_dist.baselines import NAMES, TRIALS
+from diwift_dist.cli.console import console_log, printable
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
+from diwift_dist.config import Settings
+from diwift_dist.config.flags import as_assignment, as_flag, flattened
+from diwift_dist.errors import InputError
+from diwift_dist.flags import TABLE_FLAGS, named
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
     from diwift_dist.executor import Executor
-    from diwift_dist.stages import Stages
+    from diwift_dist.runs.stages import Stages
     from diwift_dist.storage import Location
     from diwift_dist.tables.dataset import Dataset
 
@@ -18,6 +28,20 @@ logger = logging.getLogger(__name__)
 
 ONE_PLAIN_FIT = {"tuning.trials": 0, "stability.bootstraps": 0, "stability.previous": None}
 """An earlier run's config.json may ask for more than the plain fits that are compared."""
+app = typer.Typer()
+
+
+def command_line(command: str, settings: Settings, more: Sequence[str] = ()) -> str:
+    """Every setting that is not at its default becomes a flag or a --set."""
+    defaults = flattened(Settings())
+    words = ["diwift", command, *(f"./{path}" if path.startswith("-") else path for path in settings.data.tables)]
+    for key, value in flattened(settings).items():
+        if value == defaults[key] or key == "data.tables":
+            continue
+        in_every_command = key.startswith(("seed", "data.", "engine.")) and not isinstance(value, list)
+        clashes = key == "selection.price" and settings.selection.max_columns
+        words += (as_flag if (command == "run" or in_every_command) and not clashes else as_assignment)(key, value)
+    return shlex.join([*words, *more])
 
 
 @contextmanager
@@ -26,9 +50,9 @@ def open_study(
 ) -> Iterator[tuple["Dataset", "Executor", "Stages"]]:
     """The table, the engine and the stages of a run folder, so that a later run into it finds its fits done."""
     from diwift_dist.distributed.factory import open_executor
-    from diwift_dist.networks.runtime import one_thread
-    from diwift_dist.pipeline.dataset import ingested
+    from diwift_dist.network.runtime import one_thread
     from diwift_dist.runs.folder import RunFolder
+    from diwift_dist.runs.tracking import ingested
 
     with (
         RunFolder.open(out) as folder,
@@ -40,3 +64,94 @@ def open_study(
         for notice in data.notices:
             logger.info("%s", notice)
         yield data, executor, folder.stages
+
+
+@app.command()
+@with_flags(*TABLE_FLAGS, *named("--max-columns", "--price", "--costs", "--max-cost", "--cost-cap"))
+def compare(
+    tables: Tables,
+    out: Out,
+    given: Given,
+    methods: Annotated[
+        list[str] | None, typer.Option("--method", metavar="NAME", help=f"Only these: {', '.join(NAMES)}. Repeatable.")
+    ] = None,
+    trials: Annotated[
+        int, typer.Option(metavar="N", min=1, max=3, help="Settings that each baseline tries on validation rows.")
+    ] = TRIALS,
+    config: Config = None,
+    assignments: Set = None,
+    verbose: Verbose = False,
+) -> None:
+    """Set this method beside every baseline, on your table."""
+    from diwift_dist.runs.checks import check_run
+    from diwift_dist.storage import Location
+
+    for name in methods or ():
+        if name not in NAMES:
+            raise InputError(f"--method {name!r}: choose from {', '.join(NAMES)}")
+    settings = build_settings(given | {"data.tables": tables}, config, assignments).updated(ONE_PLAIN_FIT)
+    folder = Location.of(out)
+    check_run(settings, folder)
+    _compare(settings, folder, methods or list(NAMES), trials, verbose)
+
+
+def _compare(settings: "Settings", out: "Location", methods: list[str], trials: int, verbose: bool) -> None:
+    local = settings.updated({"engine": {"kind": "local", "address": None}})
+    with open_study(local, out, verbose) as (data, _, stages):
+        from diwift_dist.baselines import comparison
+        from diwift_dist.baselines.comparison import PLOT, TABLE, as_text, save
+        from diwift_dist.baselines.data import BenchmarkData
+        from diwift_dist.costs.cost_table import with_cost_rows
+
+        results = comparison.compare(BenchmarkData(data, with_cost_rows(settings), stages), methods, trials)
+        save(results, out)
+    print(printable(as_text(results)))
+    print(printable(f"\nTable: {out / TABLE}\nPlot: {out / PLOT}"))
+
+
+@app.command()
+@with_flags(
+    *TABLE_FLAGS,
+    *named("--segment-column", "--always", "--costs", "--cost-cap"),
+    *named("--engine", "--address", "--workers"),
+)
+def tradeoff(
+    tables: Tables,
+    out: Out,
+    given: Given,
+    budgets: Annotated[
+        list[float] | None,
+        typer.Option(
+            "--budget",
+            metavar="X",
+            help="A mean cost to try; without --costs, a number of columns. Repeatable. [default: 5% to 75% of a row]",
+        ),
+    ] = None,
+    config: Config = None,
+    assignments: Set = None,
+    verbose: Verbose = False,
+) -> None:
+    """Show accuracy against cost over a range of budgets, beside the best fixed set of columns at each."""
+    from diwift_dist.runs.checks import check_run
+    from diwift_dist.storage import Location
+
+    unbounded = {"selection": {"price": "auto", "max_columns": None, "max_cost": None}}  # the budgets take their place
+    settings = build_settings(given | {"data.tables": tables}, config, assignments).updated(ONE_PLAIN_FIT | unbounded)
+    if settings.selection.objective != "routed":
+        raise InputError(f"The {settings.selection.objective!r} objective takes no budget")
+    for budget in budgets or ():
+        if not 0 < budget < float("inf"):
+            raise InputError(f"--budget {amount(budget)}: it must be a number above zero")
+    folder = Location.of(out)
+    check_run(settings, folder)
+    with open_study(settings, folder, verbose) as (dataset, executor, stages):
+        from diwift_dist.baselines import tradeoff as study
+        from diwift_dist.baselines import tradeoff as summary
+
+        result = study.tradeoff(dataset, settings, executor, stages, budgets or ())
+        for point in result["points"]:
+            point["command"] = command_line("run", study.with_budget(settings, point["budget"]), ["--out", str(folder)])
+        summary.save(result, folder)
+    commands = (point["command"] for point in result["points"])
+    files = [f"Plot: {folder / summary.PLOT}", f"Fixed sets and all metrics: {folder / summary.JSON}"]
+    print(printable("\n".join([summary.as_text(result), *files, "", "To make a budget's model:", *commands])))

@@ -2,13 +2,106 @@
 
 from typing import Annotated
 
+import numpy as np
 import typer
+from numpy.typing import NDArray
 
+from diwift_dist.amounts import plain
 from diwift_dist.cli.console import console_log, printable
 from diwift_dist.cli.settings import Given, Tables, build_settings, with_flags
 from diwift_dist.flags import FILE_FLAGS, TABLE_FLAGS, named
+from diwift_dist.tables.encoder import Column, ordinary
+from diwift_dist.tables.ingest.preview import Preview
+from diwift_dist.tables.schema.special_values import listed
+from diwift_dist.tables.text import quoted
 
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_HOW_TO_CHANGE = (
+    "To read a column another way, add --categorical COL, --numeric COL, --date COL, --format COL=FORMAT, "
+    "--missing COL=CODE or --drop COL."
+)
 app = typer.Typer()
+
+
+def describe(found: Preview) -> str:
+    plan, encoder = found.plan, found.encoder
+    columns = {column.name: _row(column, found.cells[:, at]) for at, column in enumerate(encoder.columns)}
+    rows = [("column", "read as", "missing", "values")]
+    for name in plan.first.names:
+        if name == plan.data.target:
+            rows.append((name, "target", "", _target(found)))
+        elif name in plan.data.audit_columns:
+            rows.append((name, "audit", "", "the report's figures are broken down by it; no model is given it"))
+        else:
+            rows.append(columns.get(name) or (name, "set aside", "", encoder.set_aside[name]))
+    widths = [min(40, max(len(row[at]) for row in rows)) for at in range(3)]
+    table = [
+        f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {missing:>{widths[2]}}  {values}"
+        for name, kind, missing, values in rows
+    ]
+    parts = ([_opening(found)], table, _splits(found), found.notices, [_HOW_TO_CHANGE])
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _opening(found: Preview) -> str:
+    file = found.plan.first
+    separated = f" separated by {_DELIMITERS[file.delimiter]}" if file.delimiter else ""
+    judged = f"{len(found.cells):,} training rows" if found.counts else f"the first {len(found.cells):,} rows"
+    return f"{found.plan.data.tables[0]}: {len(file.names):,} columns{separated}. The figures are from {judged}."
+
+
+def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
+    known, gaps = cells[~np.isnan(ordinary(cells))], np.isnan(cells)
+    if column.kind == "category":
+        pooled = f"; {(known == 0).sum():,} rare cells pooled" if (known == 0).any() else ""
+        values = quoted(column.levels, 4) + pooled
+    elif len(known):
+        ends = np.asarray(column.decode(np.quantile(known, [0, 0.5, 1], method="lower")))
+        low, middle, high = (
+            plain(end, 7) if column.kind == "number" else str(end)[:16].removesuffix("T00:00") for end in ends
+        )
+        values = f"{low} to {high}, median {middle}"
+    else:
+        values = ""
+    if written := _notation(column):
+        values += f" ({'; '.join(written)})"
+    return column.name, column.kind, f"{gaps.mean():.1%}" if gaps.any() else "", values
+
+
+def _notation(column: Column) -> list[str]:
+    """What was decided or declared about how the column is written."""
+    notation, number, date = column.notation, column.kind == "number", column.kind == "date"
+    facts = {
+        "seconds": number and notation.format,
+        f"format {notation.format}": notation.format,
+        "decimal comma": number and notation.comma == "decimal",
+        f"written with {column.unit}": column.unit,
+        f"{notation.first} first": date and notation.first and not notation.format,
+        "in UTC": date and not notation.wall_clock,
+        f"{quoted(notation.missing)} for missing": notation.missing,
+        f"special values {listed(column.special_values)}": column.special_values,
+    }
+    return [fact for fact, holds in facts.items() if holds]
+
+
+def _target(found: Preview) -> str:
+    if found.targets is None or not len(found.targets):
+        return quoted(found.encoder.classes)
+    low, middle, high = np.quantile(found.targets, [0, 0.5, 1], method="lower")
+    return f"{low:.10g} to {high:.10g}, median {middle:.10g}"
+
+
+def _splits(found: Preview) -> list[str]:
+    if found.plan.data.target is None:
+        return ["Add --target COL to see the classes, the splits and any sign of a leak."]
+    if found.targets is not None:
+        return [found.split_reason, *(f"{split}: {sum(counts):,} rows" for split, counts in found.counts.items())]
+    return [found.split_reason] + [
+        f"{split}: {sum(counts):,} rows ("
+        + ", ".join(f"{count:,} of {str(label)!r}" for label, count in zip(found.encoder.classes, counts, strict=True))
+        + ")"
+        for split, counts in found.counts.items()
+    ]
 
 
 @app.command()
@@ -40,8 +133,8 @@ def predict(
     list_files(table)  # before the seconds that torch takes to load
 
     from diwift_dist.distributed.factory import open_executor
-    from diwift_dist.pipeline.scoring import Scoring
     from diwift_dist.predict.scorer import Scorer
+    from diwift_dist.predict.table import Scoring
 
     policy, allowed = given.get("review.on_suspect_input"), settings.review.allow_changed or None
     scorer = Scorer.load(Location.of(folder), settings.data, on_suspect_input=policy, allow_changed=allowed)
@@ -56,7 +149,6 @@ def predict(
 @with_flags(*TABLE_FLAGS)
 def inspect(tables: Tables, given: Given) -> None:
     """Show how each column of a table will be read, without training."""
-    from diwift_dist.cli.inspection import describe
     from diwift_dist.tables.ingest.plan import make_plan
     from diwift_dist.tables.ingest.preview import preview
 

@@ -6,20 +6,18 @@ from typing import Any, Literal
 from pydantic import PositiveFloat, PositiveInt, ValidationError
 
 from diwift_dist.config.data import DataSettings
-from diwift_dist.config.decision import DecisionSettings
-from diwift_dist.config.engine import EngineSettings
 from diwift_dist.config.method import (
     InfluenceSettings,
     NetworkSettings,
+    PaperSettings,
     PretrainSettings,
     RetrainSettings,
     SelectionSettings,
+    StabilitySettings,
+    TuningSettings,
 )
-from diwift_dist.config.paper import PaperSettings
-from diwift_dist.config.review import ReviewSettings
+from diwift_dist.config.run import DecisionSettings, EngineSettings, ReviewSettings
 from diwift_dist.config.section import Section
-from diwift_dist.config.stability import StabilitySettings
-from diwift_dist.config.tuning import TuningSettings
 from diwift_dist.errors import InputError
 
 

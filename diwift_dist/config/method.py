@@ -1,11 +1,48 @@
-"""Settings of the method itself."""
+"""Settings of the method: training, selection and its costs, the published objective, stability and tuning."""
 
-from typing import Annotated, Literal
+import math
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
-from diwift_dist.config.costs import CostRow
 from diwift_dist.config.section import Section
+
+OTHER_COLUMNS = "*"
+_Share = Annotated[float, Field(gt=0, le=1)]
+_USUAL_LOGITS = {"soft": 0.0, "hard": 4.0}
+_USUAL_FLOORS = {"soft": 1.0, "hard": 1e-3}
+MAX_ALPHA = 20.0
+DEFAULT_TRIALS = 20
+
+
+class CostRow(Section):
+    """A row pays `cost` for each cell of `column` that it reads, and `group_cost` once for each group it touches."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # YAML reads a column named 15 as a number
+
+    column: str
+    """A name, or "*" for every column that has no row of its own."""
+    cost: float | None = None
+    group: str | None = None
+    group_cost: float | None = None
+
+    @field_validator("cost", "group_cost", mode="before")
+    @classmethod
+    def _not_a_truth_value(cls, amount: object) -> object:
+        if isinstance(amount, bool):  # as YAML reads yes and no
+            raise ValueError("a cost is a number, not true or false")
+        return amount
 
 
 class NetworkSettings(Section):
@@ -77,3 +114,86 @@ class SelectionSettings(Section):
 
 class RetrainSettings(Section):
     steps: PositiveInt | Literal["auto"] = "auto"
+
+
+class PaperSettings(Section):
+    gates: Literal["soft", "hard"] = "soft"
+    """A soft gate scales its cell, so every cell is read. A hard gate passes its cell or zeroes it."""
+    epochs: PositiveInt = 10
+    """Rounds of selector training. Each has its own temperature, and solves for the influence anew."""
+    steps: NonNegativeInt | Literal["auto"] = "auto"
+    """The selector's steps, over all rounds; 0 leaves it untrained."""
+    learning_rate: PositiveFloat = 1e-4
+    initial_logit: float | Literal["auto"] = "auto"
+    """Where the gates start; "auto" is 0 (half open) for soft gates, and 4 for hard ones, which then hide nothing."""
+    min_temperature: _Share | Literal["auto"] = "auto"
+    """The paper's tau_min, to which the temperature falls from 1; "auto" is 1 for soft gates and 0.001 for hard."""
+    damping: PositiveFloat = 1.0
+    """Added to the exact Hessian, which is indefinite."""
+    lissa_steps: PositiveInt = 80
+    """Of the first solve; later ones start from the last solution and take a quarter as many."""
+    checkpoint: _Share = 1.0
+    """The share of pretraining after which its weights are taken."""
+
+    @property
+    def starting_logit(self) -> float:
+        return _USUAL_LOGITS[self.gates] if self.initial_logit == "auto" else self.initial_logit
+
+    @property
+    def final_temperature(self) -> float:
+        return _USUAL_FLOORS[self.gates] if self.min_temperature == "auto" else self.min_temperature
+
+
+class StabilitySettings(Section):
+    bootstraps: NonNegativeInt = 0
+    alpha: float = Field(default=1.0, ge=0, le=MAX_ALPHA)
+    """The stability penalty. It acts only when there are bootstraps or a previous run."""
+    previous: str | None = None
+
+    @field_validator("bootstraps")
+    @classmethod
+    def _can_be_compared(cls, bootstraps: int) -> int:
+        if bootstraps == 1:
+            raise ValueError("stability is undefined for one run; ask for two or more")
+        return bootstraps
+
+
+class Range(Section):
+    low: float
+    high: float
+    log: bool = True
+    integer: bool = False
+
+    @model_validator(mode="after")
+    def _is_drawable(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high")
+        if self.log and self.low <= 0:
+            raise ValueError("a logarithmic range must start above zero; add `log: false`")
+        return self
+
+
+Choices = Annotated[tuple[bool | int | float | str, ...], Field(min_length=1)]
+# Told apart by shape, so that an error speaks of the kind that was meant.
+_KIND = Discriminator(lambda values: "range" if isinstance(values, dict | Range) else "choices")
+Space = dict[str, Annotated[Annotated[Range, Tag("range")] | Annotated[Choices, Tag("choices")], _KIND]]
+
+
+class TuningSettings(Section):
+    trials: NonNegativeInt = 0
+    """Including the one that keeps the run's own settings."""
+    search: Literal["grid", "random", "optuna"] = "optuna"
+    space: Space = Field(default_factory=dict)
+    """Dotted keys, each with a list of choices or a range. Empty means the built-in space."""
+    rungs: PositiveInt = 2
+    reduction: int = Field(default=3, ge=2)
+    """Each rung trains this many times longer than the one before, on this many times fewer trials."""
+    finalists: PositiveInt = 3
+    """The best trials that are bootstrapped. The run's own settings join them."""
+    bootstraps: int = Field(default=5, ge=5)
+    stability_weight: NonNegativeFloat = 0.05
+    """At 0.05, a tenth of Phi is worth one column per row."""
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(len(choices) for choices in self.space.values() if isinstance(choices, tuple))

@@ -14,18 +14,28 @@ from urllib.parse import urlsplit
 import ray
 
 from diwift_dist.config import Settings
-from diwift_dist.config.engine import EngineSettings
+from diwift_dist.config.run import EngineSettings
 from diwift_dist.distributed import isolation
 from diwift_dist.distributed.capacity import require_shared_storage
 from diwift_dist.distributed.executor import RayExecutor
-from diwift_dist.distributed.ray_logging import log_to_file
 from diwift_dist.environment import environment
 from diwift_dist.errors import EngineError, InputError
-from diwift_dist.logs import package_logger
+from diwift_dist.logs import log_file, package_logger, redirect_logger
 from diwift_dist.storage import Location
 
 _STORE_BYTES = 512 * 2**20  # tables travel as files, so only networks and results pass through it
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+
+
+@contextmanager
+def log_to_file(log: Location, *loggers: str) -> Iterator[None]:
+    """Append the named loggers' records to `log`."""
+    with ExitStack() as stack:
+        handler = logging.StreamHandler(stack.enter_context(log_file(log)))
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        for name in loggers:
+            stack.enter_context(redirect_logger(logging.getLogger(name), [handler]))
+        yield
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from diwift_dist.distributed.trainable import WORKER_DIED
 from diwift_dist.logs import progress_logger
-from diwift_dist.pipeline.tuning import Figures, Sweep, Trial
+from diwift_dist.tuning.sweep import Figures, Sweep, Trial
 
 
 @dataclass

@@ -14,10 +14,10 @@ from diwift_dist.distributed.factory import sweeper_for
 from diwift_dist.errors import InputError
 from diwift_dist.estimator import load
 from diwift_dist.estimator.base import BaseDIWIFT
-from diwift_dist.pipeline.checks import check_run
-from diwift_dist.pipeline.predictions import OutputColumns
-from diwift_dist.predict.changes import Tally
 from diwift_dist.predict.scorer import EVERY_COLUMN
+from diwift_dist.predict.suspect_input import Tally
+from diwift_dist.predict.table import OutputColumns
+from diwift_dist.runs.checks import check_run
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.outputs import check_output_folder
 from diwift_dist.storage import Location
@@ -42,7 +42,7 @@ def fit_dataset(
 
     The workers first write the dataset into `out` as Parquet. settings: by dotted key, such as "data.task".
     """
-    from diwift_dist.pipeline.run import run_stages  # it loads torch, which scoring does without
+    from diwift_dist.runs.run import run_stages
 
     location = Location.of(out)
     given = {name: rows for name, rows in {"tables": dataset, "valid": valid, "test": test}.items() if rows is not None}

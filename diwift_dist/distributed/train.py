@@ -17,7 +17,7 @@ from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from torch import Tensor, distributed
 
-from diwift_dist.config.engine import EngineSettings
+from diwift_dist.config.run import EngineSettings
 from diwift_dist.distributed.calls import Reply, call
 from diwift_dist.distributed.capacity import on_loopback
 from diwift_dist.distributed.signals import Stopped, deferred_signals

@@ -7,14 +7,14 @@ import ray
 from ray import tune
 from ray.tune.search import BasicVariantGenerator, ConcurrencyLimiter
 
-from diwift_dist.config.tuning import Range
+from diwift_dist.config.method import Range
+from diwift_dist.distributed.engine import log_to_file
 from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.distributed.ordered_search import OrderedASHA, OrderedOptuna
-from diwift_dist.distributed.ray_logging import log_to_file
 from diwift_dist.distributed.signals import Stopped, deferred_signals
 from diwift_dist.distributed.trainable import ACTOR_RESOURCES, FitTask, RungTrainable
 from diwift_dist.environment import environment
-from diwift_dist.pipeline.tuning import Sweep, Trial
+from diwift_dist.tuning.sweep import Sweep, Trial
 
 
 class RaySweeper:

@@ -4,7 +4,7 @@ import os
 
 from diwift_dist.estimator.classifier import DIWIFTClassifier
 from diwift_dist.estimator.regressor import DIWIFTRegressor
-from diwift_dist.runs.model_format import load_with_estimator
+from diwift_dist.model.format import load_with_estimator
 from diwift_dist.storage import Location
 from diwift_dist.tasks import Regression
 

@@ -19,16 +19,14 @@ from diwift_dist.estimator import parameters
 from diwift_dist.estimator.columns import InputColumns
 from diwift_dist.estimator.review import flags_frame, labelled_rows, reasons_frame
 from diwift_dist.model import Model
-from diwift_dist.model.acquisition import Fetch, Row, RowPrediction, RowScorer
-from diwift_dist.model.collection import Collection, FetchRows, PartialTable
-from diwift_dist.model.review_record import Policy
-from diwift_dist.model.saved import Saved
-from diwift_dist.model.suspect_cells import suspect_cells
+from diwift_dist.model.format import save_model
+from diwift_dist.model.saved import Policy, Saved
+from diwift_dist.predict.fetching import Collection, Fetch, FetchRows, PartialTable, Row, RowPrediction, RowScorer
 from diwift_dist.predict.scorer import Scorer
+from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.review.reason_codes import for_model, read_reason_codes
 from diwift_dist.review.reasons import adverse_reasons
 from diwift_dist.review.rules import rules_text
-from diwift_dist.runs.model_format import save_model
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoded
@@ -168,10 +166,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         sample_weight_val : the weights of X_val's rows, which need them if X's have any
         groups : a value for each row of X, such as its customer; rows that share one are held out together
         """
-        from diwift_dist.evaluation.record import check_saving, ready_to_save
         from diwift_dist.executor import SerialExecutor
-        from diwift_dist.pipeline.train import train
-        from diwift_dist.stages import MemoryStages
+        from diwift_dist.fit.record import check_saving, ready_to_save
+        from diwift_dist.fit.train import train
+        from diwift_dist.runs.stages import MemoryStages
 
         settings = self._resolved_settings()
         data = _dataset(
@@ -247,7 +245,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         They push towards `adverse`: one of two classes, by default the positive one, or "high" (the default) or "low".
         With more classes they speak for the predicted one. `reason_codes` replaces those that the model was given.
         """
-        from diwift_dist.evaluation.positive_class import required_adverse
+        from diwift_dist.config.positive_class import required_adverse
 
         encoded, model = self._encode(X), self.model_
         side, codes = required_adverse(model.encoder.classes, adverse, model.review.adverse), model.review.reason_codes
@@ -263,7 +261,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def rules(self, X: Any = None, y: Any = None) -> str:
         """The exact routing, with each route's columns, cost, rows and accuracy: of X, or else of validation rows."""
-        from diwift_dist.evaluation.record import measure_routes
+        from diwift_dist.fit.record import measure_routes
 
         check_is_fitted(self)
         if X is None and y is None:
@@ -286,7 +284,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         audit_columns : names of X's columns, or a frame of values for its rows; by default, the estimator's own
         challenger : any fitted estimator of the same target, to set beside this one
         """
-        from diwift_dist.estimator.report import audit_values, challenger_of, write_report
+        from diwift_dist.estimator.review import audit_values, challenger_of, write_report
 
         frame, source = self._frame(X), self._labelled(X, y, sample_weight)
         settings = parameters.as_settings(self.get_params() | _UNFILED, self._task)
@@ -331,8 +329,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         It is measured on a network pretrained on these very rows, as `fit` would. Rows that take no part in
         training (held out, a copy, or without a label) get NaN.
         """
-        from diwift_dist.pipeline.fit import pretrain_network
-        from diwift_dist.pipeline.influence import cell_influence
+        from diwift_dist.fit.fit import pretrain_network
+        from diwift_dist.influence.table import cell_influence
 
         frame = self._frame(X)
         frame = self._columns.in_fitted_order(frame)

@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
+from diwift_dist.config.positive_class import class_index
 from diwift_dist.errors import InputError
 from diwift_dist.estimator.base import BaseDIWIFT
 from diwift_dist.estimator.columns import InputColumns
-from diwift_dist.evaluation.positive_class import class_index
 from diwift_dist.model import Model
-from diwift_dist.model.soft_gates import SoftGatedHead
+from diwift_dist.model.predictors import SoftGatedHead
 
 logger = logging.getLogger(__name__)
 

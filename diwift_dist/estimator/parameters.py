@@ -12,10 +12,10 @@ from sklearn.utils import check_random_state
 
 from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
+from diwift_dist.costs.cost_table import read_costs
 from diwift_dist.errors import InputError
 from diwift_dist.predict.scorer import HOW_WRITTEN
 from diwift_dist.review.reason_codes import read_reason_codes
-from diwift_dist.tables.cost_table import read_costs
 from diwift_dist.tables.frames import as_frame
 from diwift_dist.tables.text import clean_name
 

@@ -1,20 +1,31 @@
-"""What an estimator's review methods take and give: labelled rows, and frames of suspect cells and of reasons."""
+"""What an estimator's review methods take and give: labelled rows, frames of flags and reasons, and the report."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from diwift_dist.config import Settings
+from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.errors import InputError
+from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
+from diwift_dist.evaluation.challenger import Challenger
+from diwift_dist.evaluation.schema import Evaluation
+from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Explanation, Model
-from diwift_dist.model.suspect_cells import SuspectCells
+from diwift_dist.predict.suspect_input import SuspectCells
+from diwift_dist.report.page import render_report
 from diwift_dist.review.reasons import Reasons
+from diwift_dist.runs.outputs import check_output_file
+from diwift_dist.storage import Location
+from diwift_dist.tables.ingest.plan import Groups, groups_of
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks, MemorySource, Rows
 from diwift_dist.tables.schema.parsing import parse_numbers
-from diwift_dist.tables.text import as_array
-from diwift_dist.tasks import Multiclass, Regression
+from diwift_dist.tables.text import as_array, clean_name, locate, quoted
+from diwift_dist.tasks import Binary, Multiclass, Regression
 
 
 def labelled_rows(model: Model, cells: Cells, y: Any, weights: Any = None) -> MemorySource:
@@ -72,3 +83,66 @@ def _listed(marked: Masks, names: Sequence[str]) -> list[list[str]]:
     for row, at in np.argwhere(marked).tolist():
         found[row].append(names[at])
     return found
+
+
+def audit_values(frame: pd.DataFrame, audit: Any) -> dict[str, Any]:
+    """From names of the frame's columns, or from a frame or mapping of values, one for each of its rows."""
+    if isinstance(audit, pd.Series):
+        audit = audit.to_frame("group" if audit.name is None else audit.name)
+    if isinstance(audit, Mapping | pd.DataFrame):
+        if short := [str(name) for name, values in audit.items() if len(values) != len(frame)]:
+            raise InputError(f"The audit column {quoted(short)} needs a value for each of X's {len(frame):,} rows")
+        return {str(name): values for name, values in audit.items()}
+    names = [clean_name(name) for name in ([audit] if isinstance(audit, str) else audit)]
+    places = locate(names, list(frame.columns))
+    if absent := [name for name in names if name not in places]:
+        raise InputError(f"X lacks the audit column {quoted(absent)}; pass audit_columns=() to do without")
+    return {frame.columns[at]: frame.iloc[:, at] for at in places.values()}
+
+
+def challenger_of(estimator: Any, X: Any, model: Model) -> Challenger:
+    """Any fitted scikit-learn estimator of the same target."""
+    predictions: NDArray
+    if isinstance(model.task, Regression):
+        predictions = np.asarray(estimator.predict(X), np.float64).ravel()
+    else:
+        codes = model.encoder.encode_labels(estimator.classes_)
+        if sorted(codes) != list(range(len(model.encoder.classes))):
+            raise InputError(f"The challenger's classes are not the model's, {quoted(model.encoder.classes)}")
+        predictions = np.asarray(estimator.predict_proba(X), np.float64)[:, np.argsort(codes)]
+    return Challenger(type(estimator).__name__, np.arange(len(predictions)), predictions)
+
+
+def write_report(
+    model: Model,
+    source: MemorySource,
+    row_count: int,
+    out: Location,
+    settings: Settings,
+    facts: Mapping[str, object],
+    audit: Mapping[str, Any],
+    challenger: Challenger | None,
+) -> Evaluation:
+    """`facts` are what the fit found, and `row_count` the rows given, with or without a target."""
+    check_output_file(out)
+    if len(source) < MIN_GROUP_ROWS:
+        raise InputError(
+            f"A report needs at least {MIN_GROUP_ROWS} rows with a target, so that it gives away no one's score; "
+            f"there are {len(source)}"
+        )
+    if isinstance(model.task, Binary):  # a model from a run folder has no parameter that says so
+        settings = settings.updated({"decision.positive": model.encoder.classes.tolist()[model.review.positive]})
+    groups = {name: groups_of(name, values, settings.data) for name, values in audit.items()}
+    held_out = HeldOut(
+        source,
+        "test",
+        {"train": 0, "valid": 0, "test": len(source)},
+        lambda rows: {name: Groups(each.names, each.codes[rows.ids]) for name, each in groups.items()},
+    )
+    evaluation, details = assess(model, Rivals(challenger=challenger), held_out, settings, SerialExecutor())
+    evaluation["notices"] = list(cast(list[str], facts.get("notices", [])))
+    if left_out := row_count - len(source):
+        evaluation["notices"].append(f"Rows left out of this report for having no target or no weight: {left_out:,}.")
+    page = render_report(cast(Evaluation, {**facts, **evaluation}), details)
+    out.write_bytes(page.encode())
+    return evaluation

@@ -8,18 +8,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
-from diwift_dist.config.decision import DecisionSettings
+from diwift_dist.config.positive_class import positive_index
+from diwift_dist.config.run import DecisionSettings
 from diwift_dist.disclosure import MIN_GROUP_ROWS
-from diwift_dist.evaluation import classification, regression
+from diwift_dist.evaluation import by_task
+from diwift_dist.evaluation.by_task import as_segment, by_group
 from diwift_dist.evaluation.challenger import Challenger
-from diwift_dist.evaluation.comparison import compared, differences, split_estimates
-from diwift_dist.evaluation.cost_summary import cost_summary
-from diwift_dist.evaluation.effects import effect_curves
-from diwift_dist.evaluation.groups import as_segment, by_group
-from diwift_dist.evaluation.mask_summary import example_count, mask_picture, route_summaries, typical_cases
-from diwift_dist.evaluation.metrics import interval_of, outcome_estimates, values_of
-from diwift_dist.evaluation.positive_class import positive_index
-from diwift_dist.evaluation.ranking import Ranking, rankings
+from diwift_dist.evaluation.mask_summary import (
+    effect_curves,
+    example_count,
+    mask_picture,
+    route_summaries,
+    typical_cases,
+)
+from diwift_dist.evaluation.metrics import Ranking, interval_of, outcome_estimates, rankings, values_of
+from diwift_dist.evaluation.outcomes import (
+    ScoredSplit,
+    Scores,
+    compared,
+    cost_summary,
+    differences,
+    score_split,
+    split_estimates,
+)
 from diwift_dist.evaluation.schema import (
     Audit,
     ClassCurves,
@@ -30,13 +41,12 @@ from diwift_dist.evaluation.schema import (
     RowCounts,
     SuspectInputs,
 )
-from diwift_dist.evaluation.scoring import ScoredSplit, Scores, score_split
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
-from diwift_dist.model.suspect_cells import suspect_cells
+from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.review.cliffs import measure_cliffs
 from diwift_dist.review.rules import scorecards
-from diwift_dist.tables.ingest.groups import Groups
+from diwift_dist.tables.ingest.plan import Groups
 from diwift_dist.tables.rows import Rows, RowSource
 
 CURVE_CLASSES = 6
@@ -136,8 +146,8 @@ def assess(
         "bands": [],
     }
     if ours.kept.is_regression:
-        details["bands"] = regression.prediction_bands(ours.kept)
-        if coverage := regression.coverage(model, split.examples):
+        details["bands"] = by_task.prediction_bands(ours.kept)
+        if coverage := by_task.coverage(model, split.examples):
             evaluation["coverage"] = coverage
     else:
         _add_classification(evaluation, details, model, ours, theirs.get("no_selection"), settings.decision)
@@ -156,14 +166,14 @@ def _add_classification(
     ranked, theirs = _rankings(ours, positive), _rankings(reference, positive)
     rate = settings.false_positive_rate
     evaluation["decision"] = _decision(model, ours, settings)
-    evaluation["calibration"] = classification.calibration(ours.kept, positive)
+    evaluation["calibration"] = by_task.calibration(ours.kept, positive)
     evaluation["recall_at_false_positive_rate"] = {
         "rate": rate,
         "recall": _mean_recall(ranked, rate),
         "no_selection": _mean_recall(theirs, rate),
     }
     if len(classes) == 2 and ranked:
-        evaluation["rank_ordering"] = classification.rank_ordering(ranked[positive], ours.kept.clusters)
+        evaluation["rank_ordering"] = by_task.rank_ordering(ranked[positive], ours.kept.clusters)
     if reference is not None:
         share, interval = ours.kept.proportion(ours.kept.decisions == reference.kept.decisions)
         evaluation["agreement_with_no_selection"] = {"value": share, "interval": interval}
@@ -171,8 +181,8 @@ def _add_classification(
     for label in sorted(drawn, key=lambda label: -ranked[label].true_positives[-1])[:CURVE_CLASSES]:
         curves: ClassCurves = {
             "label": classes[label],
-            "model": classification.curves(ranked[label]),
-            "no_selection": classification.curves(theirs[label]) if theirs else None,
+            "model": by_task.curves(ranked[label]),
+            "no_selection": by_task.curves(theirs[label]) if theirs else None,
         }
         details["curves"].append(curves)
 
@@ -190,17 +200,17 @@ def _mean_recall(ranked: Mapping[int, Ranking], false_positive_rate: float) -> f
 def _decision(model: Model, scores: Scores, settings: DecisionSettings) -> Decision:
     classes, counts = model.encoder.classes, scores.sums["confusion"]
     positive = positive_index(classes, settings)
-    proportions = classification.decision_proportions(scores.kept, positive)
+    proportions = by_task.decision_proportions(scores.kept, positive)
     decision: Decision = {
         "positive": str(classes.tolist()[positive]) if len(classes) == 2 else None,
         "threshold": model.threshold,
         "settings": settings.model_dump(),
-        **classification.decision_rates(counts, positive),
+        **by_task.decision_rates(counts, positive),
         "intervals": {name: each and each[1] for name, each in proportions.items()},
         "confusion": counts.tolist(),
     }
     if settings.has_costs:
-        decision["error_cost"] = classification.error_cost(counts, positive, settings)
+        decision["error_cost"] = by_task.error_cost(counts, positive, settings)
     return decision
 
 

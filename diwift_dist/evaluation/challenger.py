@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
-from diwift_dist.estimates import Floats
-from diwift_dist.evaluation.scoring import kept_rows
+from diwift_dist.arrays import Float64s
+from diwift_dist.evaluation.outcomes import kept_rows
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables.batches import sample
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import Cells, RowSource
+from diwift_dist.tables.rows import Cells, RowSource, sample
 from diwift_dist.tasks import Regression
 
 _TRAINING_CELLS = 4_000_000
@@ -26,10 +25,10 @@ class Challenger:
 
     name: str
     ids: NDArray[np.int64]
-    predictions: Floats
+    predictions: Float64s
     training_rows: int = 0  # unknown for a model that the user brings
 
-    def of(self, ids: NDArray[np.int64]) -> Floats:
+    def of(self, ids: NDArray[np.int64]) -> Float64s:
         order = np.argsort(self.ids)
         return self.predictions[order[np.searchsorted(self.ids, ids, sorter=order)]]
 

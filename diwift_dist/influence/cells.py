@@ -8,20 +8,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from diwift_dist.networks.features import Batch, Features
-from diwift_dist.networks.loss import Loss
-from diwift_dist.networks.predictor import Layer, Predictor
+from diwift_dist.network.features import Batch, Features
+from diwift_dist.network.loss import Loss
+from diwift_dist.network.surrogate import Layer, Surrogate
 
 _BLOCK_TOGGLES = 2048
 
 
-def row_influence(loss: Loss, predictor: Predictor, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
+def row_influence(loss: Loss, predictor: Surrogate, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
     """[rows]: s_i = -h . grad_theta loss_i, by one forward tangent."""
     trace = predictor.trace(view)
     return -(loss.gradient(trace.outputs, labels) * predictor.jvp(trace, h)).sum(1)
 
 
-def perturbation_influence(loss: Loss, predictor: Predictor, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
+def perturbation_influence(loss: Loss, predictor: Surrogate, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
     """The paper's phi_i = d s_i / d x_i (Eq. 12).
 
     Nudging the inputs of one of n training rows by delta changes the mean validation loss by phi_i . delta / n.
@@ -47,7 +47,7 @@ def toggled_sums(features: Features, layer: Layer, inputs: Tensor, masks: Tensor
 
 
 def toggled_outputs(
-    predictor: Predictor, features: Features, inputs: Tensor, masks: Tensor, columns: Sequence[int]
+    predictor: Surrogate, features: Features, inputs: Tensor, masks: Tensor, columns: Sequence[int]
 ) -> Tensor:
     """The outputs under the masks, then with each of the columns toggled: [1 + columns, rows, outputs]."""
     sums = toggled_sums(features, predictor.layers[0], inputs, masks, columns)
@@ -55,7 +55,7 @@ def toggled_outputs(
 
 
 def toggle_influence(
-    loss: Loss, predictor: Predictor, features: Features, h: Tensor, rows: Batch, masks: Tensor, columns: Sequence[int]
+    loss: Loss, predictor: Surrogate, features: Features, h: Tensor, rows: Batch, masks: Tensor, columns: Sequence[int]
 ) -> Tensor:
     """[rows, len(columns)]: s_i with that cell shown minus s_i with it hidden."""
     sums, change = (
@@ -69,7 +69,7 @@ def toggle_influence(
 
 
 def removal_influence(
-    loss: Loss, predictor: Predictor, features: Features, h: Tensor, rows: Batch, masks: Tensor
+    loss: Loss, predictor: Surrogate, features: Features, h: Tensor, rows: Batch, masks: Tensor
 ) -> Tensor:
     """`toggle_influence` for every column under one mask, in blocks that stay in the processor's cache."""
     step = max(_BLOCK_TOGGLES // features.column_count, 16)

@@ -1,4 +1,4 @@
-"""Solvers for h = (G + damping)^-1 mu."""
+"""Solvers for h = (G + damping)^-1 mu, and the estimator that runs them as the settings ask."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -7,13 +7,22 @@ from typing import TypedDict
 import torch
 from torch import Tensor
 
-from diwift_dist import hyperparameters as hp
+from diwift_dist.config.method import InfluenceSettings
 from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import Executor
-from diwift_dist.influence.curvature import Curvature
-from diwift_dist.influence.ekfac import Ekfac
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.influence.curvature import Curvature, Ekfac, mean_loss_gradient
+from diwift_dist.network.features import Batch
+from diwift_dist.network.loss import Loss
+from diwift_dist.network.runtime import seeded
+from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.seeds import derive_seed
+
+LISSA_BATCH = 256  # rows in each step of a chain
+LISSA_MOMENTUM = 0.8  # used only with a preconditioner
+LISSA_SCALE_MARGIN = 1.2  # a step is 1 / (this * the top eigenvalue), as power iteration underestimates it
+LISSA_LEVERAGE_SHARE = 0.9  # of a row's chance to be drawn that follows its leverage; the rest is uniform
+SOLVES_PER_PRECONDITIONER = 4  # EK-FAC is rebuilt after so many solves
+WARM_SOLVE_SPEEDUP = 2  # a solve that starts from the last one takes this many times fewer steps
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +99,7 @@ def run_chain(plan: ChainPlan, seed: int) -> Tensor:
     system, warm_up = plan.system, plan.steps // 2
     with seeded(seed, plan.start.device):
         current, velocity, total = plan.start.clone(), torch.zeros_like(plan.start), torch.zeros_like(plan.start)
-        momentum = 0.0 if system.preconditioner is None else hp.LISSA_MOMENTUM
+        momentum = 0.0 if system.preconditioner is None else LISSA_MOMENTUM
         for step in range(plan.steps):
             correction = system.precondition(system.target - system.product(current, plan.batch))
             current += velocity.mul_(momentum).add_(correction, alpha=1 / plan.scale)
@@ -104,7 +113,7 @@ def _drawing_by_leverage(system: System) -> System:
     if system.preconditioner is None:
         return system
     leverages = system.preconditioner.leverages(system.curvature, system.damping).nan_to_num(0.0, 0.0) + 1e-20
-    chances = hp.LISSA_LEVERAGE_SHARE * leverages / leverages.mean() + (1 - hp.LISSA_LEVERAGE_SHARE)
+    chances = LISSA_LEVERAGE_SHARE * leverages / leverages.mean() + (1 - LISSA_LEVERAGE_SHARE)
     return replace(system, curvature=replace(system.curvature, chances=chances))
 
 
@@ -128,14 +137,14 @@ def lissa(
     steps: int,
     seed: int,
     start: Tensor | None = None,
-    batch: int = hp.LISSA_BATCH,
+    batch: int = LISSA_BATCH,
 ) -> Solution:
     """The average of independent chains. If they diverge, the damping is raised with a warning."""
     seeds = [derive_seed(seed, "chain", index) for index in range(chains)]
     for _ in range(_DAMPING_RAISES + 1):
         with seeded(derive_seed(seed, "scale"), system.target.device):
             system = _drawing_by_leverage(system)
-            scale = hp.LISSA_SCALE_MARGIN * _top_eigenvalue(system, batch)
+            scale = LISSA_SCALE_MARGIN * _top_eigenvalue(system, batch)
             if start is None or not system.residual(start) < 1:  # a stale start is worse than none
                 start = torch.zeros_like(system.target)
             results = torch.stack(executor.chains(run_chain, ChainPlan(system, start, scale, steps, batch), seeds))
@@ -166,3 +175,54 @@ def conjugate_gradients(system: System, tolerance: float = 1e-4, max_steps: int 
         direction = preconditioned + size / previous * direction
         steps += 1
     return Solution(solution, system.residual(solution), 0.0, steps, 1, system.damping)
+
+
+@dataclass
+class InfluenceEstimator:
+    """Solves for h again and again as the network moves, each time from the last h and with fewer steps."""
+
+    loss: Loss
+    settings: InfluenceSettings
+    executor: Executor
+    seed: int
+    last: Solution | None = None
+    _preconditioner: Ekfac | None = None
+    _solves: int = 0
+
+    def solve(
+        self, predictor: Surrogate, train: Batch, train_view: Tensor, valid: Batch, valid_view: Tensor
+    ) -> Solution:
+        settings, last = self.settings, self.last
+        seed = derive_seed(self.seed, self._solves)
+        with seeded(seed, predictor.weights.device):
+            curvature = Curvature.of(
+                self.loss, predictor, train_view, train.labels, train.weights, settings.curvature == "hessian"
+            )
+            if settings.preconditioner == "ekfac" and self._solves % SOLVES_PER_PRECONDITIONER == 0:
+                self._preconditioner = Ekfac.of(curvature)
+            target = mean_loss_gradient(self.loss, predictor, valid_view, valid.labels, valid.weights)
+        self.last = lissa(
+            System(curvature, target, last.damping if last else settings.damping, self._preconditioner),
+            self.executor,
+            chains=settings.chain_count(),
+            steps=max(settings.steps // WARM_SOLVE_SPEEDUP, 2) if last else settings.steps,
+            seed=seed,
+            start=last.vector if last else None,
+        )
+        self._solves += 1
+        return self.last
+
+    def reliability(self, predictor: Surrogate, valid: Batch, valid_view: Tensor) -> float:
+        """From 0 to 1, the share of the last h that other validation rows would repeat, judged from two halves."""
+        if self.last is None or len(valid) < 2:
+            return 0.0
+        halves = [
+            mean_loss_gradient(self.loss, predictor, valid_view[part], valid.labels[part], valid.weights[part])
+            for part in (slice(0, None, 2), slice(1, None, 2))
+        ]
+        first, second = (
+            half if self._preconditioner is None else self._preconditioner.solve(half, self.last.damping)
+            for half in halves
+        )
+        whole = float((halves[0] + halves[1]) @ (first + second)) / 4
+        return min(max(float(halves[0] @ second) / whole, 0.0), 1.0) if whole > 0 else 0.0

@@ -10,13 +10,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import Float32s
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import Head
 from diwift_dist.model.saved import Saved
 from diwift_dist.tables.encoder import LARGEST_CELL
 from diwift_dist.tables.rows import Cells, Masks
 
-Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
 LeafSets = NDArray[np.uint32]
 
@@ -28,13 +28,13 @@ _PLACES_AT_ONCE = 4
 _ARRAYS = ("feature", "threshold", "default_left", "children", "values")
 
 
-def tree_inputs(features: FeatureMap, cells: Cells, masks: Masks, versions: Indices | int = 0) -> Floats:
+def tree_inputs(features: FeatureMap, cells: Cells, masks: Masks, versions: Indices | int = 0) -> Float32s:
     """[rows, width]: the features, with NaN where the cell is hidden, or lacks the ordinary value that one needs."""
     unknown = ~(cells >= -LARGEST_CELL).take(features.column, 1) & features.needs_value
     return np.where(unknown | ~masks.take(features.column, 1), np.float32(np.nan), features(cells, masks, versions))
 
 
-def _sort_keys(feature: Indices, values: Floats) -> Indices:
+def _sort_keys(feature: Indices, values: Float32s) -> Indices:
     """Integers in the order of the features and then of the values, with NaN last."""
     bits = (values + np.float32(0)).view(np.int32)  # adding zero turns -0 into 0
     return (feature << 32) + (bits ^ ((bits >> 31) & 0x7FFFFFFF))
@@ -52,12 +52,12 @@ class BoostedHead(Head):
 
     features: FeatureMap
     feature: NDArray[np.int32]
-    threshold: Floats
+    threshold: Float32s
     default_left: Masks
     children: NDArray[np.int8]
-    values: Floats
+    values: Float32s
 
-    def raw_predict(self, cells: Cells, masks: Masks) -> Floats:
+    def raw_predict(self, cells: Cells, masks: Masks) -> Float32s:
         bins, leaf_sets = self._bins(cells, masks).T, self._lookup[1]
         raw = np.empty((len(cells), len(self.values)), np.float32)
         step = max(_BLOCK_VALUES // (len(bins) * leaf_sets.shape[1]), 16)
@@ -67,7 +67,7 @@ class BoostedHead(Head):
             )
         return raw
 
-    def coalition_predict(self, cells: Cells, columns: Indices, coalitions: Masks) -> Floats:
+    def coalition_predict(self, cells: Cells, columns: Indices, coalitions: Masks) -> Float32s:
         """The leaves that each cell allows, shown and hidden, are looked up once and combined a few cells at a time."""
         leaf_sets, every_cell = self._lookup[1], np.ones(cells.shape, bool)
         shown, hidden = self._bins(cells, every_cell), self._bins(cells[:1], ~every_cell[:1])
@@ -93,7 +93,7 @@ class BoostedHead(Head):
         inputs = tree_inputs(self.features, cells, masks)
         return self._lookup[0].searchsorted(_sort_keys(np.arange(self.features.width), inputs))
 
-    def _sum(self, leaves: LeafSets) -> Floats:
+    def _sum(self, leaves: LeafSets) -> Float32s:
         """[..., outputs], from [..., trees]."""
         places = self._before_first_leaf + np.bitwise_count(leaves ^ (leaves - np.uint32(1)))
         return self.values.take(places).reshape(*leaves.shape[:-1], *self.values.shape[:2]).sum(-1)

@@ -8,17 +8,20 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import Float32s
 from diwift_dist.model.saved import Saved
 from diwift_dist.tables.encoder import is_special
 from diwift_dist.tables.rows import Cells, Masks
 
-Floats = NDArray[np.float32]
+MANY_LEVELS = 32  # a category with more has out-of-fold statistics, and features for only half this many levels
+MAX_RATE_CLASSES = 10  # the commonest classes, which get a rate for each level
+
 Indices = NDArray[np.int64]
 
 _ARRAYS = ("column", "kind", "a", "b", "centre", "knots", "scores", "tables")
 
 
-class Kind(IntEnum):
+class FeatureKind(IntEnum):
     """What a feature computes from its cell x and its two parameters. Saved models hold these numbers."""
 
     SMOOTH = 0  # x's normal score, interpolated between the column's knots
@@ -36,15 +39,15 @@ class Kind(IntEnum):
 class Group:
     """The features of one kind. members, columns: [features]. a, b, centre: [features, 1]."""
 
-    kind: Kind
+    kind: FeatureKind
     members: Indices
     columns: Indices
-    a: Floats
-    b: Floats
-    centre: Floats
+    a: Float32s
+    b: Float32s
+    centre: Float32s
 
 
-_MARKS = (Kind.MISSING, Kind.SHOWN)
+_MARKS = (FeatureKind.MISSING, FeatureKind.SHOWN)
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class _Layout:
 
     columns: Indices
     spans: list[slice]
-    centre: Floats
+    centre: Float32s
     factors: Indices
     places: Indices
 
@@ -74,12 +77,12 @@ class FeatureMap:
 
     column: Indices
     kind: Indices
-    a: Floats
-    b: Floats
-    centre: Floats
-    knots: Floats
-    scores: Floats
-    tables: Floats = field(default_factory=lambda: np.zeros((1, 0, 1), np.float32))
+    a: Float32s
+    b: Float32s
+    centre: Float32s
+    knots: Float32s
+    scores: Float32s
+    tables: Float32s = field(default_factory=lambda: np.zeros((1, 0, 1), np.float32))
 
     @property
     def width(self) -> int:
@@ -88,23 +91,23 @@ class FeatureMap:
     @cached_property
     def categorical(self) -> Masks:
         """[columns]: those that have a feature for some level."""
-        return np.isin(np.arange(len(self.knots)), self.column[self.kind == Kind.LEVEL])
+        return np.isin(np.arange(len(self.knots)), self.column[self.kind == FeatureKind.LEVEL])
 
     @cached_property
     def needs_value(self) -> Masks:
         """[width]: the features that boosted trees get as NaN where the cell is missing or special."""
-        return ~np.isin(self.kind, (Kind.MISSING, Kind.SPECIAL))
+        return ~np.isin(self.kind, (FeatureKind.MISSING, FeatureKind.SPECIAL))
 
     @cached_property
     def groups(self) -> list[Group]:
-        found = ((kind, np.flatnonzero(self.kind == kind)) for kind in Kind)
+        found = ((kind, np.flatnonzero(self.kind == kind)) for kind in FeatureKind)
         return [
             Group(kind, at, self.column[at], self.a[at, None], self.b[at, None], self.centre[at, None])
             for kind, at in found
             if len(at)
         ]
 
-    def __call__(self, cells: Cells, masks: Masks | None = None, versions: Indices | int = 0) -> Floats:
+    def __call__(self, cells: Cells, masks: Masks | None = None, versions: Indices | int = 0) -> Float32s:
         """[rows, width], from the cells that `masks` show, or from all. `versions` picks each row's tables."""
         by_column = np.ascontiguousarray(cells.T)  # whole rows of the transpose copy far faster than strided columns
         shown = np.ones(by_column.shape, bool) if masks is None else np.ascontiguousarray(masks.T)
@@ -124,7 +127,9 @@ class FeatureMap:
         order = np.argsort(self.kind, kind="stable")
         columns, kind = self.column[order], self.kind[order]
         ends = accumulate((len(group.members) for group in self.groups), initial=0)
-        factors = columns + len(self.knots) * ((kind == Kind.MISSING) + 2 * np.isin(kind, (Kind.SHOWN, Kind.SPECIAL)))
+        factors = columns + len(self.knots) * (
+            (kind == FeatureKind.MISSING) + 2 * np.isin(kind, (FeatureKind.SHOWN, FeatureKind.SPECIAL))
+        )
         centre = np.where(np.isin(kind, _MARKS), 0, self.centre[order])[:, None]
         return _Layout(columns, [slice(*span) for span in pairwise(ends)], centre, factors, np.argsort(order))
 
@@ -133,20 +138,20 @@ class FeatureMap:
         folds = len(self.tables) - 1
         return 1 + fold_of(ids, folds) if folds else 0
 
-    def _compute(self, group: Group, values: Floats, versions: Indices | int) -> Floats:
+    def _compute(self, group: Group, values: Float32s, versions: Indices | int) -> Float32s:
         """values: [features, rows], overwritten."""
-        if group.kind == Kind.VALUE:
+        if group.kind == FeatureKind.VALUE:
             return np.minimum(np.maximum(values, group.a, out=values), group.b, out=values)
-        if group.kind == Kind.TABLE:
+        if group.kind == FeatureKind.TABLE:
             codes = np.minimum(np.abs(values), self.tables.shape[2] - 1).astype(np.intp)
             return self.tables[versions, np.arange(len(codes))[:, None], codes]
-        if group.kind == Kind.RAMP:
+        if group.kind == FeatureKind.RAMP:
             values -= group.a
             values *= group.b
             return _within_unit(values)
-        if group.kind in (Kind.LEVEL, Kind.SPECIAL):
+        if group.kind in (FeatureKind.LEVEL, FeatureKind.SPECIAL):
             return np.equal(values, group.a, out=values)
-        if group.kind == Kind.WAVE:
+        if group.kind == FeatureKind.WAVE:
             values *= group.b
             values += group.a
             return np.sin(values, dtype=np.float64).astype(values.dtype)  # rounded once, as every export can match
@@ -156,9 +161,9 @@ class FeatureMap:
         return score + _within_unit((values - start) / length) * rise
 
     @cached_property
-    def _segments(self) -> tuple[Floats, Indices, Floats]:
+    def _segments(self) -> tuple[Float32s, Indices, Float32s]:
         """Of the SMOOTH features: [knots - 2, features, 1]; [features, 1], indices into the third; [4, segments]."""
-        columns = self.column[self.kind == Kind.SMOOTH]
+        columns = self.column[self.kind == FeatureKind.SMOOTH]
         knots, scores = self.knots[columns], self.scores[columns]
         segments = np.stack([knots[:, :-1], np.diff(knots).clip(min=1e-30), scores[:, :-1], np.diff(scores)])
         first_segment = np.arange(len(columns))[:, None] * (knots.shape[1] - 1)
@@ -171,7 +176,7 @@ class FeatureMap:
     def subset(self, kept: Masks) -> "FeatureMap":
         """Only the marked features. kept: [width]."""
         per_feature = {name: getattr(self, name)[kept] for name in ("column", "kind", "a", "b", "centre")}
-        return replace(self, **per_feature, tables=self.tables[:, kept[self.kind == Kind.TABLE]])
+        return replace(self, **per_feature, tables=self.tables[:, kept[self.kind == FeatureKind.TABLE]])
 
     def to_saved(self) -> Saved:
         """The knots of a column that has no features say something of its values, so they are left out."""
@@ -197,5 +202,5 @@ def fold_of(ids: Indices, folds: int) -> Indices:
     return (((ids % 2**31) * 2654435761) >> 16) % folds
 
 
-def _within_unit(values: Floats) -> Floats:
+def _within_unit(values: Float32s) -> Float32s:
     return np.minimum(np.maximum(values, 0, out=values), 1, out=values)  # np.clip is several times slower on one row

@@ -7,13 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from diwift_dist.model.features import FeatureMap
-from diwift_dist.model.network import Layer, Network
-from diwift_dist.model.neural_selectors import Attention, Body, GatedRouter, PublishedRouter, Turn
+from diwift_dist.model.head import Layer, Network
 from diwift_dist.model.predictors import Blend, NetworkHead
 from diwift_dist.model.saved import Arrays, Saved
-from diwift_dist.model.selectors import Selector
-from diwift_dist.model.splits import LevelSplit, Split, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.selectors import Attention, Body, GatedRouter, PublishedRouter, Selector, Turn
+from diwift_dist.model.tree import LevelSplit, Split, ThresholdSplit, Tree
 
 
 def under(prefix: str, arrays: Mapping[str, ArrayLike]) -> Arrays:

@@ -13,11 +13,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import Float64s
 from diwift_dist.errors import InputError
 from diwift_dist.model.saved import Saved
 from diwift_dist.tables.rows import Masks
-
-Floats = NDArray[np.float64]
 
 _MAX_KNOTS = 8
 _ROWS_PER_KNOT = 100
@@ -33,13 +32,13 @@ class Spread:
     routes: bool [routes, columns], the masks that have a factor. factors: [routes]. Any other mask has 1.
     """
 
-    knots: Floats
-    errors: Floats
+    knots: Float64s
+    errors: Float64s
     routes: Masks
-    factors: Floats
+    factors: Float64s
 
     @classmethod
-    def fit(cls, predictions: Floats, masks: Masks, errors: Floats, weights: Floats) -> Self:
+    def fit(cls, predictions: Float64s, masks: Masks, errors: Float64s, weights: Float64s) -> Self:
         """From [rows] of predictions, absolute errors and weights above zero."""
         typical = float(np.average(errors, weights=weights)) or 1.0
         bins = min(max(len(errors) // _ROWS_PER_KNOT, 1), _MAX_KNOTS)
@@ -58,7 +57,7 @@ class Spread:
     def _factor_of(self) -> dict[bytes, float]:
         return dict(zip(_keys(self.routes).tolist(), self.factors.tolist(), strict=True))
 
-    def __call__(self, predictions: Floats, masks: Masks) -> Floats:
+    def __call__(self, predictions: Float64s, masks: Masks) -> Float64s:
         routes, route_of = np.unique(_keys(masks), return_inverse=True)
         factors = np.array([self._factor_of.get(route, 1.0) for route in routes.tolist()])
         return np.interp(predictions, self.knots, self.errors) * factors[route_of]
@@ -70,7 +69,7 @@ def _keys(masks: Masks) -> NDArray[np.void]:
     return packed.view(f"V{packed.shape[1]}")[:, 0]
 
 
-def _pooled_ratios(values: Floats, group_of: NDArray[np.intp], weights: Floats) -> Floats:
+def _pooled_ratios(values: Float64s, group_of: NDArray[np.intp], weights: Float64s) -> Float64s:
     """[groups]: each group's mean over the overall mean, shrunk towards 1 by as much as it could be chance.
 
     The variance between groups is estimated as in a one-way analysis of variance, so where groups differ by no more
@@ -94,18 +93,20 @@ class Intervals:
     """scores: [calibration rows], their |error| / spread, ascending. coverages: what each score covers of new rows."""
 
     spread: Spread
-    scores: Floats
-    coverages: Floats
+    scores: Float64s
+    coverages: Float64s
 
     @classmethod
-    def calibrate(cls, spread: Spread, predictions: Floats, masks: Masks, errors: Floats, weights: Floats) -> Self:
+    def calibrate(
+        cls, spread: Spread, predictions: Float64s, masks: Masks, errors: Float64s, weights: Float64s
+    ) -> Self:
         """With equal weights, the k-th smallest of n scores covers k / (n + 1) of new rows."""
         scores = errors / spread(predictions, masks)
         order = np.argsort(scores)
         new_row = weights @ weights / weights.sum()  # the weight of a typical row, drawn by weight
         return cls(spread, scores[order], np.cumsum(weights[order]) / (weights.sum() + new_row))
 
-    def bounds(self, predictions: Floats, masks: Masks, coverage: float) -> Floats:
+    def bounds(self, predictions: Float64s, masks: Masks, coverage: float) -> Float64s:
         """[rows, 2]: the low and the high end, from predictions [rows] in the target's units."""
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
             raise InputError(f"The coverage must lie between 0 and 1, such as 0.9, and not {coverage!r}")

@@ -10,22 +10,20 @@ from itertools import compress
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from diwift_dist.costs import CostModel
+from diwift_dist.arrays import Float64s
+from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.errors import InputError
-from diwift_dist.model import flat_arrays
+from diwift_dist.model import flat_arrays, old_pickles
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import BLOCK_ROWS, raw_in_blocks
 from diwift_dist.model.intervals import Intervals
 from diwift_dist.model.predictors import Blend
-from diwift_dist.model.review_record import NO_RECORD, ReviewRecord
-from diwift_dist.model.saved import Arrays, Saved, by_kind, insert_arrays, separate_arrays
+from diwift_dist.model.saved import NO_RECORD, Arrays, ReviewRecord, Saved, by_kind, insert_arrays, separate_arrays
 from diwift_dist.model.selectors import SELECTORS, Selector
 from diwift_dist.model.shapley import shapley_shares
 from diwift_dist.tables.encoder import Column, Encoder
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tasks import Classification, Multiclass, Task
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -36,13 +34,13 @@ class Explanation:
     target's units. `masks` and `predictions` are those of `Model.predict_with_mask`.
     """
 
-    shares: Floats
-    base: Floats
+    shares: Float64s
+    base: Float64s
     masks: Masks
-    predictions: Floats
+    predictions: Float64s
 
     @property
-    def probabilities(self) -> Floats:
+    def probabilities(self) -> Float64s:
         return self.predictions
 
 
@@ -94,29 +92,29 @@ class Model:
         assert isinstance(self.task, Classification)
         return self.task.logits(self.raw_predict(cells, masks))
 
-    def predict_with_mask(self, cells: Cells) -> tuple[Floats, Masks]:
+    def predict_with_mask(self, cells: Cells) -> tuple[Float64s, Masks]:
         """Probabilities [rows, classes], or numbers [rows, 1] on the labels' scale; and the cells that were read."""
         masks = self.masks(cells)
         return self.task.inverse_link(self.raw_predict(cells, masks)), masks
 
     score = predict_with_mask
 
-    def decide(self, probabilities: Floats) -> NDArray[np.int64]:
+    def decide(self, probabilities: Float64s) -> NDArray[np.int64]:
         """Each row's class code."""
         if self.threshold is None:
             return probabilities.argmax(1)
         return (probabilities[:, 1] >= self.threshold).astype(np.int64)
 
-    def answers(self, predictions: Floats) -> NDArray:
+    def answers(self, predictions: Float64s) -> NDArray:
         """[rows]: what the user is told: a class, or a number in the target's units."""
         labels = self.decide(predictions) if isinstance(self.task, Classification) else predictions[:, 0]
         return self.encoder.decode_targets(labels)
 
-    def predict_interval(self, cells: Cells, coverage: float = 0.9) -> Floats:
+    def predict_interval(self, cells: Cells, coverage: float = 0.9) -> Float64s:
         """[rows, 2]: ends in the target's units, between which this share of new rows' targets lie."""
         return self.interval_bounds(*self.predict_with_mask(cells), coverage)
 
-    def interval_bounds(self, predictions: Floats, masks: Masks, coverage: float) -> Floats:
+    def interval_bounds(self, predictions: Float64s, masks: Masks, coverage: float) -> Float64s:
         """The same, from what `predict_with_mask` returned."""
         if isinstance(self.task, Classification):
             raise InputError("Intervals are for regression; this model predicts classes")
@@ -128,7 +126,7 @@ class Model:
         predictions, masks = self.predict_with_mask(cells)
         likeliest, read = predictions.argmax(1), np.where(masks, cells, 0)
 
-        def value(rows: NDArray[np.int64], columns: NDArray[np.int64], coalitions: Masks) -> Floats:
+        def value(rows: NDArray[np.int64], columns: NDArray[np.int64], coalitions: Masks) -> Float64s:
             raw = np.empty((len(rows), len(coalitions), self.task.n_outputs))
             step = max(BLOCK_ROWS // len(coalitions), 1)
             for start in range(0, len(rows), step):
@@ -217,5 +215,4 @@ class Model:
         if "saved" in state:
             vars(self).update(vars(Model.from_saved(state["saved"])))
         else:  # version 0.1.0 pickled the objects that trained
-            features = state.pop("features")
-            vars(self).update(state, selector=state["selector"].fitted(), predictor=state["predictor"].fitted(features))
+            vars(self).update(old_pickles.model_fields(state))

@@ -9,15 +9,41 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import Float32s
 from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.features import FeatureMap
-from diwift_dist.model.head import Head
-from diwift_dist.model.network import Network, fixed_rows
+from diwift_dist.model.head import Head, Network, fixed_rows
 from diwift_dist.model.saved import Saved, by_kind
-from diwift_dist.model.soft_gates import SoftGatedHead
+from diwift_dist.model.selectors import Body
 from diwift_dist.tables.rows import Cells, Masks
 
-Floats = NDArray[np.float32]
+
+@dataclass(frozen=True, eq=False)
+class SoftGatedHead(Head):
+    """A network on the body's features, each times its column's gate. always: [columns], whose gates are 1."""
+
+    body: Body
+    always: Masks
+    temperature: float
+    network: Network
+
+    def gates(self, cells: Cells, masks: Masks) -> Float32s:
+        """[rows, columns], from 0 to 1: the paper's Eq. 11, through tanh, which cannot overflow."""
+        gates = (1 + np.tanh(self.body(cells, masks) / (2 * self.temperature))) / 2
+        return np.where(self.always, 1, gates)
+
+    def raw_predict(self, cells: Cells, masks: Masks) -> Float32s:
+        features = self.body.features
+        return self.network(features(cells, masks) * self.gates(cells, masks)[:, features.column])
+
+    def to_saved(self) -> Saved:
+        parts = {"body": self.body.to_saved(), "network": self.network.to_saved()}
+        return {"kind": "soft_gated", "always": self.always, "temperature": self.temperature, **parts}
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "SoftGatedHead":
+        body, network = Body.from_saved(saved["body"]), Network.from_saved(saved["network"])
+        return cls(body, saved["always"], saved["temperature"], network)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +52,15 @@ class NetworkHead(Head):
 
     features: FeatureMap
     networks: tuple[Network, ...]
-    weights: Floats
+    weights: Float32s
 
-    def raw_predict(self, cells: Cells, masks: Masks) -> Floats:
+    def raw_predict(self, cells: Cells, masks: Masks) -> Float32s:
         return self.from_inputs(self.features(cells, masks))
 
-    def from_inputs(self, inputs: Floats) -> Floats:
+    def from_inputs(self, inputs: Float32s) -> Float32s:
         return _weighted_sum(self.weights, [network(inputs) for network in self.networks])
 
-    def coalition_predict(self, cells: Cells, columns: NDArray[np.int64], coalitions: Masks) -> Floats:
+    def coalition_predict(self, cells: Cells, columns: NDArray[np.int64], coalitions: Masks) -> Float32s:
         """The first layer is linear, so each cell passes through it once and not once for each coalition."""
         owned = self.features.column == columns[:, :, None]  # [rows, places, width]
         inputs = fixed_rows(np.where(owned.any(1), self.features(cells), 0))
@@ -64,8 +90,8 @@ class Blend(Head):
     """
 
     heads: tuple[Head, ...]
-    weights: Floats
-    intercept: Floats
+    weights: Float32s
+    intercept: Float32s
 
     def raw_predict(self, cells: Cells, masks: Masks) -> NDArray:
         return _weighted_sum(self.weights, [head.raw_predict(cells, masks) for head in self.heads]) + self.intercept
@@ -130,7 +156,7 @@ HEADS: dict[str, Callable[[Saved], Head]] = {
 }
 
 
-def _weighted_sum(weights: Floats, outputs: list[NDArray]) -> NDArray:
+def _weighted_sum(weights: Float32s, outputs: list[NDArray]) -> NDArray:
     total = weights[0] * outputs[0]
     for weight, output in zip(weights[1:], outputs[1:], strict=True):
         total = total + weight * output

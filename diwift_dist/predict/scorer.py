@@ -14,11 +14,10 @@ from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import ChangedInputError, ChangedInputWarning, InputError
 from diwift_dist.model import Model
-from diwift_dist.model.acquisition import RowScorer
-from diwift_dist.model.review_record import Policy
-from diwift_dist.model.suspect_cells import SuspectCells, screen_inputs, with_policy
-from diwift_dist.predict.changes import Change, Tally, changes
-from diwift_dist.runs.model_format import load_with_estimator
+from diwift_dist.model.format import load_with_estimator
+from diwift_dist.model.saved import Policy
+from diwift_dist.predict.fetching import RowScorer
+from diwift_dist.predict.suspect_input import Change, SuspectCells, Tally, changes, screen_inputs, with_policy
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoded, Encoder
 from diwift_dist.tables.rows import Masks

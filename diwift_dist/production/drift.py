@@ -10,7 +10,7 @@ from scipy.stats import chi2_contingency
 from diwift_dist.config.section import Section
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
-from diwift_dist.pipeline.scoring import Summary, histogram
+from diwift_dist.predict.table import Summary, histogram
 from diwift_dist.runs.registry import PROFILE
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import ordinary

@@ -14,9 +14,8 @@ from pydantic import BaseModel
 from scipy.stats import rankdata
 
 from diwift_dist.amounts import plain
-from diwift_dist.estimates import Floats
-from diwift_dist.production.association import Association
-from diwift_dist.production.table_sample import TARGET, Feed, Flags, Kind
+from diwift_dist.arrays import Float64s
+from diwift_dist.production.table_sample import TARGET, Association, ColumnKind, Feed, Flags
 
 Symptom = Literal["empty", "recoded", "constant", "rescaled", "shifted", "out of step"]
 End = Literal["first", "last"]
@@ -44,7 +43,7 @@ class FeedSummary(BaseModel):
     associations: with the target and with its closest other columns, where they are beyond doubt.
     """
 
-    kind: Kind
+    kind: ColumnKind
     filled: float
     variety: float
     ordered: bool
@@ -224,22 +223,22 @@ def _in_errors(excess: float, deviation: float, rows: int) -> float:
     return excess * sqrt(rows) / max(deviation, 1e-12)
 
 
-def _known(feed: Feed) -> Floats:
+def _known(feed: Feed) -> Float64s:
     return np.clip(feed.values[~np.isnan(feed.values)], -1e300, 1e300)
 
 
-def _variety(known: Floats) -> float:
+def _variety(known: Float64s) -> float:
     return 1 - int(np.unique(known, return_counts=True)[1].max()) / len(known) if len(known) else 0.0
 
 
-def _log_sizes(known: Floats) -> Floats:
+def _log_sizes(known: Float64s) -> Float64s:
     return np.log(np.abs(known[known != 0]))
 
 
-def _spread_follows(known: Floats, before: float, factor: float) -> bool:
+def _spread_follows(known: Float64s, before: float, factor: float) -> bool:
     """Whether the spread grew by this factor, or shrank if it is negative. A shift changes the size but not that."""
     return _spread(known) > before * factor if factor > 0 else _spread(known) < before / -factor
 
 
-def _spread(known: Floats) -> float:
+def _spread(known: Float64s) -> float:
     return float(np.abs(known - np.median(known)).mean())

@@ -9,15 +9,15 @@ from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.estimates import Z_95
 from diwift_dist.evaluation.metrics import primary_metric
 from diwift_dist.model import Model
+from diwift_dist.model.format import load_model
 from diwift_dist.production.baseline import Baseline, Score, Standard
 from diwift_dist.production.drift import Profile
 from diwift_dist.production.model_registry import ModelRegistry
 from diwift_dist.production.promotion import Incumbent, Promoted
 from diwift_dist.production.table_sample import TableSample
 from diwift_dist.runs.folder import METRICS, STAGES, read_config
-from diwift_dist.runs.model_format import load_model
 from diwift_dist.runs.registry import BASELINE, RegistryState
-from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.runs.stages import FolderStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.ingest.from_files import open_dataset

@@ -1,22 +1,38 @@
-"""Every change to a registry. Each is one atomic write of its state, under a lock held only for that change."""
+"""Every change to a registry, and its history. Each is one atomic write of its state, under a lock."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from diwift_dist.errors import FolderBusyError, InputError
-from diwift_dist.production import audit_log
-from diwift_dist.production.dated_folders import dated_folders, next_name, time_of
-from diwift_dist.production.verdict import Verdict
+from diwift_dist.model.format import load_model
+from diwift_dist.production.verdict import Verdict, append, read_log, this_user
 from diwift_dist.runs.folder import STAGES, holds_model
 from diwift_dist.runs.lock import hold
-from diwift_dist.runs.model_format import load_model
-from diwift_dist.runs.registry import RUNS, STATE, VERDICT, Action, DamagedStateError, Event, RegistryState
+from diwift_dist.runs.registry import LOG, RUNS, STATE, VERDICT, Action, DamagedStateError, Event, RegistryState
 from diwift_dist.storage import Location, storage_errors
 
+_FORMAT = "%Y-%m-%dT%H%M%SZ"
 _LOCK_PATIENCE_SECONDS = 10
+_VERBS = {"overrode": "overrode the gates for", "rolled back": "rolled back to", "restored": "rolled back to"}
+
+
+def dated_folders(parent: Location) -> list[Location]:
+    """Oldest first."""
+    return [entry for entry in parent.children() if re.fullmatch(r"\d{4}-\d\d-\d\dT\d{6}Z-[0-9a-f]+", entry.name)]
+
+
+def time_of(name: str) -> datetime:
+    return datetime.strptime(name.rpartition("-")[0], _FORMAT).replace(tzinfo=UTC)
+
+
+def next_name(parent: Location, key: str) -> str:
+    """A name that sorts after all others in `parent`, even within one second or after the clock is put back."""
+    after = [time_of(folder.name) + timedelta(seconds=1) for folder in dated_folders(parent)[-1:]]
+    return f"{max([datetime.now(UTC), *after]):{_FORMAT}}-{key}"
 
 
 @dataclass(frozen=True)
@@ -157,22 +173,22 @@ class ModelRegistry:
     def _commit(self, state: RegistryState, action: Action, run: str, reason: str) -> None:
         """The state carries its latest event, so a kill before the log is written loses nothing."""
         if state.last_event:
-            audit_log.append(self.home, state.last_event)
+            append(self.home, state.last_event)
         event = Event(
-            number=max((event.number for event in audit_log.read_log(self.home)), default=0) + 1,
+            number=max((event.number for event in read_log(self.home)), default=0) + 1,
             time=datetime.now(UTC).replace(microsecond=0),
-            by=self.by or audit_log.this_user(),
+            by=self.by or this_user(),
             action=action,
             run=run,
             current_before=state.run,
             reason=reason,
         )
         state.after(action, run).model_copy(update={"last_event": event}).write(self.home)
-        audit_log.append(self.home, event)
+        append(self.home, event)
 
     def _replayed(self) -> RegistryState:
         """The state as the log gives it, after the verdicts of any runs that are older than the log."""
-        state, events = RegistryState(), audit_log.read_log(self.home)
+        state, events = RegistryState(), read_log(self.home)
         logged = {event.run for event in events if event.action in ("promoted", "held", "rejected")}
         for name, verdict in self.verdicts().items():
             if name not in logged and verdict and verdict.outcome != "unchanged":
@@ -194,3 +210,54 @@ class ModelRegistry:
         if not judged or not holds_model(run):
             raise InputError(f"{self.home / RUNS} has no finished run called {name!r}: it stopped before its verdict")
         load_model(run)
+
+
+def history_lines(registry: ModelRegistry) -> Iterator[str]:
+    """A line for each run, then one for each event. A damaged state is raised last: its repair needs a run's name."""
+    registry.require_existing()
+    damage = None
+    try:
+        state = registry.state()
+    except DamagedStateError as error:
+        state, damage = RegistryState(), error
+    events = read_log(registry.home)
+    if state.last_event and state.last_event not in events:
+        events.append(state.last_event)
+
+    decided = {event.run: event.action for event in events if event.action in ("approved", "declined", "overrode")}
+    for name, verdict in registry.verdicts().items():
+        mark = "current" if name == state.run else ""
+        yield f"{mark:7}  {name}  {_outcome(registry, state, name, verdict, decided.get(name))}"
+    if events:
+        yield "\nLog:"
+    expected = 1
+    for event in events:
+        if event.number > expected:
+            yield f"  ({event.number - expected} missing from {LOG} or damaged)"
+        expected = event.number + 1
+        yield f"  {_line(event)}"
+    if damage:
+        raise damage
+
+
+def _outcome(registry: ModelRegistry, state: RegistryState, name: str, verdict: Verdict | None, act: str | None) -> str:
+    if name == state.unfinished or not (registry.run(name) / VERDICT).exists():
+        return "unfinished"
+    if verdict is None:
+        return f"unknown  Its {VERDICT} is damaged."
+    if act:
+        return "declined" if act == "declined" else "approved"
+    if verdict.outcome == "held" and name != state.held:
+        return "superseded"
+    return _one_line(verdict.outcome, " ".join(verdict.reasons))
+
+
+def _line(event: Event) -> str:
+    moved = event.action not in ("held", "rejected", "declined") and event.current_before not in (None, event.run)
+    what = f"{_VERBS.get(event.action, event.action)} {event.run}" + moved * f" in place of {event.current_before}"
+    return _one_line(f"{event.time:%Y-%m-%d %H:%M:%S} UTC", event.by, what, event.reason)
+
+
+def _one_line(*parts: str) -> str:
+    """A line break in a reason must not pass for another entry."""
+    return "  ".join(" ".join(part.split()) for part in parts).rstrip()

@@ -13,17 +13,16 @@ from diwift_dist.config.section import Section
 from diwift_dist.estimates import Estimate, mean
 from diwift_dist.evaluation.metrics import TITLES, Estimates, model_estimates, primary_metric, values_of
 from diwift_dist.model import Model
-from diwift_dist.pipeline.previous import compare_models
 from diwift_dist.production.baseline import Baseline, Score, Standard
 from diwift_dist.production.drift import Profile, changed_columns
 from diwift_dist.production.feed_faults import Fault, find_fault
 from diwift_dist.production.table_sample import Feed, TableSample, with_shuffled
 from diwift_dist.production.verdict import Figures
-from diwift_dist.tables.batches import sample
+from diwift_dist.stability.previous import compare_models
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.ingest.roles import DROPPED
 from diwift_dist.tables.ingest.shortlist import NOT_SHORTLISTED
-from diwift_dist.tables.rows import MemorySource, Rows
+from diwift_dist.tables.ingest.splits import DROPPED
+from diwift_dist.tables.rows import MemorySource, Rows, sample
 from diwift_dist.tables.text import quoted
 
 _JUDGED_CELLS = 20_000_000  # keeps judging from growing with the table

@@ -4,30 +4,66 @@ import shlex
 from collections.abc import Callable
 
 from diwift_dist.config import Settings
+from diwift_dist.config.data import DataSettings
+from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.errors import InputError
-from diwift_dist.networks.runtime import one_thread
-from diwift_dist.pipeline.checks import check_settings
+from diwift_dist.model.format import load_model
+from diwift_dist.network.runtime import one_thread
 from diwift_dist.production.drift import Profile
-from diwift_dist.production.holdout import require_lasting_split, require_later_test_rows
 from diwift_dist.production.incumbent import load_incumbent, table_of
 from diwift_dist.production.model_registry import ModelRegistry
 from diwift_dist.production.promotion import Gates, Incumbent, judge
 from diwift_dist.production.verdict import Verdict
 from diwift_dist.review.reason_codes import read_reason_codes
-from diwift_dist.runs.folder import METRICS, RunFolder, holds_model, is_run_folder, read_config
+from diwift_dist.runs.checks import check_settings
+from diwift_dist.runs.folder import METRICS, RunConfig, RunFolder, holds_model, is_run_folder, read_config
 from diwift_dist.runs.lock import hold
-from diwift_dist.runs.model_format import load_model
 from diwift_dist.runs.outputs import check_folder_spares_inputs, input_files
 from diwift_dist.runs.registry import KEY_LENGTH, LOG, RUNS, STATE
-from diwift_dist.stability.samples import uniform_rows
-from diwift_dist.stages import stage_key
+from diwift_dist.runs.stages import stage_key
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.cost_table import with_cost_rows
+from diwift_dist.tables.dataset import uniform_rows
 from diwift_dist.tables.ingest.from_files import fingerprint
+from diwift_dist.tables.text import quoted
 
 _PROFILED_CELLS = 20_000_000
 
 Trainer = Callable[[Settings, RunFolder], object]
+
+
+def require_lasting_split(data: DataSettings, current: RunConfig | None) -> None:
+    """Refuse a split under which a row may change sides, and a change to what the current run predicts or splits by."""
+    if not (data.id_column or data.time_column) or data.split_column or data.valid or data.test:
+        raise InputError(
+            "Retraining judges both models on rows that neither trained on, so split the table by data.id_column "
+            "or data.time_column, and in no other way. Under any other split a row may change sides as the table grows."
+        )
+    if current is None:
+        return
+    for name in ("target", "task", "id_column", "time_column", "group_column"):
+        before = current["settings"]["data"].get(name, DataSettings.model_fields[name].default)
+        if before != (now := getattr(data, name)):
+            raise InputError(
+                f"data.{name} is {now!r}, but was {before!r} for the current model, so the two cannot be judged on "
+                "the same unseen rows; retrain into another home"
+            )
+
+
+def require_later_test_rows(candidate: RunConfig, current: RunConfig) -> None:
+    """A split that follows the table must not have moved over rows that the current model has seen."""
+    now, before = (run["split"].get("grouped_by") for run in (candidate, current))
+    if now != before:
+        how = f"now kept together by {quoted(now)}" if now else f"no longer kept together by {quoted(before or ())}"
+        raise InputError(
+            f"The table's rows are {how}, so the current model may have trained on today's test rows. Retrain into "
+            "another home, with data.group_column if a column names each row's entity"
+            + ("" if before else "; or set data.random_split to go on splitting by data.id_column alone")
+        )
+    if "test_from" in candidate["split"] and candidate["split"]["test_from"] <= current["split"]["seen_until"]:
+        raise InputError(
+            "The table's test rows now begin no later than rows that the current model trained or validated on, "
+            "as happens when old rows are added or recent ones removed; wait for newer rows, or split by data.id_column"
+        )
 
 
 def retrain(settings: Settings, home: Location, gates: Gates, train: Trainer, by: str | None = None) -> Verdict:

@@ -17,9 +17,8 @@ from diwift_dist.evaluation.schema import (
     PredictionBand,
     RouteSummary,
 )
-from diwift_dist.report.formats import MINUS
-from diwift_dist.stability.front import Front
-from diwift_dist.stability.front_plot import front_png
+from diwift_dist.report.summary import MINUS
+from diwift_dist.stability.front import StabilityFront, front_png
 
 Point = Sequence[float]
 
@@ -185,7 +184,7 @@ def effect_plot(effect: Effect, scale: Axis) -> Plot:
     return Plot(x, scale, [Line(points, "series-0")], dots, 240, 140)
 
 
-def front_picture(front: Front) -> str:
+def front_picture(front: StabilityFront) -> str:
     """The picture that `diwift stability` also saves, as a data URI."""
     return "data:image/png;base64," + base64.b64encode(front_png(front)).decode()
 

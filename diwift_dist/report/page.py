@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.evaluation.metrics import TITLES
 from diwift_dist.evaluation.schema import Details, Evaluation
-from diwift_dist.report import charts, formats, summary
+from diwift_dist.report import charts, summary
 
 
 @cache
@@ -24,7 +24,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     for name in ("number", "signed", "money", "significant", "percent", "span", "counted"):
-        environment.filters[name] = getattr(formats, name)
+        environment.filters[name] = getattr(summary, name)
     return environment
 
 

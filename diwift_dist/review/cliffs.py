@@ -7,18 +7,22 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import Float64s
 from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.model import Model
-from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.review.conditions import boundary_text, label, side_of
-from diwift_dist.review.outputs import reported_outputs
-from diwift_dist.review.scorecards import scorecard_names
+from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, Tree
+from diwift_dist.review.conditions import boundary_text, label, scorecard_names, side_of
 from diwift_dist.tables.encoder import LARGEST_CELL, ordinary
 from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Masks, Rows
 
 ROWS_TRIED = 40
+
+
+def reported_outputs(model: Model, cells: Cells, masks: Masks) -> Float64s:
+    """Probabilities [rows, classes], or numbers [rows, 1] in the target's units, from the cells that `masks` show."""
+    outputs, scale = model.task.inverse_link(model.raw_predict(cells, masks)), model.encoder.target_scale
+    return outputs if scale is None else scale.restore(outputs)
 
 
 class Cliff(TypedDict):

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import pandas as pd
 
 from diwift_dist.config.data import DataSettings
-from diwift_dist.costs import CostModel
+from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import as_frame

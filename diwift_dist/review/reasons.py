@@ -1,21 +1,80 @@
 """The strongest adverse reasons for each prediction, in the user's own words."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_softmax
 
+from diwift_dist.arrays import Float64s
 from diwift_dist.errors import InputError
-from diwift_dist.estimates import Floats
 from diwift_dist.model import Model
-from diwift_dist.model.splits import ScorecardSplit, Split
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import ScorecardSplit, Split, Tree
+from diwift_dist.review.conditions import points_earned, telling_cells
 from diwift_dist.review.reason_codes import ReasonCodes, Wording
-from diwift_dist.review.reason_texts import reason_texts
 from diwift_dist.review.rules import paths
-from diwift_dist.review.scorecards import points_earned, telling_cells
+from diwift_dist.tables.encoder import Column, is_special, ordinary
+from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tasks import Multiclass
+
+_TOO_LOW = re.compile(r"(?i)\b(too (low|few|little|small|short|young)|insufficient|not enough)\b")
+_TOO_HIGH = re.compile(r"(?i)\b(too (high|many|much|large|big|long|old)|excessive)\b")
+_OTHER_VALUES = (-2, -1, -0.5, 0, 0.5, 1, 2)  # standardised
+
+
+def reason_texts(model: Model, cells: Cells, at: int, wording: Wording, sign: int, shared: bool) -> list[str]:
+    """For each row, the text for its cell in column `at`.
+
+    sign: 1 if a higher output is adverse, and else -1. shared: whether the wording stands for other columns too.
+    """
+    column, own = model.encoder.columns[at], cells[:, at]
+    assert wording.reason is not None
+    texts = np.full(len(cells), wording.reason, object)
+    if column.kind == "category":
+        texts[own == 0] = wording.if_unseen or f"{column.name} has a value that is rare or new"
+    elif column.kind == "number" and ("{value}" in wording.reason or not shared):
+        claim = bool(_TOO_HIGH.search(wording.reason)) - bool(_TOO_LOW.search(wording.reason))
+        if claim:
+            texts[claim * _adverse_side(model, cells, at, sign) < 0] = f"{column.name} is {{value}}"
+    texts[is_special(own)] = wording.if_special or f"{column.name} has the code {{value}}"
+    texts[np.isnan(own)] = wording.if_missing or f"{column.name} is missing"
+    return [text.replace("{value}", value) for text, value in zip(texts, _values(column, own), strict=True)]
+
+
+def _values(column: Column, cells: Cells) -> list[str]:
+    """As the applicant would know them: 45% and not 0.45, and an amount with its cents."""
+    if column.kind != "number":
+        return cell_texts(column, cells)
+    factor, unit = (100, "%") if column.unit == "%" else (1, "")
+    return [
+        text if np.isnan(value) else np.format_float_positional(value, 7, fractional=False, trim="-") + unit
+        for text, value in zip(
+            cell_texts(column, cells), factor * np.asarray(column.decode(ordinary(cells))), strict=True
+        )
+    ]
+
+
+def _adverse_side(model: Model, cells: Cells, at: int, sign: int) -> NDArray[np.float64]:
+    """[rows]: 1 where the cell is too high, since a lower value would help the row more than a higher one; -1 where
+    it is too low; and 0 where neither would help. The row keeps its mask, so no unread cell plays a part.
+    """
+    masks = model.masks(cells)
+    raw = model.raw_predict(cells, masks)
+
+    def harm(outputs: NDArray) -> Float64s:
+        if isinstance(model.task, Multiclass):
+            return log_softmax(outputs, axis=1)[np.arange(len(cells)), raw.argmax(axis=1)]
+        return sign * outputs[:, 0]
+
+    lower, higher, moved = np.zeros(len(cells)), np.zeros(len(cells)), cells.copy()
+    for value in _OTHER_VALUES:
+        moved[:, at] = value
+        gain = harm(raw) - harm(model.raw_predict(moved, masks))
+        lower = np.maximum(lower, gain * (value < cells[:, at]))
+        higher = np.maximum(higher, gain * (value > cells[:, at]))
+    return np.sign(np.round(lower - higher, 3))
 
 
 @dataclass(frozen=True)
@@ -29,12 +88,14 @@ class Reasons:
     rows: NDArray[np.int64]
     ranks: NDArray[np.int64]
     columns: NDArray[np.int64]
-    shares: Floats
+    shares: Float64s
     codes: list[str | None]
     texts: list[str]
 
 
-def adverse_reasons(model: Model, cells: Cells, shares: Floats, top: int, adverse: int, codes: ReasonCodes) -> Reasons:
+def adverse_reasons(
+    model: Model, cells: Cells, shares: Float64s, top: int, adverse: int, codes: ReasonCodes
+) -> Reasons:
     """Up to `top` for each row, from the shares of `Model.explain`. Of many classes, for the likeliest."""
     if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
         raise InputError(f"top must be a whole number of at least 1, not {top!r}")
@@ -65,7 +126,7 @@ def adverse_reasons(model: Model, cells: Cells, shares: Floats, top: int, advers
     return Reasons(rows, ranks + 1, chosen, totals[rows, order[rows, ranks]], found_codes.tolist(), texts.tolist())
 
 
-def routed_shares(model: Model, cells: Cells, shares: Floats) -> Floats:
+def routed_shares(model: Model, cells: Cells, shares: Float64s) -> Float64s:
     """The shares of `Model.explain`, with the routing cells credited for what they had opened. Rows keep their sums.
 
     A cell counts only if its route reads it. If other routes read it for a share q of the rows, the Shapley values of
@@ -90,7 +151,7 @@ def routed_shares(model: Model, cells: Cells, shares: Floats) -> Floats:
     return result
 
 
-def _reading_chances(tree: Tree, route_rows: tuple[int, ...]) -> Floats:
+def _reading_chances(tree: Tree, route_rows: tuple[int, ...]) -> Float64s:
     """[nodes, columns]: the share of each node's rows that go on to read each column. Unmeasured routes are equal."""
     sizes = np.zeros(len(tree.splits))
     sizes[tree.is_leaf] = np.add(route_rows or 0, 1)
@@ -100,7 +161,7 @@ def _reading_chances(tree: Tree, route_rows: tuple[int, ...]) -> Floats:
     return readers / sizes[:, None]
 
 
-def _parts_in_split(model: Model, split: Split, cells: Cells, right: bool) -> Floats:
+def _parts_in_split(model: Model, split: Split, cells: Cells, right: bool) -> Float64s:
     """[rows, the split's columns], adding up to 1. In a scorecard, by how far each cell's points lean this way."""
     if not isinstance(split, ScorecardSplit):
         return np.ones((len(cells), 1))

@@ -11,10 +11,8 @@ from diwift_dist.amounts import amount
 from diwift_dist.disclosure import withheld
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
-from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.review.conditions import Levels, Range, condition_text, label, side_of
-from diwift_dist.review.scorecards import points_table, scorecard_names
+from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, Tree
+from diwift_dist.review.conditions import Levels, Range, condition_text, label, points_table, scorecard_names, side_of
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tasks import Regression

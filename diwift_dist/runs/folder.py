@@ -9,7 +9,7 @@ from typing import Any, NotRequired, TypedDict, cast
 
 from diwift_dist.errors import InputError
 from diwift_dist.runs.lock import hold
-from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.runs.stages import FolderStages
 from diwift_dist.storage import Location, storage_errors
 
 FORMAT_VERSION = 1

@@ -1,1 +1,1 @@
-"""The method: how each row gets its columns. `select.py` shows the steps in order."""
+"""Growing, pruning and choosing routing trees, in NumPy."""

@@ -7,18 +7,23 @@ from operator import attrgetter
 
 import numpy as np
 
-from diwift_dist import hyperparameters as hp
 from diwift_dist.estimates import Estimate, mean
 from diwift_dist.model.tree import Tree
-from diwift_dist.networks.features import Batch
-from diwift_dist.networks.predictor import Predictor
-from diwift_dist.selection.objective import Objective
-from diwift_dist.selection.plain_set import PlainSets
-from diwift_dist.selection.prior import tolerates
-from diwift_dist.selection.tree.node import Node
-from diwift_dist.selection.tree.pruning import pareto_front
-from diwift_dist.training.calibration import recentred_losses
-from diwift_dist.training.context import TrainingContext
+from diwift_dist.network.calibration import recentred_losses
+from diwift_dist.network.context import TrainingContext
+from diwift_dist.network.features import Batch
+from diwift_dist.network.plain_set import PlainSets
+from diwift_dist.network.surrogate import Surrogate
+from diwift_dist.selection.objective import BUDGET_STANDARD_ERRORS, Objective
+from diwift_dist.selection.pruning import Node, pareto_front
+from diwift_dist.stability.prior import tolerates
+
+PLAIN_STANDARD_ERRORS = 1.0  # by which a tree that was grown on the network must beat its set of columns
+PRIOR_CHOICE_FACTOR = 8.0  # on that charge when candidates are compared; they grow under less, to find a real change
+PRUNING_PRICE_FACTORS = (1.0, 2.5, 6.0)  # on the price; each gives a candidate
+FIXED_PRICE_FACTOR = 0.2  # and this too for the fixed set, since weak columns are worth more than they seem alone
+FULL_VALIDATION_RATIO = 0.15  # validation rows for each training row, from which they alone choose
+LEAF_DOUBLING_PRICE = 0.0004  # relative
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Candidate:
 @dataclass(frozen=True)
 class Judge:
     context: TrainingContext
-    surrogate: Predictor
+    surrogate: Surrogate
     objective: Objective
 
     def allows(self, tree: Tree, fitted_elsewhere: bool = False) -> bool:
@@ -49,7 +54,7 @@ class Judge:
         allows, samples = self.objective.allows, (self.context.valid_sample, self.context.train_sample)
         masks = [tree.masks(rows.cells.cpu().numpy()) for rows in samples]
         weights = [rows.weights.cpu().numpy() for rows in samples]
-        margins = np.array([0, hp.BUDGET_STANDARD_ERRORS]) - fitted_elsewhere * hp.BUDGET_STANDARD_ERRORS
+        margins = np.array([0, BUDGET_STANDARD_ERRORS]) - fitted_elsewhere * BUDGET_STANDARD_ERRORS
         return allows(masks[0], weights[0], margins[0]) and allows(np.vstack(masks), np.hstack(weights), margins[1])
 
     def pruned(self, root: Node, prices: Iterable[float], fitted_elsewhere: bool = False) -> Iterator[Tree]:
@@ -67,7 +72,7 @@ class Judge:
         objective, valid = self.objective, self.context.valid_sample
         cells, weights = valid.cells.cpu().numpy(), valid.weights.cpu().numpy()
         penalties, found = objective.prior_penalties(cells), []
-        factors = hp.PRUNING_PRICE_FACTORS if root.branches else (*hp.PRUNING_PRICE_FACTORS, hp.FIXED_PRICE_FACTOR)
+        factors = PRUNING_PRICE_FACTORS if root.branches else (*PRUNING_PRICE_FACTORS, FIXED_PRICE_FACTOR)
         for tree in self.pruned(root, (objective.price * factor for factor in factors), kind == "previous"):
             prior = float(np.average((tree.masks(cells) * penalties).sum(1), weights=weights))
             found.append(Candidate(kind, tree, self._score(tree), prior))
@@ -86,7 +91,7 @@ class Judge:
         weights = valid.weights.cpu().numpy()
         lead = mean(losses + added, weights) - self._score_on(best.tree, valid)
         prior = float(np.average(objective.prior_penalties(valid.cells.cpu().numpy()) @ tree.needed, weights=weights))
-        margin = hp.PLAIN_STANDARD_ERRORS * lead.standard_error - hp.PRIOR_CHOICE_FACTOR * (prior - best.prior)
+        margin = PLAIN_STANDARD_ERRORS * lead.standard_error - PRIOR_CHOICE_FACTOR * (prior - best.prior)
         if lead.value > margin and best.tree.needed.any():  # whether to read nothing is for all the rows to say
             return best
         return Candidate("fixed", tree, mean(losses + added, weights), prior)
@@ -101,7 +106,7 @@ class Judge:
         """Very few validation rows would choose by chance, so training rows then make up the share that they lack."""
         context, score_on = self.context, partial(self._score_on, tree)
         score = score_on(context.valid_sample)
-        share = len(context.valid_sample) / len(context.train_sample) / hp.FULL_VALIDATION_RATIO
+        share = len(context.valid_sample) / len(context.train_sample) / FULL_VALIDATION_RATIO
         if share >= 1:
             return score
         return Estimate(share * score.value + (1 - share) * score_on(context.train_sample).value, share * score.errors)
@@ -116,10 +121,10 @@ class Judge:
 
     def best(self, candidates: list[Candidate]) -> Candidate:
         """The least score, with each doubling of a tree's leaves charged a little: a simpler tree is steadier."""
-        charge = hp.LEAF_DOUBLING_PRICE * self.context.null_loss
+        charge = LEAF_DOUBLING_PRICE * self.context.null_loss
         return min(
             candidates,
             key=lambda one: (
-                one.score.value + hp.PRIOR_CHOICE_FACTOR * one.prior + charge * np.log2(one.tree.is_leaf.sum())
+                one.score.value + PRIOR_CHOICE_FACTOR * one.prior + charge * np.log2(one.tree.is_leaf.sum())
             ),
         )

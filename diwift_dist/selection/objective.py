@@ -12,16 +12,21 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist import hyperparameters as hp
+from diwift_dist.arrays import Float64s
 from diwift_dist.config.method import SelectionSettings
-from diwift_dist.costs import CostModel
+from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.estimates import mean
-from diwift_dist.selection.prior import StabilityPenalty
+from diwift_dist.network.context import TrainingContext
+from diwift_dist.stability.prior import StabilityPenalty
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tasks import Regression
-from diwift_dist.training.context import TrainingContext
 
-Floats = NDArray[np.float64]
+DEFAULT_PRICE = 0.002  # relative; of an average column
+WHOLE_ROW_PRICE = 0.04  # relative; on a wide table the price falls to keep this, since weak columns add up
+LOW_PRICE = 0.0007  # relative; where that ends, and the price in regression, whose fits leave little of the null loss
+PRICE_WITH_A_LIMIT = 0.0003  # relative; where columns or cost are limited, which says that columns are affordable
+FREE_CELL_COST = 0.05  # in average columns; what a free cell counts for, so that it must still be of some use
+BUDGET_STANDARD_ERRORS = 1.5  # the margin by which a limit on a mean is kept, so that it holds on fresh rows
 
 
 @dataclass(frozen=True)
@@ -58,19 +63,19 @@ class Objective:
         ]
         price = settings.price
         if price == "auto":
-            for_classes = min(max(hp.WHOLE_ROW_PRICE / len(always), hp.LOW_PRICE), hp.DEFAULT_PRICE)
-            unlimited = hp.LOW_PRICE if isinstance(context.task, Regression) else for_classes
-            price = hp.PRICE_WITH_A_LIMIT if min(limits) < math.inf else unlimited
+            for_classes = min(max(WHOLE_ROW_PRICE / len(always), LOW_PRICE), DEFAULT_PRICE)
+            unlimited = LOW_PRICE if isinstance(context.task, Regression) else for_classes
+            price = PRICE_WITH_A_LIMIT if min(limits) < math.inf else unlimited
         max_columns, max_cost, cost_cap, null_loss = *limits, context.null_loss
         return cls(price * null_loss, costs, always, ~monotone, max_columns, max_cost, cost_cap, prior, null_loss)
 
-    def cost(self, masks: Masks) -> Floats:
+    def cost(self, masks: Masks) -> Float64s:
         """[...], from [..., columns]: in average columns, so that a price does not depend on the currency.
 
         Where the number of columns is limited too, or everything is free, that number counts as well.
         """
         full, counts = self.costs.full_cost, masks.sum(-1)
-        share = 1.0 if not full else 0.5 if self.max_columns < math.inf else hp.FREE_CELL_COST
+        share = 1.0 if not full else 0.5 if self.max_columns < math.inf else FREE_CELL_COST
         return share * counts + (1 - share) * self.costs.cost(masks) * masks.shape[-1] / (full or 1.0)
 
     @property
@@ -96,7 +101,7 @@ class Objective:
         """[...]: whether every row could read each of these column sets."""
         return (masks.sum(-1) <= self.max_columns) & (self.costs.cost(masks) <= min(self.max_cost, self.cost_cap))
 
-    def allows(self, masks: Masks, weights: NDArray, standard_errors: float = hp.BUDGET_STANDARD_ERRORS) -> bool:
+    def allows(self, masks: Masks, weights: NDArray, standard_errors: float = BUDGET_STANDARD_ERRORS) -> bool:
         """Whether these rows' masks keep the limits on means, with that margin for other rows."""
         means = mean(masks.sum(1), weights), mean(self.costs.cost(masks), weights)
         return all(

@@ -8,16 +8,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import linear
 
-from diwift_dist import hyperparameters as hp
-from diwift_dist.networks.features import Batch, Features
-from diwift_dist.networks.loss import Loss
-from diwift_dist.networks.predictor import Predictor
+from diwift_dist.arrays import Float32s
+from diwift_dist.network.calibration import fit_calibration
+from diwift_dist.network.context import TrainingContext
+from diwift_dist.network.features import Batch, Features
+from diwift_dist.network.loss import Loss
+from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.selection.objective import Objective
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.training.calibration import fit_calibration
-from diwift_dist.training.context import TrainingContext
 
-Floats = NDArray[np.float32]
+COLUMN_PENALTY = 2.0  # for each column, in parameters' worth of chance gain
+FREE_COLUMN_PENALTY = 20.0  # the same for a free column, which has no price to offset all that it gains by chance
+NODE_INTERCEPT_PRIOR_ROWS = 3.0  # shrinks the intercept that each node refits
+
 
 _BLOCK_VALUES = 300_000
 
@@ -38,18 +41,23 @@ class SelectionSamples:
 
     loss: Loss
     features: Features
-    surrogate: Predictor
+    surrogate: Surrogate
     rows: Batch
     targets: Tensor
-    prior: Floats
-    influence: Floats
+    prior: Float32s
+    influence: Float32s
     noise: Tensor
     curvature: Tensor
     free: Masks
 
     @classmethod
     def gather(
-        cls, context: TrainingContext, surrogate: Predictor, objective: Objective, influence: Floats, label_share: float
+        cls,
+        context: TrainingContext,
+        surrogate: Surrogate,
+        objective: Objective,
+        influence: Float32s,
+        label_share: float,
     ) -> "SelectionSamples":
         loss, rows = context.loss, context.train_sample
         outputs = surrogate(rows.inputs)
@@ -75,7 +83,7 @@ class SelectionSamples:
         return self.rows.cells.cpu().numpy()
 
     @property
-    def weights(self) -> Floats:
+    def weights(self) -> Float32s:
         return self.rows.weights.cpu().numpy()
 
     @property
@@ -90,7 +98,7 @@ class SelectionSamples:
         Each leaf pays for a column's chance gain in full, which keeps a tree small; or the leaves pay it once between
         them, `shared` by their weight.
         """
-        parameters = np.where(self.free, hp.FREE_COLUMN_PENALTY, hp.COLUMN_PENALTY)
+        parameters = np.where(self.free, FREE_COLUMN_PENALTY, COLUMN_PENALTY)
         share = self.weights.sum() if shared else 1.0
         return self.weights @ (self.prior + self.influence) + share * parameters * self.chance_gain
 
@@ -133,11 +141,11 @@ class SelectionSamples:
         weights, outputs = self.rows.weights, self.outputs(sums)
         if recentred:
             gradient = weights @ (self.loss.inverse_link(outputs) - self.targets)
-            hessian = weights @ self.loss.hessian_diagonal(outputs) + hp.NODE_INTERCEPT_PRIOR_ROWS * weights.mean()
+            hessian = weights @ self.loss.hessian_diagonal(outputs) + NODE_INTERCEPT_PRIOR_ROWS * weights.mean()
             outputs = outputs - (gradient / hessian).clamp(-1, 1)
         return float(self.loss.soft_value(outputs, self.targets) @ weights)
 
-    def gains(self, shown: Masks, moves: Masks) -> Floats:
+    def gains(self, shown: Masks, moves: Masks) -> Float32s:
         """[rows, moves]: by how much a move's cells lower each row's part of the objective, before their price.
 
         A move whose columns are among the `shown` is judged by hiding them, and any other by showing them.

@@ -15,13 +15,10 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tables.schema.conventions import Evidence, declared
-from diwift_dist.tables.schema.kinds import Kind, kind_of, parse
-from diwift_dist.tables.schema.levels import LevelIndex
+from diwift_dist.tables.schema.conventions import ROUNDED_CODE, Evidence, declared, why_unreadable
+from diwift_dist.tables.schema.kinds import ColumnKind, LevelIndex, kind_of, parse
 from diwift_dist.tables.schema.parsing import Values, parse_numbers, units
-from diwift_dist.tables.schema.refusals import ROUNDED_CODE, why_unreadable
-from diwift_dist.tables.schema.target import NO_LABEL, label_codes
-from diwift_dist.tables.schema.target_scale import TargetScale
+from diwift_dist.tables.schema.target import NO_LABEL, TargetScale, label_codes
 from diwift_dist.tables.schema.times import format_dates, plain_days
 from diwift_dist.tables.text import (
     Table,
@@ -60,7 +57,7 @@ class Column:
     """One column of the schema. `span`, `fine` and `unit` tell when a new cell may not mean what it seems to."""
 
     name: str
-    kind: Kind
+    kind: ColumnKind
     levels: tuple[str, ...] = ()  # commonest first; code i + 1 stands for levels[i], and 0 for any other value
     center: float = 0.0  # of a number, of a duration in seconds, or of a date in days since 1970
     scale: float = 1.0

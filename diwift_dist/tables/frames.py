@@ -18,11 +18,10 @@ from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.ingest.audit import audit
+from diwift_dist.tables.ingest.leaks import audit
 from diwift_dist.tables.ingest.parts import Part
-from diwift_dist.tables.ingest.roles import Roles, assign_roles, with_exact_names
 from diwift_dist.tables.ingest.sequence import prepare
-from diwift_dist.tables.ingest.splits import TEST, TRAIN, UNUSED, VALID, by_name
+from diwift_dist.tables.ingest.splits import TEST, TRAIN, UNUSED, VALID, Roles, assign_roles, by_name, with_exact_names
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.limits import refuse_many_columns
 from diwift_dist.tables.rows import MemorySource, Rows

@@ -7,8 +7,8 @@ from prefect.artifacts import create_markdown_artifact
 
 from diwift_dist.amounts import amount
 from diwift_dist.evaluation.metrics import TITLES
-from diwift_dist.pipeline.run import RunMetrics
 from diwift_dist.report.summary import own_metrics, rivals, summary_lines
+from diwift_dist.runs.run import RunMetrics
 from diwift_dist.storage import Location
 
 _MOST_ROWS = 50

@@ -23,7 +23,7 @@ from diwift_dist.storage import Location
 from diwift_dist.workflow.server import configured_url, prefect_server
 
 if TYPE_CHECKING:
-    from diwift_dist.pipeline.run import RunMetrics
+    from diwift_dist.runs.run import RunMetrics
 
 Result = TypeVar("Result")
 
@@ -60,7 +60,7 @@ def run_flow(
 
 def train_in_tasks(settings: Settings, folder: RunFolder, executor: Executor) -> "RunMetrics":
     """The body of a training flow: every stage as a task, then the metrics as an artifact."""
-    from diwift_dist.pipeline.run import run_stages
+    from diwift_dist.runs.run import run_stages
     from diwift_dist.workflow.artifacts import post_metrics
 
     metrics = run_stages(settings, folder, executor, sweeper=sweeper_for(settings, executor), run_step=as_task)
@@ -143,4 +143,4 @@ def _watch_for_cancellation() -> Iterator[None]:
 
 def _load_libraries() -> None:
     """Torch and the report's libraries take seconds to import; the embedded server is starting meanwhile."""
-    import diwift_dist.pipeline.run  # noqa: F401
+    import diwift_dist.runs.run  # noqa: F401

@@ -6,18 +6,17 @@ from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, State
 
 from diwift_dist.config import Settings
+from diwift_dist.config.flags import load_settings
 from diwift_dist.distributed.factory import open_executor
 from diwift_dist.errors import FolderBusyError
 from diwift_dist.evaluation.metrics import TITLES
-from diwift_dist.model.review_record import Policy
-from diwift_dist.production.audit_log import this_user
+from diwift_dist.model.saved import Policy
+from diwift_dist.production.batch import ScoredBatch, score_batch
 from diwift_dist.production.drift import DriftLimits
 from diwift_dist.production.promotion import Gates
 from diwift_dist.production.retrain import retrain
-from diwift_dist.production.scoring import ScoredBatch, score_batch
-from diwift_dist.production.verdict import Verdict
+from diwift_dist.production.verdict import Verdict, this_user
 from diwift_dist.runs.folder import RunFolder
-from diwift_dist.runs.settings_file import load_settings
 from diwift_dist.storage import Location
 from diwift_dist.workflow.artifacts import as_text, figure, post, table
 from diwift_dist.workflow.flow import as_task, logs_to_prefect, train_in_tasks

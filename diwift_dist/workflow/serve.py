@@ -11,8 +11,8 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule, RRu
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import PrefectException
 
+from diwift_dist.config.flags import parse_yaml
 from diwift_dist.errors import InputError
-from diwift_dist.runs.settings_file import parse_yaml
 from diwift_dist.workflow.server import check_reachable, configured_url
 
 _PASSED_ON = ("name", "description", "tags", "version", "parameters", "paused", "concurrency_limit")

@@ -3,8 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from diwift_dist.baselines.data import BenchmarkData
-from diwift_dist.baselines.faithfulness import flip_rate
+from diwift_dist.baselines.data import BenchmarkData, flip_rate
 from diwift_dist.baselines.network import judge
 from diwift_dist.config import Settings
 from diwift_dist.tables.frames import dataset_from_table

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from diwift_dist.baselines.fixed_set import best_fixed_set
-from diwift_dist.costs import CostModel
+from diwift_dist.baselines.boosting import best_fixed_set
+from diwift_dist.costs.cost_model import CostModel
 
 BUREAU = CostModel(np.array([0.0, 0, 0, 4, 1, 1]), np.array([0, 0, 0, -1, -1, -1]), np.array([5.0]), ("bureau",))
 

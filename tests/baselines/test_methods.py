@@ -8,11 +8,11 @@ import torch
 from diwift_dist.baselines import NAMES, TRIALS
 from diwift_dist.baselines.comparison import compare
 from diwift_dist.baselines.data import BenchmarkData
-from diwift_dist.baselines.l2x import relaxed_subset
 from diwift_dist.baselines.methods import METHODS, Method, measure, tune
+from diwift_dist.baselines.selectors import relaxed_subset
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.network.runtime import seeded
 from diwift_dist.synthetic import generate, recovery
 from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory

@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 
 from diwift_dist.cli import app, console, run
 from diwift_dist.cli.settings import build_settings
-from diwift_dist.config.tuning import DEFAULT_TRIALS
+from diwift_dist.config.method import DEFAULT_TRIALS
 from diwift_dist.errors import InputError, StorageError
-from diwift_dist.pipeline.influence_table import in_row_order
-from diwift_dist.pipeline.tracking import TrackedStages
+from diwift_dist.influence.table import in_row_order
+from diwift_dist.runs.tracking import TrackedStages
 from diwift_dist.storage import Location
 from tests.flow_support import QUICK_FLAGS, customers, diwift, read_json
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from diwift_dist.cli.submit import submit
+from diwift_dist.cli.run import submit
 from diwift_dist.errors import EngineError, InputError
 from tests.distributed.support import free_port
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 import ray
 
-from diwift_dist.config.tuning import Range
+from diwift_dist.config.method import Range
 from diwift_dist.distributed.ordered_search import OrderedASHA, OrderedOptuna
 from diwift_dist.distributed.tune import RaySweeper
-from diwift_dist.pipeline.tuning import Sweep
+from diwift_dist.tuning.sweep import Sweep
 from tests.distributed.measures import bowl, stored, troubled
 from tests.distributed.support import Cancelled, wait_until
 

@@ -11,11 +11,10 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.model.head import Head
 from diwift_dist.model.predictors import Blend
-from diwift_dist.model.splits import ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column, Encoder
 from diwift_dist.tables.rows import Rows
-from diwift_dist.tables.schema.target_scale import TargetScale
+from diwift_dist.tables.schema.target import TargetScale
 
 ENCODER = Encoder((Column("score", "number"), Column("extra", "number")), np.array(["bad", "good"]))
 PRICES = replace(ENCODER, classes=np.array([]), target_scale=TargetScale(origin=1000.0, step=10.0, limit=1e6))

@@ -5,11 +5,11 @@ from functools import cache
 
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.assessment import Rivals
-from diwift_dist.evaluation.record import ready_to_save
+from diwift_dist.evaluation.rivals import evaluate, fit_challenger, fit_rivals
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.evaluate import evaluate, fit_challenger, fit_rivals
-from diwift_dist.pipeline.fit import Fitted, fit_model
-from diwift_dist.stages import MemoryStages
+from diwift_dist.fit.fit import Fitted, fit_model
+from diwift_dist.fit.record import ready_to_save
+from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.evaluation.customers import customers

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from diwift_dist.config import Settings
-from diwift_dist.config.decision import DecisionSettings
+from diwift_dist.config.positive_class import known_positive, positive_index
+from diwift_dist.config.run import DecisionSettings
 from diwift_dist.errors import InputError
-from diwift_dist.evaluation.decisions import check_decision, with_threshold
-from diwift_dist.evaluation.positive_class import known_positive, positive_index
-from diwift_dist.evaluation.record import ready_to_save
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.fit.decisions import check_decision, with_threshold
+from diwift_dist.fit.record import ready_to_save
 from diwift_dist.tables.dataset import Dataset
 from tests.evaluation.known import ENCODER, Sharded, calibrated_rows, known_model
 

@@ -6,7 +6,7 @@ from sklearn.base import clone
 from diwift_dist import DIWIFTClassifier, load
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
-from diwift_dist.evaluation.directions import check_directions
+from diwift_dist.fit.decisions import check_directions
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.support import QUICK
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from diwift_dist.evaluation import influential
+from diwift_dist.influence import table as influential
 from tests.evaluation.known import ENCODER, calibrated_rows
 
 

@@ -5,13 +5,13 @@ from sklearn import metrics as reference
 
 from diwift_dist.estimates import mean
 from diwift_dist.evaluation.metrics import (
+    Ranking,
     classification_metrics,
     model_estimates,
     model_metrics,
     regression_estimates,
     regression_metrics,
 )
-from diwift_dist.evaluation.ranking import Ranking
 from tests.evaluation.known import PRICES, calibrated_rows, known_model, priced_rows
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from diwift_dist.disclosure import MIN_GROUP_ROWS, band_ends, withheld
-from diwift_dist.evaluation.record import measure_routes
+from diwift_dist.fit.record import measure_routes
 from diwift_dist.model.tree import Tree
 from diwift_dist.report.page import render_report
 from diwift_dist.review.rules import rules_text
 from diwift_dist.tables.encoder import Column
-from diwift_dist.tables.ingest.groups import Groups
+from diwift_dist.tables.ingest.plan import Groups
 from tests.evaluation.known import (
     ENCODER,
     PRICES,

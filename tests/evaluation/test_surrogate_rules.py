@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diwift_dist.evaluation.surrogate_rules import describe_group
+from diwift_dist.review.approximate_rules import describe_group
 from diwift_dist.tables.encoder import Column, Encoder
 
 JOBS = ("nurse", "clerk", "pilot", "baker", "smith")

@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 import torch
 from torch.func import hessian, jacrev
 
-from diwift_dist.influence.curvature import Curvature, mean_loss_gradient
-from diwift_dist.influence.ekfac import Ekfac
+from diwift_dist.influence.curvature import Curvature, Ekfac, mean_loss_gradient
 from diwift_dist.influence.solvers import System
-from diwift_dist.networks.loss import Loss, loss_for
-from diwift_dist.networks.predictor import Predictor
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.network.loss import Loss, loss_for
+from diwift_dist.network.runtime import seeded
+from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.tasks import Regression, classification
 
 
 @dataclass
 class Small:
     loss: Loss
-    predictor: Predictor
+    predictor: Surrogate
     x: torch.Tensor
     y: torch.Tensor
     valid_x: torch.Tensor
@@ -60,7 +59,7 @@ def small_problem(hidden=(8, 8), classes=2, rows=1500, dtype=torch.float32, step
         logits = x @ torch.randn(5, classes, dtype=dtype) / 2
         logits[:, 0] += x[:, 0] * x[:, 1]
         y = logits[:, 0] / 2 if classes == 1 else torch.multinomial(logits.softmax(1), 1)[:, 0]
-        predictor = Predictor.initial((5, *hidden, task.n_outputs))
+        predictor = Surrogate.initial((5, *hidden, task.n_outputs))
     predictor = replace(predictor, weights=predictor.weights.to(dtype))
     for _ in range(steps):
         predictor.weights.sub_(mean_loss_gradient(loss, predictor, x[:rows], y[:rows], torch.ones(rows, dtype=dtype)))

@@ -7,8 +7,8 @@ from torch.func import grad, jacrev
 
 from diwift_dist.influence.cells import perturbation_influence, removal_influence, row_influence
 from diwift_dist.influence.solvers import conjugate_gradients
-from diwift_dist.model.features import FeatureMap
-from diwift_dist.networks.features import Batch, Features, Kind
+from diwift_dist.model.features import FeatureKind, FeatureMap
+from diwift_dist.network.features import Batch, Features
 from tests.influence.dense import relative_error, small_problem
 
 L2 = 0.01
@@ -82,7 +82,9 @@ def test_a_small_network_matches_dense_mixed_derivatives(classes):
 def test_removal_influence_is_shown_minus_hidden():
     small = small_problem(rows=50, steps=20)
     owners, zeros = torch.tensor([0, 0, 1, 2, 2]), np.zeros(5)
-    features = Features(FeatureMap(owners.numpy(), np.full(5, Kind.RAMP), zeros, zeros, zeros, *np.zeros((2, 3, 2))))
+    features = Features(
+        FeatureMap(owners.numpy(), np.full(5, FeatureKind.RAMP), zeros, zeros, zeros, *np.zeros((2, 3, 2)))
+    )
     h = small.dense_solution().float()
     rows = Batch(small.x, small.x, small.y, torch.ones(50))
     found = removal_influence(small.loss, small.predictor, features, h, rows, torch.ones(3, dtype=torch.bool))

@@ -6,11 +6,11 @@ import torch
 
 from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.influence import ekfac
+from diwift_dist.influence import curvature as ekfac
 from diwift_dist.influence.curvature import Curvature
 from diwift_dist.influence.solvers import System, conjugate_gradients, lissa
-from diwift_dist.networks.loss import BinaryLogLoss
-from diwift_dist.networks.predictor import Predictor
+from diwift_dist.network.loss import BinaryLogLoss
+from diwift_dist.network.surrogate import Surrogate
 from tests.influence.dense import relative_error, small_problem
 
 
@@ -56,7 +56,7 @@ def test_a_warm_start_needs_fewer_steps(small):
 def test_plain_lissa_finds_its_own_scale_on_curvature_1_and_30():
     x = torch.tensor([[1.0, 1.0], [1.0, -1.0], [-1.0, 1.0], [-1.0, -1.0]]) * 2 * torch.tensor([1.0, 30.0]).sqrt()
     curvature = Curvature.of(
-        BinaryLogLoss(), Predictor((2, 1), torch.zeros(3)), x, torch.zeros(4, dtype=torch.long), torch.ones(4)
+        BinaryLogLoss(), Surrogate((2, 1), torch.zeros(3)), x, torch.zeros(4, dtype=torch.long), torch.ones(4)
     )
     solution = solve(System(curvature, torch.tensor([1.0, 1.0, 0.0]), damping=1e-6), chains=1, steps=600)
     assert solution.vector.tolist() == pytest.approx([1, 1 / 30, 0], abs=1e-3)

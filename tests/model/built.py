@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor
+from diwift_dist.costs.cost_table import match_costs, read_costs
 from diwift_dist.model import Model
 from diwift_dist.model.boosted import MAX_LEAVES, NO_NODE, BoostedHead
-from diwift_dist.model.features import FeatureMap, Kind
-from diwift_dist.model.network import Network
+from diwift_dist.model.features import FeatureKind, FeatureMap
+from diwift_dist.model.head import Network
 from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
-from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.tables.cost_table import match_costs, read_costs
+from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column, Encoder
-from diwift_dist.tables.schema.target_scale import TargetScale
+from diwift_dist.tables.schema.target import TargetScale
 
 COLUMNS = (
     Column("age", "number", center=40.0, scale=12.5),
@@ -77,15 +76,19 @@ def tree(rng, depth, cells):
 def features(rng):
     table = []
     for index, column in enumerate(COLUMNS[:READABLE]):
-        table += [(index, Kind.MISSING, 0, 0)]
+        table += [(index, FeatureKind.MISSING, 0, 0)]
         if column.kind == "category":
-            table += [(index, Kind.LEVEL, code, 0) for code in range(min(len(column.levels), 5) + 1)]
+            table += [(index, FeatureKind.LEVEL, code, 0) for code in range(min(len(column.levels), 5) + 1)]
         else:
-            table += [(index, Kind.SHOWN, 0, 0), (index, Kind.SMOOTH, 0, 0), (index, Kind.RAMP, -0.2, 2.0)]
-            table += [(index, Kind.WAVE, 1.0, 2 * np.pi / period) for period in column.periods]
+            table += [
+                (index, FeatureKind.SHOWN, 0, 0),
+                (index, FeatureKind.SMOOTH, 0, 0),
+                (index, FeatureKind.RAMP, -0.2, 2.0),
+            ]
+            table += [(index, FeatureKind.WAVE, 1.0, 2 * np.pi / period) for period in column.periods]
     column, kind, a, b = map(np.array, zip(*table, strict=True))
     knots, scores = (floats(np.sort(rng.normal(size=(len(COLUMNS), 6)))[:, [0, 0, 1, 2, 3, 4, 5]]) for _ in "ks")
-    return FeatureMap(column, kind, floats(a), floats(b), floats(0.4 * (kind == Kind.RAMP)), knots, scores)
+    return FeatureMap(column, kind, floats(a), floats(b), floats(0.4 * (kind == FeatureKind.RAMP)), knots, scores)
 
 
 def network(rng, sizes, activation):
@@ -111,8 +114,18 @@ def estimator(fitted):
 
 def boosted(rng, cells, outputs, rounds=6):
     """Thresholds are values that the inputs take, so that many rows tie with them."""
-    table = [(0, Kind.VALUE, -1, 1.5), (2, Kind.VALUE, -9, 9), (3, Kind.TABLE, 0, 0), (1, Kind.TABLE, 0, 0)]
-    table += [(1, Kind.LEVEL, 2, 0), (4, Kind.WAVE, 1, 180), (5, Kind.MISSING, 0, 0), (5, Kind.SHOWN, 0, 0)]
+    table = [
+        (0, FeatureKind.VALUE, -1, 1.5),
+        (2, FeatureKind.VALUE, -9, 9),
+        (3, FeatureKind.TABLE, 0, 0),
+        (1, FeatureKind.TABLE, 0, 0),
+    ]
+    table += [
+        (1, FeatureKind.LEVEL, 2, 0),
+        (4, FeatureKind.WAVE, 1, 180),
+        (5, FeatureKind.MISSING, 0, 0),
+        (5, FeatureKind.SHOWN, 0, 0),
+    ]
     column, kind, a, b = map(np.array, zip(*sorted(table), strict=True))
     no_knots, tables = floats(np.zeros((len(COLUMNS), 3))), floats(rng.normal(size=(1, 2, 250)))
     inputs = FeatureMap(column, kind, floats(a), floats(b), floats(0 * a), no_knots, no_knots, tables)

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from diwift_dist.model.network import Affine, fixed_columns, fixed_rows, product
+from diwift_dist.model.head import Affine, fixed_columns, fixed_rows, product
 from tests.model import built
 
 

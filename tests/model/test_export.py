@@ -17,8 +17,7 @@ from diwift_dist import load
 from diwift_dist.errors import InputError
 from diwift_dist.model.export import sql_predictor
 from diwift_dist.model.export.values import boundary
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import LevelSplit, ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.notation import Notation
 from tests.flow_support import diwift

@@ -12,8 +12,7 @@ import pytest
 
 from diwift_dist import load
 from diwift_dist.errors import FetchError, InputError
-from diwift_dist.model.splits import ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import ThresholdSplit, Tree
 from tests.model import built
 
 ROWS = built.rows(40)

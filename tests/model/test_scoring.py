@@ -8,11 +8,10 @@ import pandas as pd
 import pytest
 
 from diwift_dist.model import Model
-from diwift_dist.model.features import Kind
+from diwift_dist.model.features import FeatureKind
+from diwift_dist.model.format import load_model
 from diwift_dist.model.head import Head
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.runs.model_format import load_model
+from diwift_dist.model.tree import LevelSplit, ThresholdSplit, Tree
 from diwift_dist.storage import Location
 from tests.model import built
 
@@ -87,13 +86,15 @@ def test_each_feature_follows_its_formula():
     ):
         x = CELLS[:, column].astype(np.float64)
         value = {
-            Kind.SMOOTH: np.interp(x, features.knots[column], features.scores[column]),
-            Kind.RAMP: np.clip((x - a) * b, 0, 1),
-            Kind.LEVEL: x == a,
-            Kind.WAVE: np.sin(a + b * x),
+            FeatureKind.SMOOTH: np.interp(x, features.knots[column], features.scores[column]),
+            FeatureKind.RAMP: np.clip((x - a) * b, 0, 1),
+            FeatureKind.LEVEL: x == a,
+            FeatureKind.WAVE: np.sin(a + b * x),
         }
         expected = (
-            np.where(np.isnan(x), 0, value[kind] - centre) if kind in value else np.isnan(x) | (kind == Kind.SHOWN)
+            np.where(np.isnan(x), 0, value[kind] - centre)
+            if kind in value
+            else np.isnan(x) | (kind == FeatureKind.SHOWN)
         )
         np.testing.assert_allclose(found, expected * masks[:, column], atol=2e-5)
 

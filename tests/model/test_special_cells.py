@@ -9,15 +9,14 @@ import pandas as pd
 import pytest
 
 from diwift_dist import DIWIFTClassifier, load
-from diwift_dist.evaluation.effects import effect_curves
-from diwift_dist.model.features import Kind
-from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
-from diwift_dist.model.suspect_cells import suspect_cells
-from diwift_dist.model.tree import Tree
+from diwift_dist.evaluation.mask_summary import effect_curves
+from diwift_dist.model.features import FeatureKind
+from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
+from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.production.drift import Profile
 from diwift_dist.review.conditions import cell_of
 from diwift_dist.review.rules import routes, scorecards
-from diwift_dist.selection.tree.scorecards import Conditions
+from diwift_dist.selection.splitting import Conditions
 from diwift_dist.tables.rows import Rows
 from tests.model import built
 from tests.model.test_export import columns_read, follow_rules, run_onnx, run_sql
@@ -62,8 +61,8 @@ def test_a_special_cell_feeds_no_feature_of_the_order(routed):
     features, cells = model.predictor.network_head.features, model.encoder.encode(PROBE[:4]).cells
     inputs = features(cells)[:, features.column == 0]
     kinds = features.kind[features.column == 0]
-    assert (inputs[:, kinds == Kind.SPECIAL] == np.eye(4)[::-1]).all()
-    assert not inputs[:, ~np.isin(kinds, (Kind.SPECIAL, Kind.SHOWN))].any()
+    assert (inputs[:, kinds == FeatureKind.SPECIAL] == np.eye(4)[::-1]).all()
+    assert not inputs[:, ~np.isin(kinds, (FeatureKind.SPECIAL, FeatureKind.SHOWN))].any()
 
 
 @pytest.mark.parametrize("name", ["directed", "routed"])

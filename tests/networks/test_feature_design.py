@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 import torch
 
-from diwift_dist.networks.feature_design import design_features
-from diwift_dist.networks.features import Kind
+from diwift_dist.model.features import FeatureKind
+from diwift_dist.network.feature_design import design_features
 from diwift_dist.tables.frames import dataset_from_frames
 
 RNG = np.random.default_rng(0)
@@ -22,7 +22,7 @@ def test_steps_are_kept_for_jumps_and_not_for_smooth_curves():
     encoder, features, _ = designed(
         {"smooth": X, "amount": amount}, np.where(amount == 17, 0.95, 0.5 / (1 + np.exp(-X)))
     )
-    steps = features.fitted.kind == Kind.RAMP
+    steps = features.fitted.kind == FeatureKind.RAMP
     assert features.column[steps].tolist() == [1, 1]
     column = encoder.columns[1]
     assert (features.fitted.a[steps] * column.scale + column.center).tolist() == pytest.approx([16, 17], abs=1e-3)
@@ -30,7 +30,7 @@ def test_steps_are_kept_for_jumps_and_not_for_smooth_curves():
 
 def test_skew_and_units_barely_change_the_features():
     _, features, rows = designed({"plain": X, "skewed": 1000 * np.exp(X)}, 0.5)
-    smooth = features.batch(rows).inputs[:, features.fitted.kind == Kind.SMOOTH]
+    smooth = features.batch(rows).inputs[:, features.fitted.kind == FeatureKind.SMOOTH]
     assert np.corrcoef(smooth.T)[0, 1] > 0.999
 
 
@@ -46,7 +46,7 @@ def rates(level_effects):
     """Each training row's label rate for its level, as training sees it and as a new row would."""
     codes = RNG.integers(len(level_effects), size=len(X))
     _, features, rows = designed({"code": [f"c{code}" for code in codes]}, level_effects[codes])
-    rate = np.flatnonzero(features.fitted.kind == Kind.TABLE)[0]
+    rate = np.flatnonzero(features.fitted.kind == FeatureKind.TABLE)[0]
     return features.batch(rows).inputs[:, rate].numpy(), features.fitted(rows.cells)[:, rate], rows.labels
 
 

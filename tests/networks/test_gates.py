@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from diwift_dist.networks.gates import draw_gates, gate_gradient
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.network.gated import draw_gates, gate_gradient
+from diwift_dist.network.runtime import seeded
 
 
 def test_a_gate_comes_to_rest_at_the_log_of_its_mean_value():

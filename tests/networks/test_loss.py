@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.func import grad, hessian
 
-from diwift_dist.networks.loss import loss_for
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.network.loss import loss_for
+from diwift_dist.network.runtime import seeded
 from diwift_dist.tasks import Binary, Multiclass, Regression
 
 CASES = [(Binary(), [0, 1, 1]), (Multiclass(3), [2, 0, 1]), (Regression(), [3.7, -2.0, 0.0])]

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.network.runtime import seeded
 
 
 def draws(seed):

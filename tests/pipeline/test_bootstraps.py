@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.bootstraps import describe_bootstraps, run_bootstraps
-from diwift_dist.runs.stage_store import FolderStages
-from diwift_dist.stability.samples import uniform_rows
-from diwift_dist.stages import MemoryStages
+from diwift_dist.runs.stages import FolderStages, MemoryStages
+from diwift_dist.stability.bootstraps import describe_bootstraps, run_bootstraps
 from diwift_dist.storage import Location
+from diwift_dist.tables.dataset import uniform_rows
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.rows import MemorySource, Rows
 from tests.stability.tables import TINY, Unreadable, twins_dataset

@@ -13,9 +13,9 @@ from diwift_dist.cli.settings import build_settings
 from diwift_dist.config import Settings
 from diwift_dist.config.flags import FLAGS, flattened
 from diwift_dist.flags import RUN_FLAGS
-from diwift_dist.pipeline.carry_over import holds_out_the_same_rows, previous_warnings
+from diwift_dist.model.format import save_model
+from diwift_dist.runs.carry_over import holds_out_the_same_rows, previous_warnings
 from diwift_dist.runs.folder import RunFolder
-from diwift_dist.runs.model_format import save_model
 from diwift_dist.storage import Location
 from tests.model import built
 from tests.released.test_0_2_1 import SAVED as SAVED_0_2_1

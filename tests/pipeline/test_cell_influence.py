@@ -2,14 +2,13 @@ import numpy as np
 import torch
 from scipy.stats import spearmanr
 
+from diwift_dist.fit.fit import pretrain_network
 from diwift_dist.influence.cells import removal_influence
-from diwift_dist.influence.curvature import Curvature, mean_loss_gradient
-from diwift_dist.influence.ekfac import Ekfac
+from diwift_dist.influence.curvature import Curvature, Ekfac, mean_loss_gradient
 from diwift_dist.influence.solvers import System, conjugate_gradients
-from diwift_dist.networks.loss import BinaryLogLoss
-from diwift_dist.networks.runtime import seeded
-from diwift_dist.pipeline.fit import pretrain_network
-from diwift_dist.pipeline.influence import cell_influence
+from diwift_dist.influence.table import cell_influence
+from diwift_dist.network.loss import BinaryLogLoss
+from diwift_dist.network.runtime import seeded
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.rows import in_memory
 from tests.stability.tables import twins

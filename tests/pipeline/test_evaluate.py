@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from sklearn import metrics as reference
 
+from diwift_dist.evaluation import rivals as evaluate
 from diwift_dist.evaluation.challenger import boosted_trees
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline import evaluate
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.evaluation import runs
 from tests.evaluation.known import Sharded

@@ -6,8 +6,8 @@ from sklearn.metrics import log_loss
 
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
-from diwift_dist.pipeline.fit import fit_model, fit_reference
-from diwift_dist.pipeline.influence import cell_influence
+from diwift_dist.fit.fit import fit_model, fit_reference
+from diwift_dist.influence.table import cell_influence
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.support import recovered, synthetic_data
 

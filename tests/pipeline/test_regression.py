@@ -10,10 +10,9 @@ from sklearn.metrics import r2_score
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.influence import cell_influence
-from diwift_dist.pipeline.intervals import set_aside
-from diwift_dist.pipeline.train import train
-from diwift_dist.stages import MemoryStages
+from diwift_dist.fit.train import set_aside, train
+from diwift_dist.influence.table import cell_influence
+from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.synthetic import generate
 from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory

@@ -8,12 +8,12 @@ import sys
 
 import pytest
 
+from diwift_dist.config.flags import load_settings
 from diwift_dist.errors import InputError, StorageError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.run import run_stages
+from diwift_dist.model.format import load_model
 from diwift_dist.runs.folder import RunFolder
-from diwift_dist.runs.model_format import load_model
-from diwift_dist.runs.settings_file import load_settings
+from diwift_dist.runs.run import run_stages
 from diwift_dist.storage import Location
 from tests.flow_support import QUICK_FLAGS, customers, diwift, model_bytes, read_json
 
@@ -115,7 +115,7 @@ def test_a_run_may_replace_its_own_previous(table, out):
 # Forks one driver after another, to import torch once. Each is killed with its stage's files written but not sealed.
 KILLED_DRIVERS = """
 import os, signal, sys
-import diwift_dist.pipeline.run
+import diwift_dist.runs.run
 from diwift_dist.cli import main
 from diwift_dist.storage import Location
 

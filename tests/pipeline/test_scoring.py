@@ -8,18 +8,17 @@ from typer.testing import CliRunner
 
 from diwift_dist.cli import app
 from diwift_dist.errors import InputError
+from diwift_dist.fit.method import directions
+from diwift_dist.fit.retrain import Retraining
 from diwift_dist.model import Model
-from diwift_dist.model.splits import LevelSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.networks.tree import TreeSelector
-from diwift_dist.pipeline.method import directions
-from diwift_dist.pipeline.scoring import Scoring
+from diwift_dist.model.format import save_model
+from diwift_dist.model.tree import LevelSplit, Tree
+from diwift_dist.network.mirror import TreeSelector
 from diwift_dist.predict.scorer import Scorer
-from diwift_dist.runs.model_format import save_model
+from diwift_dist.predict.table import Scoring
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.training.retrain import Retraining
 from tests.support import pretrained_context
 
 pytestmark = pytest.mark.slow

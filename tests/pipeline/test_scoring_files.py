@@ -10,13 +10,13 @@ from typer.testing import CliRunner
 
 from diwift_dist.cli import app
 from diwift_dist.errors import InputError
+from diwift_dist.model.format import save_model
 from diwift_dist.model.intervals import Intervals, Spread
-from diwift_dist.pipeline.scoring import Scoring
+from diwift_dist.predict.incoming import IncomingBlock, IncomingSpan
 from diwift_dist.predict.scorer import Scorer
-from diwift_dist.runs.model_format import save_model
+from diwift_dist.predict.table import Scoring
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
-from diwift_dist.tables.incoming import IncomingBlock, IncomingSpan
 from tests.model import built
 from tests.tables.samples import Elsewhere
 

@@ -6,9 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 from diwift_dist.config import Settings, TrainingSettings
-from diwift_dist.pipeline import fit  # noqa: F401  (defines every stage)
-from diwift_dist.pipeline.stage import Stage
-from diwift_dist.stages import stage_key
+from diwift_dist.fit.stage import Stage
+from diwift_dist.runs.stages import stage_key
 
 
 @dataclass(frozen=True)

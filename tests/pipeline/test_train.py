@@ -5,10 +5,10 @@ import pytest
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.pipeline.train import train
-from diwift_dist.runs.model_format import save_model
-from diwift_dist.stages import MemoryStages
+from diwift_dist.fit.fit import fit_model
+from diwift_dist.fit.train import train
+from diwift_dist.model.format import save_model
+from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
 from tests.stability.tables import TINY, twins, twins_dataset

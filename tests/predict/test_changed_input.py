@@ -15,14 +15,13 @@ import diwift_dist
 from diwift_dist.config import Settings
 from diwift_dist.distributed.ray_data import BatchScorer, score_dataset
 from diwift_dist.errors import ChangedInputError, ChangedInputWarning, InputError
-from diwift_dist.evaluation.record import ready_to_save
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.model.review_record import NO_RECORD
-from diwift_dist.model.splits import LevelSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.pipeline.scoring import Scoring
-from diwift_dist.predict.changes import Tally, changes
+from diwift_dist.fit.record import ready_to_save
+from diwift_dist.model.saved import NO_RECORD
+from diwift_dist.model.tree import LevelSplit, Tree
 from diwift_dist.predict.scorer import Scorer
+from diwift_dist.predict.suspect_input import Tally, changes
+from diwift_dist.predict.table import Scoring
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
 from diwift_dist.tables.dataset import Dataset

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from diwift_dist.cli import app
 from diwift_dist.errors import InputError
-from diwift_dist.production import audit_log
+from diwift_dist.production import verdict as audit_log
 from diwift_dist.production.model_registry import ModelRegistry
 from diwift_dist.production.verdict import Verdict
 from diwift_dist.runs.registry import DamagedStateError, current_run

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from diwift_dist.costs import CostModel
+from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.model import Model
 from diwift_dist.production.baseline import Baseline
 from diwift_dist.production.drift import Profile

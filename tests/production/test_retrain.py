@@ -9,12 +9,11 @@ import pytest
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import FolderBusyError, InputError
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.model.format import load_model
+from diwift_dist.production.batch import score_batch
 from diwift_dist.production.drift import DriftLimits
-from diwift_dist.production.holdout import require_lasting_split
 from diwift_dist.production.model_registry import ModelRegistry
-from diwift_dist.production.retrain import retrain
-from diwift_dist.production.scoring import score_batch
-from diwift_dist.runs.model_format import load_model
+from diwift_dist.production.retrain import require_lasting_split, retrain
 from diwift_dist.runs.registry import current_run
 from diwift_dist.storage import Location
 from tests.flow_support import LENIENT, customers, diwift, read_json, retraining_settings, train_locally

@@ -9,9 +9,9 @@ import pytest
 from diwift_dist.config import Settings
 from diwift_dist.errors import ChangedInputError, InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.scoring import Summary
+from diwift_dist.predict.table import Summary
+from diwift_dist.production.batch import score_batch
 from diwift_dist.production.drift import DriftLimits, Profile, drift, population_stability_index
-from diwift_dist.production.scoring import score_batch
 from diwift_dist.storage import Location
 from tests.flow_support import customers
 

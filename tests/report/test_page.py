@@ -9,13 +9,12 @@ import pytest
 
 from benchmarks.browser import chromium, find_chromium
 from diwift_dist.amounts import amount
-from diwift_dist.costs import CostModel
+from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.pipeline.train import train
+from diwift_dist.fit.train import train
+from diwift_dist.model.format import load_model, save_model
+from diwift_dist.model.tree import LevelSplit, ThresholdSplit, Tree
 from diwift_dist.report.page import render_report
-from diwift_dist.runs.model_format import load_model, save_model
 from diwift_dist.stability.front import make_front
 from diwift_dist.storage import Location
 from diwift_dist.tables.rows import MemorySource

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.review.cliffs import measure_cliffs
 from tests.evaluation.known import ENCODER, PRICES, calibrated_rows, hand_made, known_model
 from tests.model import built

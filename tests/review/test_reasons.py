@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 
 from diwift_dist.errors import InputError
-from diwift_dist.model.review_record import ReviewRecord
-from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.saved import ReviewRecord
+from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.review.reasons import adverse_reasons, routed_shares
 from diwift_dist.tables.encoder import Column

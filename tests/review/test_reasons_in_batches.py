@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.review.reasons import adverse_reasons, routed_shares
 from diwift_dist.tables.encoder import Column

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diwift_dist.model.splits import LevelSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import LevelSplit, ThresholdSplit, Tree
 from diwift_dist.review.conditions import Levels, boundary_text, condition_text
-from diwift_dist.review.round_thresholds import with_round_thresholds
 from diwift_dist.review.rules import routes, routes_taken, rules_text, scorecards
+from diwift_dist.selection.round_thresholds import with_round_thresholds
 from diwift_dist.tables.encoder import Column
 from tests.model import built
 from tests.review.trees import IS_MISSING, with_scorecards

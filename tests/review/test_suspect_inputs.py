@@ -10,12 +10,11 @@ import pytest
 import diwift_dist
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
-from diwift_dist.evaluation.record import ready_to_save
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.model.splits import LevelSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.pipeline.scoring import Scoring
+from diwift_dist.fit.record import ready_to_save
+from diwift_dist.model.tree import LevelSplit, Tree
 from diwift_dist.predict.scorer import Scorer
+from diwift_dist.predict.table import Scoring
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Rows

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
 from tests.model import built
 
 IS_MISSING = float(np.finfo(np.float32).max)

@@ -9,8 +9,8 @@ from itertools import count
 import pytest
 
 from benchmarks.servers import s3_server
-from diwift_dist.runs import model_format
-from diwift_dist.runs.model_format import load_model, save_model
+from diwift_dist.model import format as model_format
+from diwift_dist.model.format import load_model, save_model
 from diwift_dist.storage import Location
 from tests.model import built
 

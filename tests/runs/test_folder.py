@@ -6,7 +6,7 @@ import pytest
 
 from diwift_dist.errors import FolderBusyError, InputError
 from diwift_dist.runs.folder import RunFolder, check_writable
-from diwift_dist.stages import Artifact
+from diwift_dist.runs.stages import Artifact
 from diwift_dist.storage import Location
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from diwift_dist.errors import FolderBusyError, StorageError
-from diwift_dist.runs.lease import Lease
+from diwift_dist.runs.lock import Lease
 
 pytestmark = pytest.mark.engine
 

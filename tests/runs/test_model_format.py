@@ -11,10 +11,10 @@ import pytest
 
 from diwift_dist import load
 from diwift_dist.errors import InputError
+from diwift_dist.influence.table import write_influence
 from diwift_dist.model import Model
-from diwift_dist.pipeline.influence_table import write_influence
+from diwift_dist.model.format import load_model, save_model
 from diwift_dist.runs.folder import read_config
-from diwift_dist.runs.model_format import load_model, save_model
 from diwift_dist.storage import Location
 from tests.model import built
 

@@ -2,10 +2,9 @@ import pandas as pd
 import pytest
 
 from diwift_dist.errors import InputError, StorageError
-from diwift_dist.production.audit_log import read_log
+from diwift_dist.model.format import load_model
 from diwift_dist.production.model_registry import ModelRegistry
-from diwift_dist.production.verdict import Verdict
-from diwift_dist.runs.model_format import load_model
+from diwift_dist.production.verdict import Verdict, read_log
 from diwift_dist.storage import Location
 from tests.flow_support import QUICK_FLAGS, customers, diwift
 

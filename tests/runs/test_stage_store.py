@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from diwift_dist.runs.stage_store import FolderStages
-from diwift_dist.stages import Artifact
+from diwift_dist.runs.stages import Artifact, FolderStages
 from diwift_dist.storage import Location
 
 
@@ -36,7 +35,7 @@ def test_a_kept_stage_is_exactly_the_fresh_one(stages):
 def test_another_releases_stage_can_be_read_but_is_not_resumed(stages, monkeypatch):
     compute = Counted()
     key = stages.run("pretrain", {}, compute).key
-    monkeypatch.setattr("diwift_dist.runs.stage_store._code_version", lambda: ["1", "99.0"])
+    monkeypatch.setattr("diwift_dist.runs.stages._code_version", lambda: ["1", "99.0"])
     assert stages.require("pretrain", key).facts["loss"] == 0.25
     stages.run("pretrain", {}, compute)
     assert compute.calls == 2

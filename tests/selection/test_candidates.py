@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from diwift_dist.costs import CostModel
-from diwift_dist.model.splits import ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.model.tree import ThresholdSplit, Tree
 from diwift_dist.selection.candidates import Judge
 from diwift_dist.selection.objective import Objective
 from tests.support import context_for, synthetic_data

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 import torch
 
-from diwift_dist.costs import CostModel
-from diwift_dist.networks.runtime import seeded
-from diwift_dist.selection.filters.duplicates import copy_groups, spare_copies
+from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.network.filters import copy_groups, spare_copies
+from diwift_dist.network.runtime import seeded
 from diwift_dist.selection.objective import Objective
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.support import pretrained_context

@@ -1,4 +1,4 @@
-from diwift_dist.selection.tree.elimination import cheapest_first
+from diwift_dist.selection.backward import cheapest_first
 
 
 def test_elimination_measures_a_redundant_partner_again_before_removing_it():

@@ -6,19 +6,18 @@ import numpy as np
 import pytest
 import torch
 
-from diwift_dist.costs import CostModel
-from diwift_dist.model.features import FeatureMap, Kind
-from diwift_dist.model.splits import ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.networks.features import Batch, Features
-from diwift_dist.networks.loss import BinaryLogLoss
-from diwift_dist.networks.predictor import Predictor
+from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.model.features import FeatureKind, FeatureMap
+from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
+from diwift_dist.network.features import Batch, Features
+from diwift_dist.network.loss import BinaryLogLoss
+from diwift_dist.network.surrogate import Surrogate
+from diwift_dist.selection.backward import BackwardGrower, elimination_path
+from diwift_dist.selection.forward import ForwardGrower, _Options
 from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.pruning import pareto_front
 from diwift_dist.selection.samples import SelectionSamples
-from diwift_dist.selection.tree.backward import BackwardGrower, elimination_path
-from diwift_dist.selection.tree.forward import ForwardGrower, _Options
-from diwift_dist.selection.tree.pruning import pareto_front
-from diwift_dist.selection.tree.scorecards import Conditions, fit_points
+from diwift_dist.selection.splitting import Conditions, fit_points
 
 ROWS, EVERY = 2000, np.ones(4, bool)
 CELLS = np.random.default_rng(0).normal(size=(ROWS, 4)).astype(np.float32)
@@ -27,8 +26,10 @@ UNIT = Objective(0.002, CostModel.uniform(4), ~EVERY, EVERY)
 
 def samples(weights, inputs=CELLS):
     """A logistic regression on the inputs, whose own probabilities are the targets."""
-    features = Features(FeatureMap(np.arange(4), np.full(4, Kind.VALUE), *np.zeros((3, 4)), *np.zeros((2, 4, 0))))
-    surrogate, inputs = Predictor((4, 1), torch.tensor([*weights, 0.0])), torch.tensor(inputs)
+    features = Features(
+        FeatureMap(np.arange(4), np.full(4, FeatureKind.VALUE), *np.zeros((3, 4)), *np.zeros((2, 4, 0)))
+    )
+    surrogate, inputs = Surrogate((4, 1), torch.tensor([*weights, 0.0])), torch.tensor(inputs)
     rows = Batch(torch.tensor(CELLS), inputs, torch.zeros(ROWS), torch.full((ROWS,), 1 / ROWS))
     zeros, ones = np.zeros_like(CELLS), torch.ones(ROWS)
     return SelectionSamples(

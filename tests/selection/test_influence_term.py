@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.networks.runtime import seeded
-from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.selection.filters.regions import Harm, Region, harmful_regions
-from diwift_dist.selection.filters.shift_screen import screen
-from diwift_dist.selection.influence_term import InfluenceTerm
+from diwift_dist.fit.fit import fit_model
+from diwift_dist.influence.screen import Harm, Region, harmful_regions, screen
+from diwift_dist.influence.term import InfluenceTerm
+from diwift_dist.network.runtime import seeded
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.support import pretrained_context
 

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diwift_dist.model.splits import LevelSplit, ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
-from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.selection.prior import SelectorPrior
+from diwift_dist.fit.fit import fit_model
+from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, Tree
+from diwift_dist.stability.prior import SelectorPrior
 from diwift_dist.tables.frames import dataset_from_frames
 
 NAMES = ["size", "colour", "signal", "this", "that"]

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from diwift_dist.selection.prior import SelectorPrior, StabilityPenalty
+from diwift_dist.stability.prior import SelectorPrior, StabilityPenalty
 from diwift_dist.tables.encoder import Column, Encoder
 
 CLASSES = np.array([0, 1])

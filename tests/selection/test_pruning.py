@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from diwift_dist.costs import CostModel
-from diwift_dist.model.splits import ThresholdSplit
+from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.model.tree import ThresholdSplit
 from diwift_dist.selection.objective import Objective
-from diwift_dist.selection.tree.node import Node
-from diwift_dist.selection.tree.pruning import pareto_front
+from diwift_dist.selection.pruning import Node, pareto_front
 
 EVERY = np.ones(3, bool)
 BUREAU = CostModel(np.array([0.0, 1, 0]), np.array([-1, 0, 0]), np.array([5.0]), ("bureau",))

@@ -7,20 +7,20 @@ from diwift_dist import load
 from diwift_dist.errors import InputError
 from diwift_dist.evaluation.metrics import model_metrics
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.networks.feature_design import design_features
-from diwift_dist.networks.features import Features
-from diwift_dist.networks.loss import BinaryLogLoss
-from diwift_dist.networks.paper import PublishedSelector, unit_range
-from diwift_dist.networks.predictor import Predictor
-from diwift_dist.networks.runtime import seeded
-from diwift_dist.pipeline.fit import fit_model
-from diwift_dist.runs.model_format import load_model, save_model
-from diwift_dist.selection.published import selection_loss, temperatures
-from diwift_dist.stages import MemoryStages
+from diwift_dist.fit.fit import fit_model
+from diwift_dist.model.format import load_model, save_model
+from diwift_dist.network import pretrain
+from diwift_dist.network.feature_design import design_features
+from diwift_dist.network.features import Features
+from diwift_dist.network.loss import BinaryLogLoss
+from diwift_dist.network.runtime import seeded
+from diwift_dist.network.surrogate import Surrogate
+from diwift_dist.paper.selector import PublishedSelector, unit_range
+from diwift_dist.paper.training import selection_loss, temperatures
+from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
-from diwift_dist.training import pretrain
 from tests.baselines.tables import mixed
 
 
@@ -68,7 +68,7 @@ def test_the_inputs_lie_in_the_unit_range_with_no_mask_channel(data, features):
 def test_the_loss_is_equation_13_and_its_gradient_flows_through_phi(data, features):
     batch = features.batch(in_memory(data.train).take(slice(5)))
     with seeded(0):
-        predictor = Predictor.initial((features.width, 4, 1))
+        predictor = Surrogate.initial((features.width, 4, 1))
         h, p = torch.randn_like(predictor.weights), torch.rand(5, features.column_count, requires_grad=True)
     gradient = torch.autograd.grad(selection_loss(BinaryLogLoss(), predictor, features, h, batch, p), p)[0]
 
@@ -76,7 +76,7 @@ def test_the_loss_is_equation_13_and_its_gradient_flows_through_phi(data, featur
         weights, x, gates = (
             part.detach().double().requires_grad_() for part in (predictor.weights, batch.inputs[i], p[i])
         )
-        output = Predictor(predictor.sizes, weights)((gates[features.column] * x)[None])
+        output = Surrogate(predictor.sizes, weights)((gates[features.column] * x)[None])
         loss = binary_cross_entropy_with_logits(output[0, 0], batch.labels[i].double())
         by_weights = torch.autograd.grad(loss, weights, create_graph=True)[0]
         phi = torch.autograd.grad(-h.double() @ by_weights, x, create_graph=True)[0]

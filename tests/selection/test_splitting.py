@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from diwift_dist.networks.runtime import seeded
-from diwift_dist.selection.tree.splitting import best_splits
+from diwift_dist.network.runtime import seeded
+from diwift_dist.selection.splitting import best_splits
 
 NONE = torch.zeros(3, dtype=torch.bool)
 

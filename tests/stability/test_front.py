@@ -1,5 +1,4 @@
-from diwift_dist.stability.front import front_table, make_front
-from diwift_dist.stability.front_plot import front_figure
+from diwift_dist.stability.front import front_figure, front_table, make_front
 
 
 def point(label, accuracy, phi, columns, given_prior=False):

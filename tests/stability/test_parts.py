@@ -1,6 +1,6 @@
 import numpy as np
 
-from diwift_dist.stability.parts import PartSource
+from diwift_dist.stability.summary import PartSource
 from diwift_dist.tables.rows import MemorySource, Rows
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from diwift_dist.stability.ridge import ridge_logistic
+from diwift_dist.stability.rfe import ridge_logistic
 
 
 @pytest.mark.parametrize("shape", [(60, 8), (20, 300)], ids=["primal", "dual"])

@@ -3,8 +3,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from diwift_dist.tables.batches import Focused, batches, sample
-from diwift_dist.tables.rows import BootstrapSource, MemorySource, Rows
+from diwift_dist.tables.rows import BootstrapSource, Focused, MemorySource, Rows, batches, sample
 
 
 def source(rows, positives):

@@ -4,17 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diwift_dist.cli.inspection import describe
+from diwift_dist.cli.tables import describe
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables import limits
-from diwift_dist.tables.batches import sample
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.ingest import preview
 from diwift_dist.tables.ingest.plan import make_plan
-from diwift_dist.tables.rows import BootstrapSource, Rows
-from diwift_dist.tables.schema.target_scale import quantile_edges
+from diwift_dist.tables.rows import BootstrapSource, Rows, sample
+from diwift_dist.tables.schema.target import quantile_edges
 from diwift_dist.tasks import Regression
 from tests.tables.samples import from_frame, ingested, rows_of
 

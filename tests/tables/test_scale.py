@@ -11,13 +11,14 @@ import pytest
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline import dataset
-from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.runs import tracking as dataset
+from diwift_dist.runs.stages import FolderStages
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
-from diwift_dist.tables.ingest import fingerprint, shuffle
-from diwift_dist.tables.ingest.spans import Span, cut_rows
-from diwift_dist.tables.ingest.stamps import Watch
+from diwift_dist.tables.ingest import fingerprint
+from diwift_dist.tables.ingest import write as shuffle
+from diwift_dist.tables.ingest.fingerprint import Watch
+from diwift_dist.tables.ingest.spool import Span, cut_rows
 from tests.tables.samples import Elsewhere, ingested
 
 

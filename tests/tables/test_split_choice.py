@@ -9,8 +9,8 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import mean, proportion
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.checks import check_settings
-from diwift_dist.production.holdout import require_later_test_rows
+from diwift_dist.production.retrain import require_later_test_rows
+from diwift_dist.runs.checks import check_settings
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.ingest import split_choice

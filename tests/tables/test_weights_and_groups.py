@@ -5,12 +5,12 @@ from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.pipeline.dataset import ingested
-from diwift_dist.runs.stage_store import FolderStages
+from diwift_dist.runs.stages import FolderStages
+from diwift_dist.runs.tracking import ingested
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.tables.ingest.groups import groups_of, read_groups
+from diwift_dist.tables.ingest.plan import groups_of, read_groups
 from diwift_dist.tables.rows import Rows
 from tests.tables.samples import customers, from_frame, rows_of
 

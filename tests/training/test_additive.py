@@ -9,14 +9,13 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from diwift_dist.config import Settings
-from diwift_dist.costs import CostModel
-from diwift_dist.networks.feature_design import design_features
+from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.network.additive import columns_beat_chance, fit_additive, fit_directed, row_folds
+from diwift_dist.network.context import TrainingContext
+from diwift_dist.network.feature_design import design_features
+from diwift_dist.network.plain_set import PlainSets
 from diwift_dist.selection.objective import Objective
-from diwift_dist.selection.plain_set import PlainSets
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.training.additive import fit_additive, fit_directed, row_folds
-from diwift_dist.training.context import TrainingContext
-from diwift_dist.training.signal import columns_beat_chance
 
 
 def numbers(rows, columns, seed=0):

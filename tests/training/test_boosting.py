@@ -6,13 +6,16 @@ import lightgbm
 import numpy as np
 import pytest
 
+from diwift_dist.boosting.trees import as_arrays
 from diwift_dist.model.boosted import BoostedHead, tree_inputs
-from diwift_dist.model.features import FeatureMap, Kind
+from diwift_dist.model.features import FeatureKind, FeatureMap
 from diwift_dist.model.head import Head
-from diwift_dist.training.boosting import as_arrays
 
 RNG = np.random.default_rng(0)
-COLUMN, KIND = np.array([0, 1, 1, 2, 3, 4, 5]), np.array([Kind.VALUE, Kind.MISSING, *[Kind.VALUE] * 5])
+COLUMN, KIND = (
+    np.array([0, 1, 1, 2, 3, 4, 5]),
+    np.array([FeatureKind.VALUE, FeatureKind.MISSING, *[FeatureKind.VALUE] * 5]),
+)
 FEATURES = FeatureMap(COLUMN, KIND, *np.float32([[-1e30] * 7, [1e30] * 7, [0] * 7]), *np.zeros((2, 6, 0), np.float32))
 
 

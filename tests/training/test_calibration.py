@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from diwift_dist.networks.features import Batch
-from diwift_dist.networks.loss import BinaryLogLoss, MulticlassLogLoss, class_logits
-from diwift_dist.networks.runtime import seeded
-from diwift_dist.training.calibration import fit_calibration
+from diwift_dist.network.calibration import fit_calibration
+from diwift_dist.network.features import Batch
+from diwift_dist.network.loss import BinaryLogLoss, MulticlassLogLoss, class_logits
+from diwift_dist.network.runtime import seeded
 
 
 @pytest.mark.parametrize(("outputs", "loss"), [(1, BinaryLogLoss()), (3, MulticlassLogLoss(3))])

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 import torch
 
-from diwift_dist import hyperparameters as hp
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.rows import BootstrapSource
 from tests.support import context_for
@@ -18,6 +17,6 @@ def test_kept_features_give_the_same_batches_as_computed_ones(quick_settings, mo
     context = context_for(dataset_from_frames(frame, frame["x"] > rng.normal(size=600)), quick_settings)
     context = replace(context, train=BootstrapSource(context.train, 0)) if resampled else context
     kept, _ = next(context.batches(seed=1))
-    monkeypatch.setattr(hp, "SAMPLE_VALUES", 0)
+    monkeypatch.setattr("diwift_dist.network.context.SAMPLE_VALUES", 0)
     computed, _ = next(context.batches(seed=1))
     assert torch.equal(kept.inputs, computed.inputs)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diwift_dist.tables.batches import sample
+from diwift_dist.network import context as importance_sampling
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.training import importance_sampling
+from diwift_dist.tables.rows import sample
 from tests.support import pretrained_context
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from diwift_dist.executor import SerialExecutor, SerialGroup
-from diwift_dist.networks.runtime import seeded
-from diwift_dist.training.pretrain import Pretraining
+from diwift_dist.network.pretrain import Pretraining
+from diwift_dist.network.runtime import seeded
 from tests.support import context_for, synthetic_data
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diwift_dist.networks.runtime import seeded
+from diwift_dist.fit.retrain import Retraining
+from diwift_dist.network.runtime import seeded
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.training.retrain import Retraining
 from tests.support import pretrained_context
 
 

@@ -10,10 +10,10 @@ from prefect.settings import temporary_settings
 from prefect.states import Cancelling
 
 from benchmarks.servers import eventually
+from diwift_dist.cli.demo_table import describe_workflow
 from diwift_dist.cli.run import execute
 from diwift_dist.config import Settings
 from diwift_dist.errors import EngineError, InputError
-from diwift_dist.pipeline.demo import describe_workflow
 from diwift_dist.storage import Location
 from tests.flow_support import QUICK_FLAGS, customers, diwift, model_bytes, read_json
 
@@ -35,7 +35,7 @@ def settings(quick_settings, table):
 @pytest.fixture
 def when_pretraining():
     """Registers something to do, inside the task, as the pretraining stage starts."""
-    logger, actions = logging.getLogger("diwift_dist.pipeline.tracking"), []
+    logger, actions = logging.getLogger("diwift_dist.runs.tracking"), []
 
     def act(record):
         if getattr(record, "stage_started", None) == "pretrain":

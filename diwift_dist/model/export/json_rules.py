@@ -10,7 +10,7 @@ import numpy as np
 from diwift_dist.model import Model
 from diwift_dist.model.export.values import as_scorecard, boundary, codes_going_right, routing_tree
 from diwift_dist.model.saved import Saved
-from diwift_dist.model.splits import CellSplit, ScorecardSplit, ThresholdSplit
+from diwift_dist.model.tree import CellSplit, ScorecardSplit, ThresholdSplit
 
 FORMAT_VERSION = 1
 

@@ -21,11 +21,10 @@ from diwift_dist.model.export.values import (
     routing_tree,
     spellings,
 )
-from diwift_dist.model.features import FeatureMap, Group, Kind
+from diwift_dist.model.features import FeatureKind, FeatureMap, Group
 from diwift_dist.model.head import Head
 from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
-from diwift_dist.model.splits import CellSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import CellSplit, ThresholdSplit, Tree
 from diwift_dist.tables.encoder import LARGEST_CELL, Column
 from diwift_dist.tasks import Binary
 
@@ -260,11 +259,11 @@ class _Graph:
             shown = self.op("And", shown, self.constant(self.needed[group.columns], bool))
             missing = self.op("IsNaN", cells)
             present = self.op("And", shown, self.op("GreaterOrEqual", cells, self.constant(-LARGEST_CELL)))
-            if group.kind == Kind.MISSING:
+            if group.kind == FeatureKind.MISSING:
                 values, defined = self.floats(missing), shown
-            elif group.kind == Kind.SPECIAL:
+            elif group.kind == FeatureKind.SPECIAL:
                 values, defined = self.floats(self.op("Equal", cells, self.constant(group.a[:, 0]))), shown
-            elif group.kind == Kind.SHOWN:
+            elif group.kind == FeatureKind.SHOWN:
                 values, defined = self.constant(np.ones(len(group.members))), present if np.isnan(hidden) else shown
             else:
                 values = self._compute(features, group, self.op("Where", present, cells, self.constant(0)))
@@ -274,22 +273,22 @@ class _Graph:
 
     def _compute(self, features: FeatureMap, group: Group, x: str) -> str:
         """As `FeatureMap` does, for cells that have a value."""
-        if group.kind == Kind.SMOOTH:
+        if group.kind == FeatureKind.SMOOTH:
             return self._interpolated(features.knots[group.columns], features.scores[group.columns], x)
-        if group.kind == Kind.TABLE:
+        if group.kind == FeatureKind.TABLE:
             count, codes = features.tables.shape[1:]
             code = self.op("Cast", self.op("Min", x, self.constant(codes - 1)), to=INT64)
             entry = self.op("Add", code, self.constant(codes * np.arange(count), np.int64))
             return self.op("Gather", self.constant(features.tables[0].ravel()), entry)
         a = self.constant(group.a[:, 0])
-        if group.kind == Kind.LEVEL:
+        if group.kind == FeatureKind.LEVEL:
             return self.floats(self.op("Equal", x, a))
         b = self.constant(group.b[:, 0])
-        if group.kind == Kind.VALUE:
+        if group.kind == FeatureKind.VALUE:
             return self.clip(x, a, b)
-        if group.kind == Kind.RAMP:
+        if group.kind == FeatureKind.RAMP:
             return self.clip(self.op("Mul", self.op("Sub", x, a), b), self.constant(0), self.constant(1))
-        if group.kind == Kind.WAVE:
+        if group.kind == FeatureKind.WAVE:
             return self.floats(self.op("Sin", self.op("Cast", self.op("Add", self.op("Mul", x, b), a), to=DOUBLE)))
         raise UnknownPart(group.kind.name)
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
-from diwift_dist.model.export.sql_predictor import Predictor
-from diwift_dist.model.export.sql_text import Query, TooLarge, identifier, number, text, total
+from diwift_dist.model.export.sql_predictor import PredictorQuery, Query, TooLarge, identifier, number, text, total
 from diwift_dist.model.export.values import (
     UnknownPart,
     as_scorecard,
@@ -23,8 +22,7 @@ from diwift_dist.model.export.values import (
     routing_tree,
     spellings,
 )
-from diwift_dist.model.splits import CellSplit, ScorecardSplit, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import CellSplit, ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.text import quoted
 
@@ -155,7 +153,7 @@ def _by_route(values: Sequence[str]) -> str:
 
 
 def _prediction(query: Query, model: Model) -> dict[str, str]:
-    raw = Predictor(query, model).outputs()
+    raw = PredictorQuery(query, model).outputs()
     if (scale := model.encoder.target_scale) is not None:
         return {"prediction": f"{raw[0]} * {number(scale.scale)} + {number(scale.center)}"}
     logits = ["0e0", *raw] if len(raw) == 1 else raw

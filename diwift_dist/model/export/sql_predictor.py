@@ -5,21 +5,81 @@ from itertools import count
 
 import numpy as np
 
+from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.boosted import NO_NODE, BoostedHead
-from diwift_dist.model.export.sql_text import Query, TooLarge, number, total
 from diwift_dist.model.export.values import UnknownPart, routing_tree
-from diwift_dist.model.features import FeatureMap, Kind
+from diwift_dist.model.features import FeatureKind, FeatureMap
 from diwift_dist.model.head import Head
 from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
 from diwift_dist.tables.encoder import LARGEST_CELL
 from diwift_dist.tables.rows import Masks
 
+MAX_COLUMNS = 2000  # SQLite's limit for one result
+_TERMS_IN_A_ROW = 32  # both engines limit the depth of an expression
 MAX_TERMS = 50_000
 """Of weights, tree nodes and table entries. SQLite's time to prepare a query grows with the square of this."""
 
 
-class Predictor:
+class TooLarge(Exception):
+    """A predictor that would make an impractical query."""
+
+
+def identifier(name: str) -> str:
+    return '"' + _printable(name).replace('"', '""') + '"'
+
+
+def text(value: str) -> str:
+    return "'" + _printable(value).replace("'", "''") + "'"
+
+
+def _printable(value: str) -> str:
+    if "\0" in value:
+        raise InputError(f"{value!r} holds a NUL character, which SQL cannot")
+    return value
+
+
+def number(value: float | np.floating) -> str:
+    """With an exponent, or DuckDB would read a DECIMAL; in brackets if negative, or a minus before it would comment."""
+    digits = repr(float(value))
+    digits = digits if "e" in digits else f"{digits}e0"
+    return f"({digits})" if digits.startswith("-") else digits
+
+
+def total(terms: Sequence[str]) -> str:
+    if len(terms) <= _TERMS_IN_A_ROW:
+        return f"({' + '.join(terms) or '0e0'})"
+    return total([total(terms[start : start + _TERMS_IN_A_ROW]) for start in range(0, len(terms), _TERMS_IN_A_ROW)])
+
+
+class Query:
+    """A chain of steps, each of which selects from the one before. `carried` columns pass through every new step."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.carried: list[str] = []
+        self._steps: list[str] = []
+
+    def step(self, comment: str, columns: Mapping[str, str]) -> None:
+        """Materialised, or the engines would substitute each step into the next, and the text would grow manifold."""
+        if len(self.carried) + len(columns) > MAX_COLUMNS:
+            raise TooLarge(f"A step of the query would have more than {MAX_COLUMNS:,} columns")
+        selected = [", ".join(self.carried)] * bool(self.carried) + [
+            f"{value} AS {name}" for name, value in columns.items()
+        ]
+        name, body = f"diwift_{len(self._steps) + 1}", ",\n    ".join(selected)
+        self._steps.append(f"-- {comment}\n{name} AS MATERIALIZED (\n  SELECT\n    {body}\n  FROM {self.source}\n)")
+        self.source = name
+
+    def select(self, outputs: Mapping[str, str]) -> str:
+        steps, body = (
+            ",\n".join(self._steps),
+            ",\n  ".join(f"{value} AS {identifier(name)}" for name, value in outputs.items()),
+        )
+        return f"WITH\n{steps}\nSELECT\n  {body}\nFROM {self.source}\n"
+
+
+class PredictorQuery:
     def __init__(self, query: Query, model: Model) -> None:
         self.query, self.model, self.tree = query, model, routing_tree(model)
         self._numbers, self._terms = count(), 0
@@ -145,7 +205,7 @@ class Predictor:
 
     def _features(self, features: FeatureMap, for_trees: bool = False) -> list[str]:
         """An expression for each feature, as `FeatureMap` computes it; NULL where its cell has no value to show."""
-        waves = np.flatnonzero((features.kind == Kind.WAVE) & self.tree.needed[features.column]).tolist()
+        waves = np.flatnonzero((features.kind == FeatureKind.WAVE) & self.tree.needed[features.column]).tolist()
         products = self._step(
             "The cycles' angles.", [f"c{features.column[at]} * {number(features.b[at])}" for at in waves]
         )
@@ -154,30 +214,30 @@ class Predictor:
         return [self._feature(features, at, angle_of, for_trees) for at in range(features.width)]
 
     def _feature(self, features: FeatureMap, at: int, angle_of: Mapping[int, str], for_trees: bool) -> str:
-        column, kind, a, b = features.column[at], Kind(features.kind[at]), features.a[at], features.b[at]
+        column, kind, a, b = features.column[at], FeatureKind(features.kind[at]), features.a[at], features.b[at]
         x = f"c{column}"
         if not self.tree.needed[column]:
             return "CAST(NULL AS DOUBLE)"
-        if kind == Kind.MISSING:
+        if kind == FeatureKind.MISSING:
             return f"s{column} * CAST({x} IS NULL AS DOUBLE)"
-        if kind == Kind.SPECIAL:
+        if kind == FeatureKind.SPECIAL:
             return f"s{column} * CAST(coalesce({x}, 0) = {number(a)} AS DOUBLE)"
-        if kind == Kind.SHOWN and not for_trees:
+        if kind == FeatureKind.SHOWN and not for_trees:
             return f"s{column} * 1e0"
-        if kind == Kind.SHOWN:
+        if kind == FeatureKind.SHOWN:
             value = f"{x} * 0e0 + 1"
-        elif kind == Kind.LEVEL:
+        elif kind == FeatureKind.LEVEL:
             value = f"CAST({x} = {number(a)} AS DOUBLE)"
-        elif kind == Kind.VALUE:
+        elif kind == FeatureKind.VALUE:
             value = _clipped(x, a, b)
-        elif kind == Kind.RAMP:
+        elif kind == FeatureKind.RAMP:
             value = _clipped(f"({x} - {number(a)}) * {number(b)}", 0, 1)
-        elif kind == Kind.WAVE:
+        elif kind == FeatureKind.WAVE:
             value = f"sin({_single(angle_of[at])})"
-        elif kind == Kind.SMOOTH:
+        elif kind == FeatureKind.SMOOTH:
             value = _interpolated(x, features.knots[column].tolist(), features.scores[column].tolist())
-        elif kind == Kind.TABLE:
-            table = features.tables[0, (features.kind[:at] == Kind.TABLE).sum()]
+        elif kind == FeatureKind.TABLE:
+            table = features.tables[0, (features.kind[:at] == FeatureKind.TABLE).sum()]
             table = table[: len(self.model.encoder.columns[column].levels) + 1 or None]
             self._count(2 * len(table))
             value = f"CASE WHEN {x} IS NOT NULL THEN {_entry(x, table.tolist(), 0)} END"

@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
-from diwift_dist.model.splits import CellSplit, LevelSplit, ScorecardSplit, Split, ThresholdSplit
-from diwift_dist.model.tree import Tree
+from diwift_dist.model.tree import CellSplit, LevelSplit, ScorecardSplit, Split, ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column
 
 LARGEST_VALUE = float(np.finfo(np.float64).max)

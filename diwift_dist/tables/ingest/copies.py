@@ -16,8 +16,7 @@ from diwift_dist.executor import Executor
 from diwift_dist.tables.ingest.glance import Glance, codes_of, group_sizes
 from diwift_dist.tables.ingest.grouping import Hashes, row_hashes
 from diwift_dist.tables.ingest.parts import Part
-from diwift_dist.tables.ingest.roles import ID_NAME, Roles
-from diwift_dist.tables.ingest.splits import TRAIN, UNUSED, Splits
+from diwift_dist.tables.ingest.splits import ID_NAME, TRAIN, UNUSED, Roles, Splits
 from diwift_dist.tables.ingest.splitter import splits_of
 from diwift_dist.tables.ingest.targets import ClassTarget, Target
 from diwift_dist.tables.notation import Notation

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.tables.ingest.glance import Glance, group_sizes
 from diwift_dist.tables.ingest.grouping import Grouping, Hashes
-from diwift_dist.tables.ingest.roles import ENTITY_NAME, ID_NAME, Roles, words_of
+from diwift_dist.tables.ingest.splits import ENTITY_NAME, ID_NAME, Roles, words_of
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.kinds import kind_of, parse
 from diwift_dist.tables.schema.parsing import Values

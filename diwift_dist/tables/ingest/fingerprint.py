@@ -1,17 +1,99 @@
-"""A hash of a table's content alone, so that one that is moved or touched keeps it. Workers share the hashing."""
+"""Whether a table is still the same: stamps of its open files, and a hash of its content that survives a move."""
 
 import hashlib
 import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, TypeVar
 
-from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.errors import DiwiftError, InputError
+from diwift_dist.executor import Executor, Result, SerialExecutor
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Fingerprint
-from diwift_dist.tables.ingest.stamps import Stamp, map_where_readable
 from diwift_dist.tables.io.files import list_files, reading
 
 CHUNK_BYTES = 64 << 20
 _READ_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What a filesystem tells of a file without reading it."""
+
+    location: Location
+    size: int
+    changed: int | None  # in nanoseconds
+
+    @classmethod
+    def of(cls, location: Location) -> "Stamp":
+        with reading(location):
+            if location.is_local:  # a copy may keep the time of modification, but never the time of change
+                status = os.stat(location.path)
+                return cls(location, status.st_size, status.st_ctime_ns)
+            info = location.filesystem.get_file_info(location.path)
+            return cls(location, info.size, info.mtime_ns)
+
+    def is_readable_here(self) -> bool:
+        """Whether this process can open the very same file."""
+        try:
+            self.location.filesystem.open_input_file(self.location.path).close()
+            return Stamp.of(self.location) == self
+        except (OSError, DiwiftError):
+            return False
+
+
+class Watch:
+    """Notes the files of some tables now, so that a change to any of them can be refused later."""
+
+    def __init__(self, tables: Iterable[str | Location]) -> None:
+        self._stamps = {table: _stamps(table) for table in tables}
+
+    def refuse_change(self) -> None:
+        for table, before in self._stamps.items():
+            try:
+                same = _stamps(table) == before
+            except InputError:  # it has been removed
+                same = False
+            if not same:
+                raise InputError(f"{table} changed while it was being read; run again once it is complete") from None
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """A change is also reported in place of an error, as it is the likelier cause."""
+        try:
+            yield
+        except InputError:
+            self.refuse_change()
+            raise
+        self.refuse_change()
+
+
+def _stamps(table: str | Location) -> list[Stamp]:
+    return [Stamp.of(location) for location, _ in list_files(table)]
+
+
+class FileJob(Protocol):
+    @property
+    def stamp(self) -> Stamp | None:
+        """Of the file that the job reads, as the driver saw it; None if the job carries its rows."""
+
+
+Job = TypeVar("Job", bound=FileJob)
+
+
+def map_where_readable(
+    executor: Executor, function: Callable[[Job], Result], jobs: Sequence[Job]
+) -> list[Result | None]:
+    """None for each job whose worker cannot read its file: a path on the driver's own disk, say, or one that takes
+    the driver's credentials. The caller then reads that part itself."""
+    return executor.map(partial(_if_readable, function), jobs)
+
+
+def _if_readable(function: Callable[[Job], Result], job: Job) -> Result | None:
+    return function(job) if job.stamp is None or job.stamp.is_readable_here() else None
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Fingerprints
-from diwift_dist.tables.ingest.fingerprint import fingerprint_table
-from diwift_dist.tables.ingest.manifest import open_dataset
+from diwift_dist.tables.ingest.fingerprint import Watch, fingerprint_table
 from diwift_dist.tables.ingest.plan import Plan, make_plan
 from diwift_dist.tables.ingest.preview import preview
-from diwift_dist.tables.ingest.roles import DROPPED, IS_TARGET
+from diwift_dist.tables.ingest.shards import open_dataset
 from diwift_dist.tables.ingest.shortlist import WIDE_COLUMNS
-from diwift_dist.tables.ingest.stamps import Watch
+from diwift_dist.tables.ingest.splits import DROPPED, IS_TARGET
 from diwift_dist.tables.ingest.write import write_dataset
 from diwift_dist.tables.io.reader import names_file
 

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from diwift_dist.executor import Executor
 from diwift_dist.tables.ingest.grouping import Hashes
 from diwift_dist.tables.ingest.parts import Part
-from diwift_dist.tables.ingest.roles import Roles, may_split
-from diwift_dist.tables.ingest.splits import TRAIN
+from diwift_dist.tables.ingest.splits import TRAIN, Roles, may_split
 from diwift_dist.tables.ingest.splitter import splits_of
 from diwift_dist.tables.text import as_array, stack
 

@@ -1,19 +1,21 @@
-"""What the ingest reads: a table in parts, which may be blocks of files or frames in memory."""
+"""A table in parts, which are blocks of files or frames in memory, and the scratch files that carry them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from diwift_dist.errors import InputError
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables.ingest.roles import Roles
+from diwift_dist.storage import Location, storage_errors
+from diwift_dist.tables.ingest.splits import Roles
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.kinds import Kind
-from diwift_dist.tables.schema.refusals import why_unreadable
+from diwift_dist.tables.schema.conventions import why_unreadable
+from diwift_dist.tables.schema.kinds import ColumnKind
 from diwift_dist.tables.text import as_array, as_text, quoted
 
 
@@ -65,7 +67,7 @@ class Table(Protocol):
 
 
 def refuse_cells(
-    block: Block, name: str, faulty: NDArray[np.bool_], cause: str | None = None, kind: Kind = "number"
+    block: Block, name: str, faulty: NDArray[np.bool_], cause: str | None = None, kind: ColumnKind = "number"
 ) -> None:
     """Raise for the first faulty cell of a column. Without a cause, it says why the cell is not of its `kind`."""
     if faulty.any():
@@ -74,3 +76,22 @@ def refuse_cells(
         value = as_text(cell)[0].as_py() or ""
         cause = cause or why_unreadable(cell, kind, Notation(), name, python)
         raise InputError(f"{block.place(row)}, column {name!r}: {quoted([value])} {cause}")
+
+
+def write_batches(location: Location, batches: Sequence[pa.RecordBatch], compression: str | None = None) -> None:
+    """Not synced to disk, since an interrupted ingest starts afresh."""
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with (
+        storage_errors(f"write {location}"),
+        location.filesystem.open_output_stream(location.path, compression=None) as sink,
+        pa.ipc.new_file(sink, batches[0].schema, options=options) as writer,
+    ):
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def read_batch(location: Location, index: int, positions: list[int] | None = None) -> pa.RecordBatch:
+    """Reads only that batch's bytes, and only the columns at `positions`."""
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=positions)
+    with storage_errors(f"read {location}"), location.filesystem.open_input_file(location.path) as source:
+        return pa.ipc.open_file(source, options=options).get_batch(index)

@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.parts import Part
-from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.ingest.segments import Segments
-from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, Splits
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, Roles, Splits
 from diwift_dist.tables.ingest.splitter import Splitter, splits_of
-from diwift_dist.tables.ingest.targets import Target
-from diwift_dist.tables.ingest.weights import has_weights, is_weightless, read_weights
+from diwift_dist.tables.ingest.targets import Target, has_weights, is_weightless, read_weights
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.limits import SAMPLE_ROWS, sample_rows
 from diwift_dist.tables.notation import Notation

@@ -15,14 +15,13 @@ from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.ingest.manifest import open_dataset
+from diwift_dist.tables.ingest.fingerprint import Stamp
 from diwift_dist.tables.ingest.plan import Plan
 from diwift_dist.tables.ingest.sequence import fit_encoder
+from diwift_dist.tables.ingest.shards import open_dataset
 from diwift_dist.tables.ingest.splits import SPLITS, TRAIN, UNUSED
 from diwift_dist.tables.ingest.splitter import given_splits
-from diwift_dist.tables.ingest.stamps import Stamp
-from diwift_dist.tables.ingest.targets import NumberTarget
-from diwift_dist.tables.ingest.weights import read_weights
+from diwift_dist.tables.ingest.targets import NumberTarget, read_weights
 from diwift_dist.tables.ingest.write import write_dataset
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells

@@ -18,11 +18,10 @@ from diwift_dist.tables.ingest.copies import compared_columns, fold_copies, has_
 from diwift_dist.tables.ingest.glance import Glance
 from diwift_dist.tables.ingest.parts import Part, Table
 from diwift_dist.tables.ingest.passes import Notations, RowEncoder, Sample, Survey
-from diwift_dist.tables.ingest.roles import Roles
 from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.shortlist import Shortlist
 from diwift_dist.tables.ingest.split_choice import Choice, choose_split
-from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, Roles
 from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn
 from diwift_dist.tables.ingest.targets import ClassTarget, NumberTarget, Target
 from diwift_dist.tables.io.reader import Block
@@ -30,8 +29,7 @@ from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import Evidence, merge_evidence, training_notations
 from diwift_dist.tables.schema.inference import Hints, infer_schema
 from diwift_dist.tables.schema.parsing import Values
-from diwift_dist.tables.schema.target import check_classes, group_spellings, label_codes, merged_notices
-from diwift_dist.tables.schema.target_scale import quantile_edges
+from diwift_dist.tables.schema.target import check_classes, group_spellings, label_codes, merged_notices, quantile_edges
 from diwift_dist.tables.text import stack
 
 

@@ -1,8 +1,11 @@
-"""Encoded rows in Parquet shards."""
+"""Encoded rows in Parquet shards, and the manifest that lists them. It is written last, so it marks a whole dataset."""
 
+import hashlib
+import json
 import zlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +14,9 @@ from numpy.typing import NDArray
 
 from diwift_dist.errors import StorageError
 from diwift_dist.storage import Location
+from diwift_dist.tables.dataset import Dataset, DatasetFacts
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, VALID
 from diwift_dist.tables.rows import Rows
 
 _CACHED_SHARDS = 6  # at most 16 MB each
@@ -24,6 +30,8 @@ _COLUMNS = {
     "groups": "group",
     "periods": "period",
 }
+FORMAT_VERSION = 2
+MANIFEST = "dataset.json"
 
 
 @dataclass(frozen=True)
@@ -100,3 +108,45 @@ def rows_from_batch(batch: pa.RecordBatch) -> Rows:
     stored = batch.schema.names
     others = {field: batch[name].to_numpy().copy() for field, name in _COLUMNS.items() if name in stored}
     return Rows(cells.reshape(-1, width).copy(), **others)
+
+
+class Manifest(TypedDict):
+    format_version: int
+    encoder: Any  # `Encoder.to_json`
+    shards: dict[str, list[Any]]  # by split, the fields of each `Shard`; version 1 has "class_counts"
+    notices: list[str]
+    segment_names: list[str]
+    facts: DatasetFacts
+
+
+def open_dataset(folder: Location) -> Dataset:
+    try:
+        manifest = (folder / MANIFEST).read_json()
+    except (OSError, ValueError) as error:
+        raise StorageError(f"{folder / MANIFEST} cannot be read: {error}") from None
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise StorageError(f"{folder} was written by a newer version of diwift-dist")
+    return dataset_of(folder, manifest)
+
+
+def dataset_of(folder: Location, manifest: Manifest) -> Dataset:
+    sources = []
+    for split in SPLITS:
+        counts = "class_counts" if manifest["format_version"] == 1 else "stratum_counts"
+        shards = (
+            Shard(shard["name"], tuple(shard[counts]), shard["size"], shard["checksum"])
+            for shard in manifest["shards"][split]
+        )
+        sources.append(ParquetSource(folder, tuple(shards)))
+        sources[-1].verify()
+    key = hashlib.sha256(json.dumps([manifest["encoder"], manifest["shards"]], sort_keys=True).encode()).hexdigest()
+    return Dataset(
+        Encoder.from_json(manifest["encoder"]),
+        sources[TRAIN],
+        sources[VALID],
+        sources[TEST],
+        key[:32],
+        tuple(manifest["notices"]),
+        tuple(manifest["segment_names"]),
+        manifest["facts"],
+    )

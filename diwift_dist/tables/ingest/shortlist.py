@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.ingest.roles import Roles
+from diwift_dist.tables.ingest.splits import Roles
 from diwift_dist.tables.schema.parsing import plain_numbers
 from diwift_dist.tables.text import as_array, locate
 

@@ -22,11 +22,10 @@ from diwift_dist.tables.ingest.splits import (
     split_pattern,
     stratified_assign,
 )
-from diwift_dist.tables.ingest.targets import Target, has_target
-from diwift_dist.tables.ingest.weights import is_weightless
+from diwift_dist.tables.ingest.targets import Target, has_target, is_weightless
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.kinds import Kind, kind_of, parse
+from diwift_dist.tables.schema.kinds import ColumnKind, kind_of, parse
 from diwift_dist.tables.schema.parsing import Values
 from diwift_dist.tables.text import as_array, distinct, quoted
 
@@ -54,7 +53,7 @@ class TimeColumn:
     """How to read the time column."""
 
     name: str
-    kind: Kind
+    kind: ColumnKind
     notations: tuple[Notation, ...]  # for each source
     required: bool = True  # or else a row without a time trains
 

@@ -1,21 +1,20 @@
 """The first pass over files: each is decoded once, into scratch blocks that any process can read."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import pyarrow as pa
 
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.storage import Location
-from diwift_dist.tables.ingest.parts import Part
+from diwift_dist.tables.ingest.fingerprint import Stamp, map_where_readable
+from diwift_dist.tables.ingest.parts import Part, read_batch, write_batches
 from diwift_dist.tables.ingest.plan import Plan
-from diwift_dist.tables.ingest.scratch import read_batch, write_batches
-from diwift_dist.tables.ingest.spans import Span, spans_of
 from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID
-from diwift_dist.tables.ingest.stamps import map_where_readable
-from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.io.reader import Block, TableFile
 from diwift_dist.tables.limits import block_rows
 
 logger = logging.getLogger(__name__)
@@ -24,6 +23,42 @@ BLOCKS_WORTH_SPREADING = 3
 """A table of no more is ingested in the driver, since a new worker takes seconds to start."""
 _SPANS_A_WORKER = 16
 _BLOCKS_BETWEEN_MESSAGES = 32
+
+
+@dataclass(frozen=True)
+class Span:
+    """Whole blocks, cut exactly as if the file were read from its start. So no result depends on its row groups."""
+
+    file: TableFile
+    stamp: Stamp
+    columns: Mapping[str, int]
+    block_rows: int
+    rows: range
+
+    def blocks(self) -> Iterator[Block]:
+        return self.file.blocks(self.columns, self.block_rows, self.rows)
+
+
+def spans_of(
+    file: TableFile, columns: Mapping[str, int], block_rows: int, fewest: int, most: int | None = None
+) -> list[Span]:
+    """Spans of `fewest` to `most` blocks that cover a Parquet file; none for another format."""
+    stamp = Stamp.of(file.location)
+    return [
+        Span(file, stamp, columns, block_rows, rows) for rows in cut_rows(file.row_groups, block_rows, fewest, most)
+    ]
+
+
+def cut_rows(row_groups: Sequence[int], block_rows: int, fewest: int, most: int | None = None) -> list[range]:
+    """A row group is decoded from its start, so a span starts at a group's first whole block, unless `most` forbids."""
+    total, cuts = sum(row_groups), [0]  # in blocks
+    for end in accumulate(row_groups):
+        blocks = -(-end // block_rows)
+        while most and blocks - cuts[-1] > most:
+            cuts.append(cuts[-1] + most)
+        if blocks - cuts[-1] >= (1 if end == total else fewest):
+            cuts.append(blocks)
+    return [range(first * block_rows, min(last * block_rows, total)) for first, last in pairwise(cuts)]
 
 
 @dataclass(frozen=True)

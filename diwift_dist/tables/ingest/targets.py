@@ -1,4 +1,4 @@
-"""The target column in each task: which rows have one, their strata, and the labels that training sees."""
+"""The target and weight columns: which rows count and how much, their strata, and their labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,10 +16,15 @@ from diwift_dist.tables.ingest.splits import SPLITS, TRAIN
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Rows
-from diwift_dist.tables.schema.marked_groups import marked_groups
 from diwift_dist.tables.schema.parsing import Values, declared_missing, parse_numbers
-from diwift_dist.tables.schema.target import ANY_READING, USE_REGRESSION, label_codes, looks_like_a_quantity
-from diwift_dist.tables.schema.target_scale import TargetScale
+from diwift_dist.tables.schema.target import (
+    ANY_READING,
+    USE_REGRESSION,
+    TargetScale,
+    label_codes,
+    looks_like_a_quantity,
+    marked_groups,
+)
 from diwift_dist.tables.text import as_array, distinct, flags, quoted
 
 Flags = NDArray[np.bool_]
@@ -143,3 +148,22 @@ class NumberTarget:
 
 
 Target = ClassTarget | NumberTarget
+
+
+def has_weights(block: Block, name: str | None) -> bool:
+    """Held-out frames have none, even where the training frame does."""
+    return name is not None and name in block.table.schema.names
+
+
+def is_weightless(block: Block, name: str | None) -> NDArray[np.bool_]:
+    if not has_weights(block, name):
+        return np.zeros(len(block.lines), bool)
+    return parse_numbers(as_array(block.table[name]), ANY_READING)[0] == 0
+
+
+def read_weights(block: Block, name: str, notation: Notation, used: NDArray[np.bool_]) -> Values:
+    weights, unreadable = parse_numbers(as_array(block.table[name]), notation)
+    refuse_cells(block, name, used & (unreadable | np.isinf(weights)))
+    refuse_cells(block, name, used & np.isnan(weights), "is missing, and every row needs a weight; 0 leaves a row out")
+    refuse_cells(block, name, used & (weights < 0), "is negative, which a weight cannot be")
+    return weights

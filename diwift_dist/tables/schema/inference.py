@@ -4,7 +4,7 @@ Notices and reasons are saved with a run, so they quote no cell that could be on
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,15 +16,17 @@ from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.limits import MAX_LEVELS
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema import kinds, lookalikes
+from diwift_dist.tables.schema import kinds
 from diwift_dist.tables.schema.conventions import advice, declared
-from diwift_dist.tables.schema.kinds import FEW_VALUES, lenient, parse
-from diwift_dist.tables.schema.levels import count_levels, loose_keys
+from diwift_dist.tables.schema.kinds import FEW_VALUES, TIME_NAME, count_levels, lenient, loose_keys, parse
 from diwift_dist.tables.schema.parsing import Values, parse_numbers, plain_numbers, units
-from diwift_dist.tables.schema.special_values import distorting_codes, evident_codes, listed
+from diwift_dist.tables.schema.special_values import distorting_codes, evident_codes, is_far_nines, listed
 from diwift_dist.tables.schema.times import DAY, YEAR_LAST, moments
 from diwift_dist.tables.text import MISSING, distinct, is_text, matches, quoted
 
+Advice = Callable[[str, str, str], str]  # a setting, its value and its column, as the user would write them
+
+_SERIAL_DATES = (32_874, 51_136)  # 1990 to 2039, as a spreadsheet counts days
 EMPTY = "it is empty"
 CONSTANT = "it is constant"
 IDENTIFIER = "it looks like a row id"
@@ -36,6 +38,33 @@ _ID_NAME = re.compile(
 _ROWS_TO_JUDGE_IDS = 20
 _ROWS_TO_QUOTE = 10  # a value in fewer rows may be personal
 _CYCLES_IN_DAYS = (1.0, 7.0, 365.2425)
+
+
+def in_numbers(name: str, values: Values, known: Values, whole: bool, advice: Advice) -> Iterator[str]:
+    """known: the distinct values, sorted."""
+    for end, rest in ((known[0], known[1:]), (known[-1], known[-2::-1])) if len(known) > 2 else ():
+        if is_far_nines(end, rest, int((values == end).sum())):
+            missing, special = (advice(setting, listed([end]), name) for setting in ("missing", "special_values"))
+            yield (
+                f"{name!r} holds {listed([end])}, far from its other values. If that is a code for missing, "
+                f"add {missing}; if it has a meaning of its own, add {special}."
+            )
+    if len(known) <= FEW_VALUES or known[0] < 10_000:
+        return
+    named = TIME_NAME.search(name)
+    if known[-1] <= 60_000 if named else whole and _SERIAL_DATES[0] <= known[0] < known[-1] <= _SERIAL_DATES[1]:
+        remedy = advice("formats", "excel", name)
+        yield f"{name!r} is read as numbers. If they are a spreadsheet's serial dates, add {remedy}."
+    elif (named and whole) or 1e9 < known[0] < known[-1] < 2e9 or 1e12 < known[0] < known[-1] < 2e12:
+        remedy = f"{advice('formats', '%d%m%Y', name)} or {advice('formats', 'unix', name)}"
+        yield f"{name!r} is read as numbers. If they are dates, name their format, as in {remedy}."
+
+
+def in_text(name: str, array: pa.Array, advice: Advice) -> Iterator[str]:
+    form = r"\d\D+\d+\D+\d|\d\W+\pL+\W+\d" if TIME_NAME.search(name) else r"\d\d.*\d:\d\d"
+    if is_text(array.type) and matches(array, form).mean() > 0.5:
+        remedy = advice("formats", "%d.%m.%Y %H:%M", name)
+        yield f"{name!r} looks like dates or times in a form that is not known; name it, as in {remedy}."
 
 
 @dataclass(frozen=True)
@@ -148,7 +177,7 @@ class _Inference:
                     f"for minutes and seconds, add {self.advice('formats', '%M:%S', name)}."
                 )
             return replace(column, periods=(DAY / column.scale,) if known[0] >= 0 and 3600 < known[-1] < DAY else ())
-        self.notices += lookalikes.in_numbers(name, values, known, whole and not told, self.advice)
+        self.notices += in_numbers(name, values, known, whole and not told, self.advice)
         signs = set(units(array)) - {""} if is_text(array.type) else set()
         if len(signs) > 1:
             self.notices.append(f"{name!r} mixes the units {quoted(sorted(signs))}, which are not converted.")
@@ -253,7 +282,7 @@ class _Inference:
         levels = [level for level in values if level.rows > 1 or len(array) < _ROWS_TO_JUDGE_IDS][:MAX_LEVELS]
         intruder = None if told or name in self.codes else self.text_among_numbers(name, notation)
         if not told and len(values) > FEW_VALUES:
-            self.notices += lookalikes.in_text(name, array, self.advice)
+            self.notices += in_text(name, array, self.advice)
         hardly_repeats = len(values) > filled / 2 and sum(level.rows for level in levels) < 0.2 * filled
         if hardly_repeats and filled >= _ROWS_TO_JUDGE_IDS and name not in self.hints.data.categorical:
             return self.left_out(name, f"it mixes numbers with {intruder}" if intruder else FREE_TEXT)

@@ -1,0 +1,152 @@
+"""Train boosted trees with LightGBM on masked rows, and keep them as arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diwift_dist.arrays import Float32s
+from diwift_dist.model.boosted import MAX_LEAVES, NO_NODE, BoostedHead, tree_inputs
+from diwift_dist.model.features import FeatureKind, FeatureMap
+from diwift_dist.model.predictors import NetworkHead
+from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.tasks import Binary, Multiclass, Task
+
+BOOSTING_RATE = 0.09  # with one output; it rises slowly with more
+BOOSTING_ROWS_PER_LEAF = 120  # sets the leaves in a tree on small tables
+BOOSTING_MIN_SAMPLES_LEAF = 10
+BOOSTING_MIN_RATE_BINS = 24  # of a level's label rate, where there are many classes
+BOOSTING_L2 = 5.0
+BOOSTING_FEATURE_SHARE = 0.5  # considered at each split
+BOOSTING_PATIENCE = 15  # rounds
+
+_LARGEST = float(np.finfo(np.float32).max)
+_BINS = 255  # LightGBM's own default
+_BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class BoostingRows:
+    """inputs: [rows, width], from `tree_inputs`. start: [rows, n_outputs], what the trees add to."""
+
+    inputs: NDArray[np.float32]
+    labels: NDArray
+    weights: NDArray[np.float32]
+    start: NDArray[np.float32]
+
+
+def boost(
+    task: Task,
+    features: FeatureMap,
+    train: BoostingRows,
+    valid: BoostingRows,
+    directions: NDArray[np.int64],
+    max_rounds: int,
+    min_gain: float,
+    seed: int,
+) -> BoostedHead | None:
+    """Stopped once the validation loss no longer falls by `min_gain`; None if no tree can split.
+
+    directions: [columns], 1 or -1 where the output may only rise or fall with the column.
+    """
+    import lightgbm  # after torch, and always on one thread: see docs/install.md
+
+    # Each class has a tree and a rate for every level. Out of fold those rates all differ, and would fill every bin.
+    rate_bins = max(_BINS // task.n_outputs, BOOSTING_MIN_RATE_BINS)
+    parameters = _objective(task) | {
+        "learning_rate": BOOSTING_RATE * task.n_outputs**0.25,
+        "num_leaves": int(np.clip(len(train.labels) // BOOSTING_ROWS_PER_LEAF, 4, MAX_LEAVES)),
+        "min_data_in_leaf": BOOSTING_MIN_SAMPLES_LEAF,
+        "lambda_l2": BOOSTING_L2 / task.n_outputs**0.5,
+        "feature_fraction_bynode": BOOSTING_FEATURE_SHARE,
+        "monotone_constraints": (directions[features.column] * (features.kind == FeatureKind.VALUE)).tolist(),
+        "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, _BINS).tolist(),
+        "feature_pre_filter": False,
+        "force_col_wise": True,
+        "deterministic": True,
+        "num_threads": 1,
+        "verbosity": -1,
+        "seed": seed % 2**31,
+    }
+    training, validation = (
+        lightgbm.Dataset(
+            rows.inputs, rows.labels, weight=rows.weights, init_score=rows.start.ravel("F"), params=parameters
+        )
+        for rows in (train, valid)
+    )
+    stop = lightgbm.early_stopping(BOOSTING_PATIENCE, verbose=False, min_delta=min_gain)
+    booster = lightgbm.train(parameters, training, max_rounds, [validation], callbacks=[stop])
+    head = as_arrays(features, booster.dump_model())
+    return head if (head.feature != NO_NODE).any() else None
+
+
+def _objective(task: Task) -> dict[str, object]:
+    if isinstance(task, Multiclass):
+        return {"objective": "multiclass", "num_class": task.n_classes}
+    return {"objective": "binary" if isinstance(task, Binary) else "regression"}
+
+
+def as_arrays(features: FeatureMap, dump: Mapping[str, Any]) -> BoostedHead:
+    """From `Booster.dump_model`, in which each round has one tree for each output."""
+    outputs = dump["num_tree_per_iteration"]
+    shape = (outputs, len(dump["tree_info"]) // outputs, MAX_LEAVES - 1)
+    feature, threshold = np.full(shape, NO_NODE, np.int32), np.zeros(shape)
+    default_left, children = np.zeros(shape, bool), np.zeros((*shape, 2), np.int8)
+    values = np.zeros((*shape[:2], MAX_LEAVES), np.float32)
+
+    def write(tree: tuple[int, int], node: Mapping[str, Any], counts: list[int]) -> int:
+        """Returns the node's index. counts: the inner nodes and the leaves so far."""
+        is_leaf = "leaf_value" in node
+        index = counts[is_leaf]
+        counts[is_leaf] += 1
+        if is_leaf:
+            values[*tree, index] = node["leaf_value"]
+            return ~index
+        feature[*tree, index], threshold[*tree, index] = node["split_feature"], node["threshold"]
+        # Where training saw no NaN, LightGBM reads one as zero.
+        default_left[*tree, index] = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
+        children[*tree, index] = [write(tree, node[side], counts) for side in ("left_child", "right_child")]
+        return index
+
+    for number, tree in enumerate(dump["tree_info"]):
+        write((number % outputs, number // outputs), tree["tree_structure"], [0, 0])
+    return BoostedHead(features, feature, _rounded_down(threshold), default_left, children, values)
+
+
+def _rounded_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
+    """A float32 is at most a threshold exactly where it is at most this."""
+    nearest = thresholds.clip(-_LARGEST, _LARGEST).astype(np.float32)
+    return np.nextafter(nearest, -_LARGEST, out=nearest, where=nearest > thresholds)
+
+
+@dataclass(frozen=True)
+class BoostingStart:
+    """What the trees add to: a share of a network's outputs, and the rest from the intercept, [n_outputs]."""
+
+    intercept: Float32s
+    network: NetworkHead | None
+    share: float
+
+    @property
+    def offset(self) -> Float32s:
+        return (1 - self.share) * self.intercept
+
+    def outputs(self, rows: Rows, masks: Masks, out_of_fold: bool) -> Float32s:
+        outputs = np.tile(self.offset, (len(rows), 1))
+        if self.network is not None and self.share:
+            features = self.network.features
+            inputs = features(rows.cells, masks, features.out_of_fold(rows.ids) if out_of_fold else 0)
+            outputs += self.share * self.network.from_inputs(inputs)
+        return outputs
+
+
+def boosting_rows(features: FeatureMap, start: BoostingStart, rows: Rows, masks: Masks, training: bool) -> BoostingRows:
+    """Training rows get their levels' statistics out of fold."""
+    inputs, outputs = [], []
+    for first in range(0, len(rows), _BLOCK_ROWS):
+        block, shown = rows.take(slice(first, first + _BLOCK_ROWS)), masks[first : first + _BLOCK_ROWS]
+        inputs.append(tree_inputs(features, block.cells, shown, features.out_of_fold(block.ids) if training else 0))
+        outputs.append(start.outputs(block, shown, training))
+    return BoostingRows(np.concatenate(inputs), rows.labels, rows.weights, np.concatenate(outputs))

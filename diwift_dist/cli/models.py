@@ -1,0 +1,138 @@
+"""Commands on finished models: export, influence, the schedules, and which model is current."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from diwift_dist.cli.console import console_log, printable
+from diwift_dist.cli.settings import Given, build_settings, with_flags
+from diwift_dist.flags import named
+
+if TYPE_CHECKING:
+    from diwift_dist.production.model_registry import ModelRegistry
+
+app = typer.Typer()
+Home = Annotated[str, typer.Argument(metavar="HOME", help="The folder that a schedule retrains into.")]
+Run = Annotated[
+    str | None, typer.Argument(metavar="[RUN]", help="A run from `diwift history`. [default: the held one]")
+]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the log.", show_default=False)]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decided, for the log, beside this account's name.")]
+
+
+@app.command()
+def export(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder or a saved model.")],
+    format: Annotated[str, typer.Option(metavar="onnx|sql|json", help="A graph, a query, or the routing rules.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The file to write.")],
+    table: Annotated[str, typer.Option(metavar="NAME", help="SQL: the table or view that the query reads.")] = "input",
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="SQL: copy a column, such as an id. Repeatable.")
+    ] = None,
+    prediction: Annotated[bool, typer.Option(help="SQL: predict, or give only each row's route and columns.")] = True,
+) -> None:
+    """Write a model as an ONNX graph, a SQL query for DuckDB and SQLite, or JSON rules."""
+    from diwift_dist.runs.outputs import check_output_file
+    from diwift_dist.storage import Location
+
+    check_output_file(Location.of(out), model=Location.of(folder))
+
+    from diwift_dist.estimator import load
+
+    load(folder).export(out, format, table, keep or (), prediction)
+    print(printable(f"Wrote {out}"))
+
+
+@app.command()
+@with_flags(*named("--address"))
+def influence(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder, with its stages.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="CSV or Parquet: a row for each training row.")],
+    given: Given,
+    engine: Annotated[
+        str | None, typer.Option(metavar="ray|local", help="Prefect and Ray, or this process. [default: the run's]")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="engine.KEY=VALUE", help="An engine setting. Repeatable.")
+    ] = None,
+) -> None:
+    """Write each training cell's influence. Positive means that the cell raises the validation loss."""
+    from diwift_dist.config import Settings
+    from diwift_dist.distributed.factory import open_executor
+    from diwift_dist.errors import InputError
+    from diwift_dist.influence.table import InfluenceTable
+    from diwift_dist.storage import Location
+
+    table = InfluenceTable(Location.of(folder), Location.of(out))
+    # Only the kind of engine carries over: the run's cluster, with its workers and GPUs, may be long gone.
+    kind = engine or ("ray" if given.get("engine.address") else table.settings.engine.kind)
+    settings = build_settings(given | {"engine.kind": kind}, None, assignments)
+    if settings != Settings(engine=settings.engine):
+        raise InputError("--set takes only engine settings here; the influence follows the run's own settings")
+    with console_log(None):
+        if settings.engine.kind == "local":
+            with open_executor(settings) as executor:
+                rows = table.write(executor)
+        else:
+            from diwift_dist.workflow.flow import as_task, run_flow
+
+            rows = run_flow(
+                "diwift-influence",
+                settings,
+                None,
+                lambda executor: as_task("influence", partial(table.write, executor)),
+                {"run": folder, "out": out},
+            )
+    print(printable(f"Wrote the influence of {rows:,} training rows to {out}"))
+
+
+@app.command()
+def serve(
+    file: Annotated[str, typer.Argument(metavar="[FILE]", help="The deployments.")] = "prefect.yaml",
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="Flow runs at a time.")] = 2,
+) -> None:
+    """Serve the deployments in prefect.yaml on this machine, until stopped."""
+    from diwift_dist.workflow.serve import serve_deployments
+
+    serve_deployments(file, limit)
+
+
+@app.command()
+def history(home: Home) -> None:
+    """List a schedule's runs and which is current, then who promoted or rolled back what, when and why."""
+    from diwift_dist.production.model_registry import history_lines
+
+    for line in history_lines(_registry(home)):
+        print(printable(line))
+
+
+@app.command()
+def approve(home: Home, run: Run = None, reason: Reason = "", by: By = None) -> None:
+    """Promote the run that is held for approval; or a rejected one, by name and with a reason."""
+    print(f"The current model is now {_registry(home, by).approve(run, reason)}")
+
+
+@app.command()
+def decline(home: Home, run: Run = None, reason: Reason = "", by: By = None) -> None:
+    """Turn down the run that is held for approval."""
+    print(f"Declined {_registry(home, by).decline(run, reason)}; the current model stays")
+
+
+@app.command()
+def rollback(
+    home: Home,
+    to: Annotated[str | None, typer.Option(metavar="RUN", help="A run from `diwift history`, promoted or not.")] = None,
+    reason: Reason = "",
+    by: By = None,
+) -> None:
+    """Make the previous model current again."""
+    print(f"The current model is now {_registry(home, by).roll_back(to, reason)}")
+
+
+def _registry(home: str, by: str | None = None) -> "ModelRegistry":
+    from diwift_dist.production.model_registry import ModelRegistry
+    from diwift_dist.production.verdict import this_user
+    from diwift_dist.storage import Location
+
+    return ModelRegistry(Location.of(home), by and f"{by} ({this_user()})")

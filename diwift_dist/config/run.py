@@ -1,0 +1,89 @@
+"""Settings round a fit: how it decides, what it keeps for review, and where it runs."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from diwift_dist.config.section import Section
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class DecisionSettings(Section):
+    """With neither costs nor a budget, the prediction is the likeliest class."""
+
+    positive: str | None = None
+    """Of two classes, the one to be found. Labels such as 0 and 1, or no and yes, need not name it."""
+    false_positive_cost: PositiveFloat | None = None
+    """What a false alert costs. If only one cost is given, the other is 1."""
+    false_negative_cost: PositiveFloat | None = None
+    """What a missed positive row costs."""
+    alert_budget: Share | None = None
+    """The largest share of validation rows that may be called positive."""
+    false_positive_rate: Share = 0.01
+    """The false-positive rate at which recall is reported."""
+
+    @property
+    def has_costs(self) -> bool:
+        return self.false_positive_cost is not None or self.false_negative_cost is not None
+
+    @property
+    def sets_threshold(self) -> bool:
+        return self.has_costs or self.alert_budget is not None
+
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _label_as_text(cls, label: object) -> str | None:
+        return None if label is None else str(label)
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if self.has_costs and self.alert_budget is not None:
+            raise ValueError("give costs or an alert budget, not both")
+        return self
+
+
+class ReviewSettings(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    on_suspect_input: Literal["flag", "refer", "refuse"] = "flag"
+    """For a row that reads a suspect cell: name the cell, also withhold the decision, or raise an error."""
+    suspect_kinds: tuple[Literal["missing", "unseen", "out_of_range"], ...] = Field(
+        default=("missing", "unseen", "out_of_range"), min_length=1
+    )
+    """The kinds of cell that get a row referred or refused. All three are always named."""
+    suspect_share: float = Field(default=0.004, ge=0, le=1)
+    """The most training rows to flag for missing or unseen cells. Columns where those are commoner flag none."""
+    allow_changed: tuple[str, ...] = ()
+    """Columns with which a batch is scored though they have changed since training, or "*" for all."""
+    range_margin: NonNegativeFloat = 0.5
+    """How far past the training range a value is still in range, as a share of that range."""
+    adverse: str | None = None
+    """What adverse reasons speak for: one of two classes, by default the positive one; in regression high or low."""
+    reason_codes: str | dict[str, tuple[str | None, ...]] | None = None
+    """A code and its wordings for each column or group, or the path of a table with column, code and reason."""
+    challenger: bool = True
+    """Whether a run fits boosted trees on every column, for the report."""
+
+
+class EngineSettings(Section):
+    kind: Literal["ray", "local"] = "ray"
+    address: str | None = None
+    """A running Ray cluster, as host:port or "auto"; by default RAY_ADDRESS, or else an embedded one."""
+    cpus: PositiveInt | None = None
+    """How many CPUs the embedded cluster uses (by default all), or how many a KubeRay cluster can grow to."""
+    retries: NonNegativeInt = 3
+    """How often work starts again after its worker or node has died."""
+    wait_minutes: PositiveInt = 10
+    """How long training waits for a busy or growing cluster to supply its workers."""
+    shared_folder: bool = False
+    """Vouch that nodes which the autoscaler has yet to start will see the same local paths."""

@@ -1,0 +1,1 @@
+"""What reading cells costs, and what is allowed."""

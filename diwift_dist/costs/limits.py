@@ -1,0 +1,57 @@
+"""Refuse selection settings that cannot be kept on a table's columns. It needs no torch, so it can come first."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+
+from diwift_dist.config.method import SelectionSettings
+from diwift_dist.costs.cost_table import cost_model
+from diwift_dist.errors import InputError
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest.splits import DROPPED, IS_TARGET
+from diwift_dist.tasks import Regression
+
+
+def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
+    check_named_columns(selection, encoder.names, {str(encoder.target): IS_TARGET, **encoder.set_aside})
+    for name, direction in selection.monotone.items():
+        if direction and encoder.columns[encoder.names.index(name)].kind == "category":
+            raise InputError(f"Column {name!r} cannot be monotone: it holds categories, which have no order")
+    if any(selection.monotone.values()) and len(encoder.classes) > 2:
+        raise InputError(f"monotone needs two classes or a numeric target, not {len(encoder.classes)} classes")
+    if selection.agreement is not None and isinstance(encoder.task, Regression):
+        raise InputError("agreement stops reading once a decision is settled, and regression makes none; use max_cost")
+    for name in ("max_cost", "cost_cap"):
+        if selection.objective == "none" and getattr(selection, name) is not None:
+            raise InputError(f"objective = 'none' reads every cell, so it cannot obey {name}")
+    if selection.objective == "routed" and selection.body != "tree":
+        for name in ("cost_cap", "agreement"):
+            if getattr(selection, name) is not None:
+                raise InputError(f"Only the tree selector can keep {name}, and body is {selection.body!r}")
+    if selection.objective == "paper":
+        if isinstance(encoder.task, Regression):
+            raise InputError("The published objective (objective = 'paper') is for classes, and cannot do regression")
+        for name in ("costs", "max_cost", "cost_cap", "agreement", "monotone"):
+            if getattr(selection, name) not in (None, {}):
+                raise InputError(f"The published objective looks at every cell of a row, so it cannot obey {name}")
+    cost_model(selection, encoder)
+
+
+def check_named_columns(
+    selection: SelectionSettings, names: Sequence[str], set_aside: Mapping[str, str] | None = None
+) -> None:
+    """`names` are the columns that a model can read. `set_aside` gives the reason for others, where it is known."""
+    for name in selection.always:
+        _require_column(name, names, set_aside or {}, "always be read")
+    for name in selection.monotone:
+        _require_column(name, names, set_aside or {}, "be monotone")
+    if selection.max_columns is not None and len(set(selection.always)) > selection.max_columns:
+        raise InputError(f"More columns are always read than max_columns = {selection.max_columns:g} allows")
+
+
+def _require_column(name: str, names: Sequence[str], set_aside: Mapping[str, str], purpose: str) -> None:
+    if name not in names:
+        hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, names, n=1))
+        cause = set_aside.get(name, f"the table has no such column that a model can read{hint}")
+        if name in set_aside:
+            cause += (" or is an audit column" if cause == DROPPED else "") + ", so it is not a feature"
+        raise InputError(f"Column {name!r} cannot {purpose}: {cause}")

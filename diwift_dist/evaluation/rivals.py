@@ -1,0 +1,63 @@
+"""The last stages: the models to set beside a run's own, and their measurement on the test split."""
+
+from dataclasses import replace
+
+import torch
+
+from diwift_dist.config import Settings
+from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
+from diwift_dist.evaluation.challenger import Challenger, boosted_trees
+from diwift_dist.evaluation.schema import Details, Evaluation, RowCounts
+from diwift_dist.executor import Executor
+from diwift_dist.fit.fit import Fitted, fit_model, fit_reference
+from diwift_dist.influence.table import cell_influence, most_influential
+from diwift_dist.runs.stages import Artifact, Stages
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.ingest.plan import read_groups
+from diwift_dist.tables.rows import scan
+
+
+def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: Stages) -> Rivals:
+    """The same fit with every column and, if it has monotone directions, without them."""
+    rivals = Rivals(fit_reference(data, settings, executor, stages).model)
+    if any(settings.selection.monotone.values()):
+        free = fit_model(data, settings.updated({"selection.monotone": {}}), executor, stages)
+        rivals = replace(rivals, unconstrained=free.model)
+    return rivals
+
+
+def fit_challenger(data: Dataset, seed: int, stages: Stages) -> Challenger:
+    """Only its predictions for the held-out rows are kept."""
+
+    def compute() -> Artifact:
+        found = boosted_trees(data, _held_out(data).source, seed)
+        tensors = {"ids": torch.from_numpy(found.ids), "predictions": torch.from_numpy(found.predictions)}
+        return Artifact(tensors, {"name": found.name, "training_rows": found.training_rows})
+
+    kept = stages.run("challenger", {"data": data.key, "seed": seed}, compute)
+    return Challenger(ids=kept.tensors["ids"].numpy(), predictions=kept.tensors["predictions"].numpy(), **kept.facts)
+
+
+def evaluate(
+    fitted: Fitted, rivals: Rivals, data: Dataset, settings: Settings, executor: Executor
+) -> tuple[Evaluation, Details]:
+    """On the test rows or, without any, on the validation rows."""
+    held_out = replace(
+        _held_out(data),
+        audit_groups=lambda rows: read_groups(settings.data, rows.ids),
+        segment_column=settings.data.segment_column,
+    )
+    evaluation, details = assess(fitted.model, rivals, held_out, settings, executor)
+    evaluation["notices"] = list(data.notices)
+    if reason := data.facts.get("split_reason"):
+        evaluation["split"] = reason
+    influences = (values for _, values in cell_influence(fitted.pretrained, data, settings, executor))
+    details["influential"] = most_influential(data.encoder, zip(scan(data.train), influences, strict=True))
+    return evaluation, details
+
+
+def _held_out(data: Dataset) -> HeldOut:
+    counts = RowCounts(train=len(data.train), valid=len(data.valid), test=len(data.test or ()))
+    if data.test:
+        return HeldOut(data.test, "test", counts, segment_names=data.segment_names)
+    return HeldOut(data.valid, "valid", counts, segment_names=data.segment_names)

@@ -1,0 +1,1 @@
+"""The stages of one fit, in order. Start at `fit.py`."""

@@ -1,0 +1,71 @@
+"""One fit: its stages in order, each handed the settings that it reads."""
+
+from dataclasses import replace
+
+from diwift_dist.config import Settings
+from diwift_dist.costs.cost_table import cost_model, with_cost_rows
+from diwift_dist.costs.limits import check_constraints
+from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.fit.decisions import for_second_class
+from diwift_dist.fit.method import NoSelection, Pretrain, Retrain, Screen, Select, Settle
+from diwift_dist.fit.stage import Fitted, TrainedSurrogate
+from diwift_dist.model import Model
+from diwift_dist.paper.stages import fit_published
+from diwift_dist.runs.stages import MemoryStages, Stages
+from diwift_dist.stability.prior import SelectorPrior, StabilityPenalty
+from diwift_dist.tables.dataset import Dataset
+
+__all__ = ["Fitted", "TrainedSurrogate", "fit_model", "fit_reference", "pretrain_network"]
+
+
+def fit_model(
+    data: Dataset,
+    settings: Settings,
+    executor: Executor | None = None,
+    stages: Stages | None = None,
+    *,
+    prior: SelectorPrior | None = None,
+    warm_start: Model | None = None,
+) -> Fitted:
+    """Stages that `stages` already holds are reused. `prior` draws the selection towards earlier ones."""
+    executor, stages = executor or SerialExecutor(), stages or MemoryStages()
+    settings = for_second_class(with_cost_rows(settings).with_chain_count(), data.encoder)
+    training, selection, alpha = settings.training, settings.selection, settings.stability.alpha
+    retrain, monotone = settings.retrain, selection.monotone
+    check_constraints(selection, data.encoder)
+    if selection.objective == "paper":
+        return fit_published(data, settings, executor, stages)
+    pretrained = Pretrain(data, training, warm_start).run(executor, stages)
+    if selection.objective == "none":
+        final = NoSelection(data, training, pretrained, retrain, monotone).run(executor, stages)
+    else:
+        by_rows = selection.influence_weight > 0 and selection.agreement is None
+        screened = Screen(data, training, pretrained, settings.influence, selection.always, by_rows).run(
+            executor, stages
+        )
+        penalty = StabilityPenalty(prior, alpha) if prior is not None and alpha else None
+        if selection.agreement is None:
+            selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)
+            final = Retrain(data, training, selected, retrain, selection.always, monotone).run(executor, stages)
+        else:
+            network = pretrained if screened.allowed.all() else screened  # the first is the reference's own stage
+            reference = NoSelection(data, training, network, retrain, monotone).run(executor, stages)
+            settle = Settle(data, training, screened, reference, selection, retrain, settings.decision, penalty)
+            final = settle.run(executor, stages)
+    if selection.costs is None:
+        return Fitted(final.model, final.key, final.facts, pretrained.network)
+    costs = cost_model(selection, data.encoder)
+    return Fitted(replace(final.model, costs=costs), f"{final.key}-{costs.key}", final.facts, pretrained.network)
+
+
+def fit_reference(
+    data: Dataset, settings: Settings, executor: Executor | None = None, stages: Stages | None = None
+) -> Fitted:
+    """The same predictor, trained alike, that reads every column."""
+    unlimited = {"objective": "none", "max_cost": None, "cost_cap": None}
+    return fit_model(data, settings.updated({"selection": unlimited}), executor, stages)
+
+
+def pretrain_network(data: Dataset, settings: Settings, executor: Executor | None = None) -> TrainedSurrogate:
+    """The first stage alone, which is all that the influence of cells needs."""
+    return Pretrain(data, settings.training).run(executor or SerialExecutor(), MemoryStages()).network

@@ -1,0 +1,310 @@
+"""The stages of the routed method, in order: pretrain, screen, select and retrain; or settle, under `agreement`."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from diwift_dist.config.method import InfluenceSettings, RetrainSettings, SelectionSettings
+from diwift_dist.config.run import DecisionSettings
+from diwift_dist.costs.cost_table import cost_model
+from diwift_dist.estimates import proportion
+from diwift_dist.executor import Executor
+from diwift_dist.fit.decisions import with_threshold
+from diwift_dist.fit.retrain import Retraining, constant_predictor
+from diwift_dist.fit.select import select
+from diwift_dist.fit.stage import (
+    AgreementReached,
+    FitFacts,
+    PartlyWithheldColumn,
+    Retrained,
+    Screened,
+    Selected,
+    Stage,
+    TrainedSurrogate,
+    ValidationScore,
+    WithheldColumn,
+)
+from diwift_dist.influence.screen import screen
+from diwift_dist.influence.solvers import InfluenceEstimator
+from diwift_dist.model import Model
+from diwift_dist.model.predictors import Blend, CompleteRowHead
+from diwift_dist.model.tree import Tree
+from diwift_dist.network.additive import columns_beat_chance, outputs_beat_chance
+from diwift_dist.network.context import TrainingContext, rows_to_hold
+from diwift_dist.network.feature_design import design_features
+from diwift_dist.network.features import Batch
+from diwift_dist.network.mirror import TreeSelector, restore_selector, selector_tensors
+from diwift_dist.network.pretrain import pretrain, pretraining_steps, regularised, warm_start_weights
+from diwift_dist.network.runtime import resolve_device
+from diwift_dist.paper.selector import unit_range
+from diwift_dist.runs.stages import stage_key
+from diwift_dist.seeds import derive_seed
+from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.round_thresholds import with_round_thresholds
+from diwift_dist.selection.settling import Decisions, SettlingTrees, within_decisions
+from diwift_dist.stability.prior import StabilityPenalty
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, MemorySource, RowSource, sample
+from diwift_dist.tasks import Classification
+
+SETTLING_ROWS = 50_000  # the most training rows, and validation rows, that the all-columns model decides for it
+SETTLING_STEPS = 1400  # in which the surrogate learns those decisions
+RETRAIN_STEPS = 600
+NO_SELECTION_STEP_FACTOR = 2.0  # makes up for the steps that the surrogate takes during selection
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pretrain(Stage[Screened]):
+    """Design the features, and train a network under random masks; or on whole rows, as `published`."""
+
+    warm_start: Model | None = None
+    published: bool = False
+    until: float = 1.0  # the share of the steps after which the weights are taken
+
+    name = "pretrain"
+    result_type = Screened
+
+    def compute(self, executor: Executor) -> Screened:
+        data, settings = self.data, self.settings
+        rows = sample(data.train, rows_to_hold(len(data.encoder.names)), derive_seed(settings.seed))
+        features = design_features(data.encoder, rows)
+        features = unit_range(features) if self.published else features
+        context = TrainingContext.of(data, features.to(resolve_device(settings.device)), settings)
+        start = context.new_predictor()
+        if self.warm_start is not None:
+            start = warm_start_weights(self.warm_start, context, data.encoder, start)
+        predictor = pretrain(
+            context, start, executor, not self.published, stage_key(self.name, self.inputs), self.until
+        )
+        predictor = predictor if self.published else regularised(context, predictor, context.every_column)
+        facts = FitFacts(pretrain_steps=pretraining_steps(context), null_loss=context.null_loss)
+        if isinstance(context.task, Classification):
+            facts["label_entropy"] = context.null_loss
+        return Screened(TrainedSurrogate(features, predictor), context.every_column, facts)
+
+
+@dataclass(frozen=True)
+class Screen(Stage[Screened]):
+    """Solve for the influence, and withhold the columns whose meaning shifts; `by_rows`, only where it does."""
+
+    pretrained: Screened
+    influence: InfluenceSettings
+    always: tuple[str, ...]
+    by_rows: bool
+
+    name = "influence"
+    result_type = Screened
+
+    def compute(self, executor: Executor) -> Screened:
+        context, predictor = self.open(self.pretrained.network, self.pretrained.allowed)
+        screened = screen(context, self.influence, predictor, self.column_mask(self.always), self.by_rows, executor)
+        withheld = [
+            WithheldColumn(column=self.data.encoder.names[one.column], gain=one.gain, standard_error=one.standard_error)
+            for one in screened.withheld
+        ]
+        facts = self.pretrained.facts | FitFacts(influence=screened.solution.report(), withheld=withheld)
+        names = self.data.encoder.names
+        in_part = [
+            PartlyWithheldColumn(column=names[one.column], by=names[one.split.columns[0]], gain=one.gain)
+            for one in screened.regions
+        ]
+        facts |= FitFacts(withheld_in_part=in_part, influence_skipped=screened.direction is None)
+        return Screened(
+            TrainedSurrogate(context.features, screened.predictor),
+            screened.allowed,
+            facts,
+            screened.direction,
+            screened.regions,
+        )
+
+
+@dataclass(frozen=True)
+class Select(Stage[Selected]):
+    """Choose each row's columns."""
+
+    screened: Screened
+    selection: SelectionSettings
+    influence: InfluenceSettings
+    prior: StabilityPenalty | None = None
+
+    stream = "select"
+    result_type = Selected
+
+    @property
+    def name(self) -> str:
+        return "select" if self.prior is None else "select_stably"
+
+    def compute(self, executor: Executor) -> Selected:
+        context, surrogate = self.open(self.screened.network, self.screened.allowed)
+        objective = objective_of(context, self.data.encoder, self.selection, self.prior)
+        estimator = InfluenceEstimator(context.loss, self.influence, executor, context.seed("selection influence"))
+        allowed, h = self.screened.allowed.cpu().numpy(), self.screened.direction
+        h = None if h is None else h.to(context.features.device)
+        chosen = select(context, self.selection, surrogate, allowed, objective, h, self.screened.regions, estimator)
+        network = TrainedSurrogate(context.features.kept(chosen.selector.needed)[0], chosen.surrogate)
+        facts = self.screened.facts | FitFacts(price=chosen.price, candidate=chosen.kind)
+        if self.prior is not None:
+            facts["prior_held"] = chosen.prior_held
+        return Selected(network, chosen.selector, facts)
+
+
+@dataclass(frozen=True)
+class Retrain(Stage[Retrained]):
+    """Train the final predictor behind the frozen selector."""
+
+    selected: Selected
+    retrain: RetrainSettings
+    always: tuple[str, ...]
+    monotone: Mapping[str, int]
+
+    name = "retrain"
+    result_type = Retrained
+
+    def compute(self, executor: Executor) -> Retrained:
+        network, selector, encoder = self.selected.network, self.selected.selector, self.data.encoder
+        context, surrogate = self.open(network, torch.ones(network.features.column_count, dtype=torch.bool))
+        selector = restore_selector(context.features, selector.describe(), selector_tensors(selector))  # on the device
+        retraining = Retraining(context, encoder, surrogate, selector.masks, directions(encoder, self.monotone))
+        predictor = retraining.run(context.steps(self.retrain.steps, RETRAIN_STEPS))
+        model = Model(encoder, selector.fitted(), predictor, "routed", [])
+        if not (
+            self.always or outputs_beat_chance(context, valid_outputs(context, model)) or self._has_signal(context)
+        ):
+            log.warning("No column predicts the labels well enough to pay its price, so the model reads nothing.")
+            model = replace(
+                model, selector=Tree.leaf(np.zeros(len(encoder.names), bool)), predictor=constant_predictor(context)
+            )
+        return finished(context, model, self.selected.facts)
+
+    def _has_signal(self, context: TrainingContext) -> bool:
+        """Among all the columns that selection had, since those that it chose go with the training labels anyway."""
+        encoder, withheld = self.data.encoder, [one["column"] for one in self.selected.facts.get("withheld", [])]
+        rows = sample(self.data.train, rows_to_hold(len(encoder.names), SAMPLE_ROWS), context.seed("signal"))
+        return columns_beat_chance(context, design_features(encoder, rows), ~np.isin(encoder.names, withheld))
+
+
+@dataclass(frozen=True)
+class NoSelection(Stage[Retrained]):
+    """The same retraining with every column, as the reference."""
+
+    pretrained: Screened
+    retrain: RetrainSettings
+    monotone: Mapping[str, int]
+
+    name = "no_selection"
+    result_type = Retrained
+
+    def compute(self, executor: Executor) -> Retrained:
+        context, surrogate = self.open(self.pretrained.network, self.pretrained.allowed)
+        allowed = self.pretrained.allowed.to(context.features.device)
+        context, surrogate = context.restricted(surrogate, allowed)
+        selector, encoder = TreeSelector.constant(allowed), self.data.encoder
+        retraining = Retraining(context, encoder, surrogate, selector.masks, directions(encoder, self.monotone))
+        predictor = retraining.run(round(NO_SELECTION_STEP_FACTOR * context.steps(self.retrain.steps, RETRAIN_STEPS)))
+        return finished(context, Model(encoder, selector.fitted(), predictor, "none", []), self.pretrained.facts)
+
+
+def directions(encoder: Encoder, monotone: Mapping[str, int]) -> NDArray[np.int64]:
+    """[columns]: 1 or -1 for a monotone column, and else 0."""
+    return np.array([monotone.get(name, 0) for name in encoder.names])
+
+
+def objective_of(
+    context: TrainingContext, encoder: Encoder, selection: SelectionSettings, prior: StabilityPenalty | None = None
+) -> Objective:
+    always, monotone = np.isin(encoder.names, selection.always), directions(encoder, selection.monotone) != 0
+    return Objective.of(context, selection, cost_model(selection, encoder), always, monotone, prior)
+
+
+def valid_outputs(context: TrainingContext, model: Model) -> Tensor:
+    """[validation sample, n_outputs]."""
+    cells = context.valid_sample.cells.cpu().numpy()
+    return context.features.tensor(model.raw_predict(cells, model.masks(cells))).float()
+
+
+def finished(context: TrainingContext, model: Model, facts: FitFacts) -> Retrained:
+    """The model with round thresholds and its withheld columns, and the facts with its validation score."""
+    valid = context.valid_sample
+    if isinstance(model.selector, Tree):
+        cells = torch.cat([context.train_sample.cells, valid.cells]).cpu().numpy()
+        model = replace(model, selector=with_round_thresholds(model.selector, model.encoder.columns, cells))
+    loss = valid.mean(context.loss.value(valid_outputs(context, model), valid.labels))
+    counts = context.features.tensor(model.masks(valid.cells.cpu().numpy()).sum(1)).float()
+    score = ValidationScore(loss=loss, columns_per_row=valid.mean(counts))
+    if isinstance(context.task, Classification):
+        score["log_loss"] = loss
+    withheld = facts.get("withheld", [])
+    model = replace(model, withheld_columns=[entry["column"] for entry in withheld])
+    return Retrained(model, facts | FitFacts(withheld=withheld, valid=score))
+
+
+@dataclass(frozen=True)
+class Settle(Stage[Retrained]):
+    """Stop each row once it is unlikely to be decided otherwise than by `reference`, the all-columns model.
+
+    A row that stops is scored by a predictor trained on the labels, so its probability is calibrated. One that never
+    does is scored by the reference itself.
+    """
+
+    screened: Screened
+    reference: Retrained
+    selection: SelectionSettings
+    retrain: RetrainSettings
+    decision: DecisionSettings
+    prior: StabilityPenalty | None = None
+
+    name = "settle"
+    result_type = Retrained
+
+    def compute(self, executor: Executor) -> Retrained:
+        selection, encoder, target = self.selection, self.data.encoder, self.selection.agreement
+        assert target is not None
+        reference = with_threshold(self.reference.model, self.data.valid, self.decision)
+        context, surrogate = self.open(self.screened.network, self.screened.allowed)
+        decided, allowed = self._decided_by(reference, context), reference.selector.needed
+        objective = objective_of(context, encoder, selection, self.prior)
+        steps = context.steps(selection.steps, SETTLING_STEPS)
+        cascades = SettlingTrees.grow(decided, surrogate, objective, allowed, selection.depth, steps)
+
+        draft = TreeSelector(cascades.cheapest(cascades.surrogate_decisions, target), context.features.device)
+        narrower, start = context.restricted(surrogate, context.features.tensor(allowed))
+        retraining = Retraining(narrower, encoder, start, draft.masks, directions(encoder, selection.monotone))
+        partial = retraining.run(context.steps(self.retrain.steps, RETRAIN_STEPS))
+        head = CompleteRowHead(partial, reference.predictor, allowed)
+        predictor = Blend((head,), np.ones(1, np.float32), np.zeros_like(partial.intercept))
+        model, valid = replace(reference, predictor=predictor, objective="routed"), decided.valid_sample
+
+        def decide(tree: Tree, rows: Batch) -> Decisions:
+            return _decisions(replace(model, selector=tree), rows.cells.cpu().numpy())
+
+        tree = cascades.cheapest(decide, target)
+        share, interval = min(proportion(*part) for part in within_decisions(decide(tree, valid), valid))
+        if share < target:
+            log.warning("The limits on columns and cost allow an agreement of only %.3f", share)
+        reached = AgreementReached(target=target, reached=share, interval=interval, rows=len(valid))
+        facts = self.screened.facts | FitFacts(candidate="forward", agreement=reached)
+        return finished(context, replace(model, selector=tree), facts)
+
+    def _decided_by(self, reference: Model, context: TrainingContext) -> TrainingContext:
+        """A context on samples of the rows, with the reference's decisions as their labels."""
+        count = rows_to_hold(context.features.column_count, SETTLING_ROWS)
+
+        def relabelled(source: RowSource) -> RowSource:
+            rows = sample(source, count, context.seed("decided"))
+            return MemorySource(replace(rows, labels=_decisions(reference, rows.cells)), len(source.stratum_counts))
+
+        train = relabelled(self.data.train)
+        if np.count_nonzero(train.stratum_counts) < 2:  # one decision for all teaches nothing, and needs no column
+            train = context.train
+        return replace(context, train=train, valid=relabelled(self.data.valid))
+
+
+def _decisions(model: Model, cells: Cells) -> Decisions:
+    return model.decide(model.predict_with_mask(cells)[0])

@@ -1,0 +1,74 @@
+"""The last step of a fit: the decision threshold, and what the model keeps for review."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from diwift_dist.config import Settings
+from diwift_dist.config.positive_class import adverse_side, known_positive, positive_index, required_adverse
+from diwift_dist.costs.cost_table import cost_model
+from diwift_dist.disclosure import withheld
+from diwift_dist.evaluation.metrics import Outcomes
+from diwift_dist.executor import Executor
+from diwift_dist.fit.decisions import check_decision, check_directions, with_threshold
+from diwift_dist.model import Model
+from diwift_dist.model.saved import ReviewRecord
+from diwift_dist.model.tree import Tree
+from diwift_dist.predict.scorer import allowed_columns
+from diwift_dist.predict.usual_cells import profile_columns
+from diwift_dist.review.reason_codes import for_model, read_reason_codes
+from diwift_dist.review.rules import routes_taken, tree_of
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.rows import RowSource, scan
+
+
+def check_saving(data: Dataset, settings: Settings) -> None:
+    """Refuse, before any training, what `ready_to_save` would, and directions that the rows contradict."""
+    classes = data.encoder.classes
+    check_decision(classes, settings.decision)
+    side = required_adverse if settings.review.reason_codes else adverse_side
+    side(classes, settings.review.adverse, known_positive(classes, settings.decision))
+    check_directions(data, settings)
+    allowed_columns(data.encoder, settings.review.allow_changed)
+    for_model(
+        read_reason_codes(settings.review.reason_codes), data.encoder, cost_model(settings.selection, data.encoder)
+    )
+
+
+def ready_to_save(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:
+    """The model with its threshold and its record. No mask or probability changes."""
+    if model.threshold is None:  # under `agreement` it has one, for which its stopping rule was set
+        model = with_threshold(model, data.valid, settings.decision)
+    review = settings.review
+    rows, scores = measure_routes(model, data.valid) if isinstance(model.selector, Tree) else ((), ())
+    positive = positive_index(model.encoder.classes, settings.decision)
+    plausible, usual = profile_columns(model, data, review, executor)
+    record = ReviewRecord(
+        review.on_suspect_input,
+        review.suspect_kinds,
+        plausible,
+        positive,
+        adverse_side(model.encoder.classes, review.adverse, known_positive(model.encoder.classes, settings.decision)),
+        for_model(read_reason_codes(review.reason_codes), model.encoder, model.cost_model),
+        rows,
+        scores,
+        usual=usual,
+        allow_changed=allowed_columns(model.encoder, review.allow_changed),
+    )
+    return replace(model, review=record)
+
+
+def measure_routes(model: Model, source: RowSource) -> tuple[tuple[int, ...], tuple[float | None, ...]]:
+    """For each route, its rows and its accuracy or mean absolute error; None where that is withheld."""
+    count = int(tree_of(model).is_leaf.sum())
+    totals = np.zeros((3, count))
+    for rows in scan(source):
+        outcomes, taken = Outcomes.of(model, rows)[0], routes_taken(model, rows.cells)
+        scores = np.abs(outcomes.residuals) if outcomes.is_regression else outcomes.decisions == outcomes.truth
+        weights = outcomes.weights
+        totals += [np.bincount(taken, each, count) for each in (weights > 0, weights, weights * scores)]
+    sizes, masses, sums = totals.tolist()
+    means = (
+        None if hidden else total / mass for total, mass, hidden in zip(sums, masses, withheld(sizes), strict=True)
+    )
+    return tuple(map(int, sizes)), tuple(means)

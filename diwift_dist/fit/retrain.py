@@ -1,0 +1,166 @@
+"""Retraining behind frozen masks: a network, boosted trees and, with few rows, an additive model, in a blend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from diwift_dist.boosting.trees import BoostingStart, boost, boosting_rows
+from diwift_dist.model.boosted import BoostedHead
+from diwift_dist.model.head import Head, raw_in_blocks
+from diwift_dist.model.predictors import Blend, NetworkHead
+from diwift_dist.network.additive import fit_directed, is_flat, suits_additive
+from diwift_dist.network.calibration import blend_weights, fit_calibration, recentred_losses
+from diwift_dist.network.context import TrainingContext, require_finite, rows_to_hold
+from diwift_dist.network.feature_design import design_tree_features
+from diwift_dist.network.features import Features
+from diwift_dist.network.mirror import Ensemble
+from diwift_dist.network.pretrain import RETRAIN_RATE_SHARE, masked_gradient, random_masks
+from diwift_dist.network.surrogate import Surrogate, lr_schedule
+from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
+from diwift_dist.tables.rows import SAMPLE_ROWS, Masks, Rows, sample
+
+RETRAIN_CHECKS, RETRAIN_PATIENCE = 8, 3  # validation losses in all, and those without a gain that end it
+VARIED_MASK_SHARE = 0.25  # of the network's rows, whose masks are not their own
+ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
+KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
+BOOSTING_ROUNDS_PER_STEP = 1.5  # the most rounds, for each retraining step
+BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
+BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
+BOOSTING_MIN_GAIN = 0.0001  # relative; what the validation loss must fall by in that many rounds
+
+
+@dataclass(frozen=True)
+class Retraining:
+    """surrogate: the network that selection left, on the features of the columns that `masks` can show.
+
+    directions: [columns], 1 or -1 where the prediction may only rise or fall with the column.
+    """
+
+    context: TrainingContext
+    encoder: Encoder
+    surrogate: Surrogate
+    masks: Callable[[Tensor], Tensor]
+    directions: NDArray[np.int64]
+
+    def run(self, steps: int) -> Blend:
+        """The network obeys no direction, so with one it is left out."""
+        context, valid = self.context, self.context.valid_sample
+        network = None if self.directions[self._readable].any() else self._network(steps)
+        heads: list[Head] = [head for head in (network, self._additive()) if head is not None]
+        share = 0.0 if network is None else BOOSTING_START_SHARE
+        start = BoostingStart(context.intercept.cpu().numpy(), network, share)
+        if trees := self._trees(start, steps):
+            heads.append(trees)
+        if not heads:
+            return constant_predictor(context)
+        cells, masks = valid.cells.cpu().numpy(), self.masks(valid.cells).cpu().numpy()
+        outputs = [
+            context.features.tensor(raw_in_blocks(head, cells, masks, len(start.intercept))).float() for head in heads
+        ]
+        if trees:
+            outputs[-1] = outputs[-1] + context.features.tensor(start.offset) + share * outputs[0]
+        weights, intercept = (part.cpu().numpy() for part in blend_weights(context.loss, outputs, valid))
+        if trees:
+            intercept = intercept + weights[-1] * start.offset
+            weights[0] += share * weights[-1]
+        used = np.flatnonzero(weights)
+        return Blend(tuple(heads[index] for index in used), weights[used], intercept)
+
+    @cached_property
+    def _readable(self) -> Masks:
+        return np.isin(np.arange(len(self.directions)), self.context.features.fitted.column)
+
+    def _varied_masks(self, cells: Tensor) -> Tensor:
+        """Masks near a row's own, of three kinds. None biases the model, since no mask depends on a label.
+
+        A neighbour's route makes the two sides of a split agree where the data allows. Fewer cells keep the model
+        valid for the subsets that explain it. More cells let a route learn from the rows of others.
+        """
+        own, readable = self.masks(cells), self.context.features.tensor(self._readable)
+        draws = torch.rand(len(cells), cells.shape[1] + 2).to(cells.device)
+        kind, density, chances = draws[:, :1], draws[:, 1:2], draws[:, 2:]
+        categorical = self.context.features.tensor(np.array([one.kind == "category" for one in self.encoder.columns]))
+        ordered = cells.where(cells >= -LARGEST_CELL, torch.nan)  # a special cell is at no distance from the others
+        nudged = cells + ROUTE_JITTER * (ordered.roll(1, 0) - ordered.roll(2, 0)).nan_to_num() * ~categorical
+        more = readable & (chances < torch.where(own, KEPT_CHANCE, density))
+        return torch.where(
+            kind < 1 / 3, self.masks(nudged), torch.where(kind < 2 / 3, random_masks(len(cells), own), more)
+        )
+
+    def _training_masks(self, cells: Tensor) -> Tensor:
+        masks, varied = self.masks(cells).clone(), torch.rand(len(cells)).to(cells.device) < VARIED_MASK_SHARE
+        masks[varied] = self._varied_masks(cells[varied])
+        return masks
+
+    def _network(self, steps: int) -> NetworkHead | None:
+        """The surrogate trained on, as the running average of its weights that did best on validation rows."""
+        context, loss, valid = self.context, self.context.loss, self.context.valid_sample
+        if not context.features.width:
+            return None
+        network, valid_view = self.surrogate.copy(), context.features.apply_mask(valid.inputs, self.masks(valid.cells))
+        optimiser = context.optimiser(network)
+
+        def valid_loss(candidate: Surrogate) -> float:
+            return valid.mean(recentred_losses(loss, candidate(valid_view), valid))
+
+        average, best, best_loss, stale = network.copy(), network.copy(), valid_loss(network), 0
+        between_checks = max(steps // RETRAIN_CHECKS, 1)
+        batches = context.batches(context.seed("retrain"), self._training_masks)
+        for step, (batch, masks) in zip(range(steps), batches, strict=False):
+            rate = lr_schedule(context.settings.network.learning_rate * RETRAIN_RATE_SHARE, step / steps)
+            optimiser.descend(masked_gradient(context, network, batch, masks), rate)
+            average.weights.lerp_(network.weights, 1 / min(step / 2 + 1, between_checks))
+            if (step + 1) % between_checks == 0:
+                found = valid_loss(require_finite(average, "retrain"))
+                best, best_loss, stale = (
+                    (average.copy(), found, 0) if found < best_loss else (best, best_loss, stale + 1)
+                )
+                if stale == RETRAIN_PATIENCE:
+                    break
+        return None if is_flat(context, best) else _alone(best, context.features).network_head
+
+    def _additive(self) -> NetworkHead | None:
+        """A network with no hidden layer."""
+        context, rows = self.context, self.context.train_sample
+        if not suits_additive(context, self.surrogate):
+            return None
+        view = context.features.apply_mask(rows.inputs, self.masks(rows.cells))
+        additive = fit_directed(context, replace(rows, inputs=view), self.directions)
+        return _alone(additive, context.features).network_head
+
+    def _trees(self, start: BoostingStart, steps: int) -> BoostedHead | None:
+        """Boosted on rows under their own masks and some again under others."""
+        context, readable = self.context, self._readable
+        rounds = round(BOOSTING_ROUNDS_PER_STEP * steps)
+        if not (readable.any() and rounds):
+            return None
+        count = rows_to_hold(len(readable))
+        train = sample(context.train, count, context.seed("boosting"))
+        valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample"))
+        features = design_tree_features(self.encoder, train, readable, self.directions != 0)
+        again = train.take(slice(round(BOOSTING_VARIED_SHARE * len(train))))
+
+        def masks_of(rows: Rows, masks: Callable[[Tensor], Tensor]) -> Masks:
+            return masks(context.features.tensor(rows.cells)).cpu().numpy()
+
+        masks = np.concatenate([masks_of(train, self.masks), masks_of(again, self._varied_masks)])
+        training = boosting_rows(features, start, Rows.concatenate([train, again]), masks, training=True)
+        validation = boosting_rows(features, start, valid, masks_of(valid, self.masks), training=False)
+        min_gain, seed = BOOSTING_MIN_GAIN * context.null_loss, context.seed("trees")
+        return boost(context.task, features, training, validation, self.directions, rounds, min_gain, seed)
+
+
+def _alone(network: Surrogate, features: Features) -> Blend:
+    return Ensemble((network,), torch.ones(1), torch.zeros(network.sizes[-1])).fitted(features)
+
+
+def constant_predictor(context: TrainingContext) -> Blend:
+    """The class rates or the mean, from no features at all."""
+    bias, valid = context.intercept, context.valid_sample
+    scale, intercept = fit_calibration(context.loss, bias.expand(len(valid), -1), valid)
+    return _alone(Surrogate((0, len(bias)), scale * bias + intercept), context.features.kept(~context.every_column)[0])

@@ -1,0 +1,151 @@
+"""A fit with everything that may come before it: tuning, bootstraps and a previous run."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypedDict
+
+import numpy as np
+
+from diwift_dist.arrays import Float64s
+from diwift_dist.config import Settings
+from diwift_dist.costs.cost_table import with_cost_rows
+from diwift_dist.errors import InputError
+from diwift_dist.executor import Executor
+from diwift_dist.fit.fit import Fitted
+from diwift_dist.model import Model
+from diwift_dist.model.intervals import Intervals, Spread
+from diwift_dist.runs.carry_over import holds_out_the_same_rows
+from diwift_dist.runs.stages import Stages
+from diwift_dist.runs.tracking import StepRunner, run_directly
+from diwift_dist.stability.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
+from diwift_dist.stability.previous import compare_models, fit_with_prior, load_previous
+from diwift_dist.stability.prior import SelectorPrior
+from diwift_dist.stability.summary import Agreement, PartSource
+from diwift_dist.tables.dataset import Dataset, uniform_rows
+from diwift_dist.tables.rows import Masks, RowSource
+from diwift_dist.tasks import Regression
+from diwift_dist.tuning.search_space import search_space
+from diwift_dist.tuning.sweep import Sweeper, TuningSummary, tune
+
+INTERVAL_PARTS = 3  # one in so many validation rows is set aside for them
+INTERVAL_ROWS = 5000  # but about this many at most, which pins a coverage of 90% to within a point
+INTERVAL_MIN_VALID_ROWS = 27  # with fewer, the rows set aside could not vouch for 90%
+
+_SEED = 0  # the split follows the run's seed already, and every fit on one table must leave out the same rows
+logger = logging.getLogger(__name__)
+
+_NOTES = {
+    "bootstraps": "Agreement between bootstrap fits, which are trained without the stability penalty.",
+    "previous": "Agreement with the previous model, given that model: it is not that of two independent fits.",
+}
+
+
+def set_aside(data: Dataset) -> tuple[Dataset, RowSource | None]:
+    """The table that fits may see, and the validation rows that they may not. Classes and tiny tables keep them all."""
+    if not isinstance(data.encoder.task, Regression) or len(data.valid) < INTERVAL_MIN_VALID_ROWS:
+        return data, None
+    parts = max(INTERVAL_PARTS, round(len(data.valid) / INTERVAL_ROWS))
+    aside = PartSource(data.valid, 0, parts, _SEED)
+    return replace(data, valid=replace(aside, complement=True), key=f"{data.key}/intervals-{parts}"), aside
+
+
+def with_intervals(model: Model, valid: RowSource, aside: RowSource) -> Model:
+    """The spread is fitted on `valid`, and the rows in `aside` calibrate it."""
+    spread = Spread.fit(*_errors(model, valid))
+    return replace(model, intervals=Intervals.calibrate(spread, *_errors(model, aside)))
+
+
+def _errors(model: Model, source: RowSource) -> tuple[Float64s, Masks, Float64s, Float64s]:
+    """Predictions, masks, absolute errors in the target's units, and weights."""
+    rows = uniform_rows(source, 2 * INTERVAL_ROWS, _SEED)
+    rows = rows.take(rows.weights > 0)
+    assert rows.targets is not None
+    predictions, masks = model.predict_with_mask(rows.cells)
+    answers = model.answers(predictions)
+    return answers, masks, np.abs(rows.targets - answers), rows.weights.astype(np.float64)
+
+
+class TrainFacts(TypedDict, total=False):
+    """Each where it ran. `stability` is a `BootstrapSummary` or an `Agreement`, with the keys that `_describe` adds."""
+
+    tuning: TuningSummary
+    stability: dict[str, object]
+
+
+@dataclass(frozen=True)
+class Trained:
+    fitted: Fitted
+    settings: Settings  # after tuning
+    facts: TrainFacts
+    data: Dataset  # as the fits saw it: without the validation rows that were set aside for intervals
+
+
+def check_training(settings: Settings) -> None:
+    """Refuse what `train` would, before an engine starts."""
+    if settings.tuning.trials:
+        search_space(settings)
+    load_previous(settings)
+
+
+def train(
+    data: Dataset,
+    settings: Settings,
+    executor: Executor,
+    stages: Stages,
+    *,
+    sweeper: Sweeper | None = None,
+    step: StepRunner = run_directly,
+) -> Trained:
+    """`step` runs "tuning" and "bootstraps", each of which is many fits."""
+    settings = with_cost_rows(settings)
+    previous = usable_previous(data, settings)
+    data, aside = set_aside(data)
+    facts = TrainFacts()
+    if settings.tuning.trials:
+        if sweeper is None:
+            raise InputError("Tuning runs on Ray Tune: use `diwift run --tune` with --engine ray")
+        settings, facts["tuning"] = step("tuning", partial(tune, data, settings, executor, stages, sweeper))
+    runs: list[BootstrapRun] = []
+    if settings.stability.bootstraps:
+        runs = step("bootstraps", partial(run_bootstraps, data, settings, executor, stages))
+    prior = make_prior(data, settings, runs, previous)
+    # A network that trained on some of today's held-out rows would flatter every figure on them.
+    warm_start = previous if holds_out_the_same_rows(settings) else None
+    fitted, penalty = fit_with_prior(data, settings, executor, stages, prior, warm_start)
+    if runs or previous:
+        facts["stability"] = _describe(data, settings, fitted.model, runs, previous) | {"penalty": penalty}
+    if aside is not None:
+        fitted = replace(fitted, model=with_intervals(fitted.model, data.valid, aside))
+    return Trained(fitted, settings, facts, data)
+
+
+def usable_previous(data: Dataset, settings: Settings) -> Model | None:
+    previous = load_previous(settings)
+    if previous and not set(previous.encoder.names) & set(data.encoder.names):
+        raise InputError(f"The previous model in {settings.stability.previous} shares no column with this table")
+    return previous
+
+
+def make_prior(
+    data: Dataset, settings: Settings, runs: Sequence[BootstrapRun], previous: Model | None
+) -> SelectorPrior | None:
+    if not settings.stability.alpha or not (runs or previous) or settings.selection.objective != "routed":
+        return None
+    return SelectorPrior(data.encoder, tuple(run.model for run in runs), previous)
+
+
+def _describe(
+    data: Dataset, settings: Settings, model: Model, runs: Sequence[BootstrapRun], previous: Model | None
+) -> dict[str, object]:
+    between = "bootstraps" if runs else "previous"
+    facts: dict[str, object] = {"between": between, "alpha": settings.stability.alpha, "note": _NOTES[between]}
+    if runs:
+        facts |= describe_bootstraps(runs, data, settings.seed)
+    if previous:
+        changes = facts["previous"] = compare_models(previous, model, data.valid, settings.seed)
+        logger.info("The columns read changed for %(rows_changed)d of %(rows)d validation rows", changes)
+        if not runs:
+            facts |= {name: value for name, value in changes.items() if name in Agreement.__annotations__}
+    return facts

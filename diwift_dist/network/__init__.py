@@ -1,0 +1,1 @@
+"""The torch surrogate: its features, losses and training."""

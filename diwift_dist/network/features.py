@@ -1,0 +1,129 @@
+"""A `FeatureMap` as training uses it: on tensors, with soft masks, and in batches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from diwift_dist.model.features import FeatureMap
+from diwift_dist.model.flat_arrays import under
+from diwift_dist.model.saved import Arrays
+from diwift_dist.tables.rows import Rows
+
+_SPREAD_BY_PRODUCT_BELOW = 48
+_CPU = torch.device("cpu")
+
+
+def as_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+def as_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows as the networks take them, with every cell shown."""
+
+    cells: Tensor
+    inputs: Tensor
+    labels: Tensor
+    weights: Tensor  # of mean one, or of expectation one
+    groups: Tensor | None = None  # as in `Rows`
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: slice | Tensor) -> "Batch":
+        groups = None if self.groups is None else self.groups[rows]
+        return Batch(self.cells[rows], self.inputs[rows], self.labels[rows], self.weights[rows], groups)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Batch"]) -> "Batch":
+        given = ([getattr(part, field.name) for part in parts] for field in fields(Batch))
+        return Batch(*(torch.cat(tensors) for tensors in given if all(one is not None for one in tensors)))
+
+    def mean(self, values: Tensor) -> float:
+        return float(values @ self.weights / self.weights.sum())
+
+
+@dataclass(frozen=True)
+class Features:
+    """`fitted` computes the features, and is what a model keeps. `device` is where their tensors go."""
+
+    fitted: FeatureMap
+    device: torch.device = _CPU
+
+    @cached_property
+    def column(self) -> Tensor:
+        """[width]: the column that each feature comes from."""
+        return torch.tensor(self.fitted.column, device=self.device)
+
+    @property
+    def width(self) -> int:
+        return self.fitted.width
+
+    @property
+    def column_count(self) -> int:
+        return len(self.fitted.knots)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each column's features lie."""
+        counts = torch.bincount(self.column, minlength=self.column_count).tolist()
+        return [slice(start, stop) for start, stop in pairwise(accumulate(counts, initial=0))]
+
+    @cached_property
+    def _membership(self) -> Tensor:
+        return one_hot(self.column, self.column_count).T.float().contiguous()
+
+    def __call__(self, cells: Tensor) -> Tensor:
+        """The features with every cell shown, [rows, width]."""
+        return torch.from_numpy(self.fitted(cells.cpu().numpy())).to(cells.device)
+
+    def apply_mask(self, inputs: Tensor, masks: Tensor) -> Tensor:
+        """The inputs with hidden cells zeroed. Masks are per column, for each row or for all, and may be soft."""
+        masks = masks.to(inputs.dtype)
+        if self.column_count < _SPREAD_BY_PRODUCT_BELOW:
+            return (masks @ self._membership.to(inputs.dtype)) * inputs
+        return masks.index_select(-1, self.column) * inputs
+
+    def column_sums(self, values: Tensor) -> Tensor:
+        """Add up [rows, width] values within each column."""
+        if self.column_count < _SPREAD_BY_PRODUCT_BELOW:
+            return values @ self._membership.to(values.dtype).T
+        return values.new_zeros(self.column_count, len(values)).index_add_(0, self.column, values.T.contiguous()).T
+
+    def tensor(self, array: NDArray) -> Tensor:
+        return torch.tensor(array, device=self.device)
+
+    def batch(self, rows: Rows, inputs: Tensor | None = None) -> Batch:
+        """A row's label rates come from the other folds. A caller that has the rows' features may give them."""
+        if inputs is None:
+            computed = self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.ids))
+            inputs = torch.from_numpy(np.ascontiguousarray(computed)).to(self.device)
+        cells, labels, weights = map(self.tensor, (rows.cells, rows.labels, rows.weights))
+        return Batch(cells, inputs, labels, weights, None if rows.groups is None else self.tensor(rows.groups))
+
+    def kept(self, columns: Tensor) -> tuple["Features", Tensor]:
+        """Only the features of the marked columns, and where they lay before."""
+        return Features(self.fitted.restricted(columns.cpu().numpy()), self.device), columns[self.column].nonzero()[
+            :, 0
+        ]
+
+    def to(self, device: torch.device) -> "Features":
+        return Features(self.fitted, device)
+
+    def to_tensors(self, prefix: str = "features") -> dict[str, Tensor]:
+        return as_tensors({f"{prefix}.{field.name}": getattr(self.fitted, field.name) for field in fields(FeatureMap)})
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor], prefix: str = "features") -> "Features":
+        return cls(FeatureMap.from_saved(under(prefix, tensors)))

@@ -1,1 +1,0 @@
-"""The predictor, the selectors and their gates."""

@@ -1,0 +1,1 @@
+"""Training the published method. What scores such a model is in `model/`."""

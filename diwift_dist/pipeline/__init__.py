@@ -1,1 +1,0 @@
-"""The order of stages, written against the Executor protocol."""

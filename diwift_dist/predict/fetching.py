@@ -1,0 +1,328 @@
+"""Fetching cells on demand, for one row or many: only those of a row's mask, each once, in as few rounds as can be."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from diwift_dist.errors import FetchError, InputError
+from diwift_dist.model import Model
+from diwift_dist.predict.suspect_input import SoundCells, screen_inputs
+from diwift_dist.tables.frames import as_frame
+from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.schema.reading import unseen_warning
+from diwift_dist.tables.text import clean_name, locate, names_of, quoted
+from diwift_dist.tasks import Binary, Regression
+
+logger = logging.getLogger(__name__)
+
+Row = Mapping[Any, object]
+Fetch = Callable[[list[str]], Row]
+
+_REMEMBERED = 1024
+"""How many sets of keys, and how many masks, keep what was worked out for them."""
+Positions = NDArray[np.int64]
+FetchRows = Callable[[pd.Index, list[str]], Any]
+
+
+class Reason(NamedTuple):
+    """A cell that was read, as it was given, and its share of the prediction as `explain` gives it."""
+
+    column: str
+    value: object
+    share: float
+
+
+@dataclass(frozen=True)
+class RowPrediction:
+    """prediction: a class, or a number. probabilities: by class, in the order of `classes_`; None in regression.
+
+    columns: those that were read. cost: what they cost, whether they were given or fetched.
+    flags: for each read cell that is suspect, "missing", "unseen" or "out_of_range".
+    referred: whether the model's policy holds the row for review; `prediction` is then None.
+    """
+
+    prediction: Any
+    probabilities: dict[Any, float] | None
+    columns: list[str]
+    cost: float
+    _find_reasons: Callable[[], list[Reason]] = field(repr=False, compare=False)
+    flags: dict[str, str] = field(default_factory=dict)
+    referred: bool = False
+
+    @cached_property
+    def reasons(self) -> list[Reason]:
+        """One for each column read, the strongest support for the prediction first."""
+        return self._find_reasons()
+
+
+class RowScorer:
+    """A model's answers for rows that are mappings. An absent key is not fetched yet; None is a missing cell.
+
+    `names` are the encoder's columns as the user spells them.
+    """
+
+    def __init__(self, model: Model, names: Sequence[str]) -> None:
+        self.model, self.names = model, list(names)
+        self._routing = frozenset(np.flatnonzero(model.selector.routing).tolist())
+        classes = model.encoder.classes
+        self._classes = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
+        self._sound = {at: SoundCells.of(model, at) for at in np.flatnonzero(model.selector.needed).tolist()}
+        self._costs: dict[bytes, float] = {}  # by mask
+        self._key_sets: dict[tuple[Hashable, ...], dict[int, Hashable]] = {}
+
+    def next_columns(self, known: Row) -> list[str]:
+        lacking = self._advance(self._values(_as_dict(known)), self._blank_row(), set())[1]
+        return [self.names[column] for column in lacking]
+
+    def predict(self, row: Row, fetch: Fetch | None = None) -> RowPrediction:
+        row = _as_dict(row)
+        values, cells, encoded = self._values(row), self._blank_row(), set[int]()
+        masks, lacking = self._advance(values, cells, encoded)
+        while lacking:
+            values |= self._fetch(fetch, lacking, row)
+            try:
+                masks, lacking = self._advance(values, cells, encoded)
+            except InputError as error:  # what was fetched has been paid for, so it is handed back
+                raise FetchError(str(error), [self.names[column] for column in lacking], row) from None
+        return self._answer(values, cells, self.model.masks(cells) if self.model.objective == "paper" else masks)
+
+    def _blank_row(self) -> Cells:
+        return np.zeros((1, len(self.names)), np.float32)
+
+    def _values(self, row: Row) -> dict[int, object]:
+        """By the index of their column. Names are matched as in a table's header, which is slow enough to remember."""
+        keys = tuple(row)
+        if (found := self._key_sets.get(keys)) is None:
+            names = self.model.encoder.names
+            places = locate(names, [clean_name(key) for key in keys])
+            found = {column: keys[places[name]] for column, name in enumerate(names) if name in places}
+            if len(self._key_sets) < _REMEMBERED:
+                self._key_sets[keys] = found
+        return {column: row[key] for column, key in found.items()}
+
+    def _advance(self, values: Mapping[int, object], cells: Cells, encoded: set[int]) -> tuple[Masks, list[int]]:
+        """Fill `cells` as far as `values` allow. Returns the cells that the row is sure to read, and those it lacks."""
+        columns = self.model.encoder.columns
+        for column in self._routing.intersection(values) - encoded:
+            try:
+                cells[0, column] = columns[column].encode_one(values[column])
+            except InputError:  # raised again below, if the row does read this cell
+                continue
+            encoded.add(column)
+        required, lacking = self.model.selector.required(cells, encoded), []
+        for column in required[0].nonzero()[0].tolist():
+            if column not in values:
+                lacking.append(column)
+            elif column not in encoded:
+                cells[0, column] = columns[column].encode_one(values[column])
+                encoded.add(column)
+        return required, lacking
+
+    def _fetch(self, fetch: Fetch | None, lacking: list[int], row: dict[Any, object]) -> dict[int, object]:
+        """The values of the `lacking` columns, which are also added to `row`."""
+        names = [self.names[column] for column in lacking]
+        if fetch is None:
+            raise FetchError(
+                f"This row needs {quoted(names, 20)}. Give None for a cell that is missing, or pass fetch", names, row
+            )
+        try:
+            answer = fetch(list(names))
+        except Exception as error:
+            raise FetchError(f"Fetching {quoted(names, 20)} failed: {error!r}", names, row) from error
+        found = self._values(dict(answer)) if hasattr(answer, "keys") else {}
+        fetched = {column: found[column] for column in lacking if column in found}
+        row.update((self.names[column], value) for column, value in fetched.items())
+        if absent := [self.names[column] for column in lacking if column not in fetched]:
+            raise FetchError(
+                f"fetch did not return {quoted(absent, 20)}. It must return a mapping with every column that it is "
+                "asked for, and None for a cell that is missing",
+                absent,
+                row,
+            )
+        return fetched
+
+    def _answer(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> RowPrediction:
+        model, read = self.model, masks[0].nonzero()[0].tolist()
+        sound = all(self._sound[column].holds(cells.item(0, column)) for column in read)
+        flags, referred = ({}, False) if sound else self._screen(values, cells, masks)
+        predictions = model.task.inverse_link(model.raw_predict(cells, masks))
+        if isinstance(model.task, Regression):
+            prediction, probabilities, sign = model.answers(predictions).item(), None, 0
+        else:
+            code = model.decide(predictions).item()
+            prediction, probabilities = (
+                self._classes[code],
+                dict(zip(self._classes, predictions[0].tolist(), strict=True)),
+            )
+            sign = -1 if isinstance(model.task, Binary) and code == 0 else 1  # shares are for the second class
+
+        def reasons() -> list[Reason]:
+            shares = model.explain(cells).shares[0].tolist()
+            found = [Reason(self.names[column], values[column], shares[column]) for column in read]
+            return sorted(found, key=lambda reason: -sign * reason.share if sign else -abs(reason.share))
+
+        names = [self.names[column] for column in read]
+        if (cost := self._costs.get(key := masks.tobytes())) is None:
+            cost = model.cost_model.cost(masks).item()
+            if len(self._costs) < _REMEMBERED:
+                self._costs[key] = cost
+        return RowPrediction(None if referred else prediction, probabilities, names, cost, reasons, flags, referred)
+
+    def _screen(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> tuple[dict[str, str], bool]:
+        """The row's flags, and whether it is referred."""
+        suspect = screen_inputs(self.model, cells, masks, lambda _: "The row")
+        kinds = {column: kind for kind, marked in suspect.marked.items() for column in marked[0].nonzero()[0].tolist()}
+        if examples := {self.names[at]: [str(values[at])] for at, kind in kinds.items() if kind == "unseen"}:
+            logger.warning("%s", unseen_warning(dict.fromkeys(examples, 1), examples))
+        return {self.names[column]: kinds[column] for column in sorted(kinds)}, bool(suspect.stopped[0])
+
+
+def _as_dict(row: Row) -> dict[Any, object]:
+    if not hasattr(row, "keys") or hasattr(row, "columns"):
+        raise InputError(f"One row must map columns to values, as a dict does, and not be a {type(row).__name__}")
+    return dict(row)
+
+
+@dataclass(frozen=True)
+class PartialTable:
+    """What `collect` had when a fetch failed. A frame alone cannot tell a missing cell from one not fetched yet.
+
+    frame: every column of the model, and any others that were given. fetched: bool, for the model's columns.
+    """
+
+    frame: pd.DataFrame
+    fetched: pd.DataFrame
+
+
+class Collection:
+    """One call of `collect`. `names` are the encoder's columns as the user spells them."""
+
+    def __init__(self, model: Model, names: Sequence[str], given: pd.DataFrame | PartialTable) -> None:
+        self.model, self.names = model, list(names)
+        self.frame = given.frame if isinstance(given, PartialTable) else given
+        if not self.frame.index.is_unique:
+            label = self.frame.index[self.frame.index.duplicated()][0]
+            raise InputError(f"collect tells fetch which rows it wants by X's index, which repeats {quoted([label])}")
+        self.places = self._locate(self.frame)
+        self.has_value = np.zeros((len(self.frame), len(self.names)), bool)
+        self.has_value[:, list(self.places)] = True
+        if isinstance(given, PartialTable):
+            self.has_value = given.fetched.to_numpy(bool, copy=True)
+        self.pieces: dict[int, list[pd.Series]] = {}  # by column: what was fetched, indexed by position
+        encoded = model.encoder.encode(self.frame, needed=())
+        self.given, self.cells = encoded, encoded.cells
+        self.usable = self.has_value & ~encoded.bad
+
+    def run(self, fetch: FetchRows) -> pd.DataFrame:
+        rows = np.arange(len(self.frame))
+        while len(rows):
+            required = np.zeros_like(self.has_value)
+            for known, members in _by_pattern(self.usable[rows] & self.model.selector.routing, rows):
+                required[members] = self.model.selector.required(self.cells[members], set(known))
+            self.given.refuse_bad(required)
+            lacking = required & ~self.has_value
+            rows = np.flatnonzero(lacking.any(1))
+            for columns, members in _by_pattern(lacking[rows], rows):
+                self._fetch(fetch, members, columns)
+        return self._assembled()
+
+    def _locate(self, frame: pd.DataFrame) -> dict[int, int]:
+        """The place in `frame` of each of the model's columns that it has."""
+        places = locate(self.model.encoder.names, names_of(frame))
+        return {column: places[name] for column, name in enumerate(self.model.encoder.names) if name in places}
+
+    def _fetch(self, fetch: FetchRows, rows: Positions, columns: list[int]) -> None:
+        index, names = self.frame.index[rows], [self.names[column] for column in columns]
+        asked = f"{quoted(names, 20)} for {len(rows):,} row{'s' * (len(rows) > 1)}"
+        try:
+            answer = fetch(index, list(names))
+        except Exception as error:
+            raise FetchError(f"Fetching {asked} failed: {error!r}", names, self._so_far()) from error
+        if not hasattr(answer, "columns"):
+            message = f"fetch was asked for {asked}, and returned {type(answer).__name__} instead of a frame"
+            raise FetchError(message, names, self._so_far())
+        frame = as_frame(answer)
+        order = _row_order(frame, index, labelled=isinstance(answer, pd.DataFrame))
+        if order is None:
+            message = f"fetch was asked for {asked}, and returned other rows; index them by the labels that it is given"
+            raise FetchError(message, names, self._so_far())
+        places, found = self._locate(frame), order >= 0
+        returned = [column for column in columns if column in places]
+        self._keep(frame.iloc[order[found], [places[column] for column in returned]], rows[found], returned)
+        if absent := [self.names[column] for column in columns if column not in places]:
+            message = f"fetch was asked for {asked}, and did not return {quoted(absent, 20)}"
+            raise FetchError(message, absent, self._so_far())
+        if not found.all():
+            message = f"fetch was asked for {asked}, and left out the rows {quoted(index[~found])}"
+            raise FetchError(f"{message}; give missing cells where there is no record", names, self._so_far())
+
+    def _keep(self, frame: pd.DataFrame, rows: Positions, columns: list[int]) -> None:
+        """Record the cells that can be read, and refuse the others."""
+        encoded = self.model.encoder.encode(frame, needed=())
+        readable, block = ~encoded.bad[:, columns], (rows[:, None], columns)
+        self.cells[block] = encoded.cells[:, columns]
+        self.has_value[block] = self.usable[block] = readable
+        for place, column in enumerate(columns):
+            self.pieces.setdefault(column, []).append(frame.iloc[:, place].set_axis(rows)[readable[:, place]])
+        try:
+            encoded.refuse_bad(
+                place=lambda row: f"The fetched row {quoted([self.frame.index[rows[row]]])}", python=True
+            )
+        except InputError as error:
+            names = [self.names[column] for column in compress(columns, ~np.logical_and.reduce(readable))]
+            raise FetchError(str(error), names, self._so_far()) from None
+
+    def _so_far(self) -> PartialTable:
+        return PartialTable(self._assembled(), pd.DataFrame(self.has_value.copy(), self.frame.index, self.names))
+
+    def _assembled(self) -> pd.DataFrame:
+        """The given frame, then the model's other columns. A cell that was not fetched is missing."""
+        positions = pd.RangeIndex(len(self.frame))
+        labels, series = list(self.frame.columns), [column.set_axis(positions) for _, column in self.frame.items()]
+        for column, name in enumerate(self.names):
+            pieces = self.pieces.get(column, [])
+            if column not in self.places:
+                labels.append(name)
+                series.append(_joined(pieces, positions))
+            elif pieces:
+                earlier = series[self.places[column]].drop(np.concatenate([piece.index for piece in pieces]))
+                series[self.places[column]] = _joined([earlier, *pieces], positions)
+        return pd.concat(series, axis=1).set_axis(labels, axis=1).set_axis(self.frame.index)
+
+
+def _by_pattern(marks: Masks, rows: Positions) -> Iterator[tuple[list[int], Positions]]:
+    """Each distinct set of marked columns, with the rows that have it."""
+    packed = np.ascontiguousarray(np.packbits(marks, axis=1))
+    _, first, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    members = np.split(rows[np.argsort(pattern, kind="stable")], np.bincount(pattern).cumsum()[:-1])
+    yield from zip((np.flatnonzero(marks[row]).tolist() for row in first), members, strict=False)
+
+
+def _row_order(frame: pd.DataFrame, index: pd.Index, labelled: bool) -> Positions | None:
+    """Where `frame` has each row of `index`, or -1; None if that cannot be told. Without labels, order is all."""
+    if not labelled:
+        return np.arange(len(index)) if len(frame) == len(index) else None
+    if not frame.index.is_unique:
+        return None
+    order = frame.index.get_indexer(index)
+    # Rows that were not asked for, beside a gap, suggest that the labels are only row numbers.
+    return None if (order < 0).any() and (order >= 0).sum() < len(frame) else order
+
+
+def _joined(pieces: list[pd.Series], positions: pd.RangeIndex) -> pd.Series:
+    """Whole numbers and truth values take a nullable type where there are gaps, since floats would alter them."""
+    pieces = [piece for piece in pieces if piece.notna().any()]
+    if not pieces:
+        return pd.Series(np.nan, positions)
+    mixed = len({piece.dtype for piece in pieces}) > 1
+    joined = pd.concat([piece.astype(object) for piece in pieces] if mixed else pieces)
+    if len(joined) < len(positions) and joined.dtype.kind in "iub":
+        joined = joined.convert_dtypes()
+    return joined.reindex(positions)

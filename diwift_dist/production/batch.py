@@ -1,0 +1,112 @@
+"""One scheduled batch: predictions by a home's current model, and how far the batch has drifted."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ValidationError
+
+from diwift_dist.config import Settings
+from diwift_dist.executor import Executor
+from diwift_dist.model.saved import Policy
+from diwift_dist.predict.scorer import Scorer
+from diwift_dist.predict.table import Scoring
+from diwift_dist.production.drift import ColumnDrift, DriftLimits, Profile, drift
+from diwift_dist.production.model_registry import dated_folders, next_name
+from diwift_dist.runs.lock import hold
+from diwift_dist.runs.outputs import check_folder_spares_inputs, input_files
+from diwift_dist.runs.registry import SCORES, current_run
+from diwift_dist.runs.stages import stage_key
+from diwift_dist.storage import Location, storage_errors
+from diwift_dist.tables.ingest.fingerprint import fingerprint_table
+
+log = logging.getLogger(__name__)
+
+PREDICTIONS, DRIFT = "predictions.parquet", "drift.json"
+
+Engine = Callable[[Settings, Location], AbstractContextManager[Executor]]
+
+
+class DriftReport(BaseModel):
+    """A batch's drift.json."""
+
+    format_version: int = 1
+    run: str
+    table: str
+    rows: int
+    columns: list[ColumnDrift]
+
+
+@dataclass(frozen=True)
+class ScoredBatch:
+    """unchanged: this model had scored this table already, and the rest is from then."""
+
+    run: str
+    predictions: Location
+    rows: int
+    columns: list[ColumnDrift]
+    unchanged: bool
+
+    @property
+    def drifted(self) -> list[str]:
+        return [found.column for found in self.columns if found.drifted]
+
+
+def score_batch(
+    settings: Settings,
+    home: Location,
+    keep: Sequence[str],
+    limits: DriftLimits,
+    engine: Engine,
+    interval: float | None = None,
+    reasons: bool = True,
+    on_suspect_input: Policy | None = None,
+) -> ScoredBatch:
+    """Score the settings' one table, unless this model already has. Raises FolderBusyError if another run is at it.
+
+    Of the review settings, the policies apply where they differ from their defaults; else the model's own do.
+    """
+    (table,), run, review = settings.data.tables, current_run(home), settings.review
+    if on_suspect_input is None and review.on_suspect_input != "flag":
+        on_suspect_input = review.on_suspect_input
+    asked = {"run": run.name, "data": settings.data, "keep": list(keep), "limits": limits}
+    asked |= {"interval": interval, "reasons": reasons, "on_suspect_input": on_suspect_input}
+    asked |= {"allow_changed": list(review.allow_changed)} if review.allow_changed else {}
+    key = stage_key("score", asked | {"input": fingerprint_table(table)})[:12]
+    # The lock is for this table alone, so that schedules for other tables do not turn each other away.
+    turn = home / SCORES / ".locks" / stage_key("score", {"table": table})
+    check_folder_spares_inputs(home, (), input_files(settings))
+    with storage_errors(f"score into {home}"), hold(turn):
+        begun = [folder for folder in dated_folders(home / SCORES) if folder.name.endswith(key)]
+        folder = begun[-1] if begun else home / SCORES / next_name(home / SCORES, key)
+        report = _finished_report(folder)
+        unchanged = report is not None
+        if report is None:
+            profile = Profile.read(run)
+            allowed = review.allow_changed or None
+            scoring = Scoring(
+                Scorer.load(run, settings.data, on_suspect_input=on_suspect_input, allow_changed=allowed),
+                table,
+                folder / PREDICTIONS,
+                keep=keep,
+                reasons=reasons,
+                interval=interval,
+                edges=profile.edges,
+                remedy="the parameter allow_changed: [{!r}]",
+            )
+            with engine(settings, folder) as executor:
+                summary = scoring.run(executor)
+            report = DriftReport(run=run.name, table=table, rows=summary.rows, columns=drift(profile, summary, limits))
+            (folder / DRIFT).write_json(report.model_dump(mode="json"))  # last: it marks the batch as done
+    batch = ScoredBatch(run.name, folder / PREDICTIONS, report.rows, report.columns, unchanged)
+    if batch.drifted and not unchanged:
+        log.warning("These columns have drifted: %s", ", ".join(batch.drifted))
+    return batch
+
+
+def _finished_report(folder: Location) -> DriftReport | None:
+    with suppress(FileNotFoundError, ValidationError):
+        if (folder / PREDICTIONS).exists():
+            return DriftReport.model_validate_json((folder / DRIFT).read_bytes())
+    return None

@@ -1,1 +1,0 @@
-"""Passes that rule columns out for the whole table."""

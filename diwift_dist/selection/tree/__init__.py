@@ -1,1 +1,0 @@
-"""The routing tree: find splits, grow, prune."""

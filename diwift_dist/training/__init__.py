@@ -1,1 +1,0 @@
-"""Training the predictor: its context, pretraining, calibration and retraining."""

@@ -1,0 +1,213 @@
+"""Tuning: successive halving over a space, then bootstraps of the best few, so that stability has a say."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol, TypedDict, TypeVar
+
+from diwift_dist.config import Settings
+from diwift_dist.config.method import Space
+from diwift_dist.errors import DiwiftError
+from diwift_dist.estimates import mean
+from diwift_dist.evaluation.metrics import model_score
+from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.fit.fit import fit_model
+from diwift_dist.logs import progress_logger
+from diwift_dist.runs.stages import Artifact, Stages, stage_key
+from diwift_dist.stability.bootstraps import Bootstrap, describe_bootstraps, run_bootstrap
+from diwift_dist.tables.dataset import Dataset, scored_rows
+from diwift_dist.tuning.search_space import search_space
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+Changes = Mapping[str, object]
+
+_OUTSIDE_A_TRIAL = {"data", "decision", "stability", "tuning", "engine"}
+"""The sections that a trial's fit does not read. The table is known by its own key."""
+
+
+class Figures(TypedDict, total=False):
+    """A trial's means over validation rows. Only a finalist has the last three."""
+
+    score: float
+    loss: float  # the task's own
+    log_loss: float  # the same, for classes only
+    columns_per_row: float
+    cost_per_row: float
+    per_row: float | None  # Phi
+    per_row_interval: list[float] | None
+    final_score: float
+
+
+class TuningSummary(TypedDict):
+    """Each of `trials` has its number, changes, status, rung and error, and every key of `Figures`."""
+
+    search: str
+    stability_weight: float
+    rungs: int
+    best: int
+    changes: Changes
+    failed: int
+    trials: list[dict[str, object]]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What a `Sweeper` is asked to do."""
+
+    key: str  # a sweep with the same key is the same sweep, to be resumed
+    space: Space  # a grid holds only choices
+    search: str
+    trials: int
+    rungs: int
+    reduction: int
+    seed: int
+    measure: Callable[[Changes, int], Figures]  # (changes, rung from 0) -> figures; a low "score" is good
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One draw from the space."""
+
+    changes: Changes
+    rung: int = 0  # the last one that it finished
+    figures: Figures = field(default_factory=Figures)  # from that rung
+    error: str | None = None
+
+
+class Sweeper(Protocol):
+    def __call__(self, sweep: Sweep) -> list[Trial]:
+        """Draw the trials, and measure each at rung after rung until ASHA stops it. Failed ones are returned too."""
+
+
+def measure_trial(data: Dataset, settings: Settings, stages: Stages, changes: Changes, rung: int) -> Figures:
+    """Fit a trial and score it on validation rows. Only the last rung is a whole fit."""
+    share = float(settings.tuning.reduction) ** (rung + 1 - settings.tuning.rungs)
+    fitted = fit_model(data, settings.updated({**changes, "effort": settings.effort * share}), SerialExecutor(), stages)
+    model, rows = fitted.model, scored_rows(data.valid, len(data.encoder.names), settings.seed)
+    return Figures(
+        **fitted.facts["valid"],
+        cost_per_row=mean(model.cost_model.cost(model.masks(rows.cells)), rows.weights).value,
+        score=model_score(model, rows, fitted.facts["null_loss"]).value,
+    )
+
+
+def final_score(score: float, phi: float | None, stability_weight: float) -> float:
+    """Phi is undefined only when the runs agree on everything."""
+    return score if phi is None else score + stability_weight * (1 - phi)
+
+
+def tune(
+    data: Dataset, settings: Settings, executor: Executor, stages: Stages, sweeper: Sweeper
+) -> tuple[Settings, TuningSummary]:
+    """The best trial's settings, and an account of every trial. Trial 0 keeps the run's own settings."""
+    data, tuning = replace(data, test=None), settings.tuning
+    trials = [Trial({}), *_sweep(data, settings, stages, sweeper)]
+    ranked = sorted(
+        (number for number, trial in enumerate(trials) if number and trial.error is None),
+        key=lambda number: (-trials[number].rung, trials[number].figures["score"]),
+    )
+    finalists = [0, *ranked[: tuning.finalists]]
+    progress_logger.info("Fitting %d bootstraps for each of %d finalists", tuning.bootstraps, len(finalists))
+    finals = _final(data, settings, executor, stages, [trials[number] for number in finalists])
+    for number, trial in zip(finalists, finals, strict=True):
+        trials[number] = trial
+
+    failed = [number for number, trial in enumerate(trials) if trial.error is not None]
+    for number in failed:
+        logger.warning("Trial %d failed: %s", number, trials[number].error)
+    standing = [number for number in finalists if number not in failed]
+    if not standing:
+        raise DiwiftError(f"Tuning left no usable trial: {len(failed)} of {len(trials)} failed. {trials[0].error}")
+    best = min(standing, key=lambda number: trials[number].figures["final_score"])
+    logger.info("Trial %d is the best: %s", best, trials[best].changes or "the run's own settings")
+    return settings.updated(trials[best].changes), {
+        "search": tuning.search,
+        "stability_weight": tuning.stability_weight,
+        "rungs": tuning.rungs,
+        "best": best,
+        "changes": trials[best].changes,
+        "failed": len(failed),
+        "trials": [_account(number, trial, tuning.rungs) for number, trial in enumerate(trials)],
+    }
+
+
+def _sweep(data: Dataset, settings: Settings, stages: Stages, sweeper: Sweeper) -> list[Trial]:
+    tuning, space = settings.tuning, search_space(settings)
+    count = tuning.grid_size if tuning.search == "grid" else tuning.trials - 1
+    if not count:
+        return []
+    inputs = {
+        "data": data.key,
+        "settings": settings.model_dump(mode="json", exclude=_OUTSIDE_A_TRIAL),
+        "tuning": tuning.model_dump(mode="json", include={"search", "rungs", "reduction"}),
+        "space": list(space.items()),
+        "trials": count,
+    }
+    measure = partial(measure_trial, data, settings, stages)
+    key = stage_key("sweep", inputs)
+    sweep = Sweep(key, space, tuning.search, count, tuning.rungs, tuning.reduction, settings.seed, measure)
+
+    def compute() -> Artifact:
+        progress_logger.info("Sweeping %d trials over %s", count, ", ".join(space))
+        return Artifact(facts={"trials": [asdict(trial) for trial in sweeper(sweep)]})
+
+    return [Trial(**trial) for trial in stages.run("sweep", inputs, compute).facts["trials"]]
+
+
+def _final(data: Dataset, settings: Settings, executor: Executor, stages: Stages, trials: list[Trial]) -> list[Trial]:
+    """Give each trial a whole fit and its bootstraps, and so a final score."""
+    tuning, last = settings.tuning, settings.tuning.rungs - 1
+    jobs: list[Callable[[], object]] = []
+    for trial in trials:
+        changed = settings.updated(trial.changes)
+        jobs.append(partial(measure_trial, data, settings, stages, trial.changes, last))
+        jobs += [partial(run_bootstrap, Bootstrap(data, changed, stages, index)) for index in range(tuning.bootstraps)]
+    outcomes: Iterator[Any] = iter(executor.map(_attempt, jobs, uses_device=True))
+    finished = []
+    for trial in trials:
+        figures, *runs = (next(outcomes) for _ in range(1 + tuning.bootstraps))
+        if failures := [outcome for outcome in (figures, *runs) if isinstance(outcome, _Failure)]:
+            finished.append(replace(trial, error=failures[0].message))
+            continue
+        stability = describe_bootstraps(runs, data, settings.seed)
+        figures |= Figures(
+            per_row=stability["per_row"],
+            per_row_interval=stability["per_row_interval"],
+            final_score=final_score(figures["score"], stability["per_row"], tuning.stability_weight),
+        )
+        finished.append(Trial(trial.changes, last, figures))
+    return finished
+
+
+@dataclass(frozen=True)
+class _Failure:
+    message: str
+
+
+def _attempt(job: Callable[[], Result]) -> Result | _Failure:
+    """The job's result, or why it failed: settings at the edge of a space may fail in any way."""
+    try:
+        return job()
+    except Exception as error:
+        return _Failure(f"{type(error).__name__}: {error}")
+
+
+def _account(number: int, trial: Trial, rungs: int) -> dict[str, object]:
+    if trial.error is not None:
+        status = "failed"
+    elif "final_score" in trial.figures:
+        status = "finalist"
+    else:
+        status = "finished" if trial.rung == rungs - 1 else "stopped"
+    figures = dict.fromkeys(Figures.__annotations__) | trial.figures
+    return {
+        "number": number,
+        "changes": trial.changes,
+        "status": status,
+        "rung": trial.rung,
+        **figures,
+        "error": trial.error,
+    }
