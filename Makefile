@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A process for each core, on one thread each. A file stays in one process, where its tests share their fits.
+PARALLEL_PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
+	$(BIN)/pytest --numprocesses auto --maxprocesses 6 --dist loadfile
 
 .PHONY: install demo demo-full test test-core test-engine test-quick lint wheel-check floors
 
@@ -19,13 +22,13 @@ demo-full: install
 test: test-core test-engine
 
 test-core: install
-	$(BIN)/pytest -m "not engine"
+	$(PARALLEL_PYTEST) -m "not engine"
 
 test-engine: install
 	$(BIN)/pytest -m engine
 
 test-quick: install
-	$(BIN)/pytest -m "not slow and not engine"
+	$(PARALLEL_PYTEST) -m "not slow and not engine"
 
 lint: install
 	$(BIN)/ruff check .

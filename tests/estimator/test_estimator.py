@@ -255,5 +255,7 @@ model.explain(X)
 print(model.model_.digest, *{{"ray", "prefect"}} & set(sys.modules))
 """
     monkeypatch.setenv("PYTHONHASHSEED", "4321")
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.setenv(variable, "2")  # `make test` gives this process one
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=pytestconfig.rootpath, text=True)
     assert printed.split() == [quick().fit(*customers(300)).model_.digest]

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics as reference
 
 from diwift_dist.costs.cost_model import CostModel
-from diwift_dist.evaluation import outcomes as scoring
+from diwift_dist.evaluation import outcomes
 from diwift_dist.evaluation.challenger import Challenger
 from diwift_dist.evaluation.metrics import classification_metrics, regression_metrics
 from diwift_dist.evaluation.schema import Details, Evaluation
@@ -41,7 +41,7 @@ def test_the_results_are_strict_json_with_the_keys_of_their_schema(model, rows, 
 
 
 def test_a_large_split_is_thinned_but_keeps_its_rare_class_and_its_sums(monkeypatch):
-    monkeypatch.setattr(scoring, "RANKED_ROWS", 7000)
+    monkeypatch.setattr(outcomes, "RANKED_ROWS", 7000)
     run, details = assessed(known_model(), ROWS, shards=5)
     assert ROWS.labels.sum() + 3400 < run["ranked_rows"] < 7000
     assert sum(route["rows"] for route in details["routes"]) == pytest.approx(len(ROWS), abs=1)
@@ -153,7 +153,7 @@ def test_costs_count_each_fee_once_for_the_rows_that_pay_it():
 
 
 def test_regression_has_its_own_metrics_and_residuals_by_route(monkeypatch):
-    monkeypatch.setattr(scoring, "RANKED_ROWS", 2000)
+    monkeypatch.setattr(outcomes, "RANKED_ROWS", 2000)
     rows = priced_rows(4000)
     run, details = assessed(known_model(encoder=PRICES), rows, shards=3)
     predicted = 1000 + 10 * rows.cells[:, 0].astype(float)

@@ -6,7 +6,6 @@ import torch
 
 from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.influence import curvature as ekfac
 from diwift_dist.influence.curvature import Curvature
 from diwift_dist.influence.solvers import System, conjugate_gradients, lissa
 from diwift_dist.network.loss import BinaryLogLoss
@@ -43,7 +42,7 @@ def test_the_preconditioner_saves_steps(small):
 
 
 def test_layers_too_wide_to_rotate_still_converge(small, monkeypatch):
-    monkeypatch.setattr(ekfac, "_WIDEST_ROTATED", 6)
+    monkeypatch.setattr("diwift_dist.influence.curvature._WIDEST_ROTATED", 6)
     assert relative_error(solve(small.system(), steps=300).vector, small.dense_solution()) < 0.05
 
 

@@ -7,9 +7,8 @@ from typer.testing import CliRunner
 
 from diwift_dist.cli import app
 from diwift_dist.errors import InputError
-from diwift_dist.production import verdict as audit_log
 from diwift_dist.production.model_registry import ModelRegistry
-from diwift_dist.production.verdict import Verdict
+from diwift_dist.production.verdict import Verdict, read_log, this_user
 from diwift_dist.runs.registry import DamagedStateError, current_run
 from diwift_dist.storage import Location
 from tests.flow_support import diwift
@@ -37,7 +36,7 @@ def outcomes(registry):
 
 
 def log_of(registry):
-    return [(event.action, event.run) for event in audit_log.read_log(registry.home)]
+    return [(event.action, event.run) for event in read_log(registry.home)]
 
 
 def test_runs_made_within_a_second_are_listed_in_order(registry):
@@ -74,7 +73,7 @@ def test_a_held_run_waits_for_a_person_and_the_log_says_who_did_what_and_why(reg
 
     assert [outcome for _, outcome in outcomes(registry)] == ["promoted", "declined", "superseded", "approved"]
     assert log.read_bytes().startswith(before)
-    lines, user = diwift("history", registry.home)[0].partition("Log:\n")[2].splitlines(), audit_log.this_user()
+    lines, user = diwift("history", registry.home)[0].partition("Log:\n")[2].splitlines(), this_user()
     assert [line.partition(" UTC  ")[2] for line in lines] == [
         f"nightly  promoted {first}  Because.",
         f"nightly  held {declined}  Because.",

@@ -9,7 +9,6 @@ from itertools import count
 import pytest
 
 from benchmarks.servers import s3_server
-from diwift_dist.model import format as model_format
 from diwift_dist.model.format import load_model, save_model
 from diwift_dist.storage import Location
 from tests.model import built
@@ -91,7 +90,7 @@ def test_a_save_that_dies_leaves_the_old_model_and_a_later_one_clears_up(unlocka
     with pytest.raises(KeyboardInterrupt):
         interrupted(lambda: save_model(SECOND, unlockable), 3, die)
     assert (load_model(unlockable).digest, len(unlockable.children())) == (FIRST.digest, 4)
-    monkeypatch.setattr(model_format, "_LONGEST_SAVE", -1)
+    monkeypatch.setattr("diwift_dist.model.format._LONGEST_SAVE", -1)
     save_model(SECOND, unlockable)
     assert_one_whole_model(unlockable)
 

@@ -1,4 +1,4 @@
-"""format-1/ holds models as version 0.1 saved them, and what they predicted then. Never rewrite those files."""
+"""tests/runs/format-1/ holds models as version 0.1 saved them, and what they predicted then. Never rewrite them."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from diwift_dist.runs.folder import read_config
 from diwift_dist.storage import Location
 from tests.model import built
 
-SAVED = Path(__file__).with_name("format-1")
+SAVED = Path(__file__).parents[1] / "runs" / "format-1"
 KINDS = {"run": "tree", "mlp": "gated", "attention": "gated", "published": "published"}
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from sklearn import metrics as reference
 
-from diwift_dist.evaluation import rivals as evaluate
 from diwift_dist.evaluation.challenger import boosted_trees
+from diwift_dist.evaluation.rivals import fit_rivals
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.evaluation import runs
@@ -66,7 +66,7 @@ def test_monotone_directions_are_set_beside_the_same_fit_without_them():
     run = runs.marked_up()
     directed = run.settings.updated({"selection.monotone": {MARKUP["balance"]: -1}})
     assert run.rivals.unconstrained is None
-    free = evaluate.fit_rivals(run.data, directed, SerialExecutor(), run.stages).unconstrained
+    free = fit_rivals(run.data, directed, SerialExecutor(), run.stages).unconstrained
     assert free.digest == run.fitted.model.digest
 
 

@@ -1,4 +1,4 @@
-"""format-2/ holds models with boosted trees, scorecards and costs, and what they predicted. Never rewrite them."""
+"""tests/runs/format-2/ holds models with boosted trees, scorecards and costs, and their answers. Never rewrite them."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import pytest
 
 from diwift_dist import load
 
-SAVED = Path(__file__).with_name("format-2")
+SAVED = Path(__file__).parents[1] / "runs" / "format-2"
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
