@@ -1,6 +1,8 @@
-"""The model's schema: how each of the user's values becomes one float32."""
+"""The model's schema: how each of the user's values becomes one float32.
 
-import math
+Saved pickles name `Column` and `Encoder` in this module. What each kind of column does is in `tables.kinds`.
+"""
+
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
@@ -13,13 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
+from diwift_dist.tables.kinds.column import LARGEST_CELL, RARE, Column, is_special, ordinary
+from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tables.schema.conventions import ROUNDED_CODE, Evidence, declared, why_unreadable
-from diwift_dist.tables.schema.kinds import ColumnKind, LevelIndex, kind_of, parse
-from diwift_dist.tables.schema.parsing import Values, parse_numbers, units
+from diwift_dist.tables.schema.conventions import Evidence, declared
+from diwift_dist.tables.schema.parsing import parse_numbers
 from diwift_dist.tables.schema.target import NO_LABEL, TargetScale, label_codes
-from diwift_dist.tables.schema.times import format_dates, plain_days
 from diwift_dist.tables.text import (
     Table,
     as_array,
@@ -27,181 +29,14 @@ from diwift_dist.tables.text import (
     column_at,
     is_text,
     locate,
-    matches,
     names_of,
     quoted,
-    spell,
 )
 from diwift_dist.tasks import Regression, Task, classification
 
+__all__ = ["LARGEST_CELL", "RARE", "Column", "Encoded", "Encoder", "is_special", "ordinary", "refuse_absent"]
+
 FORMAT_VERSION = 1
-RARE = "(other)"
-_NUMBER, _NUMPY_NUMBER, _WHOLE = (int, float), (np.integer, np.floating), (int, np.integer, np.bool_)
-_MARKED = r"[^\d.-]|\.\d{3}(\D|$)"  # a number with a sign or a mark that could be misread
-LARGEST_CELL = 1e6  # an absurd value must not overflow the network
-_SPECIAL_STEP = -(2.0**23)  # exact in float32, and so far out that a midpoint with any ordinary cell is not one
-
-
-def is_special(cells: NDArray) -> Masks:
-    """The cells that stand for a special value. They lie below every ordinary cell, in any column."""
-    return cells < -LARGEST_CELL
-
-
-def ordinary(cells: NDArray) -> NDArray:
-    """The cells that are in their column's order, and NaN for the special ones."""
-    return np.where(is_special(cells), np.nan, cells)
-
-
-@dataclass(frozen=True)
-class Column:
-    """One column of the schema. `span`, `fine` and `unit` tell when a new cell may not mean what it seems to."""
-
-    name: str
-    kind: ColumnKind
-    levels: tuple[str, ...] = ()  # commonest first; code i + 1 stands for levels[i], and 0 for any other value
-    center: float = 0.0  # of a number, of a duration in seconds, or of a date in days since 1970
-    scale: float = 1.0
-    periods: tuple[float, ...] = ()  # the cycles of a date or a time of day, in the units of its cells
-    notation: Notation = field(default_factory=Notation)  # of the training text
-    span: tuple[float, float] | None = None  # generous bounds of a number's training values
-    fine: bool | None = None  # whether some had three decimals; None where 1.234 is never in doubt
-    unit: str | None = None  # "%", a currency's sign or ""; None if that is not known
-    special_values: tuple[float, ...] = ()  # a number's codes, ascending; each is a category, outside the order
-
-    @cached_property
-    def special_cells(self) -> Cells:
-        """The cell of each of the special values."""
-        return np.arange(1, len(self.special_values) + 1, dtype=np.float32) * _SPECIAL_STEP
-
-    @cached_property
-    def special_lookup(self) -> dict[float, float]:
-        """Those cells by value, and by what a column of float32 makes of the value."""
-        exact = dict(zip(self.special_values, self.special_cells.tolist(), strict=True))
-        return {float(np.float32(value)): cell for value, cell in exact.items()} | exact
-
-    @cached_property
-    def index(self) -> LevelIndex:
-        return LevelIndex(self.levels, self.notation.missing)
-
-    def written(self, notation: Notation) -> Notation:
-        """The column's notation, with the decimal mark and the date order of another."""
-        return replace(self.notation, point=notation.point, comma=notation.comma, first=notation.first)
-
-    def encode(self, array: pa.Array, notation: Notation | None = None) -> tuple[NDArray, Masks]:
-        """The cells, and which of them are refused and so NaN. Without a notation, each is judged on its own."""
-        if self.kind == "category":
-            text = as_text(array).dictionary_encode(null_encoding="encode")
-            codes, index = self.index.codes(text.dictionary), text.indices.to_numpy()
-            rounded = matches(text.dictionary, ROUNDED_CODE) & ((codes == 0) | pa.types.is_floating(array.type))
-            return np.where(rounded, np.nan, codes)[index], rounded[index]
-        values, bad = parse(self.kind, array, notation or self.notation)
-        bad = bad | np.isinf(values)
-        if self.span and (self.unit == "%" or (is_text(array.type) and matches(array, _MARKED).any())):
-            bad |= self._in_another_unit(array, values)
-            if notation is None and self.fine is not None and is_text(array.type):
-                bad |= self._mark_in_doubt(array, values)
-        cells = self.standardised(values)
-        for value, cell in self.special_lookup.items():
-            cells[values == value], bad[values == value] = cell, False
-        cells[bad] = np.nan
-        return cells, bad
-
-    def encode_one(self, value: object) -> float:
-        """One Python value as the float32 cell that `encode` gives it. Plain values are quick, and others take a ms."""
-        if type(value) is str and self.levels and (code := self.index.exact.get(value)):
-            return code
-        if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value):
-            return math.nan
-        if self.kind == "category":
-            whole = isinstance(value, _WHOLE) or (isinstance(value, float) and value % 1 == 0)
-            if (whole or isinstance(value, str)) and (code := self.index.quick_code(spell(value) or "")) is not None:
-                return code
-        elif (number := self._plain_value(value)) is not None:
-            if number in self.special_lookup:
-                return self.special_lookup[number]
-            return float(np.float32(max(-LARGEST_CELL, min(LARGEST_CELL, (number - self.center) / self.scale))))
-        array = as_array(pd.Series([value]))
-        cells, bad = self.encode(array)
-        if bad[0]:
-            raise InputError(f"Column {self.name!r}: {self.refusal(array, python=True)}")
-        return float(np.float32(cells[0]))
-
-    def _plain_value(self, value: object) -> float | None:
-        """The number, or the date's days since 1970, if the value leaves the parsers nothing to decide."""
-        notation = self.notation
-        if notation.format or self.unit == "%":
-            return None
-        if self.kind == "date":
-            return None if notation.missing else plain_days(value, notation)
-        number = value.item() if isinstance(value, _NUMPY_NUMBER) else value
-        if isinstance(number, _NUMBER) and abs(number) < 1e300:
-            return None if self._missing_digits and _digits(number + 0) in self._missing_digits else float(number)
-        return None
-
-    @cached_property
-    def _missing_digits(self) -> set[str]:
-        return set(map(_digits, self.notation.missing))
-
-    def _within_span(self, values: Values) -> Masks:
-        low, high = self.span or (-np.inf, np.inf)
-        return (low <= values) & (values <= high)
-
-    def _in_another_unit(self, array: pa.Array, values: Values) -> Masks:
-        """Such as 12 where training had 12%, 12% where it had 12, or euros where it had dollars."""
-        if self.unit is None or (not (signs := units(array)).any() and self.unit != "%"):
-            return np.zeros(len(array), bool)
-        if self.unit == "%":
-            return (signs != "%") & (np.abs(values) > 1) & ~self._within_span(values)
-        other_currency = (signs != "") & (signs != self.unit) & bool(self.unit)
-        fractions = np.abs(self.span or 0).max() <= 10
-        return other_currency | ((signs == "%") & (not fractions))
-
-    def _mark_in_doubt(self, array: pa.Array, values: Values) -> Masks:
-        """The cells such as 1.234 whose other reading is as much like the training values as this one."""
-        doubtful = matches(array, r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
-        if doubtful.any():
-            own = values[doubtful]
-            small = parse_numbers(array.filter(doubtful), Notation("decimal", "decimal"))[0]
-            large_fits, small_fits = self._within_span(small * 1000), self._within_span(small) & bool(self.fine)
-            doubtful[doubtful] = np.where(own == small, large_fits & ~small_fits, small_fits) & ~np.isnan(own)
-        return doubtful
-
-    def refusal(self, cell: pa.Array, python: bool) -> str:
-        """A refused cell's value, the cause and the remedy."""
-        value = as_text(cell)[0].as_py()
-        if self.span and self._in_another_unit(cell, parse(self.kind, cell, self.notation)[0])[0]:
-            usual = f"with {self.unit}" if self.unit else "without a sign"
-            return f"{quoted([value])} may be in another unit than the training values, which were written {usual}"
-        return f"{quoted([value])} {why_unreadable(cell, self.kind, self.notation, self.name, python)}"
-
-    def standardised(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The cells of ordinary values."""
-        with np.errstate(over="ignore"):
-            return np.clip((values - self.center) / self.scale, -LARGEST_CELL, LARGEST_CELL)
-
-    def values(self, cells: NDArray) -> NDArray[np.float64]:
-        return cells.astype(np.float64) * self.scale + self.center
-
-    def decode(self, cells: NDArray) -> ArrayLike:
-        if self.kind == "category":
-            return np.array([RARE, *self.levels, None], object)[np.nan_to_num(cells, nan=-1).astype(int)]
-        values = self.values(cells)
-        if self.kind == "date":
-            return format_dates(values).to_numpy()
-        # Drop the digits that float32 made up, so that 39 comes back as 39.
-        error = np.maximum(np.abs(values - self.center), 1e-6 * self.scale) * 2.5e-7
-        unit = 10.0 ** np.clip(np.floor(-np.log10(error)), -300, 300)
-        values = np.where(unit < 1, np.round(values * unit) * np.round(1 / unit), np.round(values * unit) / unit) + 0.0
-        for value, cell in zip(self.special_values, self.special_cells, strict=True):
-            values[cells == cell] = value
-        return values
-
-
-def _digits(value: object) -> str:
-    """Its significant digits, which all spellings of one number share."""
-    return "".join(filter(str.isdigit, str(value).lower().partition("e")[0])).strip("0")
-
-
 _BLANK = Column("", "number")
 
 
@@ -256,6 +91,11 @@ class Encoder:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def categorical(self) -> Masks:
+        """[columns]: those whose cells are codes of levels."""
+        return np.array([column.categorical for column in self.columns], bool)
+
     def encode(
         self, frame: Table, needed: Collection[str] | None = None, notations: Mapping[str, Notation] | None = None
     ) -> Encoded:
@@ -277,7 +117,7 @@ class Encoder:
                     notation = column.written(notations[column.name])
                 cells[index], bad[index] = column.encode(array, notation)
         cells = np.ascontiguousarray(cells.T)
-        unseen = (cells == 0) & np.array([column.kind == "category" for column in self.columns])
+        unseen = (cells == 0) & self.categorical
         return Encoded(cells, bad.T, unseen, self.columns, arrays)
 
     def declared(self, data: DataSettings | None) -> "Encoder":
@@ -288,7 +128,7 @@ class Encoder:
             return self
         for one in self.columns:
             notation = declared(Notation(), one.name, data)
-            if notation.format and one.kind not in ("category", kind_of(pa.array([]), notation)):
+            if notation.format and one.ordered and one.kind != kind_of(pa.array([]), notation):
                 raise InputError(
                     f"The model reads {one.name!r} as a {one.kind}, so {notation.format!r} is no format for it"
                 )
@@ -331,14 +171,7 @@ class Encoder:
             if column.name not in positions:
                 continue
             source, values = self.columns[positions[column.name]], cells[:, positions[column.name]]
-            if source == column:
-                translated[:, index] = values
-            elif source.kind == column.kind == "category":
-                codes = column.index.codes(pa.array(source.levels, pa.string()))
-                translated[:, index] = np.r_[0, codes, np.nan][np.nan_to_num(values, nan=-1).astype(int)]
-            else:  # through the readable value, so that a tie with one of the target's bin edges stays a tie
-                readable = as_array(np.asarray(source.decode(values)))
-                translated[:, index] = replace(column, span=None).encode(readable, Notation(comma="thousands"))[0]
+            translated[:, index] = values if source == column else column.translate(values, source)
         return translated
 
     def to_json(self) -> dict[str, Any]:

@@ -19,8 +19,9 @@ from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.splits import ID_NAME, TRAIN, UNUSED, Roles, Splits
 from diwift_dist.tables.ingest.splitter import splits_of
 from diwift_dist.tables.ingest.targets import ClassTarget, Target
+from diwift_dist.tables.kinds import KINDS
+from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.kinds import kind_of, parse
 
 MOST_ROWS_FOLDED = 5_000_000  # the driver holds a hash of each
 
@@ -43,7 +44,7 @@ def _is_row_id(name: str, glance: Glance) -> bool:
     kind = kind_of(glance.columns[name])
     if kind != "number" or ID_NAME.search(name):
         return kind != "date"
-    values = parse(kind, glance.columns[name], Notation())[0]
+    values = KINDS[kind].parse(glance.columns[name], Notation())[0]
     return bool((values == np.trunc(values)).all() and np.ptp(values) < 2 * len(glance) / glance.share)
 
 

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from diwift_dist.tables.ingest.glance import Glance, group_sizes
 from diwift_dist.tables.ingest.grouping import Grouping, Hashes
 from diwift_dist.tables.ingest.splits import ENTITY_NAME, ID_NAME, Roles, words_of
+from diwift_dist.tables.kinds import NumberColumn
+from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.kinds import kind_of, parse
 from diwift_dist.tables.schema.parsing import Values
 
 _LASTING = re.compile(
@@ -89,7 +90,7 @@ def _holds_ids(array: pa.Array) -> bool:
 
 
 def _numbers(array: pa.Array) -> Values:
-    values = parse("number", array, Notation())[0]
+    values = NumberColumn.parse(array, Notation())[0]
     return np.where(np.isfinite(values), values, np.nan)
 
 

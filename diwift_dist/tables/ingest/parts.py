@@ -13,9 +13,7 @@ from diwift_dist.seeds import derive_seed
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.ingest.splits import Roles
 from diwift_dist.tables.io.reader import Block
-from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.conventions import why_unreadable
-from diwift_dist.tables.schema.kinds import ColumnKind
+from diwift_dist.tables.kinds import Column, ColumnKind
 from diwift_dist.tables.text import as_array, as_text, quoted
 
 
@@ -74,7 +72,7 @@ def refuse_cells(
         row = int(faulty.argmax())
         cell, python = as_array(block.table[name][row : row + 1]), block.origin.startswith("X")
         value = as_text(cell)[0].as_py() or ""
-        cause = cause or why_unreadable(cell, kind, Notation(), name, python)
+        cause = cause or Column(name, kind).why_refused(cell, python)
         raise InputError(f"{block.place(row)}, column {name!r}: {quoted([value])} {cause}")
 
 

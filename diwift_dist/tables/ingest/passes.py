@@ -15,11 +15,11 @@ from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, Roles,
 from diwift_dist.tables.ingest.splitter import Splitter, splits_of
 from diwift_dist.tables.ingest.targets import Target, has_weights, is_weightless, read_weights
 from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.kinds.inference import varies
 from diwift_dist.tables.limits import SAMPLE_ROWS, sample_rows
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Rows
 from diwift_dist.tables.schema.conventions import Evidence, gather_evidence
-from diwift_dist.tables.schema.inference import varies
 from diwift_dist.tables.schema.parsing import Values
 from diwift_dist.tables.schema.target import count_spellings, group_spellings, refuse_many_classes
 from diwift_dist.tables.text import as_array, is_text

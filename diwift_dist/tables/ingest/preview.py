@@ -23,11 +23,11 @@ from diwift_dist.tables.ingest.splits import SPLITS, TRAIN, UNUSED
 from diwift_dist.tables.ingest.splitter import given_splits
 from diwift_dist.tables.ingest.targets import NumberTarget, read_weights
 from diwift_dist.tables.ingest.write import write_dataset
+from diwift_dist.tables.kinds.sample import Hints
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.schema import target as labelling
 from diwift_dist.tables.schema.conventions import Evidence, gather_evidence, training_notations
-from diwift_dist.tables.schema.inference import Hints
 from diwift_dist.tables.text import as_array
 
 _SMALL_BYTES = 32 << 20

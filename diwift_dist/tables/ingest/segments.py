@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from diwift_dist.amounts import plain
 from diwift_dist.tables.encoder import RARE, Column
+from diwift_dist.tables.kinds import KINDS
+from diwift_dist.tables.kinds.column import MISSING_TEXT
+from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.limits import MAX_SEGMENTS
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.kinds import kind_of, parse
 from diwift_dist.tables.schema.times import format_dates
 from diwift_dist.tables.text import distinct, keys_of
 
-MISSING = "(missing)"
 _FEW_NUMBERS = 12
 
 
@@ -30,8 +31,8 @@ class Segments:
     @classmethod
     def fit(cls, name: str, array: pa.Array, notation: Notation) -> "Segments":
         kind = kind_of(array, notation)
-        if kind != "category":
-            values = parse(kind, array, notation)[0]
+        if KINDS[kind].ordered:
+            values = KINDS[kind].parse(array, notation)[0]
             if len(np.unique(values := values[np.isfinite(values)])) > _FEW_NUMBERS:
                 edges = np.unique(np.quantile(values, [0.2, 0.4, 0.6, 0.8], method="lower"))
                 return cls(Column(name, kind), tuple(edges.tolist()))
@@ -46,18 +47,18 @@ class Segments:
     @property
     def names(self) -> list[str]:
         if not self.edges:
-            return [RARE, *self.column.levels, MISSING]
+            return [RARE, *self.column.levels, MISSING_TEXT]
         dates = self.column.kind == "date"
         edges = (
             list(format_dates(np.array(self.edges)).astype(str)) if dates else [plain(edge, 10) for edge in self.edges]
         )
         between = [f"over {low} to {high}" for low, high in pairwise(edges)]
-        return [f"up to {edges[0]}", *between, f"over {edges[-1]}", MISSING]
+        return [f"up to {edges[0]}", *between, f"over {edges[-1]}", MISSING_TEXT]
 
     def codes(self, array: pa.Array, notation: Notation) -> NDArray[np.int32]:
         if not self.edges:
             values = codes = self.column.encode(array, notation)[0]
         else:
-            values = parse(self.column.kind, array, notation)[0]
+            values = self.column.parse(array, notation)[0]
             codes = np.searchsorted(self.edges, values)
         return np.where(np.isnan(values), len(self.names) - 1, codes).astype(np.int32)

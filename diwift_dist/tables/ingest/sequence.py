@@ -25,9 +25,10 @@ from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, Roles
 from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn
 from diwift_dist.tables.ingest.targets import ClassTarget, NumberTarget, Target
 from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.kinds.inference import infer_schema
+from diwift_dist.tables.kinds.sample import Hints
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import Evidence, merge_evidence, training_notations
-from diwift_dist.tables.schema.inference import Hints, infer_schema
 from diwift_dist.tables.schema.parsing import Values
 from diwift_dist.tables.schema.target import check_classes, group_spellings, label_codes, merged_notices, quantile_edges
 from diwift_dist.tables.text import stack

@@ -19,8 +19,9 @@ from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.passes import Notations
 from diwift_dist.tables.ingest.splits import KEEPS_TOGETHER, TRAIN, Roles, words_of
 from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn, splits_of
+from diwift_dist.tables.kinds.date import date_format
+from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema import kinds
 from diwift_dist.tables.schema.conventions import declared
 from diwift_dist.tables.schema.parsing import Values
 
@@ -64,11 +65,11 @@ def _as_time(name: str, roles: Roles, glance: Glance, notations: Notations) -> T
     written = [declared(source.get(name, Notation()), name, data) for source in notations]
     # Only the order matters, so any century and zone will do.
     written = [replace(each, years=each.years or (1969, 2068), zone=each.zone or "UTC") for each in written]
-    kind = "date" if name in data.dates else kinds.kind_of(array[:: -(-len(array) // 2000)], written[0])
+    kind = "date" if name in data.dates else kind_of(array[:: -(-len(array) // 2000)], written[0])
     if kind == "number" and not written[0].format:
         values = kinds.parse(kind, array, written[0])[0]
         known = np.unique(values[np.isfinite(values)])
-        if not (known % 1).any() and (pattern := kinds.date_format(name, known)) is not None:
+        if not (known % 1).any() and (pattern := date_format(name, known)) is not None:
             kind, written = "date", [replace(each, format=pattern or None) for each in written]
     if kind == "date" or (kind == "number" and _COUNTED_TIME.search(words)):
         return TimeColumn(name, kind, tuple(written), required=False)

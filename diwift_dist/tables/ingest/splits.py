@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
-from diwift_dist.tables.schema.kinds import TIME_NAME
+from diwift_dist.tables.schema.times import TIME_NAME
 from diwift_dist.tables.text import distinct, keys_of
 
 SPLITS = ("train", "valid", "test")

@@ -24,8 +24,9 @@ from diwift_dist.tables.ingest.splits import (
 )
 from diwift_dist.tables.ingest.targets import Target, has_target, is_weightless
 from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.kinds import KINDS, ColumnKind
+from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.kinds import ColumnKind, kind_of, parse
 from diwift_dist.tables.schema.parsing import Values
 from diwift_dist.tables.text import as_array, distinct, quoted
 
@@ -60,7 +61,7 @@ class TimeColumn:
     @classmethod
     def of(cls, name: str, first: Block, notations: tuple[Notation, ...]) -> "TimeColumn":
         kind = kind_of(as_array(first.table[name]), notations[0])
-        if kind == "category":
+        if not KINDS[kind].ordered:
             example = quoted(distinct(as_array(first.table[name]))[0].drop_null()[:3].to_pylist())
             raise InputError(
                 f"The time column {name!r} must hold dates or numbers, but it holds {example or 'nothing'}"
@@ -69,13 +70,13 @@ class TimeColumn:
 
     def read(self, array: pa.Array, source: int) -> Values:
         """NaN where a cell is not a time."""
-        times, bad = parse(self.kind, array, self.notations[source])
+        times, bad = KINDS[self.kind].parse(array, self.notations[source])
         return np.where(bad | np.isinf(times), np.nan, times)
 
     def times(self, block: Block, source: int, rows: NDArray[np.bool_]) -> Values:
         if not self.required:
             return self.read(as_array(block.table[self.name]), source)
-        times, bad = parse(self.kind, as_array(block.table[self.name]), self.notations[source])
+        times, bad = KINDS[self.kind].parse(as_array(block.table[self.name]), self.notations[source])
         refuse_cells(block, self.name, rows & (bad | np.isinf(times)), kind=self.kind)
         refuse_cells(block, self.name, rows & np.isnan(times), "is missing, and a split by time needs every row's time")
         return times

@@ -1,1 +1,1 @@
-"""What each column means: its type, its format and its codes for missing."""
+"""How values are written: the parsers of numbers and times, their notations, codes and the target's labels."""

@@ -37,6 +37,8 @@ _TIDYING = (
     ("(?i)^false$", "0"),
 )
 _SPACED = "^[+-]?[1-9]\\d{0,2}([ '\u2019]\\d{3})+([.,]\\d+)?$"
+FEW_VALUES = 12  # such as 1, 2, 3 and "4+"
+_READABLE_SHARE = 0.9  # above this, the other cells are taken for mistakes and refused
 
 
 def parse_numbers(array: pa.Array, notation: Notation) -> Parsed:
@@ -115,3 +117,8 @@ def units(array: pa.Array) -> NDArray[np.object_]:
         signs, index = distinct(pc.extract_regex(array.filter(marked), f"(?P<sign>%|{_CURRENCY})").field("sign"))
         found[marked] = np.array([_SIGNS.get(sign, sign) for sign in signs.to_pylist()], object)[index]
     return found
+
+
+def mostly_read(values: Values, bad: np.ndarray) -> bool:
+    read = (~np.isnan(values)).sum()
+    return read > 0 and read >= _READABLE_SHARE * (read + bad.sum())

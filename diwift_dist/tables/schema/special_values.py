@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.tables.schema.kinds import FEW_VALUES
-from diwift_dist.tables.schema.parsing import Values
+from diwift_dist.tables.schema.parsing import FEW_VALUES, Values
 
 Counts = NDArray[np.intp]
 

@@ -80,6 +80,9 @@ _DURATION_TIDYING = (
     (r"^(-?)p([^t]*)t?", r"\1\2"),
     (r"^\+?(-?\d+)[. ](\d\d:\d\d:)", r"\1d\2"),  # .NET's 1.02:03:04 and Oracle's +01 02:03:04
 )
+TIME_NAME = re.compile(
+    r"(?i:date|datum|fecha|time|month|period|epoch|birth|born|(^|[\W_])(at|on|ts|dt|dob|day)$)|[a-z]At$"
+)
 
 
 def parse_dates(array: pa.Array, notation: Notation) -> Parsed:

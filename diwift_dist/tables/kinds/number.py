@@ -1,0 +1,239 @@
+"""Numbers, and durations as their seconds."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from diwift_dist.amounts import plain
+from diwift_dist.tables.kinds.category import CategoryColumn, holds_codes
+from diwift_dist.tables.kinds.column import Column, is_special
+from diwift_dist.tables.kinds.date import DateColumn, date_format
+from diwift_dist.tables.kinds.ordered import OrderedColumn
+from diwift_dist.tables.kinds.sample import IDENTIFIER, ROWS_TO_JUDGE_IDS, Sample
+from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.schema.conventions import lenient
+from diwift_dist.tables.schema.parsing import FEW_VALUES, Parsed, Values, mostly_read, parse_numbers, units
+from diwift_dist.tables.schema.special_values import distorting_codes, evident_codes, is_far_nines, listed
+from diwift_dist.tables.schema.times import DAY, TIME_NAME, parse_durations
+from diwift_dist.tables.text import distinct, is_text, matches, quoted
+
+_NUMBER, _NUMPY_NUMBER = (int, float), (np.integer, np.floating)
+_MARKED = r"[^\d.-]|\.\d{3}(\D|$)"  # a number with a sign or a mark that could be misread
+_SERIAL_DATES = (32_874, 51_136)  # 1990 to 2039, as a spreadsheet counts days
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|row|rownum|rowid|no|nr|number)\W*$|^id[\W_]|^unnamed)|[a-z](Id|ID)$"
+)
+
+
+class NumberColumn(OrderedColumn, kind="number"):
+    quantity = True
+
+    @classmethod
+    def infer(cls, sample: Sample, name: str, array: pa.Array, notation: Notation) -> Column | None:
+        data = sample.hints.data
+        told = name in data.numeric or name in data.special_values or notation.format
+        values, bad = cls.parse(array, notation)
+        known = np.unique(values[np.isfinite(values)])
+        whole = not (known % 1).any()
+        if not told and (whole or is_text(array.type)):
+            if whole and (pattern := date_format(name, known)) is not None:
+                sample.notices.append(
+                    f"{name!r} is read as dates; if it is a quantity, add {sample.advice('numeric', name)}."
+                )
+                return DateColumn.infer(sample, name, sample.arrays[name], replace(notation, format=pattern or None))
+            if sample.hints.find_ids and _is_identifier(name, values, known, sample.positions):
+                sample.set_aside[name] = IDENTIFIER
+                return None
+            if holds_codes(name, array, known, sample.hints.typed):
+                sample.codes.append(name)
+                return CategoryColumn.infer(sample, name, sample.arrays[name], notation)
+        special = _special_values(sample, name, notation, values, known)
+        column = cls(name, "number", notation=notation, special_values=special).scaled(sample, values, bad)
+        if column is None or not len(known := np.setdiff1d(known, list(column.special_lookup))):
+            return column
+        if notation.format:
+            if matches(distinct(array)[0], r"^\d+:\d\d$").any() and notation.format == "duration":
+                sample.notices.append(
+                    f"In {name!r}, a time such as 12:30 is hours and minutes; "
+                    f"for minutes and seconds, add {sample.advice('formats', '%M:%S', name)}."
+                )
+            return replace(column, periods=(DAY / column.scale,) if known[0] >= 0 and 3600 < known[-1] < DAY else ())
+        sample.notices += _other_meanings(sample, name, values, known, whole and not told)
+        signs = set(units(array)) - {""} if is_text(array.type) else set()
+        if len(signs) > 1:
+            sample.notices.append(f"{name!r} mixes the units {quoted(sorted(signs))}, which are not converted.")
+        unit = None if len(signs) > 1 else "".join(signs)
+        three_decimals = r",\d{3}" if notation.comma == "decimal" else r"\.\d{3}"
+        fine = not whole and (known.clip(-1e9, 1e9).round(2) != known.clip(-1e9, 1e9)).any()
+        fine = fine or (is_text(array.type) and matches(array, three_decimals).any())
+        return replace(column, span=_widened(known[0], known[-1]), fine=bool(fine), unit=unit)
+
+    @staticmethod
+    def parse(array: pa.Array, notation: Notation) -> Parsed:
+        return (parse_durations if notation.format else parse_numbers)(array, notation)
+
+    def _plain_value(self, value: object) -> float | None:
+        number = value.item() if isinstance(value, _NUMPY_NUMBER) else value
+        if self.unit != "%" and isinstance(number, _NUMBER) and abs(number) < 1e300:
+            return None if self._missing_digits and _digits(number + 0) in self._missing_digits else float(number)
+        return None
+
+    @cached_property
+    def _missing_digits(self) -> set[str]:
+        return set(map(_digits, self.notation.missing))
+
+    def _in_doubt(self, array: pa.Array, values: Values, alone: bool) -> Masks | bool:
+        if not self.span or not (self.unit == "%" or (is_text(array.type) and matches(array, _MARKED).any())):
+            return False
+        doubtful = self._in_another_unit(array, values)
+        if alone and self.fine is not None and is_text(array.type):
+            return doubtful | self._mark_in_doubt(array, values)
+        return doubtful
+
+    def _within_span(self, values: Values) -> Masks:
+        low, high = self.span or (-np.inf, np.inf)
+        return (low <= values) & (values <= high)
+
+    def _in_another_unit(self, array: pa.Array, values: Values) -> Masks:
+        """Such as 12 where training had 12%, 12% where it had 12, or euros where it had dollars."""
+        if self.unit is None or (not (signs := units(array)).any() and self.unit != "%"):
+            return np.zeros(len(array), bool)
+        if self.unit == "%":
+            return (signs != "%") & (np.abs(values) > 1) & ~self._within_span(values)
+        other_currency = (signs != "") & (signs != self.unit) & bool(self.unit)
+        fractions = np.abs(self.span or 0).max() <= 10
+        return other_currency | ((signs == "%") & (not fractions))
+
+    def _mark_in_doubt(self, array: pa.Array, values: Values) -> Masks:
+        """The cells such as 1.234 whose other reading is as much like the training values as this one."""
+        doubtful = matches(array, r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
+        if doubtful.any():
+            own = values[doubtful]
+            small = parse_numbers(array.filter(doubtful), Notation("decimal", "decimal"))[0]
+            large_fits, small_fits = self._within_span(small * 1000), self._within_span(small) & bool(self.fine)
+            doubtful[doubtful] = np.where(own == small, large_fits & ~small_fits, small_fits) & ~np.isnan(own)
+        return doubtful
+
+    def why_refused(self, cell: pa.Array, python: bool) -> str:
+        if self.span and self._in_another_unit(cell, self.parse(cell, self.notation)[0])[0]:
+            usual = f"with {self.unit}" if self.unit else "without a sign"
+            return f"may be in another unit than the training values, which were written {usual}"
+        return super().why_refused(cell, python)
+
+    def _why_unreadable(self, cell: pa.Array, add: Callable[..., str], as_missing: str) -> str:
+        as_codes = f"if the column holds codes, train with {add('categorical', self.name)}"
+        return f"is not a number; {as_missing}, or {as_codes}"
+
+    def _why_ambiguous(self, cell: pa.Array, add: Callable[..., str]) -> str:
+        return (
+            "could have a decimal mark or a thousands separator; "
+            f"name the decimal mark with {add('decimal', '.')} or {add('decimal', ',')}"
+        )
+
+    def decode(self, cells: NDArray) -> ArrayLike:
+        values = self.values(cells)
+        # Drop the digits that float32 made up, so that 39 comes back as 39.
+        error = np.maximum(np.abs(values - self.center), 1e-6 * self.scale) * 2.5e-7
+        unit = 10.0 ** np.clip(np.floor(-np.log10(error)), -300, 300)
+        values = np.where(unit < 1, np.round(values * unit) * np.round(1 / unit), np.round(values * unit) / unit) + 0.0
+        for value, cell in zip(self.special_values, self.special_cells, strict=True):
+            values[cells == cell] = value
+        return values
+
+    def _texts(self, cells: Cells) -> list[str]:
+        pairs = zip(np.asarray(self.decode(cells)).tolist(), is_special(cells).tolist(), strict=True)
+        return [listed([value]) if special else plain(value, 6) for value, special in pairs]
+
+    def _brief(self, value: Any) -> str:
+        return plain(value, 7)
+
+    def notation_facts(self) -> list[str]:
+        notation = self.notation
+        facts = {
+            f"seconds; format {notation.format}": notation.format,
+            "decimal comma": notation.comma == "decimal",
+            f"written with {self.unit}": self.unit,
+            **dict.fromkeys(super().notation_facts(), True),
+            f"special values {listed(self.special_values)}": self.special_values,
+        }
+        return [fact for fact, holds in facts.items() if holds]
+
+    def roundings(self, value: float) -> list[float]:
+        return [0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 17))]
+
+    def value_text(self, value: float) -> str:
+        positional = 1e-6 < abs(value) < 1e16
+        return np.format_float_positional(value, trim="-") if positional else repr(value).removesuffix(".0")
+
+
+def holds_durations(array: pa.Array, notation: Notation) -> bool:
+    """Or times of day. A few values such as "2d" and "3d" are more likely names."""
+    if not is_text(array.type):
+        return pa.types.is_duration(array.type) or pa.types.is_time(array.type)
+    timed = array.filter(matches(array, r"(?i)\d:\d\d|\d ?[ymwdhs]"))
+    if not len(timed) or not (len(timed.unique()) > FEW_VALUES or matches(timed, ":").any()):
+        return False
+    return mostly_read(*parse_durations(array, replace(lenient(notation), format="duration")))
+
+
+def _special_values(sample: Sample, name: str, notation: Notation, values: Values, known: Values) -> tuple[float, ...]:
+    """Those that are declared, or else the codes that would do harm as numbers. Under a direction any would."""
+    data = sample.hints.data
+    if name in data.special_values:
+        codes = np.unique(data.special_values[name]) + 0.0
+        return tuple(codes[~np.isnan(parse_numbers(pa.array(codes), notation)[0])].tolist())
+    if found := evident_codes(values) if name in data.directed else distorting_codes(values, known):
+        sample.notices.append(
+            f"In {name!r}, these are read as codes, each with its own effect outside the column's "
+            f"{'direction' if name in data.directed else 'order'}: {listed(found)}. "
+            f"If they are quantities, add {sample.advice('special_values', '', name)}; "
+            f"for one that means missing, {sample.advice('missing', listed(found[:1]), name)}."
+        )
+    return found
+
+
+def _other_meanings(sample: Sample, name: str, values: Values, known: Values, whole: bool) -> Iterator[str]:
+    """Notices of numbers that may be codes or dates. known: the distinct values, sorted."""
+    advice = sample.advice
+    for end, rest in ((known[0], known[1:]), (known[-1], known[-2::-1])) if len(known) > 2 else ():
+        if is_far_nines(end, rest, int((values == end).sum())):
+            missing, special = (advice(setting, listed([end]), name) for setting in ("missing", "special_values"))
+            yield (
+                f"{name!r} holds {listed([end])}, far from its other values. If that is a code for missing, "
+                f"add {missing}; if it has a meaning of its own, add {special}."
+            )
+    if len(known) <= FEW_VALUES or known[0] < 10_000:
+        return
+    named = TIME_NAME.search(name)
+    if known[-1] <= 60_000 if named else whole and _SERIAL_DATES[0] <= known[0] < known[-1] <= _SERIAL_DATES[1]:
+        remedy = advice("formats", "excel", name)
+        yield f"{name!r} is read as numbers. If they are a spreadsheet's serial dates, add {remedy}."
+    elif (named and whole) or 1e9 < known[0] < known[-1] < 2e9 or 1e12 < known[0] < known[-1] < 2e12:
+        remedy = f"{advice('formats', '%d%m%Y', name)} or {advice('formats', 'unix', name)}"
+        yield f"{name!r} is read as numbers. If they are dates, name their format, as in {remedy}."
+
+
+def _is_identifier(name: str, values: Values, known: Values, positions: NDArray[np.int64]) -> bool:
+    """Whole numbers that never repeat are not enough: amounts and sampling weights can look like that."""
+    if len(values) < ROWS_TO_JUDGE_IDS or not (values == np.trunc(values)).all() or np.isinf(values).any():
+        return False
+    if _ID_NAME.search(name):
+        return len(known) >= 0.95 * len(values)
+    return np.ptp(values - positions) == 0 and len(values) >= 5 * ROWS_TO_JUDGE_IDS
+
+
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """Three times as far from zero or as near to it, and to one digit, so that it holds no row's own value."""
+    return float(f"{max(min(low / 3, low * 3), -1e300):.0e}"), float(f"{min(max(high / 3, high * 3), 1e300):.0e}")
+
+
+def _digits(value: object) -> str:
+    """Its significant digits, which all spellings of one number share."""
+    return "".join(filter(str.isdigit, str(value).lower().partition("e")[0])).strip("0")
