@@ -119,8 +119,7 @@ def _boost(table: BenchmarkData, train: Rows, valid: Rows, columns: Columns, sha
     """Stopped on validation loss."""
     import lightgbm
 
-    kinds = [table.data.encoder.columns[column].kind for column in columns]
-    categories = [position for position, kind in enumerate(kinds) if kind == "category"]
+    categories = np.flatnonzero(table.data.encoder.categorical[list(columns)]).tolist()
     few = max(len(train) // 20, 2)  # under LightGBM's own limits, a tiny table allows no split at all
     parameters = {
         **_COMMON,

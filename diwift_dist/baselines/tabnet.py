@@ -67,7 +67,7 @@ def fit(table: BenchmarkData, width: int, sparsity: float) -> MaskedPredictor:
             return float(table.task.row_losses(labels, predictions).mean())
 
     columns = table.data.encoder.columns
-    is_number = np.array([column.kind != "category" for column in columns])
+    is_number = np.array([column.ordered for column in columns])
     missing_codes = np.array([len(column.levels) + 1 for column in columns])
     inputs = _Inputs(np.where(is_number, -4, missing_codes).astype(np.float32), is_number)
     batch = min(_BATCH, max(len(table.train) // 8, 2))

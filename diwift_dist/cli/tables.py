@@ -6,13 +6,11 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from diwift_dist.amounts import plain
 from diwift_dist.cli.console import console_log, printable
 from diwift_dist.cli.settings import Given, Tables, build_settings, with_flags
 from diwift_dist.flags import FILE_FLAGS, TABLE_FLAGS, named
-from diwift_dist.tables.encoder import Column, ordinary
+from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.ingest.preview import Preview
-from diwift_dist.tables.schema.special_values import listed
 from diwift_dist.tables.text import quoted
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
@@ -51,37 +49,10 @@ def _opening(found: Preview) -> str:
 
 
 def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
-    known, gaps = cells[~np.isnan(ordinary(cells))], np.isnan(cells)
-    if column.kind == "category":
-        pooled = f"; {(known == 0).sum():,} rare cells pooled" if (known == 0).any() else ""
-        values = quoted(column.levels, 4) + pooled
-    elif len(known):
-        ends = np.asarray(column.decode(np.quantile(known, [0, 0.5, 1], method="lower")))
-        low, middle, high = (
-            plain(end, 7) if column.kind == "number" else str(end)[:16].removesuffix("T00:00") for end in ends
-        )
-        values = f"{low} to {high}, median {middle}"
-    else:
-        values = ""
-    if written := _notation(column):
+    values, gaps = column.summary(cells), np.isnan(cells)
+    if written := column.notation_facts():
         values += f" ({'; '.join(written)})"
     return column.name, column.kind, f"{gaps.mean():.1%}" if gaps.any() else "", values
-
-
-def _notation(column: Column) -> list[str]:
-    """What was decided or declared about how the column is written."""
-    notation, number, date = column.notation, column.kind == "number", column.kind == "date"
-    facts = {
-        "seconds": number and notation.format,
-        f"format {notation.format}": notation.format,
-        "decimal comma": number and notation.comma == "decimal",
-        f"written with {column.unit}": column.unit,
-        f"{notation.first} first": date and notation.first and not notation.format,
-        "in UTC": date and not notation.wall_clock,
-        f"{quoted(notation.missing)} for missing": notation.missing,
-        f"special values {listed(column.special_values)}": column.special_values,
-    }
-    return [fact for fact, holds in facts.items() if holds]
 
 
 def _target(found: Preview) -> str:

@@ -14,7 +14,7 @@ from diwift_dist.tasks import Regression
 def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
     check_named_columns(selection, encoder.names, {str(encoder.target): IS_TARGET, **encoder.set_aside})
     for name, direction in selection.monotone.items():
-        if direction and encoder.columns[encoder.names.index(name)].kind == "category":
+        if direction and encoder.columns[encoder.names.index(name)].categorical:
             raise InputError(f"Column {name!r} cannot be monotone: it holds categories, which have no order")
     if any(selection.monotone.values()) and len(encoder.classes) > 2:
         raise InputError(f"monotone needs two classes or a numeric target, not {len(encoder.classes)} classes")

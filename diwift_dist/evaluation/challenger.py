@@ -41,7 +41,7 @@ def boosted_trees(data: Dataset, source: RowSource, seed: int) -> Challenger:
     valid = valid.take(np.isin(valid.strata, train.strata))
     regression = isinstance(encoder.task, Regression)
     present = ~np.isnan(train.cells).all(axis=0)
-    categories = np.array([column.kind == "category" for column in encoder.columns])
+    categories = encoder.categorical
 
     def inputs(cells: Cells) -> NDArray:
         """Levels come commonest first, so those past the limit join the rare ones."""

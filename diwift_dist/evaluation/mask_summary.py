@@ -18,7 +18,6 @@ from diwift_dist.review.approximate_rules import describe_group
 from diwift_dist.review.cliffs import reported_outputs
 from diwift_dist.review.rules import routes, routes_taken
 from diwift_dist.tables.encoder import ordinary
-from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Masks, Rows
 from diwift_dist.tasks import Binary, Regression
 
@@ -48,18 +47,18 @@ def effect_curves(model: Model, rows: Rows, output: int) -> list[Effect]:
 
 def _effect(model: Model, readers: Rows, at: int, count: int, output: int) -> Effect:
     column, cells = model.encoder.columns[at], readers.cells[:, at]
-    grid, gaps = _grid(cells[~np.isnan(ordinary(cells))], column.kind == "category"), bool(np.isnan(cells).any())
+    grid, gaps = _grid(cells[~np.isnan(ordinary(cells))], column.categorical), bool(np.isnan(cells).any())
     special = column.special_cells[np.isin(column.special_cells, cells)]
     means = _mean_predictions(model, readers.take(slice(count)), at, np.r_[grid, special, [np.nan] * gaps], output)
     return {
         "column": column.name,
         "kind": column.kind,
         "rows": min(count, len(readers)),
-        "values": np.asarray(column.decode(grid) if column.kind == "number" else column.values(grid)).tolist(),
-        "texts": cell_texts(column, grid),
+        "values": np.asarray(column.decode(grid) if column.quantity else column.values(grid)).tolist(),
+        "texts": column.texts(grid),
         "predictions": means[: len(grid)].tolist(),
         "when_missing": float(means[-1]) if gaps else None,
-        "when_special": dict(zip(cell_texts(column, special), means[len(grid) :].tolist(), strict=False)),
+        "when_special": dict(zip(column.texts(special), means[len(grid) :].tolist(), strict=False)),
     }
 
 
@@ -193,7 +192,7 @@ def _typical_cells(model: Model, cells: Cells, groups: list[NDArray[np.int64]]) 
             known = cells[members, at][~np.isnan(cells[members, at])]
             if 2 * len(known) < len(members):
                 continue
-            is_category = model.encoder.columns[at].kind == "category"
+            is_category = model.encoder.columns[at].categorical
             value = np.bincount(known.astype(np.int64)).argmax() if is_category else np.sort(known)[len(known) // 2]
             if np.count_nonzero(cells[:, at] == value) < MIN_GROUP_ROWS:
                 value = 0 if is_category else trim_mean(known, 0.25)
@@ -204,7 +203,7 @@ def _typical_cells(model: Model, cells: Cells, groups: list[NDArray[np.int64]]) 
 def _explained(model: Model, cells: Cells, sizes: list[int], positive: int) -> list[TypicalCase]:
     names, explanation = model.encoder.names, model.explain(cells)
     read = np.flatnonzero(explanation.masks.any(axis=0)).tolist()
-    texts = {at: cell_texts(model.encoder.columns[at], cells[:, at]) for at in read}
+    texts = {at: model.encoder.columns[at].texts(cells[:, at]) for at in read}
     binary, predictions = isinstance(model.task, Binary), explanation.predictions
     shares = explanation.shares * (-1 if binary and not positive else 1)
     if isinstance(model.task, Regression):

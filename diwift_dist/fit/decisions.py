@@ -44,7 +44,7 @@ def check_directions(data: Dataset, settings: Settings) -> None:
     if undirected := [name for name in selection.confirmed_directions if not selection.monotone.get(name)]:
         raise InputError(f"The direction of {quoted(undirected)} is confirmed, but none is given for it")
     signs = np.array([selection.monotone.get(name, 0) for name in encoder.names])
-    signs[[column.kind == "category" for column in encoder.columns]] = 0
+    signs[encoder.categorical] = 0
     if not signs.any() or len(encoder.classes) > 2:  # `check_constraints` refuses categories and many classes
         return
     positive = required_positive(encoder.classes, settings.decision, "The directions depend")
@@ -86,7 +86,7 @@ def _contradicted(data: Dataset, signs: Float64s, seed: int) -> list[str]:
 
 def _scores(column: Column, cells: Cells, label: Float64s) -> Float64s:
     """[rows], centred: a number's rank, or the mean label of a category with enough rows; and else zero."""
-    if column.kind == "category":
+    if column.categorical:
         codes, centred = np.nan_to_num(cells + 1).astype(int), label - label.mean()
         counts = np.bincount(codes)[codes]
         return np.bincount(codes, centred)[codes] / counts * (counts >= 20)

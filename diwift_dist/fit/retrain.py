@@ -84,7 +84,7 @@ class Retraining:
         own, readable = self.masks(cells), self.context.features.tensor(self._readable)
         draws = torch.rand(len(cells), cells.shape[1] + 2).to(cells.device)
         kind, density, chances = draws[:, :1], draws[:, 1:2], draws[:, 2:]
-        categorical = self.context.features.tensor(np.array([one.kind == "category" for one in self.encoder.columns]))
+        categorical = self.context.features.tensor(self.encoder.categorical)
         ordered = cells.where(cells >= -LARGEST_CELL, torch.nan)  # a special cell is at no distance from the others
         nudged = cells + ROUTE_JITTER * (ordered.roll(1, 0) - ordered.roll(2, 0)).nan_to_num() * ~categorical
         more = readable & (chances < torch.where(own, KEPT_CHANCE, density))

@@ -70,7 +70,7 @@ class Model:
     @cached_property
     def is_category(self) -> Masks:
         """[columns]."""
-        return np.array([column.kind == "category" for column in self.encoder.columns], bool)
+        return self.encoder.categorical
 
     @property
     def routing_columns(self) -> list[str]:

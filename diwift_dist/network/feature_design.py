@@ -126,7 +126,7 @@ def design_features(encoder: Encoder, rows: Rows) -> Features:
         values = rows.cells[present, index].astype(np.float64)
         if not len(values):
             continue
-        if column.kind == "category":
+        if column.categorical:
             many = _has_many_levels(column)
             highest = MANY_LEVELS // (1 + many)
             design.add(index, *((FeatureKind.LEVEL, code, 0) for code in np.unique(values[values <= highest])))

@@ -101,24 +101,20 @@ class Change:
         return f"in {self.column!r}, {self.shown:,} of {self.among:,} cells read {SIGNS[self.sign]}{before}"
 
 
-def cell_of(column: Column, value: float) -> np.float32:
-    return np.float32(column.standardised(np.array(float(value))))
-
-
 def tally_column(column: Column, usual: UsualCells, cells: Cells, suspect: Masks) -> ColumnTally:
     """cells, suspect: [cells read]."""
     missing = np.isnan(cells)
     values, far = cells[~missing], suspect[~missing]
     counts = {"missing": (missing.sum(), len(cells)), "constant": (0, len(values))}
-    if column.kind == "category":
+    if column.categorical:
         counts["unseen"] = (values == 0).sum(), len(values)
     else:
         if usual.ahead is not None:
             far = far & ~((usual.ahead[0] < values) & (values <= usual.ahead[1]))
         counts["out_of_range"] = far.sum(), len(values)
         counts["suspect"] = far.sum() + (suspect & missing).sum(), len(cells)
-    if column.kind == "number":
-        special, zero = is_special(values), cell_of(column, 0)
+    if column.quantity:
+        special, zero = is_special(values), np.float32(column.cell_of(0))
         sizes = np.where(special, 0, np.abs(values.astype(np.float64) - zero))
         codes = column.standardised(np.array(MISSING_CODES, float)).astype(np.float32)
         sized = sizes > 0  # zero and codes are the same in any units, so they say nothing of them
@@ -162,7 +158,7 @@ def _usual(model: Model, column: Column) -> UsualCells:
     """A model of format 1 or 2 knows at most the range of a number."""
     if (usual := model.review.usual.get(column.name)) is not None:
         return usual
-    if column.kind != "number":
+    if not column.quantity:
         return UsualCells()
     if column.span is None or column.span[0] <= 0:
         return UsualCells(counts={"out_of_range": _NEVER})
@@ -202,7 +198,7 @@ class SoundCells:
     def of(cls, model: Model, at: int) -> "SoundCells":
         column, review = model.encoder.columns[at], model.review
         ordinary = review.usual[column.name].ordinary if column.name in review.usual else ()
-        lowest = (0 if "unseen" in ordinary else 1) if column.kind == "category" else -np.inf
+        lowest = (0 if "unseen" in ordinary else 1) if column.categorical else -np.inf
         edges = np.array(review.plausible.get(column.name, (lowest, np.inf)), np.float32)
         edges[1::2] = np.nextafter(edges[1::2], np.float32(np.inf))
         special = [-np.inf, -LARGEST_CELL] if edges[0] >= -LARGEST_CELL else []  # those cells lie below all others

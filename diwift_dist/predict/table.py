@@ -22,7 +22,6 @@ from diwift_dist.review.reasons import adverse_reasons
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoded, Encoder
-from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.ingest.fingerprint import Watch, map_where_readable
 from diwift_dist.tables.io.writer import check_output, table_writer
 from diwift_dist.tables.rows import Cells, Masks
@@ -115,7 +114,7 @@ def _reasons(encoder: Encoder, cells: Cells, masks: Masks, shares: NDArray, stre
     for at in np.unique(columns):
         column = encoder.columns[at]
         values, index = np.unique(cells[masks[:, at], at], return_inverse=True)
-        statements.append(pa.array([f"{column.name} = {text}" for text in cell_texts(column, values)]).take(index))
+        statements.append(pa.array([f"{column.name} = {text}" for text in column.texts(values)]).take(index))
     unit = 1.0 if encoder.target_scale is None else encoder.target_scale.scale
     decimals = max(0, _SHARE_DECIMALS - round(math.log10(unit)))
     rounded, index = np.unique(shares[rows, columns].round(decimals), return_inverse=True)

@@ -14,7 +14,7 @@ from diwift_dist.config.run import ReviewSettings
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.model.saved import SuspectKind, UsualCells
-from diwift_dist.predict.suspect_input import MISSING_CODES, cell_of, tally_column
+from diwift_dist.predict.suspect_input import MISSING_CODES, tally_column
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import LARGEST_CELL, Column, is_special
 from diwift_dist.tables.rows import Cells, Masks, RowSource
@@ -47,7 +47,7 @@ def profile_columns(
         return {}, {}
     train, valid = (_sample(model, source, executor) for source in (data.train, data.valid))
     cells, masks = np.concatenate([train.cells, valid.cells]), np.concatenate([train.masks, valid.masks])
-    numbers = np.array([column.kind != "category" for column in columns])
+    numbers = np.array([column.ordered for column in columns])
     depth = math.ceil(masks[:, numbers].sum() / len(cells) ** 2 / _BEYOND_RANGE)
     unseen = np.zeros_like(masks)
     for at in np.flatnonzero(~numbers).tolist():
@@ -59,12 +59,12 @@ def profile_columns(
     for at, column in enumerate(columns):
         known = np.sort(cells[~np.isnan(cells[:, at]) & ~is_special(cells[:, at]), at])
         one = UsualCells(ordinary[at], few_values=not numbers[at] or len(np.unique(known)) <= _FEW_VALUES)
-        ordered = column.kind == "date" or _follows_order(train.cells[:, at], numbers[at])
+        ordered = column.temporal or _follows_order(train.cells[:, at], numbers[at])
         if numbers[at] and len(known):
             low, high = _range(known.astype(np.float64), review.range_margin, depth)
-            gaps = sorted(_gaps(column, known, depth)) if column.kind == "number" else []
+            gaps = sorted(_gaps(column, known, depth)) if column.quantity else []
             plausible[column.name] = _without(low, high, gaps)
-            ahead = _DAYS_AHEAD / column.scale if column.kind == "date" else _RANGES_AHEAD * float(np.ptp(known))
+            ahead = _DAYS_AHEAD / column.scale if column.temporal else _RANGES_AHEAD * float(np.ptp(known))
             one = replace(one, sizes=_sizes(column, known), ahead=(high, high + ahead) if ordered else None)
         counts = _counts(column, one, cells[masks[:, at], at], int(marks["unseen"][:, at].sum()), ordered)
         usual[column.name] = replace(one, counts=counts)
@@ -141,7 +141,7 @@ def _inner(count: int, depth: int) -> int:
 
 def _gaps(column: Column, known: Cells, depth: int) -> Iterator[tuple[np.float32, np.float32]]:
     """Closed spans that training never had: the other sign, sizes far below its smallest, and codes for missing."""
-    zero = cell_of(column, 0)
+    zero = np.float32(column.cell_of(0))
     offsets = known.astype(np.float64) - zero
     for side, away, back in ((1, _UP, _DOWN), (-1, _DOWN, _UP)):
         sizes, end = np.sort(side * offsets[side * offsets > 0]), away
@@ -152,7 +152,7 @@ def _gaps(column: Column, known: Cells, depth: int) -> Iterator[tuple[np.float32
         if side * start <= side * end:
             yield min(start, end), max(start, end)
     for code in (0, *MISSING_CODES):
-        cell = cell_of(column, code)
+        cell = np.float32(column.cell_of(code))
         near = (np.abs(known - cell) <= _CODE_NEIGHBOURS / column.scale).mean() / (2 * _CODE_NEIGHBOURS)
         if cell not in known and (near < _CODE_BY_CHANCE or (code == 0 and not known[0] < zero < known[-1])):
             yield cell, cell
@@ -169,8 +169,8 @@ def _without(low: float, high: float, gaps: list[tuple[np.float32, np.float32]])
 
 
 def _sizes(column: Column, known: Cells) -> tuple[float, float] | None:
-    sizes = np.abs(known.astype(np.float64) - cell_of(column, 0))
-    if column.kind != "number" or not sizes.any():
+    sizes = np.abs(known.astype(np.float64) - column.cell_of(0))
+    if not column.quantity or not sizes.any():
         return None
     low, middle, high = np.quantile(sizes[sizes > 0], [0.1, 0.5, 0.9]).tolist()
     return min(low, middle / _OTHER_UNITS), max(high, middle * _OTHER_UNITS)

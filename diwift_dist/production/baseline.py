@@ -13,6 +13,7 @@ from diwift_dist.production.feed_faults import FeedSummary, Quirk, find_quirks, 
 from diwift_dist.production.table_sample import Feed, TableSample
 from diwift_dist.runs.registry import BASELINE
 from diwift_dist.storage import Location
+from diwift_dist.tables.kinds import KINDS
 
 _BINS = 32
 _PRIOR_ROWS = 2  # a bin's mean is drawn towards the table's as by this many rows
@@ -86,7 +87,7 @@ def _score_alone(feed: Feed, table: TableSample) -> Score | None:
     """Fitted on the training rows and scored on the others. A numeric target is taken by rank."""
     values, held_out, rows = feed.values, table.held_out, table.rows
     edges = np.unique(values[~np.isnan(values)])
-    if feed.kind != "category" and len(edges) > _BINS:
+    if KINDS[feed.kind].ordered and len(edges) > _BINS:
         edges = np.unique(np.nanquantile(values, np.arange(1, _BINS + 1) / _BINS, method="lower"))
     bins = np.searchsorted(edges, values)  # a missing cell sorts last
     regression = rows.targets is not None

@@ -47,7 +47,7 @@ class Profile(BaseModel):
             if column.name not in needed:
                 continue
             known = values[~np.isnan(ordinary(values))]
-            if column.kind == "category":  # unseen, each of the commonest levels, and the rest
+            if column.categorical:  # unseen, each of the commonest levels, and the rest
                 edges = np.arange(min(len(column.levels), 2 * _BINS)) + 0.5
             else:
                 quantiles = np.quantile(known, np.arange(1, _BINS) / _BINS, method="lower") if len(known) else []

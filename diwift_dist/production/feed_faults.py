@@ -15,7 +15,8 @@ from scipy.stats import rankdata
 
 from diwift_dist.amounts import plain
 from diwift_dist.arrays import Float64s
-from diwift_dist.production.table_sample import TARGET, Association, ColumnKind, Feed, Flags
+from diwift_dist.production.table_sample import TARGET, Association, Feed, Flags
+from diwift_dist.tables.kinds import KINDS, ColumnKind
 
 Symptom = Literal["empty", "recoded", "constant", "rescaled", "shifted", "out of step"]
 End = Literal["first", "last"]
@@ -63,9 +64,9 @@ class FeedSummary(BaseModel):
             kind=feed.kind,
             filled=len(known) / len(feed.values),
             variety=_variety(known),
-            ordered=sorted_by_target or feed.kind == "date" or is_ordered(feed),
+            ordered=sorted_by_target or KINDS[feed.kind].temporal or is_ordered(feed),
         )
-        if feed.kind == "number" and known.any():
+        if KINDS[feed.kind].quantity and known.any():
             low, high = np.quantile(known, [0.01, 0.99]).tolist()
             summary.log_size, summary.spread = float(_log_sizes(known).mean()), _spread(known)
             summary.usual_range = (low - (high - low) / 10, high + (high - low) / 10)
@@ -128,7 +129,7 @@ def is_ordered(feed: Feed) -> bool:
     known = _known(feed)
     if len(known) < _SHORTEST_STRETCH or not _variety(known):
         return False
-    if feed.kind == "category":
+    if KINDS[feed.kind].categorical:
         chance = np.square(np.unique(known, return_counts=True)[1] / len(known)).sum()
         return bool(((known[1:] == known[:-1]).mean() - chance) / (1 - chance) > _ORDERED)
     ranks = rankdata(known) - (len(known) + 1) / 2

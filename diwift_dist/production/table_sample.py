@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import sqrt
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +14,7 @@ from diwift_dist.arrays import Float64s
 from diwift_dist.model import Model
 from diwift_dist.tables.dataset import Dataset, uniform_rows
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.kinds import KINDS, ColumnKind
 from diwift_dist.tables.rows import Cells, Rows
 
 Bins = NDArray[np.int8]
@@ -24,7 +24,6 @@ _QUANTILES = (0.25, 0.5, 0.75)
 _SMALLEST_SHARE = 0.05
 _FEWEST_PAIRS = 10  # in each bin, for a test to be made
 _KEPT = 0.25  # an association is lost below this share of its strength
-ColumnKind = Literal["number", "category", "date"]
 Flags = NDArray[np.bool_]
 
 TARGET = ""
@@ -113,7 +112,7 @@ class Feed:
     @classmethod
     def of(cls, kind: ColumnKind, values: ArrayLike) -> "Feed":
         values = np.asarray(values, np.float64)
-        return cls(kind, values, bins_of(values, kind == "category"))
+        return cls(kind, values, bins_of(values, KINDS[kind].categorical))
 
     def take(self, rows: slice) -> "Feed":
         unknown = None if self.unknown is None else self.unknown[rows]
@@ -149,7 +148,7 @@ class TableSample:
     def _feeds(self) -> dict[str, Feed]:
         feeds = {}
         for column, cells in zip(self.encoder.columns, self.rows.cells.T, strict=True):
-            values = column.decode(cells) if column.kind == "number" else cells
+            values = column.decode(cells) if column.quantity else cells
             feeds[column.name] = Feed.of(column.kind, values)
         labels, targets = self.rows.labels, self.rows.targets
         target = Feed.of("category", labels) if targets is None else Feed.of("number", targets)
@@ -171,7 +170,7 @@ class TableSample:
             shuffled = model.predict_with_mask(with_shuffled(cells, at, seed)[readers])[0]
             importance = np.zeros(len(cells))
             importance[readers] = self._squared_errors(model, shuffled, self.rows.take(readers)) - errors[readers]
-            unknown = cells[:, at] == 0 if column.kind == "category" else None
+            unknown = cells[:, at] == 0 if column.categorical else None
             partners = {name: values for name, values in bins.items() if name != column.name}
             feeds[column.name] = replace(feeds[column.name], unknown=unknown, importance=importance, partners=partners)
         return feeds

@@ -12,7 +12,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 from diwift_dist.evaluation.schema import SurrogateCondition, SurrogateRules
 from diwift_dist.tables.encoder import Encoder, is_special
-from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
 
 DEPTH = 3
@@ -85,7 +84,7 @@ def _best_rule(features: Cells, members: NDArray[np.bool_], tolerance: int) -> R
 
 def _feature(encoder: Encoder, column: int, cells: Cells, members: NDArray[np.bool_], left: NDArray[np.bool_]) -> Cells:
     """A category becomes its share of members among the rows left, so one split can take many levels."""
-    if encoder.columns[column].kind != "category":
+    if encoder.columns[column].ordered:
         return cells
     codes = np.nan_to_num(cells + 1).astype(int)
     return (np.bincount(codes, members & left) / np.maximum(np.bincount(codes, left), 1)).astype(np.float32)[codes]
@@ -112,10 +111,10 @@ def _condition(encoder: Encoder, column: int, cells: Cells, feature: Cells, limi
     gaps = np.isnan(cells)
 
     def condition(relation: str, values: Sequence[float], or_missing: bool = False) -> SurrogateCondition:
-        texts = cell_texts(encoder.columns[column], values)
+        texts = encoder.columns[column].texts(values)
         return {"column": encoder.names[column], "relation": relation, "values": texts, "or_missing": or_missing}
 
-    if encoder.columns[column].kind == "category":
+    if encoder.columns[column].categorical:
         inside, outside = np.unique(cells[holds]).tolist(), np.unique(cells[~holds]).tolist()
         return condition("is", inside) if len(inside) <= len(outside) else condition("is not", outside)
     present, or_missing = cells[holds & ~gaps], bool((holds & gaps).any())
@@ -125,7 +124,7 @@ def _condition(encoder: Encoder, column: int, cells: Cells, feature: Cells, limi
         if is_special(present).all():
             return condition("is", codes.tolist(), or_missing)
         if present.max() < np.nanmax(cells) or codes[0] > np.nanmin(cells):
-            named = " or ".join(cell_texts(encoder.columns[column], codes[::-1]))
+            named = " or ".join(encoder.columns[column].texts(codes[::-1]))
             return condition(f"is {named}, or is an ordinary value up to", [float(present.max())], or_missing)
     elif is_special(cells).any():
         return condition("is between", [float(present.min()), float(present.max())], or_missing)

@@ -13,7 +13,6 @@ from diwift_dist.model import Model
 from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.review.conditions import boundary_text, label, scorecard_names, side_of
 from diwift_dist.tables.encoder import LARGEST_CELL, ordinary
-from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells, Masks, Rows
 
 ROWS_TRIED = 40
@@ -88,7 +87,7 @@ def _crossing(model: Model, tree: Tree, node: int, rows: Rows) -> _Crossing:
         order = np.argsort(np.abs(cells - threshold), kind="stable")[: np.count_nonzero(~np.isnan(ordinary(cells)))]
     elif right.any() and not right.all():
         values = [_commonest(cells[right == side]) for side in (False, True)]
-        step, order = "from {} to {}".format(*cell_texts(column, values)), np.arange(len(rows))
+        step, order = "from {} to {}".format(*column.texts(values)), np.arange(len(rows))
     else:
         values, step, order = [], side_of(split, column, True).phrase(column), np.arange(0)
     tried, sides = rows.take(order[:ROWS_TRIED]), []

@@ -13,7 +13,6 @@ from diwift_dist.tables.encoder import LARGEST_CELL, Column
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.schema.special_values import listed
 
-_SECONDS_A_DAY = 86_400
 _OR_MISSING = "is missing, or"  # it comes first, where no "not" or "none of" can seem to cover it
 NO_THRESHOLD = 1e30
 """A threshold this far out only tells missing cells from the rest."""
@@ -55,7 +54,7 @@ class Range:
     def _in_order(self, column: Column) -> str:
         if self.low >= self.high:
             return "is missing" if self.missing else "is impossible"
-        above, up_to = ("is after", "on or before") if column.kind == "date" else (">", "<=")
+        above, up_to = ("is after", "on or before") if column.temporal else (">", "<=")
         bounds = [
             f"{relation} {boundary_text(column, bound)}"
             for relation, bound in ((above, self.low), (up_to, self.high))
@@ -116,26 +115,7 @@ def boundary_text(column: Column, threshold: float) -> str:
     """The shortest number or date whose cell is this very threshold, so that the text and the model split alike."""
     cell = np.float32(threshold)
     value = float(column.values(np.array([cell]))[0])
-    shortest = next((each for each in roundings(column, value) if cell_of(column, each) == cell), value)
-    if column.kind == "date":
-        moment = np.datetime64(round(shortest * _SECONDS_A_DAY), "s")
-        return str(moment).removesuffix("T00:00:00").removesuffix(":00").replace("T", " ")
-    return (
-        np.format_float_positional(shortest, trim="-")
-        if 1e-6 < abs(shortest) < 1e16
-        else repr(shortest).removesuffix(".0")
-    )
-
-
-def roundings(column: Column, value: float) -> list[float]:
-    """Coarsest first: a number to ever more digits, or a date to the day, hour, minute and second."""
-    if column.kind == "date":
-        return [round(value * steps) / steps for steps in (1, 24, 24 * 60, _SECONDS_A_DAY)]
-    return [0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 17))]
-
-
-def cell_of(column: Column, value: float) -> float:
-    return float(np.float32(column.standardised(np.array([value]))[0]))
+    return column.value_text(next((each for each in column.roundings(value) if column.cell_of(each) == cell), value))
 
 
 def quoted(text: str) -> str:
@@ -170,7 +150,7 @@ def points_earned(split: ScorecardSplit, at: int, values: Cells) -> NDArray[np.i
 
 def telling_cells(split: ScorecardSplit, at: int, column: Column) -> Cells:
     """A cell for each category or for each range between thresholds, ascending, and then a missing one."""
-    if column.kind == "category":
+    if column.categorical:
         return np.array([*range(len(column.levels) + 1), np.nan], np.float32)
     thresholds = {one.threshold for one in split.conditions if one.column == at and isinstance(one, ThresholdSplit)}
     return np.array(
@@ -183,7 +163,7 @@ def points_table(split: ScorecardSplit, at: int, column: Column) -> list[tuple[s
     cells = telling_cells(split, at, column)
     *earned, when_missing = points_earned(split, at, cells).tolist()
     entries: list[tuple[Range | Levels, int]] = []
-    if column.kind == "category":
+    if column.categorical:
         for points in sorted(set(earned)):
             entries.append((Levels(frozenset(np.flatnonzero(np.equal(earned, points)).tolist()), False), points))
     else:

@@ -15,7 +15,6 @@ from diwift_dist.review.conditions import points_earned, telling_cells
 from diwift_dist.review.reason_codes import ReasonCodes, Wording
 from diwift_dist.review.rules import paths
 from diwift_dist.tables.encoder import Column, is_special, ordinary
-from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tasks import Multiclass
 
@@ -32,9 +31,9 @@ def reason_texts(model: Model, cells: Cells, at: int, wording: Wording, sign: in
     column, own = model.encoder.columns[at], cells[:, at]
     assert wording.reason is not None
     texts = np.full(len(cells), wording.reason, object)
-    if column.kind == "category":
+    if column.categorical:
         texts[own == 0] = wording.if_unseen or f"{column.name} has a value that is rare or new"
-    elif column.kind == "number" and ("{value}" in wording.reason or not shared):
+    elif column.quantity and ("{value}" in wording.reason or not shared):
         claim = bool(_TOO_HIGH.search(wording.reason)) - bool(_TOO_LOW.search(wording.reason))
         if claim:
             texts[claim * _adverse_side(model, cells, at, sign) < 0] = f"{column.name} is {{value}}"
@@ -45,14 +44,12 @@ def reason_texts(model: Model, cells: Cells, at: int, wording: Wording, sign: in
 
 def _values(column: Column, cells: Cells) -> list[str]:
     """As the applicant would know them: 45% and not 0.45, and an amount with its cents."""
-    if column.kind != "number":
-        return cell_texts(column, cells)
+    if not column.quantity:
+        return column.texts(cells)
     factor, unit = (100, "%") if column.unit == "%" else (1, "")
     return [
         text if np.isnan(value) else np.format_float_positional(value, 7, fractional=False, trim="-") + unit
-        for text, value in zip(
-            cell_texts(column, cells), factor * np.asarray(column.decode(ordinary(cells))), strict=True
-        )
+        for text, value in zip(column.texts(cells), factor * np.asarray(column.decode(ordinary(cells))), strict=True)
     ]
 
 

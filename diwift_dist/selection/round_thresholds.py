@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 
 from diwift_dist.model.tree import CellSplit, ScorecardSplit, Split, ThresholdSplit, Tree
-from diwift_dist.review.conditions import cell_of, roundings
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.rows import Cells
 
@@ -41,5 +40,5 @@ def with_round_thresholds(tree: Tree, columns: Sequence[Column], cells: Cells) -
 def _round_cell_between(column: Column, low: float, high: float) -> float | None:
     """The cell of the roundest value in the middle third of the gap, which keeps it clear of both neighbours."""
     middle = (low + high) / 2
-    candidates = (cell_of(column, value) for value in roundings(column, float(column.values(np.array([middle]))[0])))
+    candidates = (column.cell_of(value) for value in column.roundings(float(column.values(np.array([middle]))[0])))
     return next((cell for cell in candidates if abs(cell - middle) <= (high - low) / 6), None)

@@ -70,7 +70,7 @@ class SelectorPrior:
         @cache
         def recoded(old: CellSplit) -> CellSplit:
             column = int(same[old.column].argmax())
-            categorical = self.encoder.columns[column].kind == "category"
+            categorical = self.encoder.columns[column].categorical
             return _matching_split(column, cells[:, column], old.goes_right(theirs), categorical, old.missing_right)
 
         def from_node(node: int) -> Tree:

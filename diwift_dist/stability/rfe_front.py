@@ -118,7 +118,7 @@ def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, lis
     """
     features: list[Feature] = []
     for column in data.encoder.columns:
-        if column.kind == "category":
+        if column.categorical:
             features += [{"column": column.name, "level": level} for level in column.levels[:ONE_HOT_LEVELS]]
         else:
             features.append({"column": column.name, "center": column.center, "scale": column.scale})
@@ -134,7 +134,7 @@ def linear_rows(data: Dataset, settings: Settings, keep: int) -> tuple[Rows, lis
         logger.info("Biased RFE uses a sample of %d of the %d rows", len(rows), total)
     blocks = [
         cells[:, None] == np.arange(1, len(column.levels[:ONE_HOT_LEVELS]) + 1)
-        if column.kind == "category"
+        if column.categorical
         else np.column_stack([ordinary(cells), cells[:, None] == column.special_cells])
         for column, cells in zip(data.encoder.columns, rows.cells.T, strict=True)
     ]

@@ -14,7 +14,6 @@ from diwift_dist.model.features import FeatureKind
 from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.production.drift import Profile
-from diwift_dist.review.conditions import cell_of
 from diwift_dist.review.rules import routes, scorecards
 from diwift_dist.selection.splitting import Conditions
 from diwift_dist.tables.rows import Rows
@@ -42,7 +41,7 @@ def routed():
     model = DIWIFTClassifier("none", special_values=declared, settings={"effort": 0.1}).fit(X, Y).model_
     column = model.encoder.columns[0]
     cuts = [ThresholdSplit(0, float(cell) + 1e6) for cell in column.special_cells]
-    thirty = ThresholdSplit(0, cell_of(column, 30))
+    thirty = ThresholdSplit(0, column.cell_of(30))
     few, both = Tree.leaf([True, False]), Tree.leaf([True, True])
     scored = Tree.branch(ScorecardSplit((cuts[0], cuts[1]), (-2, 2), 1), both, few)
     return built.estimator(replace(model, selector=Tree.branch(thirty, Tree.branch(cuts[2], few, scored), both)))

@@ -5,7 +5,6 @@ import pytest
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Encoder, is_special
-from diwift_dist.tables.formatting import cell_texts
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.ingest.shortlist import data_to_ingest
 from diwift_dist.tables.schema.special_values import evident_codes
@@ -100,7 +99,7 @@ def test_a_special_value_has_one_cell_however_it_comes_and_reads_back_whole():
     assert (20 < column.scale < 26, column.span) == (True, (0, 200))
     cells = encoder.encode(given).cells[:, 0]
     assert is_special(cells).tolist() == [True, True, True, False, False]
-    assert cell_texts(column, cells) == ["-9", "99.9", "9999999", "-9.5", "3"]
+    assert column.texts(cells) == ["-9", "99.9", "9999999", "-9.5", "3"]
     for other in (given.astype(np.float32), given.astype(str)):
         assert encoder.encode(other).cells[:, 0].tolist() == cells.tolist()
         assert [column.encode_one(value) for value in other["m"].to_numpy()] == cells.tolist()

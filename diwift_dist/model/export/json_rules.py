@@ -21,7 +21,7 @@ def to_json(model: Model, names: Sequence[str]) -> str:
 
     def condition(split: CellSplit) -> Saved:
         column, test = columns[split.column], {"column": names[split.column]}
-        if isinstance(split, ThresholdSplit) and column.kind != "category":
+        if isinstance(split, ThresholdSplit) and column.ordered:
             return test | {"above": boundary(column, split.threshold), "missing": split.missing_right}
         codes = codes_going_right(split, column)
         levels = [column.levels[code - 1] for code in codes if code]
@@ -49,7 +49,7 @@ def to_json(model: Model, names: Sequence[str]) -> str:
         return {"if": test, "then": node(right), "else": node(left)}
 
     described: list[Saved] = [
-        {"name": name, "kind": column.kind} | ({"levels": column.levels} if column.kind == "category" else {})
+        {"name": name, "kind": column.kind} | ({"levels": column.levels} if column.categorical else {})
         for name, column in compress(zip(names, columns, strict=True), tree.needed)
     ]
     for entry, column in zip(described, compress(columns, tree.needed), strict=True):

@@ -63,9 +63,7 @@ def to_onnx(model: Model, names: Sequence[str]) -> bytes:
             graph.nodes,
             "diwift",
             [
-                helper.make_tensor_value_info(
-                    name, TensorProto.STRING if column.kind == "category" else DOUBLE, ["rows", 1]
-                )
+                helper.make_tensor_value_info(name, TensorProto.STRING if column.categorical else DOUBLE, ["rows", 1])
                 for name, column in inputs.items()
             ],
             [
@@ -130,7 +128,7 @@ class _Graph:
         self.cells = self.op("Concat", *(self._cell(name, column) for name, column in inputs.items()), axis=1)
 
     def _cell(self, name: str, column: Column) -> str:
-        if column.kind == "category":
+        if column.categorical:
             codes = spellings(column)
             lookup = {"keys_strings": list(codes), "values_floats": list(codes.values()), "default_float": 0.0}
             return self.op("LabelEncoder", name, domain=_ML, **lookup)
@@ -172,7 +170,7 @@ class _Graph:
             places.append([at for at, one in enumerate(conditions) if one.column == column])
             own, cell = [conditions[at] for at in places[-1]], self.take(self.cells, [self.place[column]])
             missing = self.op("IsNaN", cell)
-            if self.columns[column].kind == "category":
+            if self.columns[column].categorical:
                 table = np.zeros((len(self.columns[column].levels) + 1, len(own)), bool)
                 for at, one in enumerate(own):
                     table[codes_going_right(one, self.columns[column]), at] = True

@@ -67,9 +67,9 @@ def _statement(model: Model, tree: Tree, names: Sequence[str], table: str, keep:
 
 def _value(source: str, column: Column) -> str:
     spelled = f"CAST({source} AS TEXT)"
-    if column.kind == "category":
+    if column.categorical:
         return _code(spelled, column)
-    if column.kind == "date":
+    if column.temporal:
         return f"CASE WHEN {spelled} LIKE '____-__-__%' THEN {_days(spelled)} END"
     value = f"CAST({source} AS DOUBLE)"
     tests = [
@@ -136,7 +136,7 @@ def _size(tree: Tree, node: int) -> int:
 def _condition(condition: CellSplit, column: Column) -> str:
     """True where it goes right, and otherwise false or NULL."""
     value = f"x{condition.column}"
-    if isinstance(condition, ThresholdSplit) and column.kind != "category":
+    if isinstance(condition, ThresholdSplit) and column.ordered:
         last_left = np.clip(boundary(column, condition.threshold), -_LARGEST_LITERAL, _LARGEST_LITERAL)
         test, lookup = f"{value} > {number(last_left)}", column.special_lookup.items()
         if special := " ".join(f"WHEN {number(code)} THEN {cell > condition.threshold}" for code, cell in lookup):

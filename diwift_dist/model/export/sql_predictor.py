@@ -92,7 +92,7 @@ class PredictorQuery:
         for at in np.flatnonzero(self.tree.needed).tolist():
             read = self._on_routes(self.tree.reads[:, at])
             value = f"x{at}"
-            if columns[at].kind != "category":
+            if columns[at].ordered:
                 value = f"({value} - {number(columns[at].center)}) / {number(columns[at].scale)}"
                 value = _clipped(value, -LARGEST_CELL, LARGEST_CELL)
             if lookup := columns[at].special_lookup:

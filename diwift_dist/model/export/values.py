@@ -10,6 +10,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.tree import CellSplit, LevelSplit, ScorecardSplit, Split, ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.kinds import CategoryColumn
 
 LARGEST_VALUE = float(np.finfo(np.float64).max)
 
@@ -70,11 +71,13 @@ def missing_numbers(column: Column) -> list[float]:
 def spellings(column: Column) -> dict[str, float]:
     """The code of each usual way to write a category's values; NaN for a missing one. Any other text has code 0."""
     candidates = list(dict.fromkeys(_variants(column)))
+    assert isinstance(column, CategoryColumn)
     codes = column.index.codes(pa.array(candidates, pa.string())).tolist()
     return {text: code for text, code in zip(candidates, codes, strict=True) if code != 0}
 
 
 def _variants(column: Column) -> Iterator[str]:
+    assert isinstance(column, CategoryColumn)
     for text in (*column.levels, *column.notation.missing, *column.index.loose):
         yield from (text, text.lower(), text.upper(), text.capitalize(), text.title())
         if text.lstrip("-").isdigit():  # whole numbers turn into floats as soon as their column has a gap

@@ -96,7 +96,7 @@ def _commonest(values: NDArray) -> float:
 def _edges(column: Column, cells: NDArray) -> NDArray:
     """The first value of each of a column's bins. A missing cell sorts after the last."""
     known = np.sort(cells[~np.isnan(cells)])
-    step = 1 if column.kind == "category" else max(5, len(known) // _BINS)
+    step = 1 if column.categorical else max(5, len(known) // _BINS)
     return np.append(np.unique(known[::step]), np.inf)
 
 
@@ -130,7 +130,7 @@ def _unseen(columns: tuple[Column, ...], valid: Rows) -> list[str]:
     counts = {
         column.name: count
         for index, column in enumerate(columns)
-        if column.kind == "category" and (count := int((valid.cells[:, index] == 0).sum()))
+        if column.categorical and (count := int((valid.cells[:, index] == 0).sum()))
     }
     if not counts:
         return []

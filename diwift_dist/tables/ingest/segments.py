@@ -48,7 +48,7 @@ class Segments:
     def names(self) -> list[str]:
         if not self.edges:
             return [RARE, *self.column.levels, MISSING_TEXT]
-        dates = self.column.kind == "date"
+        dates = self.column.temporal
         edges = (
             list(format_dates(np.array(self.edges)).astype(str)) if dates else [plain(edge, 10) for edge in self.edges]
         )

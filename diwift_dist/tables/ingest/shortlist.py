@@ -71,7 +71,7 @@ class Shortlist:
             return encoder
         cells = np.concatenate([encoder.encode(table, notations={}).cells for table in self.tables])
         labels = self.values if encoder.target_scale is None else encoder.target_scale.standardise(self.values)
-        scores = association(cells, np.array([column.kind == "category" for column in encoder.columns]), labels)
+        scores = association(cells, encoder.categorical, labels)
         kept = {*np.argsort(-scores, kind="stable")[: self._length].tolist()}
         kept |= {*locate(roles.data.protected, encoder.names).values()}
         notices.append(

@@ -19,11 +19,13 @@ from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.passes import Notations
 from diwift_dist.tables.ingest.splits import KEEPS_TOGETHER, TRAIN, Roles, words_of
 from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn, splits_of
+from diwift_dist.tables.kinds import NumberColumn
 from diwift_dist.tables.kinds.date import date_format
 from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import declared
 from diwift_dist.tables.schema.parsing import Values
+from diwift_dist.tables.schema.times import TIME_NAME
 
 _BIRTH = re.compile(r"birth|\b(born|dob|bday|bdate)\b|geburt|geboorte|naissance|nacimiento|nascimento|nascita")
 _COUNTED_TIME = re.compile(r"^(year|quarter|month|week|day|period|date|timestamp)( (no|nr|num|number|index|id))?$")
@@ -67,7 +69,7 @@ def _as_time(name: str, roles: Roles, glance: Glance, notations: Notations) -> T
     written = [replace(each, years=each.years or (1969, 2068), zone=each.zone or "UTC") for each in written]
     kind = "date" if name in data.dates else kind_of(array[:: -(-len(array) // 2000)], written[0])
     if kind == "number" and not written[0].format:
-        values = kinds.parse(kind, array, written[0])[0]
+        values = NumberColumn.parse(array, written[0])[0]
         known = np.unique(values[np.isfinite(values)])
         if not (known % 1).any() and (pattern := date_format(name, known)) is not None:
             kind, written = "date", [replace(each, format=pattern or None) for each in written]
@@ -84,7 +86,7 @@ def _could_split(column: TimeColumn, times: Values) -> bool:
     if len(counts) < _FEWEST_MOMENTS or counts.max() > 0.4 * len(known):
         return False
     lifelong = column.kind == "date" and np.ptp(np.quantile(known, [0.05, 0.95])) > _LIFETIME_DAYS
-    return not lifelong or bool(kinds.TIME_NAME.search(column.name))
+    return not lifelong or bool(TIME_NAME.search(column.name))
 
 
 def _order(times: Values, glance: Glance) -> float:

@@ -77,7 +77,7 @@ class Column:
         return super().__new__(cls if kind is None else KINDS[kind])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of versions 0.1 and 0.2 name this class, whatever the kind."""
+        """Pickles of version 0.1.0 name this class, whatever the kind."""
         vars(self).update(state)
         object.__setattr__(self, "__class__", KINDS[self.kind])
 

@@ -66,9 +66,9 @@ class DateColumn(OrderedColumn, kind="date"):
             remedy = add("first_year", 1950)
             return f"has a two-digit year whose century is unclear; name the earliest year, as in {remedy}"
         if parse_dates(cell, replace(any_reading, zone=notation.zone))[1][0]:
-            unlike = (
-                "names a time zone, and the training times did not" if notation.wall_clock else "names no time zone"
-            )
+            unlike = "names no time zone"
+            if notation.wall_clock:
+                unlike = "names a time zone, and the training times did not"
             return f"{unlike}; name the zone of the times that have none, as in {add('timezone', 'Europe/Paris')}"
         orders = f"{add('date_order', 'day')} or {add('date_order', 'month')}"
         return f"could have the day or the month first; say which with {orders}"
