@@ -24,7 +24,8 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.train import train
 from diwift_dist.model.format import save_model
 from diwift_dist.network.runtime import one_thread
-from diwift_dist.production.promotion import Gates, Incumbent, Judgement, Promoted, judge
+from diwift_dist.production.candidate import Incumbent, Promoted
+from diwift_dist.production.gates import Gates, Judgement, judge
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table

@@ -37,6 +37,10 @@ class Estimate:
         """The paired difference of two statistics of the same rows."""
         return replace(self, value=self.value - other.value, errors=self.errors - other.errors)
 
+    def exceeds(self, limit: float, standard_errors: float = STANDARD_ERRORS) -> bool:
+        """Whether the value is above the limit by more than chance explains."""
+        return self.value - standard_errors * self.standard_error > limit
+
     @property
     def standard_error(self) -> float:
         """No less than that of independent rows, since a few clusters may agree by chance."""

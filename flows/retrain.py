@@ -52,6 +52,8 @@ def retrain(
     positive: str | None = None,
     confirmed_directions: list[str] | None = None,
     random_split: bool | None = None,
+    special_values: dict[str, list[float]] | None = None,
+    gates: dict | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
@@ -93,9 +95,11 @@ def retrain(
         settings: Any other setting by its dotted key, as `--set` takes it. It overrides all else.
         positive: Of two classes, the one to be found. Directions bind its probability.
         confirmed_directions: Columns whose direction is to hold although the training rows contradict it.
+        special_values: By column of numbers, the codes that are each a category of their own.
+        gates: Any limit of the gates by its name. It overrides the parameter of that name.
     """
     # Parameters are flat, because overriding one field of a nested parameter resets its siblings.
-    gates = Gates(
+    limits = Gates(
         min_auc=min_auc,
         max_auc_drop=max_auc_drop,
         min_stability=min_stability,
@@ -117,6 +121,7 @@ def retrain(
         "data.time_column": time_column,
         "data.random_split": random_split,
         "data.drop": drop,
+        "data.special_values": special_values,
         "data.weight_column": weight_column,
         "data.audit_columns": audit_columns,
         "selection.max_columns": max_columns,
@@ -134,4 +139,5 @@ def retrain(
         "engine.kind": engine,
     }
     given = {key: value for key, value in changes.items() if value is not None}
-    return scheduled_retrain(load_settings(config, given | (settings or {})), home, gates)
+    limits = Gates(**limits.model_dump() | (gates or {}))
+    return scheduled_retrain(load_settings(config, given | (settings or {})), home, limits)

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from diwift_dist.cli import app
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.production.promotion import Gates
+from diwift_dist.production.gates import Gates
 from diwift_dist.runs.run import run_stages
 from diwift_dist.synthetic import generate
 from tests.support import QUICK

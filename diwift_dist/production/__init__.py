@@ -1,5 +1,5 @@
 """Scheduled retraining, promotion, rollback and batch scoring. Prefect only calls these.
 
-`retrain` trains a candidate, `promotion` judges it against the `baseline` of the current model, `model_registry`
-records the outcome in the `audit_log`, and `scoring` uses whichever model is current.
+`retrain` trains a `candidate`, and the `gates` judge it against the current model and that model's `baseline`.
+`model_registry` acts on the `verdict`. `batch` scores a table with whichever model is current, and reports `drift`.
 """

@@ -1,7 +1,5 @@
 """What a model scored and saw when it was judged. The next candidate's table is held against it."""
 
-from math import hypot
-
 import numpy as np
 from pydantic import BaseModel
 from scipy.stats import rankdata
@@ -29,13 +27,9 @@ class Score(BaseModel):
     def of(cls, estimate: Estimate) -> "Score":
         return cls(value=estimate.value, error=estimate.standard_error)
 
-    def less(self, other: "Score") -> "Score":
-        """The difference from a score on other rows."""
-        return Score(value=self.value - other.value, error=hypot(self.error, other.error))
-
-    def exceeds(self, limit: float, standard_errors: float) -> bool:
-        """Whether this difference is both above the limit and beyond chance."""
-        return self.value > max(limit, standard_errors * self.error)
+    def less(self, other: "Score") -> Estimate:
+        """The difference from a score on other rows, whose error is independent of this one's."""
+        return Estimate(self.value - other.value, np.array([self.error, other.error]))
 
 
 class Standard(BaseModel):

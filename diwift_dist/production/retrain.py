@@ -9,10 +9,10 @@ from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.errors import InputError
 from diwift_dist.model.format import load_model
 from diwift_dist.network.runtime import one_thread
+from diwift_dist.production.candidate import Incumbent, load_incumbent, table_of
 from diwift_dist.production.drift import Profile
-from diwift_dist.production.incumbent import load_incumbent, table_of
+from diwift_dist.production.gates import Gates, judge
 from diwift_dist.production.model_registry import ModelRegistry
-from diwift_dist.production.promotion import Gates, Incumbent, judge
 from diwift_dist.production.verdict import Verdict
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.runs.checks import check_settings

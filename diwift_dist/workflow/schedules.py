@@ -13,7 +13,7 @@ from diwift_dist.evaluation.metrics import TITLES
 from diwift_dist.model.saved import Policy
 from diwift_dist.production.batch import ScoredBatch, score_batch
 from diwift_dist.production.drift import DriftLimits
-from diwift_dist.production.promotion import Gates
+from diwift_dist.production.gates import Gates
 from diwift_dist.production.retrain import retrain
 from diwift_dist.production.verdict import Verdict, this_user
 from diwift_dist.runs.folder import RunFolder

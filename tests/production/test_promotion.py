@@ -11,8 +11,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.model import Model
 from diwift_dist.production.baseline import Baseline
+from diwift_dist.production.candidate import Incumbent, Promoted
 from diwift_dist.production.drift import Profile
-from diwift_dist.production.promotion import Gates, Incumbent, Promoted, judge
+from diwift_dist.production.gates import Gates, judge
 from diwift_dist.tables.frames import dataset_from_table
 
 pytestmark = pytest.mark.slow
