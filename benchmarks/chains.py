@@ -6,15 +6,17 @@ Every engine gives the same bits for a given number of chains, so this runs in o
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from benchmarks.pages import DOCS, markdown_table, mean_and_deviation, write_block
 from benchmarks.results import Results
 from diwift_dist.config import Settings
+from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.fit import pretrain_network
 from diwift_dist.influence.curvature import CURVATURE_ROWS, Curvature, Ekfac, mean_loss_gradient
-from diwift_dist.influence.solvers import System, conjugate_gradients, lissa
+from diwift_dist.influence.solvers import Solution, System, lissa
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.synthetic import generate
@@ -23,6 +25,25 @@ from diwift_dist.tables.frames import dataset_from_table
 CHAINS = (1, 2, 4, 8, 16, 32)
 SEEDS = range(5)
 ROWS = 10_000
+
+
+def conjugate_gradients(system: System, tolerance: float = 1e-4, max_steps: int = 500) -> Solution:
+    """The reference solver: preconditioned CG on all of the curvature's rows."""
+    solution, error = torch.zeros_like(system.target), system.target.clone()
+    direction = system.precondition(error).clone()
+    size = first_size = error @ direction
+    steps = 0
+    while steps < max_steps and size > tolerance**2 * first_size:
+        product = system.product(direction)
+        bend = direction @ product
+        if not bend > 0:
+            raise DivergenceError(f"The curvature is not positive definite at damping {system.damping:g}")
+        solution, error = solution + size / bend * direction, error - size / bend * product
+        preconditioned = system.precondition(error)
+        size, previous = error @ preconditioned, size
+        direction = preconditioned + size / previous * direction
+        steps += 1
+    return Solution(solution, system.residual(solution), 0.0, steps, 1, system.damping)
 
 
 def _system(settings: Settings) -> System:

@@ -9,9 +9,8 @@ from pathlib import Path
 from benchmarks.browser import chromium
 from benchmarks.datasets import load
 from benchmarks.pages import DOCS
+from diwift_dist.cli.run import execute
 from diwift_dist.config import Settings
-from diwift_dist.executor import SerialExecutor
-from diwift_dist.runs.run import run_pipeline
 from diwift_dist.storage import Location
 
 WIDTH = 1080
@@ -24,7 +23,7 @@ def run_adult(out: Path) -> None:
     frame.assign(income=frame["label"].map({0: "<=50K", 1: ">50K"})).drop(columns="label").to_parquet(table)
     data = {"tables": [str(table)], "target": "income", "split_column": "split", "segment_column": "sex"}
     settings = Settings().updated({"data": data, "selection.max_columns": 8, "engine.kind": "local"})
-    run_pipeline(settings, Location.of(out / "run"), SerialExecutor())
+    execute(settings, Location.of(out / "run"))
 
 
 def photograph(report: Path, picture: Path) -> None:

@@ -1,8 +1,4 @@
-"""What every baseline is given, what it gives back, and whether its masks are faithful.
-
-The second is a judge: a separate network, trained on random masks, that is shown only the method's cells. It has
-agreed no code with the selector, so a label smuggled in the mask's pattern is lost on it.
-"""
+"""What every baseline is given, what it gives back, and whether its masks are faithful."""
 
 import math
 from collections.abc import Callable
@@ -26,15 +22,14 @@ from diwift_dist.tasks import Regression, Task
 
 Trial = dict[str, float]
 """The settings of one attempt by a method."""
+Judge = Callable[[Cells, Masks], NDArray[np.float64]]
+"""Predictions from the cells that the masks show."""
 Part = TypeVar("Part")
 
 _STEPS = 2000
 _WIDEST_SEARCH = 48
 _ROWS_PER_CLASS = (10_000, 100_000)
 _LARGEST_IMBALANCE = 30
-Judge = Callable[[Cells, Masks], NDArray[np.float64]]
-"""Predictions from the cells that the masks show."""
-
 _NUMERIC_FLIP = 0.1  # standard deviations of the target
 
 

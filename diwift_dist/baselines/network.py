@@ -179,7 +179,10 @@ def any_mask_network(table: BenchmarkData, purpose: str) -> tuple[BaselineTraine
 
 
 def judge(table: BenchmarkData) -> Judge:
-    """The judge that `faithfulness` describes. It shares no weights with any method."""
+    """A separate network, trained on random masks, that is shown only a method's cells.
+
+    It has agreed no code with any selector, so a label smuggled in the mask's pattern is lost on it.
+    """
     trainer, network = any_mask_network(table, "judge")
 
     def predictions(cells: Cells, masks: Masks) -> NDArray[np.float64]:

@@ -107,9 +107,8 @@ def tradeoff(
 def _point(table: BenchmarkData, budget: float) -> BudgetPoint:
     table = replace(table, settings=with_budget(table.settings, budget), parts={})
     inputs = {"data": table.data.key, **table.settings.model_dump(mode="json", exclude={"data", "engine"})}
-    return table.stages.run("tradeoff", inputs, lambda: Artifact(facts={"point": _measure(table, budget)})).facts[
-        "point"
-    ]
+    kept = table.stages.run("tradeoff", inputs, lambda: Artifact(facts={"point": _measure(table, budget)}))
+    return kept.facts["point"]
 
 
 @one_thread()

@@ -59,7 +59,7 @@ def score_demo(known: Synthetic, out: Location) -> DemoScore:
     from diwift_dist.model.format import load_model
 
     model, test = load_model(out), known.table[known.table["split"] == "test"]
-    probabilities, masks = model.score(model.encoder.encode(test).cells)
+    probabilities, masks = model.predict_with_mask(model.encoder.encode(test).cells)
     auc, ceiling = (
         classification_metrics(test["label"].to_numpy(), scores)["auc"]
         for scores in (probabilities, known.probabilities[test.index])

@@ -1,4 +1,4 @@
-"""Commands on finished models: export, influence, the schedules, and which model is current."""
+"""Commands on finished models: predict, export, influence, the schedules, and which model is current."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +7,7 @@ import typer
 
 from diwift_dist.cli.console import console_log, printable
 from diwift_dist.cli.settings import Given, build_settings, with_flags
-from diwift_dist.flags import named
+from diwift_dist.flags import FILE_FLAGS, named
 
 if TYPE_CHECKING:
     from diwift_dist.production.model_registry import ModelRegistry
@@ -19,6 +19,47 @@ Run = Annotated[
 ]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the log.", show_default=False)]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decided, for the log, beside this account's name.")]
+
+
+@app.command()
+@with_flags(*FILE_FLAGS, *named("--on-suspect-input", "--allow-changed", "--address"))
+def predict(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder or a saved model.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="It needs only the columns that the model can read.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The file to write: .csv, .tsv, .csv.gz or .parquet.")],
+    given: Given,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Copy a column, such as an id. Repeatable.")
+    ] = None,
+    reasons: Annotated[bool, typer.Option(help="Rank each row's cells by their contribution; much slower.")] = True,
+    interval: Annotated[
+        float | None, typer.Option(metavar="COVERAGE", help="In regression, add an interval's ends; 0.9, say.")
+    ] = None,
+    engine: Annotated[str, typer.Option(metavar="local|ray", help="Score in this process, or on Ray.")] = "local",
+) -> None:
+    """Write a prediction, its probabilities, the columns read and the reasons for each row of a table."""
+    from diwift_dist.runs.outputs import check_output_file, input_files
+    from diwift_dist.storage import Location
+    from diwift_dist.tables.io.files import list_files
+    from diwift_dist.tables.io.writer import check_output
+
+    settings = build_settings(given | {"engine.kind": "ray" if given.get("engine.address") else engine})
+    target = Location.of(out)
+    check_output(target)
+    check_output_file(target, [table, *input_files(settings)], model=Location.of(folder))
+    list_files(table)  # before the seconds that torch takes to load
+
+    from diwift_dist.distributed.factory import open_executor
+    from diwift_dist.predict.scorer import Scorer
+    from diwift_dist.predict.table import Scoring
+
+    policy, allowed = given.get("review.on_suspect_input"), settings.review.allow_changed or None
+    scorer = Scorer.load(Location.of(folder), settings.data, on_suspect_input=policy, allow_changed=allowed)
+    scoring = Scoring(scorer, table, target, keep=keep or (), reasons=reasons, interval=interval)
+    with console_log(None), open_executor(settings) as executor:
+        summary = scoring.run(executor)
+    read = f", reading {summary.reads.total() / summary.rows:.1f} columns a row" if summary.rows else ""
+    print(printable(f"Wrote {summary.rows:,} predictions to {out}{read}"))
 
 
 @app.command()

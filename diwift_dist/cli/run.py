@@ -1,4 +1,4 @@
-"""Train from a table, on the demo table, or as a job on a Ray cluster."""
+"""Commands that start from a table: inspect it, train on it or on the demo's, or submit that as a Ray job."""
 
 import tempfile
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ import typer
 from typer.core import TyperCommand
 
 from diwift_dist.cli.console import console_log, printable
-from diwift_dist.cli.settings import TABLES, Config, Given, Out, Set, Verbose, build_settings, with_flags
+from diwift_dist.cli.settings import TABLES, Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
 from diwift_dist.errors import InputError
-from diwift_dist.flags import RUN_FLAGS, named
+from diwift_dist.flags import RUN_FLAGS, TABLE_FLAGS, named
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
@@ -40,6 +40,18 @@ class _RunCommand(TyperCommand):
 
                 args[index] = f"--tune={DEFAULT_TRIALS}"
         return super().parse_args(ctx, args)
+
+
+@app.command()
+@with_flags(*TABLE_FLAGS)
+def inspect(tables: Tables, given: Given) -> None:
+    """Show how each column of a table will be read, without training."""
+    from diwift_dist.cli.tables import describe
+    from diwift_dist.tables.ingest.plan import make_plan
+    from diwift_dist.tables.ingest.preview import preview
+
+    settings = build_settings(given | {"data.tables": tables})
+    print(printable(describe(preview(make_plan(settings.data), settings.seed))))
 
 
 @app.command(cls=_RunCommand)
@@ -103,7 +115,6 @@ def demo(
 ) -> None:
     """Run the whole flow on a generated table, and score it against the known truth."""
     from diwift_dist.cli.demo_table import describe_workflow, score_demo, write_demo_table
-    from diwift_dist.errors import InputError
     from diwift_dist.storage import Location
 
     if full and given.get("engine.kind") == "local":

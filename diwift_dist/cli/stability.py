@@ -112,7 +112,7 @@ def _check_points(settings: "Settings", alphas: list[float], prices: list[float]
 def _routed_front(
     settings: "Settings", out: "Location", alphas: list[float], prices: list[float], halves: bool, verbose: bool
 ) -> "StabilityFront":
-    from diwift_dist.cli.study import command_line
+    from diwift_dist.config.flags import command_line
     from diwift_dist.stability.sweep import routed_front, save_front
 
     with open_study(settings, out, verbose) as (data, executor, stages):
@@ -126,7 +126,7 @@ def _routed_front(
 def _rfe_front(
     settings: "Settings", out: "Location", keep: int, shapes: list[float], verbose: bool
 ) -> "StabilityFront":
-    from diwift_dist.cli.study import command_line
+    from diwift_dist.config.flags import command_line
     from diwift_dist.stability.rfe_front import linear_rows, rfe_front
     from diwift_dist.stability.sweep import save_front
 

@@ -1,8 +1,7 @@
 """Commands that fit many models into one folder: against the baselines, and against cost."""
 
 import logging
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,8 +11,6 @@ from diwift_dist.amounts import amount
 from diwift_dist.baselines import NAMES, TRIALS
 from diwift_dist.cli.console import console_log, printable
 from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
-from diwift_dist.config import Settings
-from diwift_dist.config.flags import as_assignment, as_flag, flattened
 from diwift_dist.errors import InputError
 from diwift_dist.flags import TABLE_FLAGS, named
 
@@ -29,19 +26,6 @@ logger = logging.getLogger(__name__)
 ONE_PLAIN_FIT = {"tuning.trials": 0, "stability.bootstraps": 0, "stability.previous": None}
 """An earlier run's config.json may ask for more than the plain fits that are compared."""
 app = typer.Typer()
-
-
-def command_line(command: str, settings: Settings, more: Sequence[str] = ()) -> str:
-    """Every setting that is not at its default becomes a flag or a --set."""
-    defaults = flattened(Settings())
-    words = ["diwift", command, *(f"./{path}" if path.startswith("-") else path for path in settings.data.tables)]
-    for key, value in flattened(settings).items():
-        if value == defaults[key] or key == "data.tables":
-            continue
-        in_every_command = key.startswith(("seed", "data.", "engine.")) and not isinstance(value, list)
-        clashes = key == "selection.price" and settings.selection.max_columns
-        words += (as_flag if (command == "run" or in_every_command) and not clashes else as_assignment)(key, value)
-    return shlex.join([*words, *more])
 
 
 @contextmanager
@@ -92,21 +76,15 @@ def compare(
     settings = build_settings(given | {"data.tables": tables}, config, assignments).updated(ONE_PLAIN_FIT)
     folder = Location.of(out)
     check_run(settings, folder)
-    _compare(settings, folder, methods or list(NAMES), trials, verbose)
-
-
-def _compare(settings: "Settings", out: "Location", methods: list[str], trials: int, verbose: bool) -> None:
     local = settings.updated({"engine": {"kind": "local", "address": None}})
-    with open_study(local, out, verbose) as (data, _, stages):
-        from diwift_dist.baselines import comparison
-        from diwift_dist.baselines.comparison import PLOT, TABLE, as_text, save
+    with open_study(local, folder, verbose) as (data, _, stages):
+        from diwift_dist.baselines import comparison as study
         from diwift_dist.baselines.data import BenchmarkData
         from diwift_dist.costs.cost_table import with_cost_rows
 
-        results = comparison.compare(BenchmarkData(data, with_cost_rows(settings), stages), methods, trials)
-        save(results, out)
-    print(printable(as_text(results)))
-    print(printable(f"\nTable: {out / TABLE}\nPlot: {out / PLOT}"))
+        results = study.compare(BenchmarkData(data, with_cost_rows(settings), stages), methods or NAMES, trials)
+        study.save(results, folder)
+    print(printable(f"{study.as_text(results)}\n\nTable: {folder / study.TABLE}\nPlot: {folder / study.PLOT}"))
 
 
 @app.command()
@@ -146,12 +124,12 @@ def tradeoff(
     check_run(settings, folder)
     with open_study(settings, folder, verbose) as (dataset, executor, stages):
         from diwift_dist.baselines import tradeoff as study
-        from diwift_dist.baselines import tradeoff as summary
+        from diwift_dist.config.flags import command_line
 
         result = study.tradeoff(dataset, settings, executor, stages, budgets or ())
         for point in result["points"]:
             point["command"] = command_line("run", study.with_budget(settings, point["budget"]), ["--out", str(folder)])
-        summary.save(result, folder)
+        study.save(result, folder)
     commands = (point["command"] for point in result["points"])
-    files = [f"Plot: {folder / summary.PLOT}", f"Fixed sets and all metrics: {folder / summary.JSON}"]
-    print(printable("\n".join([summary.as_text(result), *files, "", "To make a budget's model:", *commands])))
+    files = [f"Plot: {folder / study.PLOT}", f"Fixed sets and all metrics: {folder / study.JSON}"]
+    print(printable("\n".join([study.as_text(result), *files, "", "To make a budget's model:", *commands])))

@@ -1,7 +1,8 @@
 """Settings as users write them: in a YAML file, in an earlier run's config.json, and as flags."""
 
 import json
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -36,6 +37,19 @@ def as_flag(key: str, value: Any) -> list[str]:
 
 def as_assignment(key: str, value: Any) -> list[str]:
     return ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"]
+
+
+def command_line(command: str, settings: Settings, more: Sequence[str] = ()) -> str:
+    """Every setting that is not at its default becomes a flag or a --set."""
+    defaults = flattened(Settings())
+    words = ["diwift", command, *(f"./{path}" if path.startswith("-") else path for path in settings.data.tables)]
+    for key, value in flattened(settings).items():
+        if value == defaults[key] or key == "data.tables":
+            continue
+        in_every_command = key.startswith(("seed", "data.", "engine.")) and not isinstance(value, list)
+        clashes = key == "selection.price" and settings.selection.max_columns
+        words += (as_flag if (command == "run" or in_every_command) and not clashes else as_assignment)(key, value)
+    return shlex.join([*words, *more])
 
 
 class _Loader(yaml.SafeLoader):

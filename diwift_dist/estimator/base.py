@@ -9,24 +9,34 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from diwift_dist.config import Settings
+from diwift_dist.config.positive_class import required_adverse
 from diwift_dist.errors import InputError
 from diwift_dist.estimator import parameters
 from diwift_dist.estimator.columns import InputColumns
-from diwift_dist.estimator.review import flags_frame, labelled_rows, reasons_frame
+from diwift_dist.estimator.review import (
+    audit_values,
+    challenger_of,
+    flags_frame,
+    labelled_rows,
+    reasons_frame,
+    write_report,
+)
+from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.model.format import save_model
-from diwift_dist.model.saved import Policy, Saved
+from diwift_dist.model.saved import Saved
 from diwift_dist.predict.fetching import Collection, Fetch, FetchRows, PartialTable, Row, RowPrediction, RowScorer
 from diwift_dist.predict.scorer import Scorer
 from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.review.reason_codes import for_model, read_reason_codes
 from diwift_dist.review.reasons import adverse_reasons
 from diwift_dist.review.rules import rules_text
+from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoded
@@ -41,115 +51,10 @@ _UNFILED = {"costs": None, "reason_codes": None}
 """The parameters whose files may be gone once the model is fitted."""
 
 
-class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """With the default objective, a cell that was not selected changes neither the selection nor the prediction.
-
-    Parameters
-    ----------
-    objective : "routed", "paper" (the published DIWIFT, without the guarantee) or "none" (read every column)
-    price : what reading one cell must earn, as a share of the null loss; "auto" chooses it on the validation rows
-    max_columns : a bound on the mean number of columns read per row
-    random_state : the seed; None draws a fresh one
-    always : names of columns to read for every row
-    categorical : names of columns whose numbers are codes
-    numeric, dates : names of columns to read as numbers, or as dates, whatever they look like
-    special_values : {column: codes} among its numbers, each a category of its own, outside the order and any direction
-    formats : {column: format}, where that is a strptime pattern, "duration", or a count such as "excel" or "unix"
-    missing : {column: codes} that stand for a missing value, or just the codes, for every column
-    decimal, date_order : "." or ",", and "day" or "month", for text such as 1.234 and 01/02/2024
-    timezone, first_year : the zone of times that name none, and the earliest year that two digits can mean.
-        These and the four above also apply when predicting, so `set_params` can describe rows written another way
-    costs : a path or a frame with column, cost, group and group_cost; or {column: cost}. By default a cell costs 1
-    max_cost : a bound on the mean cost of a row
-    cost_cap : a bound on the cost of every row, whatever its values
-    agreement : stop reading a row once this share of each decision matches a model on all columns; for classes only
-    positive : of two classes, the one to be found; thresholds, directions, reasons and the report are about it
-    monotone : {column: 1} if the target, or the positive class's probability, may only rise with it; -1 if only fall
-    confirmed_directions : columns whose direction is to hold although the training rows clearly contradict it
-    random_split : hold out rows at random, even where an id repeats or the rows are in the order of a date
-    weight_column : a column of X that holds each row's weight, in place of `sample_weight`
-    audit_columns : columns of X that the model is never given, for the report to compare groups by
-    on_suspect_input : for a row that reads a missing, unseen or far-out-of-range cell, "flag" (the default) predicts
-        as usual, "refer" gives it no prediction, and "refuse" raises. `set_params` changes this without a new fit
-    allow_changed : columns, or "*", that a batch may have in other units, empty or constant. Otherwise predicting gives
-        a `ChangedInputWarning`, or raises under "refuse". `set_params` changes this too
-    reason_codes : the wording of `reasons`: a path or a frame with column, code and reason; or {column: (code, reason)}
-    device : "cpu", "cuda" or "auto"
-    settings : any other settings by dotted key, such as {"decision.alert_budget": 0.01}
-
-    Attributes
-    ----------
-    model_ : the fitted selector, predictor, schema, costs and threshold
-    n_features_in_, feature_names_in_ : as everywhere in scikit-learn
-    facts_ : what the fit measured and noticed; a run folder has that in metrics.json instead
-    """
+class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterised):
+    """Every method that does not depend on the task. `Parameterised` has the parameters."""
 
     _task: ClassVar[str]
-
-    def __init__(
-        self,
-        objective: str = "routed",
-        price: float | str = "auto",
-        max_columns: float | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        *,
-        always: Any = (),
-        categorical: Any = (),
-        numeric: Any = (),
-        dates: Any = (),
-        special_values: Mapping[str, Any] | None = None,
-        formats: Mapping[str, str] | None = None,
-        missing: Any = None,
-        decimal: str | None = None,
-        date_order: str | None = None,
-        timezone: str | None = None,
-        first_year: int | None = None,
-        costs: Any = None,
-        max_cost: float | None = None,
-        cost_cap: float | None = None,
-        agreement: float | None = None,
-        positive: Any = None,
-        monotone: Mapping[str, int] | None = None,
-        confirmed_directions: Any = (),
-        random_split: bool = False,
-        weight_column: str | None = None,
-        audit_columns: Any = (),
-        on_suspect_input: Policy | None = None,
-        allow_changed: Any = None,
-        reason_codes: Any = None,
-        device: str = "cpu",
-        settings: parameters.Parameters | None = None,
-    ) -> None:
-        self.objective = objective
-        self.price = price
-        self.max_columns = max_columns
-        self.random_state = random_state
-        self.always = always
-        self.categorical = categorical
-        self.numeric = numeric
-        self.dates = dates
-        self.special_values = special_values
-        self.formats = formats
-        self.missing = missing
-        self.decimal = decimal
-        self.date_order = date_order
-        self.timezone = timezone
-        self.first_year = first_year
-        self.costs = costs
-        self.max_cost = max_cost
-        self.cost_cap = cost_cap
-        self.agreement = agreement
-        self.positive = positive
-        self.monotone = monotone
-        self.confirmed_directions = confirmed_directions
-        self.random_split = random_split
-        self.weight_column = weight_column
-        self.audit_columns = audit_columns
-        self.on_suspect_input = on_suspect_input
-        self.allow_changed = allow_changed
-        self.reason_codes = reason_codes
-        self.device = device
-        self.settings = settings
 
     def fit(
         self,
@@ -166,22 +71,13 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         sample_weight_val : the weights of X_val's rows, which need them if X's have any
         groups : a value for each row of X, such as its customer; rows that share one are held out together
         """
-        from diwift_dist.executor import SerialExecutor
         from diwift_dist.fit.record import check_saving, ready_to_save
         from diwift_dist.fit.train import train
         from diwift_dist.runs.stages import MemoryStages
 
         settings = self._resolved_settings()
-        data = _dataset(
-            settings,
-            X,
-            y,
-            X_val,
-            y_val,
-            sample_weight=sample_weight,
-            sample_weight_val=sample_weight_val,
-            groups=groups,
-        )
+        of_rows = {"sample_weight": sample_weight, "sample_weight_val": sample_weight_val, "groups": groups}
+        data = _dataset(settings, X, y, X_val, y_val, **of_rows)
         check_saving(data, settings)
         for notice in data.notices:
             logger.warning("%s", notice)
@@ -207,12 +103,12 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def select(self, X: Any) -> pd.DataFrame:
         """True for each cell that the model reads."""
-        masks = self._masks(X)
+        masks = self._masks(self._encode(X))
         return self._columns.like_input(X, pd.DataFrame(masks, columns=self.model_.encoder.names), False)
 
     def cost(self, X: Any) -> pd.Series:
         """What each row's cells cost. Without `costs`, that is their number."""
-        masks = self._masks(X)
+        masks = self._masks(self._encode(X))
         return pd.Series(
             self.model_.cost_model.cost(masks), X.index if isinstance(X, pd.DataFrame) else None, name="cost"
         )
@@ -234,8 +130,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         `referred` is true where `on_suspect_input` refers or refuses the row. This method itself refuses none.
         """
         encoded = self._encode(X)
-        masks = self.model_.masks(encoded.cells)
-        self._check_read(encoded, masks)
+        masks = self._masks(encoded)
         suspect = suspect_cells(self._policed(), encoded.cells, masks)
         return flags_frame(suspect, self._row_scorer().names, _index(X, len(masks)))
 
@@ -245,8 +140,6 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         They push towards `adverse`: one of two classes, by default the positive one, or "high" (the default) or "low".
         With more classes they speak for the predicted one. `reason_codes` replaces those that the model was given.
         """
-        from diwift_dist.config.positive_class import required_adverse
-
         encoded, model = self._encode(X), self.model_
         side, codes = required_adverse(model.encoder.classes, adverse, model.review.adverse), model.review.reason_codes
         if reason_codes is not None:
@@ -284,8 +177,6 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         audit_columns : names of X's columns, or a frame of values for its rows; by default, the estimator's own
         challenger : any fitted estimator of the same target, to set beside this one
         """
-        from diwift_dist.estimator.review import audit_values, challenger_of, write_report
-
         frame, source = self._frame(X), self._labelled(X, y, sample_weight)
         settings = parameters.as_settings(self.get_params() | _UNFILED, self._task)
         audit = audit_values(frame, settings.data.audit_columns if audit_columns is None else audit_columns)
@@ -332,8 +223,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         from diwift_dist.fit.fit import pretrain_network
         from diwift_dist.influence.table import cell_influence
 
-        frame = self._frame(X)
-        frame = self._columns.in_fitted_order(frame)
+        frame = self._columns.in_fitted_order(self._frame(X))
         held_out = None if X_val is None else self._columns.in_fitted_order(self._frame(X_val))
         settings = parameters.as_settings(self.get_params() | _UNFILED, self._task)
         data = _dataset(settings, frame if self._columns.named else frame.to_numpy(), y, held_out, y_val)
@@ -364,7 +254,6 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The SQL query reads `table` and copies the columns in `keep`. Without `prediction` it only routes.
         """
         from diwift_dist.model.export import export
-        from diwift_dist.runs.outputs import check_output_file
 
         scorer, out = self._row_scorer(), Location.of(path)
         check_output_file(out)
@@ -431,8 +320,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _encode(self, X: Any) -> Encoded:
         return self.scorer().read(self._frame(X))
 
-    def _masks(self, X: Any) -> Masks:
-        encoded = self._encode(X)
+    def _masks(self, encoded: Encoded) -> Masks:
         masks = self.model_.masks(encoded.cells)
         self._check_read(encoded, masks)
         return masks

@@ -12,6 +12,7 @@ from diwift_dist.config.positive_class import class_index
 from diwift_dist.errors import InputError
 from diwift_dist.estimator.base import BaseDIWIFT
 from diwift_dist.estimator.columns import InputColumns
+from diwift_dist.estimator.parameters import Parameterised
 from diwift_dist.model import Model
 from diwift_dist.model.predictors import SoftGatedHead
 
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
     __doc__ = f"""A classifier that reads a few columns of each row, and says which.
 
-    {BaseDIWIFT.__doc__}classes_ : the labels, in the order of `predict_proba`'s columns
+    {Parameterised.__doc__}classes_ : the labels, in the order of `predict_proba`'s columns
     """
 
     _task = "classification"
@@ -55,8 +56,7 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
         encoded = self._encode(X)
         if (head := self._soft_gates()) is None:
             raise InputError("Only objective='paper' has soft gates; `select` says which cells this model reads")
-        masks = self.model_.masks(encoded.cells)
-        self._check_read(encoded, masks)
+        masks = self._masks(encoded)
         gates = pd.DataFrame(head.gates(encoded.cells, masks), columns=self.model_.encoder.names)
         return self._columns.like_input(X, gates, 0.0)
 

@@ -1,4 +1,4 @@
-"""An estimator's parameters as settings, and as JSON."""
+"""An estimator's parameters: what each means, the setting that it stands for, and its form in JSON."""
 
 import json
 import os
@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.costs.cost_table import read_costs
 from diwift_dist.errors import InputError
+from diwift_dist.model.saved import Policy
 from diwift_dist.predict.scorer import HOW_WRITTEN
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.tables.frames import as_frame
@@ -47,6 +49,115 @@ how_written = attrgetter(*HOW_WRITTEN)
 """An estimator's parameters that say how cells are written."""
 live = attrgetter(*HOW_WRITTEN, "on_suspect_input")
 """Those that take effect without a new fit."""
+
+
+class Parameterised(BaseEstimator):
+    """With the default objective, a cell that was not selected changes neither the selection nor the prediction.
+
+    Parameters
+    ----------
+    objective : "routed", "paper" (the published DIWIFT, without the guarantee) or "none" (read every column)
+    price : what reading one cell must earn, as a share of the null loss; "auto" chooses it on the validation rows
+    max_columns : a bound on the mean number of columns read per row
+    random_state : the seed; None draws a fresh one
+    always : names of columns to read for every row
+    categorical : names of columns whose numbers are codes
+    numeric, dates : names of columns to read as numbers, or as dates, whatever they look like
+    special_values : {column: codes} among its numbers, each a category of its own, outside the order and any direction
+    formats : {column: format}, where that is a strptime pattern, "duration", or a count such as "excel" or "unix"
+    missing : {column: codes} that stand for a missing value, or just the codes, for every column
+    decimal, date_order : "." or ",", and "day" or "month", for text such as 1.234 and 01/02/2024
+    timezone, first_year : the zone of times that name none, and the earliest year that two digits can mean.
+        These and the four above also apply when predicting, so `set_params` can describe rows written another way
+    costs : a path or a frame with column, cost, group and group_cost; or {column: cost}. By default a cell costs 1
+    max_cost : a bound on the mean cost of a row
+    cost_cap : a bound on the cost of every row, whatever its values
+    agreement : stop reading a row once this share of each decision matches a model on all columns; for classes only
+    positive : of two classes, the one to be found; thresholds, directions, reasons and the report are about it
+    monotone : {column: 1} if the target, or the positive class's probability, may only rise with it; -1 if only fall
+    confirmed_directions : columns whose direction is to hold although the training rows clearly contradict it
+    random_split : hold out rows at random, even where an id repeats or the rows are in the order of a date
+    weight_column : a column of X that holds each row's weight, in place of `sample_weight`
+    audit_columns : columns of X that the model is never given, for the report to compare groups by
+    on_suspect_input : for a row that reads a missing, unseen or far-out-of-range cell, "flag" (the default) predicts
+        as usual, "refer" gives it no prediction, and "refuse" raises. `set_params` changes this without a new fit
+    allow_changed : columns, or "*", that a batch may have in other units, empty or constant. Otherwise predicting gives
+        a `ChangedInputWarning`, or raises under "refuse". `set_params` changes this too
+    reason_codes : the wording of `reasons`: a path or a frame with column, code and reason; or {column: (code, reason)}
+    device : "cpu", "cuda" or "auto"
+    settings : any other settings by dotted key, such as {"decision.alert_budget": 0.01}
+
+    Attributes
+    ----------
+    model_ : the fitted selector, predictor, schema, costs and threshold
+    n_features_in_, feature_names_in_ : as everywhere in scikit-learn
+    facts_ : what the fit measured and noticed; a run folder has that in metrics.json instead
+    """
+
+    def __init__(
+        self,
+        objective: str = "routed",
+        price: float | str = "auto",
+        max_columns: float | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        *,
+        always: Any = (),
+        categorical: Any = (),
+        numeric: Any = (),
+        dates: Any = (),
+        special_values: Mapping[str, Any] | None = None,
+        formats: Mapping[str, str] | None = None,
+        missing: Any = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
+        timezone: str | None = None,
+        first_year: int | None = None,
+        costs: Any = None,
+        max_cost: float | None = None,
+        cost_cap: float | None = None,
+        agreement: float | None = None,
+        positive: Any = None,
+        monotone: Mapping[str, int] | None = None,
+        confirmed_directions: Any = (),
+        random_split: bool = False,
+        weight_column: str | None = None,
+        audit_columns: Any = (),
+        on_suspect_input: Policy | None = None,
+        allow_changed: Any = None,
+        reason_codes: Any = None,
+        device: str = "cpu",
+        settings: Parameters | None = None,
+    ) -> None:
+        self.objective = objective
+        self.price = price
+        self.max_columns = max_columns
+        self.random_state = random_state
+        self.always = always
+        self.categorical = categorical
+        self.numeric = numeric
+        self.dates = dates
+        self.special_values = special_values
+        self.formats = formats
+        self.missing = missing
+        self.decimal = decimal
+        self.date_order = date_order
+        self.timezone = timezone
+        self.first_year = first_year
+        self.costs = costs
+        self.max_cost = max_cost
+        self.cost_cap = cost_cap
+        self.agreement = agreement
+        self.positive = positive
+        self.monotone = monotone
+        self.confirmed_directions = confirmed_directions
+        self.random_split = random_split
+        self.weight_column = weight_column
+        self.audit_columns = audit_columns
+        self.on_suspect_input = on_suspect_input
+        self.allow_changed = allow_changed
+        self.reason_codes = reason_codes
+        self.device = device
+        self.settings = settings
 
 
 def as_settings(parameters: Parameters, task: str) -> Settings:

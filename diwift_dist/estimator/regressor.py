@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from diwift_dist.estimator.base import BaseDIWIFT
+from diwift_dist.estimator.parameters import Parameterised
 
 
 class DIWIFTRegressor(RegressorMixin, BaseDIWIFT):
     __doc__ = f"""A regressor that reads a few columns of each row, and says which.
 
-    {BaseDIWIFT.__doc__}"""
+    {Parameterised.__doc__}"""
 
     _task = "regression"
 

@@ -21,16 +21,6 @@ def row_influence(loss: Loss, predictor: Surrogate, h: Tensor, view: Tensor, lab
     return -(loss.gradient(trace.outputs, labels) * predictor.jvp(trace, h)).sum(1)
 
 
-def perturbation_influence(loss: Loss, predictor: Surrogate, h: Tensor, view: Tensor, labels: Tensor) -> Tensor:
-    """The paper's phi_i = d s_i / d x_i (Eq. 12).
-
-    Nudging the inputs of one of n training rows by delta changes the mean validation loss by phi_i . delta / n.
-    """
-    with torch.enable_grad():
-        view = view.detach().requires_grad_()
-        return torch.autograd.grad(row_influence(loss, predictor, h, view, labels).sum(), view)[0]
-
-
 def toggled_sums(features: Features, layer: Layer, inputs: Tensor, masks: Tensor, columns: Sequence[int]) -> Tensor:
     """A first layer's sums under the masks, then with each of the columns toggled: [1 + columns, rows, units].
 

@@ -1,4 +1,4 @@
-"""Solvers for h = (G + damping)^-1 mu, and the estimator that runs them as the settings ask."""
+"""LiSSA, which solves for h = (G + damping)^-1 mu, and the estimator that runs it as the settings ask."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -17,15 +17,14 @@ from diwift_dist.network.runtime import seeded
 from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.seeds import derive_seed
 
+log = logging.getLogger(__name__)
+
 LISSA_BATCH = 256  # rows in each step of a chain
 LISSA_MOMENTUM = 0.8  # used only with a preconditioner
 LISSA_SCALE_MARGIN = 1.2  # a step is 1 / (this * the top eigenvalue), as power iteration underestimates it
 LISSA_LEVERAGE_SHARE = 0.9  # of a row's chance to be drawn that follows its leverage; the rest is uniform
 SOLVES_PER_PRECONDITIONER = 4  # EK-FAC is rebuilt after so many solves
 WARM_SOLVE_SPEEDUP = 2  # a solve that starts from the last one takes this many times fewer steps
-
-log = logging.getLogger(__name__)
-
 _POWER_STEPS = 5
 _DAMPING_RAISES = 4
 _DIVERGED_RESIDUAL = 2.0
@@ -156,25 +155,6 @@ def lissa(
         log.warning("LiSSA diverged at damping %g; trying %g", system.damping, 10 * system.damping)
         system, start = replace(system, damping=10 * system.damping), None
     raise DivergenceError(f"LiSSA diverged even at damping {system.damping / 10:g}; lower the learning rate")
-
-
-def conjugate_gradients(system: System, tolerance: float = 1e-4, max_steps: int = 500) -> Solution:
-    """The reference solver: preconditioned CG on all of the curvature's rows."""
-    solution, error = torch.zeros_like(system.target), system.target.clone()
-    direction = system.precondition(error).clone()
-    size = first_size = error @ direction
-    steps = 0
-    while steps < max_steps and size > tolerance**2 * first_size:
-        product = system.product(direction)
-        bend = direction @ product
-        if not bend > 0:
-            raise DivergenceError(f"The curvature is not positive definite at damping {system.damping:g}")
-        solution, error = solution + size / bend * direction, error - size / bend * product
-        preconditioned = system.precondition(error)
-        size, previous = error @ preconditioned, size
-        direction = preconditioned + size / previous * direction
-        steps += 1
-    return Solution(solution, system.residual(solution), 0.0, steps, 1, system.damping)
 
 
 @dataclass

@@ -32,16 +32,16 @@ from diwift_dist.tables.ingest.from_files import open_dataset
 from diwift_dist.tables.io.writer import check_output, table_writer
 from diwift_dist.tables.rows import Rows, RowSource
 
-ENOUGH_CELLS = 1_000_000
+log = logging.getLogger(__name__)
+
 CellInfluence = tuple[NDArray[np.int64], NDArray[np.float32]]
 
+ENOUGH_CELLS = 1_000_000
 _BLOCK_ROWS = 1024
 _SHARDS_PER_WORKER = 4
 _MOST_SHARDS_AT_ONCE = 128  # the driver holds their results, of up to 16 MB each
 _CURVATURE_ROWS = 32_768
 """Ranking single cells takes a closer solve than judging whole columns does."""
-log = logging.getLogger(__name__)
-
 _BLOCK_CELLS = 4_000_000
 
 
@@ -144,11 +144,6 @@ class InfluenceTable:
                 block.insert(0, position, ids)
                 writer.write(block)
         return len(data.train)
-
-
-def write_influence(run: Location, out: Location) -> int:
-    """An `InfluenceTable`, written by this process."""
-    return InfluenceTable(run, out).write(SerialExecutor())
 
 
 def in_row_order(shards: Iterable[CellInfluence], block_rows: int) -> Iterator[CellInfluence]:

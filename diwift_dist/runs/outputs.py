@@ -16,17 +16,7 @@ from diwift_dist.tables.ingest.fingerprint import fingerprint_table
 Inputs = Iterable[str | Location | None]
 
 _RUN_FILES = (MODEL, METRICS, REPORT, CONFIG, STAGES, "logs", ".diwift-checkpoints", VERDICT, PROFILE, BASELINE)
-_STUDY_FILES = (
-    "compare.csv",
-    "compare.png",
-    "tradeoff.json",
-    "tradeoff.png",
-    "front.json",
-    "front.png",
-    "rfe.json",
-    "tradeoff.json",
-    "tradeoff.png",
-)
+_STUDY_FILES = ("compare.csv", "compare.png", "tradeoff.json", "tradeoff.png", "front.json", "front.png", "rfe.json")
 """What other commands write beside a run's files."""
 
 
@@ -83,7 +73,6 @@ def _input_files(settings: Mapping[str, Any]) -> list[str]:
     data = settings["data"]
     names = data["names"] if len(data["names"]) == 1 else []  # one name may be a file that lists them
     others = [data["valid"], data["test"], *names, settings["selection"].get("costs")]
-    others.append(settings.get("review", {}).get("reason_codes"))
     others.append(settings.get("review", {}).get("reason_codes"))
     return [*data["tables"], *(path for path in others if isinstance(path, str))]
 

@@ -18,7 +18,6 @@ from diwift_dist.model.format import save_model
 from diwift_dist.network.runtime import one_thread
 from diwift_dist.report.page import render_report
 from diwift_dist.runs.carry_over import previous_warnings
-from diwift_dist.runs.checks import check_run
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.stages import Artifact
 from diwift_dist.runs.tracking import StepRunner, TrackedStages, ingested, run_directly
@@ -33,19 +32,10 @@ _LIBRARIES = ("diwift-dist", "torch", "numpy", "pandas", "pyarrow", "scikit-lear
 
 
 class RunMetrics(Evaluation, TrainFacts):
-    """What `metrics.json` holds. The keys of `results.FitFacts` are there too."""
+    """What `metrics.json` holds. The keys of `fit.stage.FitFacts` are there too."""
 
     seconds: dict[str, float]
     front: NotRequired[StabilityFront]
-
-
-def run_pipeline(
-    settings: Settings, out: Location, executor: Executor, *, sweeper: Sweeper | None = None
-) -> RunMetrics:
-    """Check the input, lock `out` and run. Returns what metrics.json holds."""
-    check_run(settings, out)
-    with RunFolder.open(out) as folder:
-        return run_stages(settings, folder, executor, sweeper=sweeper)
 
 
 @one_thread()  # sums depend on the thread count, and every engine must give the same bits

@@ -26,10 +26,10 @@ from diwift_dist.tables.encoder import ordinary
 from diwift_dist.tables.limits import ONE_HOT_LEVELS
 from diwift_dist.tables.rows import BootstrapSource, MemorySource, Rows
 
-_CLASSIFIER_C = 0.1
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_CLASSIFIER_C = 0.1
 _MAX_CELLS = 20_000_000
 
 

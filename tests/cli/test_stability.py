@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from diwift_dist.cli import app, run
-from diwift_dist.cli.study import command_line
 from diwift_dist.config import Settings
+from diwift_dist.config.flags import command_line
 from diwift_dist.errors import InputError
 from tests.stability.tables import TINY, twins
 from tests.support import QUICK

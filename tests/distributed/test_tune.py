@@ -7,8 +7,7 @@ import pytest
 import ray
 
 from diwift_dist.config.method import Range
-from diwift_dist.distributed.ordered_search import OrderedASHA, OrderedOptuna
-from diwift_dist.distributed.tune import RaySweeper
+from diwift_dist.distributed.tune import OrderedASHA, OrderedOptuna, RaySweeper
 from diwift_dist.tuning.sweep import Sweep
 from tests.distributed.measures import bowl, stored, troubled
 from tests.distributed.support import Cancelled, wait_until

@@ -2,10 +2,11 @@ import numpy as np
 import torch
 from scipy.stats import spearmanr
 
+from benchmarks.chains import conjugate_gradients
 from diwift_dist.fit.fit import pretrain_network
 from diwift_dist.influence.cells import removal_influence
 from diwift_dist.influence.curvature import Curvature, Ekfac, mean_loss_gradient
-from diwift_dist.influence.solvers import System, conjugate_gradients
+from diwift_dist.influence.solvers import System
 from diwift_dist.influence.table import cell_influence
 from diwift_dist.network.loss import BinaryLogLoss
 from diwift_dist.network.runtime import seeded

@@ -5,13 +5,23 @@ import pytest
 import torch
 from torch.func import grad, jacrev
 
-from diwift_dist.influence.cells import perturbation_influence, removal_influence, row_influence
-from diwift_dist.influence.solvers import conjugate_gradients
+from benchmarks.chains import conjugate_gradients
+from diwift_dist.influence.cells import removal_influence, row_influence
 from diwift_dist.model.features import FeatureKind, FeatureMap
 from diwift_dist.network.features import Batch, Features
 from tests.influence.dense import relative_error, small_problem
 
 L2 = 0.01
+
+
+def perturbation_influence(loss, predictor, h, view, labels):
+    """The paper's phi_i = d s_i / d x_i (Eq. 12).
+
+    Nudging the inputs of one of n training rows by delta changes the mean validation loss by phi_i . delta / n.
+    """
+    with torch.enable_grad():
+        view = view.detach().requires_grad_()
+        return torch.autograd.grad(row_influence(loss, predictor, h, view, labels).sum(), view)[0]
 
 
 def with_ones(x):

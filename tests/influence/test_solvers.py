@@ -4,10 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.chains import conjugate_gradients
 from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.influence.curvature import Curvature
-from diwift_dist.influence.solvers import System, conjugate_gradients, lissa
+from diwift_dist.influence.solvers import System, lissa
 from diwift_dist.network.loss import BinaryLogLoss
 from diwift_dist.network.surrogate import Surrogate
 from tests.influence.dense import relative_error, small_problem

@@ -11,7 +11,8 @@ import pytest
 
 from diwift_dist import load
 from diwift_dist.errors import InputError
-from diwift_dist.influence.table import write_influence
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.influence.table import InfluenceTable
 from diwift_dist.model import Model
 from diwift_dist.model.format import load_model, save_model
 from diwift_dist.runs.folder import read_config
@@ -37,7 +38,7 @@ def test_a_saved_run_folders_settings_still_open(quick_settings):
 
 
 def test_a_saved_run_folder_still_gives_its_influence(tmp_path):
-    write_influence(Location.of(SAVED / "run"), Location.of(tmp_path / "influence.csv"))
+    InfluenceTable(Location.of(SAVED / "run"), Location.of(tmp_path / "influence.csv")).write(SerialExecutor())
     found, expected = pd.read_csv(tmp_path / "influence.csv"), pd.read_csv(SAVED / "influence.csv")
     found = found.head(len(expected))
     assert found["row"].tolist() == expected["row"].tolist()

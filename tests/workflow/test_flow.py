@@ -1,4 +1,3 @@
-import logging
 import os
 import signal
 import socket
@@ -14,6 +13,8 @@ from diwift_dist.cli.demo_table import describe_workflow
 from diwift_dist.cli.run import execute
 from diwift_dist.config import Settings
 from diwift_dist.errors import EngineError, InputError
+from diwift_dist.logs import progress_logger
+from diwift_dist.model.format import load_model
 from diwift_dist.storage import Location
 from tests.flow_support import QUICK_FLAGS, customers, diwift, model_bytes, read_json
 
@@ -23,6 +24,7 @@ pytestmark = [pytest.mark.engine, pytest.mark.slow]
 @pytest.fixture
 def table(tmp_path):
     frame = customers().drop(columns=["id", "day"]).rename(columns={"x7": "[x7](http://a.example)|<b>"})
+    frame = frame.assign(customer_id=frame.index // 3, x9=frame["x9"].mask(frame.index % 10 == 0, -9))
     frame.to_parquet(tmp_path / "table.parquet")
     return tmp_path / "table.parquet"
 
@@ -35,16 +37,16 @@ def settings(quick_settings, table):
 @pytest.fixture
 def when_pretraining():
     """Registers something to do, inside the task, as the pretraining stage starts."""
-    logger, actions = logging.getLogger("diwift_dist.runs.tracking"), []
+    actions = []
 
     def act(record):
-        if getattr(record, "stage_started", None) == "pretrain":
+        if record.getMessage() == "pretrain: started":
             actions.pop()()
         return True
 
-    logger.addFilter(act)
+    progress_logger.addFilter(act)
     yield actions.append
-    logger.removeFilter(act)
+    progress_logger.removeFilter(act)
 
 
 def last_run(client):
@@ -59,12 +61,17 @@ def task_states(client, run):
 def test_every_stage_runs_together_as_tasks_of_one_flow(prefect_client, ray_executor, table, tmp_path):
     out = tmp_path / "run"
     arguments = ["run", table, "--target", "label", "--workers", 2, "--bootstraps", 2, *QUICK_FLAGS]
+    arguments += ["--positive", 0, "--special-values", "x9=-9", "--allow-changed", "x8"]
+    arguments += ["--increasing", "x9", "--confirm-direction", "x9"]
     diwift(*arguments, "--tune", 3, "--set=tuning.finalists=1", "--set=tuning.search=random", "--out", out)
 
     metrics = read_json(out / "metrics.json")
     assert metrics["test"]["auc"] > 0.7
     assert (len(metrics["tuning"]["trials"]), metrics["tuning"]["failed"]) == (3, 0)
     assert metrics["stability"]["runs"] == 2
+    model = load_model(Location.of(out))
+    assert (model.review.positive, list(model.review.allow_changed)) == (0, ["x8"])
+    assert read_json(out / "config.json")["split"]["grouped_by"] == ["customer_id"]
     run = last_run(prefect_client)
     assert run.state.is_completed()
     stages = {"ingest", "tuning", "bootstraps", "pretrain", "influence", "select", "retrain", "evaluate", "publish"}

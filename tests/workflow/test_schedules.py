@@ -72,10 +72,20 @@ def test_every_kind_of_schedule_is_served(project):
             served(schedules=[wrong])
 
 
-def test_the_flow_has_a_parameter_for_every_gate(project):
-    assert (
-        Gates.model_fields.keys() <= load_flow_from_entrypoint("flows/retrain.py:retrain").parameters.properties.keys()
-    )
+def test_the_flow_hands_on_every_limit_of_the_gates_and_its_settings(project, monkeypatch):
+    """Limits arrive by their own parameter or, as a new one may, through `gates`."""
+    monkeypatch.setattr("diwift_dist.workflow.schedules.scheduled_retrain", lambda *arguments: arguments)
+    retrain = load_flow_from_entrypoint("flows/retrain.py:retrain")
+    changed = {"unchecked_columns": ["x9"], "require_approval": True}
+    limits = {name: changed.get(name, 0.001 * place) for place, name in enumerate(Gates.model_fields, 1)}
+    flat = {name: value for name, value in limits.items() if name in retrain.parameters.properties}
+    assert retrain.fn("table.csv", "label", "home", **flat)[2] == Gates(**flat)
+    assert retrain.fn("table.csv", "label", "home", min_auc=0.9, gates=limits)[2] == Gates(**limits)
+
+    asked = {"special_values": {"x9": [-9]}, "random_split": True, "positive": "0", "confirmed_directions": ["x9"]}
+    settings = retrain.fn("table.csv", "label", "home", **asked)[0]
+    assert (settings.data.special_values, settings.data.random_split) == ({"x9": (-9,)}, True)
+    assert (settings.decision.positive, settings.selection.confirmed_directions) == ("0", ("x9",))
 
 
 def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, prefect_client, prefect_environment):
@@ -84,6 +94,7 @@ def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, p
     nightly["schedules"] = [{"interval": 5}]
     del nightly["paused"]  # as in a copy of the first release's file
     nightly["parameters"]["config"] = "quick.yaml"
+    nightly["parameters"] |= {"special_values": {"x9": [-9]}, "random_split": True, "positive": "0"}
     (project / "prefect.yaml").write_text(yaml.safe_dump(tree | {"deployments": [nightly]}))
 
     def finished():
@@ -108,12 +119,15 @@ def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, p
     assert deployed.parameter_openapi_schema["properties"]["min_auc"]["default"] == Gates().min_auc
     assert f"flow run {fired.name} of nightly" in diwift("history", "runs/production")[0]
     assert artifacts_of(prefect_client, fired.id).keys() == {"diwift-metrics", "diwift-verdict"}
-    assert read_json(project / "runs/production/current.json")["run"] in fired.state.message
+    current = read_json(project / "runs/production/current.json")["run"]
+    assert current in fired.state.message
+    kept = read_json(project / "runs/production/runs" / current / "config.json")["settings"]
+    assert (kept["data"]["special_values"], kept["decision"]["positive"]) == ({"x9": [-9]}, "0")
 
     retrain, score = (load_flow_from_entrypoint(f"flows/{name}.py:{name}") for name in ("retrain", "score"))
     assert retrain(**nightly["parameters"], return_state=True).name == "Skipped"
     with hold(Location.of("runs/production/runs")):
         assert "Another run" in retrain(**nightly["parameters"], max_columns=2, return_state=True).message
-    scored = score("data/applications.parquet", "runs/production", ["id"], return_state=True)
+    scored = score("data/applications.parquet", "runs/production", ["id"], allow_changed=["x9"], return_state=True)
     assert scored.name == "Drifted"
     assert "| x9 | input" in artifacts_of(prefect_client, scored.state_details.flow_run_id)["diwift-drift"]
