@@ -11,6 +11,7 @@ import typer
 
 from diwift_dist.errors import InputError
 from diwift_dist.flags import Flag
+from diwift_dist.tables.io.formats import FORMAT_NAMES
 
 if TYPE_CHECKING:
     from diwift_dist.config import Settings
@@ -21,9 +22,7 @@ Command = Callable[..., None]
 Given = dict[str, Any]
 """The settings that flags gave, by dotted key."""
 
-TABLES = typer.Argument(
-    metavar="TABLE...", help="Parquet (file or folder), CSV, TSV, JSON Lines or xlsx; a path or URI."
-)
+TABLES = typer.Argument(metavar="TABLE...", help=f"{FORMAT_NAMES}; a file or a folder, as a path or URI.")
 Tables = Annotated[list[str], TABLES]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to write: a path or a URI such as s3://bucket/run.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="Settings in YAML, or an earlier run's config.json.")]

@@ -21,7 +21,7 @@ from diwift_dist.costs.cost_model import NO_GROUP, CostModel
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import as_frame
-from diwift_dist.tables.io.reader import open_table
+from diwift_dist.tables.io.files import open_table
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import gather_evidence, training_notations
 from diwift_dist.tables.schema.parsing import parse_numbers, units

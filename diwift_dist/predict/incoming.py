@@ -11,7 +11,8 @@ from diwift_dist.tables.encoder import Encoded, refuse_absent
 from diwift_dist.tables.ingest.fingerprint import Stamp
 from diwift_dist.tables.ingest.plan import find_column
 from diwift_dist.tables.ingest.spool import Span, spans_of
-from diwift_dist.tables.io.reader import Block, TableFile, open_table
+from diwift_dist.tables.io.files import open_table
+from diwift_dist.tables.io.reader import Block, TableFile
 from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.schema.conventions import Evidence
 from diwift_dist.tables.schema.reading import Selecting, read_cells

@@ -13,7 +13,7 @@ from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import as_frame
-from diwift_dist.tables.io.reader import open_table
+from diwift_dist.tables.io.files import open_table
 from diwift_dist.tables.text import Table, as_text, column_at, locate, names_of, quoted
 from diwift_dist.tables.typed_tables import header_places, is_placeholder, is_spreadsheet_error, spelling_key
 

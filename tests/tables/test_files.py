@@ -24,7 +24,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.tables.ingest import preview
 from diwift_dist.tables.ingest.plan import make_plan
 from diwift_dist.tables.io import csv as delimited
-from diwift_dist.tables.io.reader import open_table
+from diwift_dist.tables.io.files import open_table
 from tests.tables.samples import customers, ingested, read_back
 
 

@@ -1,8 +1,12 @@
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
+from diwift_dist.tables.io.files import open_table
+from diwift_dist.tables.io.formats import OUTPUTS
 from diwift_dist.tables.io.writer import table_writer
 
 
@@ -34,3 +38,13 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(InputError, match="changes its type"):
         fail_midway()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("ending", OUTPUTS)
+def test_every_output_is_read_again_by_its_content_alone(tmp_path, ending):
+    table = pa.table({"name": ["ann", "b,b"], "job": ["clerk", "chef"]})
+    with table_writer(Location.of(str(tmp_path / f"out{ending}"))) as writer:
+        writer.write(table)
+    (file,) = open_table(str((tmp_path / f"out{ending}").rename(tmp_path / "unnamed")), DataSettings(), ["name"])
+    (block,) = file.blocks({name: at for at, name in enumerate(file.names)})
+    assert block.table.to_pydict() == table.to_pydict()

@@ -13,7 +13,8 @@ from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.executor import Executor, Result, SerialExecutor
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Fingerprint
-from diwift_dist.tables.io.files import list_files, reading
+from diwift_dist.tables.io.files import list_files
+from diwift_dist.tables.io.reader import reading
 
 CHUNK_BYTES = 64 << 20
 _READ_BYTES = 8 << 20

@@ -15,7 +15,8 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID, Roles, assign_roles, named_columns, with_exact_names
-from diwift_dist.tables.io.reader import TableFile, open_table
+from diwift_dist.tables.io.files import open_table
+from diwift_dist.tables.io.reader import TableFile
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import gather_evidence, training_notations
 from diwift_dist.tables.text import as_array, clean_name, locate, loose_name, quoted, stack

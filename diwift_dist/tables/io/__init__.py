@@ -1,1 +1,1 @@
-"""Files to blocks of cells, and tables back to files."""
+"""Files to blocks of cells, and tables back to files. The formats are listed in `formats`."""

@@ -4,6 +4,8 @@ import csv
 import logging
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -14,8 +16,8 @@ from pyarrow import csv as arrow_csv
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.io.files import EmptyFileError, open_text
 from diwift_dist.tables.io.layout import HEAD_RECORDS, Layout, Piece, Record, filled, known_among, usual_width
+from diwift_dist.tables.io.reader import EmptyFileError, Opening, TableFile, open_grid, open_text
 from diwift_dist.tables.limits import MAX_LINE_CHARACTERS
 from diwift_dist.tables.text import matches, quoted
 
@@ -30,7 +32,17 @@ _NOTE = r"(?i)\D.* .*|\W+|end|eof|\d+ (rows?|records?)\b.*"  # and not the first
 Misfits = dict[int, arrow_csv.InvalidRow]  # the records of another width, by the line that each starts on
 
 
-def read_head(location: Location, encoding: str, known: Collection[str]) -> tuple[str, list[Record]]:
+def open_file(file: Opening) -> TableFile:
+    delimiter, head = _read_head(file.location, file.encoding, file.known)
+    read = partial(_read_pieces, file.location, file.encoding, delimiter)
+    return replace(open_grid(file, head, read), delimiter=delimiter)
+
+
+def open_writer(delimiter: str, stream: pa.NativeFile, schema: pa.Schema) -> arrow_csv.CSVWriter:
+    return arrow_csv.CSVWriter(stream, schema, write_options=arrow_csv.WriteOptions(delimiter=delimiter))
+
+
+def _read_head(location: Location, encoding: str, known: Collection[str]) -> tuple[str, list[Record]]:
     """The delimiter, and the first records that are not blank."""
     lines: list[str] = []
     size = content = 0
@@ -63,7 +75,7 @@ def _head_records(lines: list[str], delimiter: str) -> Iterator[Record]:
         line = reader.line_num + 1
 
 
-def read_pieces(location: Location, encoding: str, delimiter: str, layout: Layout) -> Iterator[Piece]:
+def _read_pieces(location: Location, encoding: str, delimiter: str, layout: Layout) -> Iterator[Piece]:
     """Comments are skipped, and so are notes that follow the table. Any other row of the wrong width is refused."""
     line, rest, comments, notes = layout.first_line, "", 0, Misfits()
     with open_text(location, encoding) as stream:
@@ -164,8 +176,8 @@ def _check(text: str, first_line: int, location: Location) -> None:
     if "\0" in text:
         line = first_line + text.count("\n", 0, text.index("\0"))
         raise InputError(
-            f"{location}, line {line:,}: a NUL character is not text. Remove it, or use Parquet, CSV, TSV, JSON "
-            "Lines or xlsx; for UTF-16 without a byte-order mark, add --encoding utf-16-le"
+            f"{location}, line {line:,}: a NUL character is not text. Remove it, or save the table in another "
+            "format; for UTF-16 without a byte-order mark, add --encoding utf-16-le"
         )
     if len(text) - (start := text.rfind("\n", 0, -1) + 1) > MAX_LINE_CHARACTERS:
         line = first_line + text.count("\n", 0, start)

@@ -1,46 +1,57 @@
-"""Find a table's files and open them as bytes or text. The libraries for that are imported only when they are used."""
+"""Find a table's files, in a folder or a Delta table, and open each."""
 
-import io
 import posixpath
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
 from urllib.parse import unquote
 
 from pyarrow import fs
 
-from diwift_dist.errors import DiwiftError, InputError
-from diwift_dist.storage import Location, describe_failure
+from diwift_dist.config.data import DataSettings
+from diwift_dist.errors import InputError
+from diwift_dist.storage import Location
+from diwift_dist.tables.io.formats import FORMATS, open_file
+from diwift_dist.tables.io.reader import EmptyFileError, Opening, TableFile, reading
+from diwift_dist.tables.limits import refuse_many_columns
+from diwift_dist.tables.text import clean_name, loose_name
 
 Partition = dict[str, str | None]  # the columns that a file's `key=value` folders stand for
 
-_PIECE = 1 << 20
 _OTHER_LAKES = {
     r"(^|/)metadata/[^/]*\.metadata\.json": "an Iceberg",
     r"(^|/)\.hoodie/": "a Hudi",
     "/_delta_log/": "a Delta",
 }
 _HIDDEN = re.compile(r"(^|/)([._]|~\$)|_\$folder\$$")
-_ENDINGS = re.compile(r"(?i)(\.(parquet|csv|tsv|txt|jsonl?|xlsx|gz|bz2|xz|zst|bak)|~)+$")
+_OF_FORMATS = "|".join(re.escape(ending) for each in FORMATS for ending in each.endings)
+_ENDINGS = re.compile(rf"(?i)({_OF_FORMATS}|\.(gz|bz2|xz|zst|bak)|~)+$")
 
 
-class EmptyFileError(InputError):
-    """A file with neither rows nor columns. In a folder, it is skipped."""
+def open_table(
+    path: str | Location, data: DataSettings, expected: Collection[str] = (), usual_names: Sequence[Sequence[str]] = ()
+) -> list[TableFile]:
+    """A file, or each file of a folder. Only their beginnings are read.
 
-
-@contextmanager
-def reading(location: Location | str) -> Iterator[None]:
-    """Turn a library's complaint about a file into a message that names the file."""
-    try:
-        yield
-    except DiwiftError:
-        raise
-    except UnicodeError as error:
-        raise InputError(f"{location} is not in one text encoding ({error}); name it with --encoding") from None
-    except Exception as error:  # a damaged archive surfaces as almost any type
-        raise InputError(f"{location} cannot be read: {describe_failure(error)}") from error
+    `expected` names help to find the header. A file in which none of them is found has no header, if it is as wide as
+    one of the `usual_names`.
+    """
+    known = {loose_name(name) for name in expected}
+    files, listed = list[TableFile](), list_files(path)
+    for location, partition in listed:
+        try:
+            with reading(location):
+                file = open_file(Opening(location, data, known, usual_names))
+        except EmptyFileError:  # a job with no rows for one of its parts leaves an empty file
+            if not files and location == listed[-1][0]:
+                raise
+            continue
+        refuse_many_columns(len(file.names), str(location))
+        names = [clean_name(name) or f"Unnamed: {at}" for at, name in enumerate(file.names)]
+        partition = {key: value for key, value in partition.items() if key not in names}
+        files.append(replace(file, names=[*names, *partition], partition=partition))
+    return files
 
 
 def list_files(path: str | Location) -> list[tuple[Location, Partition]]:
@@ -96,32 +107,3 @@ def _live_files(folder: Location) -> list[tuple[Location, Partition]]:
         (folder / posixpath.normpath(name), {key: None if found.get(key) is None else str(found[key]) for key in keys})
         for name, found in sorted(files.items())
     ]
-
-
-@contextmanager
-def open_bytes(location: Location) -> Iterator[IO[bytes]]:
-    """Decompressed, whatever the file is called."""
-    from xopen import xopen
-
-    raw = io.BufferedReader(location.filesystem.open_input_stream(location.path, compression=None))
-    with raw, xopen(raw, "rb", threads=0) as stream:
-        yield stream
-
-
-def encoding_of(location: Location) -> str:
-    """Judged by the first megabyte that is not ASCII, among the first 256."""
-    from charset_normalizer import from_bytes
-
-    with open_bytes(location) as stream:
-        sample = next((piece for _ in range(256) if not (piece := stream.read(_PIECE)).isascii()), b"")
-    if len(sample) == _PIECE:  # end on a whole character, of one byte or of two
-        sample = sample[: 2 * len(sample[1::2].rstrip(bytes(range(128, 256))))]
-    found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1)
-    best_first = [match.encoding for match in found]
-    return "utf_8" if "utf_8" in best_first or not best_first else best_first[0]  # other text is seldom valid UTF-8
-
-
-@contextmanager
-def open_text(location: Location, encoding: str) -> Iterator[IO[str]]:
-    with open_bytes(location) as stream:
-        yield io.TextIOWrapper(stream, "utf_8_sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding)

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,14 +13,25 @@ import pyarrow as pa
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.io.files import open_text
 from diwift_dist.tables.io.layout import Piece
+from diwift_dist.tables.io.reader import Opening, TableFile, open_text
 from diwift_dist.tables.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS, block_rows
 from diwift_dist.tables.text import quoted
 
 logger = logging.getLogger(__name__)
 
+_START = re.compile(r'(?:\s*+(?://|#|```).*+)*+\s*+(\[\s*)?\{\s*["}]')
 _CELLS_TO_FIND_NAMES = 2_000_000
+
+
+def recognises(file: Opening) -> bool:
+    with open_text(file.location, file.encoding) as text:
+        return _START.match(text.read(4096)) is not None
+
+
+def open_file(file: Opening) -> TableFile:
+    names = _read_names(file.location, file.encoding)
+    return TableFile(file.location, names, partial(_read_pieces, file.location, file.encoding, names))
 
 
 def _flat(pairs: list[tuple[str, Any]]) -> dict[str, str | None]:
@@ -58,7 +71,7 @@ def _records(location: Location, encoding: str) -> Iterator[tuple[int, dict[str,
             yield number, record
 
 
-def read_names(location: Location, encoding: str) -> list[str]:
+def _read_names(location: Location, encoding: str) -> list[str]:
     """Writers often leave out the keys of missing values, so one record is not enough."""
     names: dict[str, Any] = {}
     cells = 0
@@ -70,7 +83,7 @@ def read_names(location: Location, encoding: str) -> list[str]:
     return list(names)
 
 
-def read_pieces(location: Location, encoding: str, names: Sequence[str], positions: Sequence[int]) -> Iterator[Piece]:
+def _read_pieces(location: Location, encoding: str, names: Sequence[str], positions: Sequence[int]) -> Iterator[Piece]:
     wanted = [names[position] for position in positions]
     records, seen = _records(location, encoding), set[str]()
     while some := list(islice(records, block_rows(8 * len(names)))):

@@ -1,6 +1,7 @@
 """Parquet files."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,13 +9,30 @@ import pyarrow.parquet as pq
 
 from diwift_dist.storage import Location
 from diwift_dist.tables.io.layout import Piece
+from diwift_dist.tables.io.reader import EmptyFileError, Opening, TableFile
 from diwift_dist.tables.limits import block_rows
-from diwift_dist.tables.text import as_array
+from diwift_dist.tables.text import as_array, clean_name
 
 _INDEXES = ("__index_level_", "__null_dask_index__")
 
 
-def read_footer(location: Location) -> tuple[list[str], list[str], tuple[int, ...]]:
+def recognises(file: Opening) -> bool:
+    return file.start.startswith(b"PAR1") or (bool(file.start) and file.location.name.endswith(".parquet"))
+
+
+def open_file(file: Opening) -> TableFile:
+    names, coded, groups = _read_footer(file.location)
+    if not names:
+        raise EmptyFileError(f"{file.location} is empty")
+    pieces, categories = partial(_read_pieces, file.location, names), tuple(map(clean_name, coded))
+    return TableFile(file.location, names, pieces, "row", typed=True, coded=categories, row_groups=groups)
+
+
+def open_writer(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(stream, schema)
+
+
+def _read_footer(location: Location) -> tuple[list[str], list[str], tuple[int, ...]]:
     """The columns' names, those of them that were saved as categories, and the rows of each row group."""
     with location.filesystem.open_input_file(location.path) as source:
         file = pq.ParquetFile(source)
@@ -25,7 +43,7 @@ def read_footer(location: Location) -> tuple[list[str], list[str], tuple[int, ..
     return [name for name in schema.names if not name.startswith(_INDEXES)], coded, tuple(g.num_rows for g in groups)
 
 
-def read_pieces(
+def _read_pieces(
     location: Location, names: list[str], positions: Sequence[int], span: range | None = None
 ) -> Iterator[Piece]:
     """span: the rows to read, counted from 0. Only the row groups that they touch are read."""

@@ -1,42 +1,97 @@
-"""Any supported file, as named columns in blocks of rows."""
+"""What the readers of all formats share: a file as bytes or text, and then as named columns in blocks of rows.
 
+The libraries for compression and encodings are imported only when they are used.
+"""
+
+import io
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from diwift_dist.config.data import DataSettings
-from diwift_dist.errors import InputError
-from diwift_dist.storage import Location
-from diwift_dist.tables.io import csv, jsonl, parquet, xlsx
-from diwift_dist.tables.io.files import EmptyFileError, encoding_of, list_files, open_bytes, open_text, reading
+from diwift_dist.errors import DiwiftError, InputError
+from diwift_dist.storage import Location, describe_failure
 from diwift_dist.tables.io.layout import Layout, Piece, Record, find_layout, known_among, usual_width, without_filler
 from diwift_dist.tables.limits import block_rows, refuse_many_columns
-from diwift_dist.tables.text import clean_name, loose_name, quoted
+from diwift_dist.tables.text import quoted
 
-_JSON = re.compile(r'(?:\s*+(?://|#|```).*+)*+\s*+(\[\s*)?\{\s*["}]')
-_OTHER_FORMATS = {
-    rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
-    rb"SQLite format 3": "a SQLite database",
-    rb".{8}DUCK": "a DuckDB database",
-    rb".{4}Standard (Jet|ACE)": "an Access database",
-    rb"ARROW1\0|FEA1": "an Arrow or Feather file",
-    rb"Obj\x01": "an Avro file",
-    rb"ORC[\0-\x08\x0b\x11\x80-\xff]": "an ORC file",
-    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*": "a SAS file",
-    rb"\$FL[23]@": "an SPSS file",
-    rb"<stata_dta>|[qrs][\x01\x02]\x01\0": "a Stata file",
-    rb"RDX\d\n|X\n\0\0\0": "an R data file",
-    rb"\x89HDF": "an HDF5 file",
-    rb"\x93NUMPY": "a NumPy file",
-    rb"\x80[\x02-\x05]": "a pickle",
-    rb"%PDF": "a PDF",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "an HTML or XML document",
-}
+_PIECE = 1 << 20
+
+
+class EmptyFileError(InputError):
+    """A file with neither rows nor columns. In a folder, it is skipped."""
+
+
+@contextmanager
+def reading(location: Location | str) -> Iterator[None]:
+    """Turn a library's complaint about a file into a message that names the file."""
+    try:
+        yield
+    except DiwiftError:
+        raise
+    except UnicodeError as error:
+        raise InputError(f"{location} is not in one text encoding ({error}); name it with --encoding") from None
+    except Exception as error:  # a damaged archive surfaces as almost any type
+        raise InputError(f"{location} cannot be read: {describe_failure(error)}") from error
+
+
+@contextmanager
+def open_bytes(location: Location) -> Iterator[IO[bytes]]:
+    """Decompressed, whatever the file is called."""
+    from xopen import xopen
+
+    raw = io.BufferedReader(location.filesystem.open_input_stream(location.path, compression=None))
+    with raw, xopen(raw, "rb", threads=0) as stream:
+        yield stream
+
+
+def encoding_of(location: Location) -> str:
+    """Judged by the first megabyte that is not ASCII, among the first 256."""
+    from charset_normalizer import from_bytes
+
+    with open_bytes(location) as stream:
+        sample = next((piece for _ in range(256) if not (piece := stream.read(_PIECE)).isascii()), b"")
+    if len(sample) == _PIECE:  # end on a whole character, of one byte or of two
+        sample = sample[: 2 * len(sample[1::2].rstrip(bytes(range(128, 256))))]
+    found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1)
+    best_first = [match.encoding for match in found]
+    return "utf_8" if "utf_8" in best_first or not best_first else best_first[0]  # other text is seldom valid UTF-8
+
+
+@contextmanager
+def open_text(location: Location, encoding: str) -> Iterator[IO[str]]:
+    with open_bytes(location) as stream:
+        yield io.TextIOWrapper(stream, "utf_8_sig" if encoding.lower() in ("utf_8", "utf-8", "utf8") else encoding)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A file that is about to be opened. known: loose names that its header should have.
+
+    usual_names: the columns of a file without a header, if it is as wide as one of these.
+    """
+
+    location: Location
+    data: DataSettings
+    known: set[str]
+    usual_names: Sequence[Sequence[str]]
+
+    @cached_property
+    def start(self) -> bytes:
+        """Its first bytes, decompressed."""
+        with open_bytes(self.location) as stream:
+            return stream.read(32)
+
+    @cached_property
+    def encoding(self) -> str:
+        return self.data.encoding or encoding_of(self.location)
 
 
 @dataclass(frozen=True)
@@ -98,78 +153,12 @@ def _recut(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
         yield held
 
 
-def open_table(
-    path: str | Location, data: DataSettings, expected: Collection[str] = (), usual_names: Sequence[Sequence[str]] = ()
-) -> list[TableFile]:
-    """A file, or each file of a folder. Only their beginnings are read.
-
-    `expected` names help to find the header. A file in which none of them is found has no header, if it is as wide as
-    one of the `usual_names`.
-    """
-    known = {loose_name(name) for name in expected}
-    files, listed = list[TableFile](), list_files(path)
-    for location, partition in listed:
-        try:
-            with reading(location):
-                file = _open_file(location, data, known, usual_names)
-        except EmptyFileError:  # a job with no rows for one of its parts leaves an empty file
-            if not files and location == listed[-1][0]:
-                raise
-            continue
-        refuse_many_columns(len(file.names), str(location))
-        names = [clean_name(name) or f"Unnamed: {at}" for at, name in enumerate(file.names)]
-        partition = {key: value for key, value in partition.items() if key not in names}
-        files.append(replace(file, names=[*names, *partition], partition=partition))
-    return files
-
-
-def _open_file(
-    location: Location, data: DataSettings, known: set[str], usual_names: Sequence[Sequence[str]]
-) -> TableFile:
-    with open_bytes(location) as stream:
-        start = stream.read(32)
-    if start.startswith(b"PAR1") or (start and location.name.endswith(".parquet")):
-        names, coded, groups = parquet.read_footer(location)
-        if not names:
-            raise EmptyFileError(f"{location} is empty")
-        pieces = partial(parquet.read_pieces, location, names)
-        return TableFile(
-            location, names, pieces, "row", typed=True, coded=tuple(map(clean_name, coded)), row_groups=groups
-        )
-    for signature, what in _OTHER_FORMATS.items():
-        if re.match(signature, start, re.DOTALL):
-            raise InputError(f"{location} is {what}; export the table as Parquet, CSV, JSON Lines or a plain xlsx")
-    if start.startswith(b"PK\x03\x04"):
-        sheet, head = xlsx.read_head(location, data.sheet, known)
-        read = partial(xlsx.read_pieces, location, sheet)
-        return replace(_open_grid(location, head, read, data, known, usual_names), unit="row")
-    encoding = data.encoding or encoding_of(location)
-    with open_text(location, encoding) as text:
-        is_json = _JSON.match(text.read(4096))
-    if is_json:
-        names = jsonl.read_names(location, encoding)
-        file = TableFile(location, names, partial(jsonl.read_pieces, location, encoding, names))
-    else:
-        delimiter, head = csv.read_head(location, encoding, known)
-        read = partial(csv.read_pieces, location, encoding, delimiter)
-        file = replace(_open_grid(location, head, read, data, known, usual_names), delimiter=delimiter)
-    if encoding == "cp1252" and not data.encoding:
-        notice = f"{location.name} is not UTF-8, so it is read as Windows-1252; if it is not that, add --encoding."
-        return replace(file, notices=(*file.notices, notice))
-    return file
-
-
-def _open_grid(
-    location: Location,
-    head: list[Record],
-    read: Callable[[Layout], Iterator[Piece]],
-    data: DataSettings,
-    known: set[str],
-    usual_names: Sequence[Sequence[str]],
-) -> TableFile:
+def open_grid(file: Opening, head: list[Record], read: Callable[[Layout], Iterator[Piece]]) -> TableFile:
+    """A file of rows and cells that does not say where its header is. head: its first records that are not blank."""
+    location, data, known = file.location, file.data, file.known
     refuse_many_columns(usual_width(head), str(location))
     layout = find_layout(head, False, known)
-    usual = next((list(names) for names in usual_names if len(names) == layout.width), None)
+    usual = next((list(names) for names in file.usual_names if len(names) == layout.width), None)
     notices = []
     if data.names:
         names = _given_names(data, layout.width)

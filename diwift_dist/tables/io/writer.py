@@ -1,4 +1,4 @@
-"""Write a table piece by piece, as CSV or Parquet."""
+"""Write a table piece by piece, in the format that the output's name ends in."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -6,21 +6,19 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from pyarrow import csv as arrow_csv
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location, storage_errors
+from diwift_dist.tables.io.formats import OUTPUT_ENDINGS, OUTPUTS
 from diwift_dist.tables.text import Table, as_array, as_text, is_date, is_number, matches
 
-_ENDINGS = (".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _FORMULA = r"^\s*(=|[-+@].)|^[\t\r]"
 _NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?$"
 
 
 def check_output(out: Location) -> None:
-    if not out.name.lower().endswith(_ENDINGS):
-        raise InputError(f"The name of the output {out} must end in {', '.join(_ENDINGS[:-1])} or {_ENDINGS[-1]}")
+    if not out.name.lower().endswith(tuple(OUTPUTS)):
+        raise InputError(f"The name of the output {out} must end in {OUTPUT_ENDINGS}")
     with storage_errors(f"write {out}"):
         if out.is_folder():
             raise InputError(f"The output {out} is a folder; name a file")
@@ -30,18 +28,20 @@ class TableWriter:
     """The first piece sets the columns and their types."""
 
     def __init__(self, out: Location, stream: pa.NativeFile) -> None:
-        self._out, self._stream, self._name = out, stream, out.name.lower()
+        ending = next(ending for ending in OUTPUTS if out.name.lower().endswith(ending))
+        self._out, self._stream, self._text = out, stream, OUTPUTS[ending].text
+        self._open = OUTPUTS[ending].writers[ending.removesuffix(".gz")]
         self._writer: Any = None
         self._schema: pa.Schema | None = None
 
     def write(self, piece: Table) -> None:
         table = piece if isinstance(piece, pa.Table) else pa.Table.from_pandas(piece, preserve_index=False)
-        if not self._name.endswith(".parquet"):
+        if self._text:
             names = _inert(pa.array(table.column_names, pa.string())).to_pylist()
             table = pa.table([_for_spreadsheets(as_array(column)) for column in table.columns], names)
         with storage_errors(f"write {self._out}"):
             if self._schema is None:
-                self._schema, self._writer = table.schema, self._open(table.schema)
+                self._schema, self._writer = table.schema, self._open(self._stream, table.schema)
             try:
                 table = table if table.schema == self._schema else table.cast(self._schema)
             except pa.ArrowException as error:
@@ -49,12 +49,6 @@ class TableWriter:
                     f"A column of {self._out} changes its type from one file to the next: {error}"
                 ) from None
             self._writer.write_table(table)
-
-    def _open(self, schema: pa.Schema) -> Any:
-        if self._name.endswith(".parquet"):
-            return pq.ParquetWriter(self._stream, schema)
-        options = arrow_csv.WriteOptions(delimiter="\t" if self._name.removesuffix(".gz").endswith(".tsv") else ",")
-        return arrow_csv.CSVWriter(self._stream, schema, write_options=options)
 
     def close(self) -> None:
         with storage_errors(f"write {self._out}"), ExitStack() as stack:

@@ -4,6 +4,8 @@ import io
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,10 +14,19 @@ import pyarrow as pa
 
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.io.files import EmptyFileError
 from diwift_dist.tables.io.layout import HEAD_RECORDS, Layout, Piece, Record, filled, known_among
+from diwift_dist.tables.io.reader import EmptyFileError, Opening, TableFile, open_grid
 from diwift_dist.tables.limits import MAX_LINE_CHARACTERS, MAX_WORKBOOK_BYTES, MAX_WORKBOOK_RATIO, block_rows
 from diwift_dist.tables.text import quoted, spell
+
+
+def recognises(file: Opening) -> bool:
+    return file.start.startswith(b"PK\x03\x04")
+
+
+def open_file(file: Opening) -> TableFile:
+    sheet, head = _read_head(file.location, file.data.sheet, file.known)
+    return replace(open_grid(file, head, partial(_read_pieces, file.location, sheet)), unit="row")
 
 
 def _load(location: Location, values: bool = True) -> Any:
@@ -44,7 +55,7 @@ def _cells(values: Sequence[object]) -> list[str]:
     return [spell(value) or "" for value in values[:end]]
 
 
-def read_head(location: Location, sheet: str | None, known: Collection[str]) -> tuple[str, list[Record]]:
+def _read_head(location: Location, sheet: str | None, known: Collection[str]) -> tuple[str, list[Record]]:
     """The name of the sheet that holds the table, and its first records that are not blank."""
     workbook = _load(location)
     if sheet is not None and sheet not in workbook.sheetnames:
@@ -69,7 +80,7 @@ def read_head(location: Location, sheet: str | None, known: Collection[str]) -> 
     return best[0], heads[best[0]]
 
 
-def read_pieces(location: Location, sheet: str, layout: Layout) -> Iterator[Piece]:
+def _read_pieces(location: Location, sheet: str, layout: Layout) -> Iterator[Piece]:
     records = _records(location, sheet, layout)
     while some := list(islice(records, block_rows(8 * layout.width))):
         columns = [pa.array(cells, pa.string()) for cells in zip(*(cells for _, cells in some), strict=True)]
