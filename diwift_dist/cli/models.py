@@ -8,6 +8,7 @@ import typer
 from diwift_dist.cli.console import console_log, printable
 from diwift_dist.cli.settings import Given, build_settings, with_flags
 from diwift_dist.flags import FILE_FLAGS, named
+from diwift_dist.tables.io.formats import OUTPUT_ENDINGS
 
 if TYPE_CHECKING:
     from diwift_dist.production.model_registry import ModelRegistry
@@ -26,7 +27,7 @@ By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decided, for t
 def predict(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder or a saved model.")],
     table: Annotated[str, typer.Argument(metavar="TABLE", help="It needs only the columns that the model can read.")],
-    out: Annotated[str, typer.Option(metavar="FILE", help="The file to write: .csv, .tsv, .csv.gz or .parquet.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help=f"The file to write: {OUTPUT_ENDINGS}.")],
     given: Given,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="Copy a column, such as an id. Repeatable.")

@@ -32,13 +32,19 @@ _NOTE = r"(?i)\D.* .*|\W+|end|eof|\d+ (rows?|records?)\b.*"  # and not the first
 Misfits = dict[int, arrow_csv.InvalidRow]  # the records of another width, by the line that each starts on
 
 
+def recognises(file: Opening) -> bool:
+    """Any text that no other format has taken."""
+    return True
+
+
 def open_file(file: Opening) -> TableFile:
     delimiter, head = _read_head(file.location, file.encoding, file.known)
     read = partial(_read_pieces, file.location, file.encoding, delimiter)
     return replace(open_grid(file, head, read), delimiter=delimiter)
 
 
-def open_writer(delimiter: str, stream: pa.NativeFile, schema: pa.Schema) -> arrow_csv.CSVWriter:
+def open_writer(stream: pa.NativeFile, schema: pa.Schema, ending: str) -> arrow_csv.CSVWriter:
+    delimiter = "\t" if ending == ".tsv" else ","
     return arrow_csv.CSVWriter(stream, schema, write_options=arrow_csv.WriteOptions(delimiter=delimiter))
 
 

@@ -12,7 +12,7 @@ from pyarrow import fs
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.io.formats import FORMATS, open_file
+from diwift_dist.tables.io.formats import FORMAT_NAMES, FORMATS
 from diwift_dist.tables.io.reader import EmptyFileError, Opening, TableFile, reading
 from diwift_dist.tables.limits import refuse_many_columns
 from diwift_dist.tables.text import clean_name, loose_name
@@ -27,6 +27,25 @@ _OTHER_LAKES = {
 _HIDDEN = re.compile(r"(^|/)([._]|~\$)|_\$folder\$$")
 _OF_FORMATS = "|".join(re.escape(ending) for each in FORMATS for ending in each.endings)
 _ENDINGS = re.compile(rf"(?i)({_OF_FORMATS}|\.(gz|bz2|xz|zst|bak)|~)+$")
+# What is refused by name, by its first bytes, and not mistaken for text.
+_OTHER_FORMATS = {
+    rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    rb"SQLite format 3": "a SQLite database",
+    rb".{8}DUCK": "a DuckDB database",
+    rb".{4}Standard (Jet|ACE)": "an Access database",
+    rb"ARROW1\0|FEA1": "an Arrow or Feather file",
+    rb"Obj\x01": "an Avro file",
+    rb"ORC[\0-\x08\x0b\x11\x80-\xff]": "an ORC file",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*": "a SAS file",
+    rb"\$FL[23]@": "an SPSS file",
+    rb"<stata_dta>|[qrs][\x01\x02]\x01\0": "a Stata file",
+    rb"RDX\d\n|X\n\0\0\0": "an R data file",
+    rb"\x89HDF": "an HDF5 file",
+    rb"\x93NUMPY": "a NumPy file",
+    rb"\x80[\x02-\x05]": "a pickle",
+    rb"%PDF": "a PDF",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "an HTML or XML document",
+}
 
 
 def open_table(
@@ -42,7 +61,7 @@ def open_table(
     for location, partition in listed:
         try:
             with reading(location):
-                file = open_file(Opening(location, data, known, usual_names))
+                file = _open_file(Opening(location, data, known, usual_names))
         except EmptyFileError:  # a job with no rows for one of its parts leaves an empty file
             if not files and location == listed[-1][0]:
                 raise
@@ -52,6 +71,20 @@ def open_table(
         partition = {key: value for key, value in partition.items() if key not in names}
         files.append(replace(file, names=[*names, *partition], partition=partition))
     return files
+
+
+def _open_file(file: Opening) -> TableFile:
+    for each in FORMATS:
+        if not each.text and each.module.recognises(file):
+            return each.module.open_file(file)
+    for signature, what in _OTHER_FORMATS.items():
+        if re.match(signature, file.start, re.DOTALL):
+            raise InputError(f"{file.location} is {what}; export the table as plain {FORMAT_NAMES}")
+    opened = next(each for each in FORMATS if each.text and each.module.recognises(file)).module.open_file(file)
+    if file.encoding == "cp1252" and not file.data.encoding:
+        notice = f"{file.location.name} is not UTF-8, so it is read as Windows-1252; if it is not that, add --encoding."
+        return replace(opened, notices=(*opened.notices, notice))
+    return opened
 
 
 def list_files(path: str | Location) -> list[tuple[Location, Partition]]:

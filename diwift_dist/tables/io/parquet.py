@@ -28,7 +28,7 @@ def open_file(file: Opening) -> TableFile:
     return TableFile(file.location, names, pieces, "row", typed=True, coded=categories, row_groups=groups)
 
 
-def open_writer(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+def open_writer(stream: pa.NativeFile, schema: pa.Schema, ending: str) -> pq.ParquetWriter:
     return pq.ParquetWriter(stream, schema)
 
 

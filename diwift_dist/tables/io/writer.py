@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -30,7 +31,7 @@ class TableWriter:
     def __init__(self, out: Location, stream: pa.NativeFile) -> None:
         ending = next(ending for ending in OUTPUTS if out.name.lower().endswith(ending))
         self._out, self._stream, self._text = out, stream, OUTPUTS[ending].text
-        self._open = OUTPUTS[ending].writers[ending.removesuffix(".gz")]
+        self._open = partial(OUTPUTS[ending].module.open_writer, ending=ending.removesuffix(".gz"))
         self._writer: Any = None
         self._schema: pa.Schema | None = None
 
