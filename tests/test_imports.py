@@ -68,7 +68,7 @@ def reached_from(module):
     return frozenset({module}).union(*map(reached_from, OWN[module]))
 
 
-@pytest.mark.parametrize("folder", ["config", "tables", "costs", "model", "predict", "review", "selection"])
+@pytest.mark.parametrize("folder", ["config", "tasks", "tables", "costs", "model", "predict", "review", "selection"])
 def test_the_numpy_folders_reach_neither_torch_nor_lightgbm(folder):
     heavy = importers_of("torch") | importers_of("lightgbm")
     reached = {module: reached_from(module) & heavy for module in IMPORTS if part_of(module) == folder}
@@ -82,6 +82,10 @@ def test_the_numpy_folders_reach_neither_torch_nor_lightgbm(folder):
 def test_each_engine_lives_in_one_folder_that_the_core_never_imports(library, home, users):
     assert set(map(part_of, importers_of(library))) == {home}
     assert {part_of(module) for module, others in OWN.items() if home in map(part_of, others)} <= {home, *users}
+
+
+def test_only_boosting_calls_lightgbm():
+    assert set(map(part_of, importers_of("lightgbm"))) == {"boosting"}
 
 
 def test_no_modules_import_each_other_in_a_cycle():

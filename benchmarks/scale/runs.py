@@ -75,8 +75,8 @@ def watch(arguments: list[str], stage: str) -> dict[str, dict[str, float]]:
 
 def accuracy(case: Case, run: Path) -> dict[str, Any]:
     """On fresh rows, the same for every case of one width, so that differences are the models' own."""
-    from diwift_dist.evaluation.metrics import classification_metrics
     from diwift_dist.model.format import load_model
+    from diwift_dist.tasks.metrics import classification_metrics
 
     model, known = load_model(Location.of(run)), draw(case, FRESH_ROWS, derive_seed(0, "scale", "fresh"))
     probabilities, masks = model.predict_with_mask(model.encoder.encode(known.table).cells)

@@ -12,7 +12,6 @@ from benchmarks.results import Record
 from benchmarks.suite import prices, tables
 from benchmarks.suite.tables import Part, Split
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.train import train
 from diwift_dist.model import Model
@@ -23,6 +22,7 @@ from diwift_dist.storage import Location
 from diwift_dist.synthetic import recovery
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.frames import dataset_from_frames
+from diwift_dist.tasks.metrics import classification_metrics
 
 TABLES = ("adult", "bank", "magic", "spambase", "taiwan_default", "telco_churn")
 SETTINGS = ("budget", "default", "cost")

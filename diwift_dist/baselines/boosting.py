@@ -4,29 +4,21 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.baselines.data import BenchmarkData, Trial
+from diwift_dist.boosting.booster import Columns, PlainTrees
 from diwift_dist.costs.cost_model import CostModel
-from diwift_dist.tables.rows import Cells, Masks, Rows, in_memory
-from diwift_dist.tasks import Task
+from diwift_dist.tables.rows import in_memory
 
-if TYPE_CHECKING:
-    from lightgbm import Booster
-
-Columns = tuple[int, ...]
 Scout = Callable[[Columns], tuple[float, NDArray[np.float64]]]
 """A quick fit on some columns, perhaps none: its validation loss, and each one's importance in it."""
 
 _SPARE_COLUMNS = 10  # greedy addition chooses among what the limit buys, and this many average columns more
 _KEPT_PER_ROUND = 0.9
 _FREE = 1e-12
-_ONE_THREAD = {"num_threads": 1, "verbosity": -1}
-# Without an L2 penalty, the first leaves that catch a very rare class overshoot and training never recovers.
-_COMMON = {"lambda_l2": 10, "deterministic": True, "force_col_wise": True, **_ONE_THREAD}
 _SHAPES: list[Trial] = [
     {"num_leaves": 31, "learning_rate": 0.05, "feature_fraction": 1.0},
     {"num_leaves": 10, "learning_rate": 0.08, "feature_fraction": 0.8},
@@ -96,58 +88,10 @@ class _Search:
             path.append(options[int(np.argmax(gains / (extra + _FREE) if per_cost and gains.max() > 0 else gains))])
 
 
-@dataclass(frozen=True)
-class BoostedTrees:
-    task: Task
-    booster: "Booster"
-    columns: Columns
-
-    def predict_with_mask(self, cells: Cells) -> tuple[NDArray[np.float64], Masks]:
-        """A column that no tree splits on does not count as read."""
-        raw = np.asarray(self.booster.predict(_inputs(cells, self.columns), raw_score=True, num_threads=1))
-        masks = np.zeros(cells.shape, bool)
-        masks[:, self.columns] = self.booster.feature_importance()[: len(self.columns)] > 0
-        return self.task.inverse_link(raw.reshape(len(cells), -1)), masks
-
-
-def _inputs(cells: Cells, columns: Columns) -> Cells:
-    """LightGBM needs a column, so with none it gets a constant."""
-    return cells[:, columns] if columns else np.zeros((len(cells), 1), np.float32)
-
-
-def _boost(table: BenchmarkData, train: Rows, valid: Rows, columns: Columns, shape: Trial, rounds: int) -> "Booster":
-    """Stopped on validation loss."""
-    import lightgbm
-
-    categories = np.flatnonzero(table.data.encoder.categorical[list(columns)]).tolist()
-    few = max(len(train) // 20, 2)  # under LightGBM's own limits, a tiny table allows no split at all
-    parameters = {
-        **_COMMON,
-        "objective": table.task.name,
-        "num_class": table.task.n_outputs,
-        "min_data_in_leaf": min(20, few),
-        "min_data_per_group": min(100, few),
-        "seed": table.seed % 2**31,
-        **shape,
-    }
-    fitting, checking = (
-        lightgbm.Dataset(
-            _inputs(rows.cells, columns),
-            rows.labels,
-            weight=rows.weights,
-            categorical_feature=categories,
-            params=_ONE_THREAD,
-        )
-        for rows in (train, valid)
-    )
-    stopping = lightgbm.early_stopping(30, verbose=False)
-    return lightgbm.train(parameters, fitting, rounds, valid_sets=[checking], callbacks=[stopping])
-
-
 def _best_columns(table: BenchmarkData, costs: CostModel, limit: float) -> Columns:
     def scout(columns: Columns) -> tuple[float, NDArray[np.float64]]:
-        booster = _boost(table, table.train, table.valid, columns, _SCOUT, _SCOUT_ROUNDS)
-        return min(booster.best_score["valid_0"].values()), booster.feature_importance("gain")
+        trees = PlainTrees.fit(table.data.encoder, table.train, table.valid, columns, _SCOUT, _SCOUT_ROUNDS, table.seed)
+        return trees.valid_loss, trees.gains
 
     return best_fixed_set(scout, costs, limit, map(table.data.encoder.names.index, table.settings.selection.always))
 
@@ -165,7 +109,7 @@ def fixed_trials(table: BenchmarkData) -> list[Trial]:
     return [{**limit, **shape} for shape in _SHAPES]
 
 
-def fit(table: BenchmarkData, columns: int | None = None, cost: float | None = None, **shape: float) -> BoostedTrees:
+def fit(table: BenchmarkData, columns: int | None = None, cost: float | None = None, **shape: float) -> PlainTrees:
     """On every column, or on the best within a number or a cost. Trees need no thinning, so it has every row."""
     kept = tuple(range(table.width))
     if cost is not None:
@@ -173,4 +117,4 @@ def fit(table: BenchmarkData, columns: int | None = None, cost: float | None = N
     elif columns is not None:
         kept = table.shared(f"best {columns}", lambda: _best_columns(table, CostModel.uniform(table.width), columns))
     train, valid = in_memory(table.data.train), in_memory(table.data.valid)
-    return BoostedTrees(table.task, _boost(table, train, valid, kept, shape, table.steps), kept)
+    return PlainTrees.fit(table.data.encoder, train, valid, kept, shape, table.steps, table.seed)

@@ -13,12 +13,12 @@ from diwift_dist.config import Settings
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.estimates import mean
-from diwift_dist.evaluation.metrics import Estimates, classification_estimates, regression_estimates
 from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells, Masks, Rows, RowSource, scan
 from diwift_dist.tasks import Regression, Task
+from diwift_dist.tasks.metrics import Estimates, classification_estimates, regression_estimates
 
 Trial = dict[str, float]
 """The settings of one attempt by a method."""

@@ -9,11 +9,11 @@ from diwift_dist.baselines.data import BenchmarkData, Judge, MaskedPredictor, Tr
 from diwift_dist.baselines.network import sized_trials
 from diwift_dist.baselines.selectors import fit_cl2x, fit_invase, fit_l2x, fit_lasso, fit_tree, invase_trials
 from diwift_dist.estimates import mean
-from diwift_dist.evaluation.metrics import primary_metric, values_of
 from diwift_dist.fit.fit import fit_model, fit_reference
 from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.rows import Rows, in_memory
+from diwift_dist.tasks.metrics import values_of
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def tune(method: Method, table: BenchmarkData, trials: Sequence[Trial]) -> Tuned
 
 def measure(tuned: Tuned, test: Rows, judge: Judge | None, seed: int) -> dict[str, object]:
     """Accuracy, size and, given a judge, faithfulness on the test rows; then the trial and its validation error."""
-    table, metric = tuned.table, primary_metric(tuned.table.task)
+    table, metric = tuned.table, tuned.table.task.primary_metric
     with one_thread():
         predictions, masks = tuned.scorer.predict_with_mask(test.cells)
         metrics = values_of(table.estimates(test, predictions, masks))

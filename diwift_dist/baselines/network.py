@@ -14,7 +14,6 @@ from diwift_dist.baselines.data import BenchmarkData, Judge, MaskedPredictor, Tr
 from diwift_dist.model.features import FeatureKind
 from diwift_dist.network.feature_design import design_features
 from diwift_dist.network.features import Batch, Features
-from diwift_dist.network.loss import loss_for
 from diwift_dist.network.runtime import seeded
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.rows import Cells, Masks
@@ -74,7 +73,7 @@ class BaselineTrainer:
 
     @property
     def null_loss(self) -> float:
-        return self.table.task.null_loss(np.bincount(self.table.train.strata))
+        return self.table.task.loss.null_loss(np.bincount(self.table.train.strata))
 
     def predictor(self) -> nn.Sequential:
         return mlp(self.features.width, self.table.task.n_outputs)
@@ -83,7 +82,7 @@ class BaselineTrainer:
         return mlp(self.features.width, self.features.column_count)
 
     def losses(self, predictor: nn.Module, batch: Batch, masks: Tensor) -> Tensor:
-        return loss_for(self.table.task).value(predictor(self.features.apply_mask(batch.inputs, masks)), batch.labels)
+        return self.table.task.loss.value(predictor(self.features.apply_mask(batch.inputs, masks)), batch.labels)
 
     def optimise(
         self,

@@ -18,8 +18,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
 from diwift_dist.baselines.network import LEARNING_RATE, BaselineTrainer, Chooser, any_mask_network, top_columns
 from diwift_dist.network.features import Batch
-from diwift_dist.network.loss import class_logits, loss_for
 from diwift_dist.tasks import Regression
+from diwift_dist.tasks.log_loss import class_logits
 
 _TREES = 30
 _TEMPERATURE = 0.5
@@ -29,7 +29,7 @@ def _lasso_scores(trainer: BaselineTrainer) -> Tensor:
     """A column's coefficients, summed along the L1 path: the earlier it enters and the more it grows, the higher."""
     x = trainer.train.inputs.double().numpy()
     x = (x - x.mean(0)) / np.maximum(x.std(0), 1e-6)
-    targets = loss_for(trainer.table.task).targets(trainer.train.labels).double().numpy().T
+    targets = trainer.table.task.loss.targets(trainer.train.labels).double().numpy().T
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # at the path's dense end, which hardly moves the order
         paths = [lasso_path(x, target - target.mean(), eps=1e-2)[1] for target in targets if np.ptp(target)]

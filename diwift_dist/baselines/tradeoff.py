@@ -20,7 +20,6 @@ from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.costs.limits import check_constraints
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import Estimate
-from diwift_dist.evaluation.metrics import TITLES, Metrics, primary_metric, values_of
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import fit_reference
 from diwift_dist.fit.train import set_aside
@@ -29,6 +28,7 @@ from diwift_dist.network.runtime import one_thread
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset, scored_rows
+from diwift_dist.tasks.metrics import TITLES, Metrics, values_of
 
 FORMAT_VERSION = 1
 _BUDGET_SHARES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
@@ -95,7 +95,7 @@ def tradeoff(
     rows = scored_rows(data.test, table.width, settings.seed)
     return Tradeoff(
         format_version=FORMAT_VERSION,
-        metric=primary_metric(table.task),
+        metric=table.task.primary_metric,
         has_costs=settings.selection.costs is not None,
         full_cost=table.costs.full_cost,
         rows=len(rows),
@@ -114,7 +114,7 @@ def _point(table: BenchmarkData, budget: float) -> BudgetPoint:
 @one_thread()
 def _measure(table: BenchmarkData, budget: float) -> BudgetPoint:
     assert table.data.test is not None
-    rows, metric = scored_rows(table.data.test, table.width, table.seed), primary_metric(table.task)
+    rows, metric = scored_rows(table.data.test, table.width, table.seed), table.task.primary_metric
     routed = tune(METHODS["routed"], table, [{}]).scorer
     method, fixed = _best_fixed(table)
     predictions, masks = fixed.predict_with_mask(rows.cells)

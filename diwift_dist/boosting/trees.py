@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float32s
+from diwift_dist.boosting.booster import train_booster
 from diwift_dist.model.boosted import MAX_LEAVES, NO_NODE, BoostedHead, tree_inputs
 from diwift_dist.model.features import FeatureKind, FeatureMap
 from diwift_dist.model.predictors import NetworkHead
 from diwift_dist.tables.rows import Masks, Rows
-from diwift_dist.tasks import Binary, Multiclass, Task
+from diwift_dist.tasks import Task
 
 BOOSTING_RATE = 0.09  # with one output; it rises slowly with more
 BOOSTING_ROWS_PER_LEAF = 120  # sets the leaves in a tree on small tables
@@ -51,11 +52,9 @@ def boost(
 
     directions: [columns], 1 or -1 where the output may only rise or fall with the column.
     """
-    import lightgbm  # after torch, and always on one thread: see docs/install.md
-
     # Each class has a tree and a rate for every level. Out of fold those rates all differ, and would fill every bin.
     rate_bins = max(_BINS // task.n_outputs, BOOSTING_MIN_RATE_BINS)
-    parameters = _objective(task) | {
+    parameters = {
         "learning_rate": BOOSTING_RATE * task.n_outputs**0.25,
         "num_leaves": int(np.clip(len(train.labels) // BOOSTING_ROWS_PER_LEAF, 4, MAX_LEAVES)),
         "min_data_in_leaf": BOOSTING_MIN_SAMPLES_LEAF,
@@ -64,28 +63,14 @@ def boost(
         "monotone_constraints": (directions[features.column] * (features.kind == FeatureKind.VALUE)).tolist(),
         "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, _BINS).tolist(),
         "feature_pre_filter": False,
-        "force_col_wise": True,
-        "deterministic": True,
-        "num_threads": 1,
-        "verbosity": -1,
-        "seed": seed % 2**31,
     }
     training, validation = (
-        lightgbm.Dataset(
-            rows.inputs, rows.labels, weight=rows.weights, init_score=rows.start.ravel("F"), params=parameters
-        )
+        {"data": rows.inputs, "label": rows.labels, "weight": rows.weights, "init_score": rows.start.ravel("F")}
         for rows in (train, valid)
     )
-    stop = lightgbm.early_stopping(BOOSTING_PATIENCE, verbose=False, min_delta=min_gain)
-    booster = lightgbm.train(parameters, training, max_rounds, [validation], callbacks=[stop])
+    booster = train_booster(task, parameters, training, validation, max_rounds, seed, BOOSTING_PATIENCE, min_gain)
     head = as_arrays(features, booster.dump_model())
     return head if (head.feature != NO_NODE).any() else None
-
-
-def _objective(task: Task) -> dict[str, object]:
-    if isinstance(task, Multiclass):
-        return {"objective": "multiclass", "num_class": task.n_classes}
-    return {"objective": "binary" if isinstance(task, Binary) else "regression"}
 
 
 def as_arrays(features: FeatureMap, dump: Mapping[str, Any]) -> BoostedHead:

@@ -55,8 +55,8 @@ def describe_workflow(settings: Settings, out: Location) -> list[str]:
 
 
 def score_demo(known: Synthetic, out: Location) -> DemoScore:
-    from diwift_dist.evaluation.metrics import classification_metrics  # here, so that a bad --out is refused at once
     from diwift_dist.model.format import load_model
+    from diwift_dist.tasks.metrics import classification_metrics  # here, so that a bad --out is refused at once
 
     model, test = load_model(out), known.table[known.table["split"] == "test"]
     probabilities, masks = model.predict_with_mask(model.encoder.encode(test).cells)

@@ -33,6 +33,8 @@ class DataSettings(Section):
     target: str | None = None
     """Like every column here: a name, or else a number counted from 1, or "last"."""
     task: Literal["classification", "regression"] = "classification"
+    loss: str = "squared_error"
+    """What a regression lowers."""
     valid: str | None = None
     test: str | None = None
     split_column: str | None = None
@@ -74,6 +76,16 @@ class DataSettings(Section):
     """The earliest year that two digits can stand for."""
     encoding: str | None = None
     sheet: str | None = None
+
+    @field_validator("loss")
+    @classmethod
+    def _known_loss(cls, loss: str) -> str:
+        if loss != cls.model_fields["loss"].default:
+            from diwift_dist.tasks.numeric_losses import LOSSES  # here, so that the command line starts without SciPy
+
+            if loss not in LOSSES:
+                raise ValueError(f"a loss is one of: {', '.join(LOSSES)}")
+        return loss
 
     @field_validator("formats")
     @classmethod

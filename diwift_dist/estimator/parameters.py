@@ -246,7 +246,7 @@ def _refuse_misplaced(settings: Parameters) -> None:
             raise InputError(f"Give {key!r} as the parameter {parameters[key]}, not in settings")
         if key == "data.task":
             raise InputError("The estimator's class sets the task: use DIWIFTClassifier or DIWIFTRegressor")
-        if key.startswith(("data.", "engine.")):
+        if key.startswith(("data.", "engine.")) and key != "data.loss":
             raise InputError(f"The setting {key!r} is for `diwift run`; `fit` takes its rows as given, in this process")
 
 

@@ -9,33 +9,24 @@ from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
 from diwift_dist.config.positive_class import positive_index
-from diwift_dist.config.run import DecisionSettings
-from diwift_dist.disclosure import MIN_GROUP_ROWS
-from diwift_dist.evaluation import by_task
-from diwift_dist.evaluation.by_task import as_segment, by_group
 from diwift_dist.evaluation.challenger import Challenger
-from diwift_dist.evaluation.mask_summary import (
-    effect_curves,
-    example_count,
-    mask_picture,
-    route_summaries,
-    typical_cases,
-)
-from diwift_dist.evaluation.metrics import Ranking, interval_of, outcome_estimates, rankings, values_of
+from diwift_dist.evaluation.classes import add_class_figures
+from diwift_dist.evaluation.effects import effect_curves, typical_cases
+from diwift_dist.evaluation.groups import as_segment, by_group
+from diwift_dist.evaluation.metrics import outcome_estimates
+from diwift_dist.evaluation.numbers import add_number_figures
 from diwift_dist.evaluation.outcomes import (
     ScoredSplit,
-    Scores,
     compared,
     cost_summary,
     differences,
     score_split,
     split_estimates,
 )
+from diwift_dist.evaluation.routes import mask_picture, route_summaries
 from diwift_dist.evaluation.schema import (
     Audit,
-    ClassCurves,
     Comparison,
-    Decision,
     Details,
     Evaluation,
     RowCounts,
@@ -48,8 +39,9 @@ from diwift_dist.review.cliffs import measure_cliffs
 from diwift_dist.review.rules import scorecards
 from diwift_dist.tables.ingest.plan import Groups
 from diwift_dist.tables.rows import Rows, RowSource
+from diwift_dist.tasks.metrics import interval_of, values_of
 
-CURVE_CLASSES = 6
+_EXAMPLE_CELLS = 2_000_000
 
 GroupReader = Callable[[Rows], Mapping[str, Groups]]
 """The value that each audit column has in each of some rows."""
@@ -86,7 +78,8 @@ def assess(
         for name, other in (("no_selection", rivals.no_selection), ("unconstrained", rivals.unconstrained))
         if other is not None
     }
-    split = score_split([model, *others.values()], held_out.source, executor, example_count(len(names)))
+    examples = int(np.clip(_EXAMPLE_CELLS // max(len(names), 1), 1000, 20_000))
+    split = score_split([model, *others.values()], held_out.source, executor, examples)
     ours, theirs = split.scores[0], dict(zip(others, split.scores[1:], strict=True))
     estimates = split_estimates(ours, positive, priced)
     unneeded = set(names) - set(model.needed_columns) - set(model.withheld_columns)
@@ -146,72 +139,10 @@ def assess(
         "bands": [],
     }
     if ours.kept.is_regression:
-        details["bands"] = by_task.prediction_bands(ours.kept)
-        if coverage := by_task.coverage(model, split.examples):
-            evaluation["coverage"] = coverage
+        add_number_figures(evaluation, details, model, ours.kept, split.examples)
     else:
-        _add_classification(evaluation, details, model, ours, theirs.get("no_selection"), settings.decision)
+        add_class_figures(evaluation, details, model, ours, theirs.get("no_selection"), settings.decision)
     return evaluation, details
-
-
-def _add_classification(
-    evaluation: Evaluation,
-    details: Details,
-    model: Model,
-    ours: Scores,
-    reference: Scores | None,
-    settings: DecisionSettings,
-) -> None:
-    classes, positive = evaluation["classes"], positive_index(model.encoder.classes, settings)
-    ranked, theirs = _rankings(ours, positive), _rankings(reference, positive)
-    rate = settings.false_positive_rate
-    evaluation["decision"] = _decision(model, ours, settings)
-    evaluation["calibration"] = by_task.calibration(ours.kept, positive)
-    evaluation["recall_at_false_positive_rate"] = {
-        "rate": rate,
-        "recall": _mean_recall(ranked, rate),
-        "no_selection": _mean_recall(theirs, rate),
-    }
-    if len(classes) == 2 and ranked:
-        evaluation["rank_ordering"] = by_task.rank_ordering(ranked[positive], ours.kept.clusters)
-    if reference is not None:
-        share, interval = ours.kept.proportion(ours.kept.decisions == reference.kept.decisions)
-        evaluation["agreement_with_no_selection"] = {"value": share, "interval": interval}
-    drawn = ranked if len(ours.kept) >= MIN_GROUP_ROWS else ()
-    for label in sorted(drawn, key=lambda label: -ranked[label].true_positives[-1])[:CURVE_CLASSES]:
-        curves: ClassCurves = {
-            "label": classes[label],
-            "model": by_task.curves(ranked[label]),
-            "no_selection": by_task.curves(theirs[label]) if theirs else None,
-        }
-        details["curves"].append(curves)
-
-
-def _rankings(scores: Scores | None, positive: int) -> dict[int, Ranking]:
-    if scores is None:
-        return {}
-    return rankings(scores.kept.truth, scores.kept.probabilities, scores.kept.weights, positive)
-
-
-def _mean_recall(ranked: Mapping[int, Ranking], false_positive_rate: float) -> float | None:
-    return float(np.mean([each.recall_at(false_positive_rate) for each in ranked.values()])) if ranked else None
-
-
-def _decision(model: Model, scores: Scores, settings: DecisionSettings) -> Decision:
-    classes, counts = model.encoder.classes, scores.sums["confusion"]
-    positive = positive_index(classes, settings)
-    proportions = by_task.decision_proportions(scores.kept, positive)
-    decision: Decision = {
-        "positive": str(classes.tolist()[positive]) if len(classes) == 2 else None,
-        "threshold": model.threshold,
-        "settings": settings.model_dump(),
-        **by_task.decision_rates(counts, positive),
-        "intervals": {name: each and each[1] for name, each in proportions.items()},
-        "confusion": counts.tolist(),
-    }
-    if settings.has_costs:
-        decision["error_cost"] = by_task.error_cost(counts, positive, settings)
-    return decision
 
 
 def _challenge(challenger: Challenger, split: ScoredSplit, positive: int) -> Comparison:

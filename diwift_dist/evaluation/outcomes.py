@@ -8,21 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float64s
-from diwift_dist.evaluation.metrics import (
-    Estimates,
-    Outcomes,
-    confusion,
-    outcome_estimates,
-    reading_estimates,
-    row_losses,
-    values_of,
-)
+from diwift_dist.evaluation.metrics import Outcomes, outcome_estimates, reading_estimates
 from diwift_dist.evaluation.schema import Comparison, CostSummary, Differences, GroupPaid
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.model.tree import Tree
 from diwift_dist.review.rules import routes_taken
 from diwift_dist.tables.rows import Masks, Rows, RowSource
+from diwift_dist.tasks.metrics import Estimates, confusion, log_losses, values_of
 
 RANKED_ROWS = 400_000
 RANKED_PROBABILITIES = 2**21
@@ -130,7 +123,7 @@ def _sums(model: Model, outcomes: Outcomes, masks: Masks) -> dict[str, Float64s]
             "squared_target": weights @ np.square(centred),
         }
     return sums | {
-        "log_loss": weights @ row_losses(outcomes.truth, outcomes.probabilities),
+        "log_loss": weights @ log_losses(outcomes.truth, outcomes.probabilities),
         "confusion": confusion(outcomes.truth, outcomes.decisions, weights, len(model.encoder.classes)),
     }
 

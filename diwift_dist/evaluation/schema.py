@@ -8,9 +8,7 @@ from typing import Literal, NotRequired, TypedDict
 from diwift_dist.estimates import Interval
 from diwift_dist.review.cliffs import Cliff
 from diwift_dist.review.rules import Scorecards
-
-Metrics = dict[str, float | None]
-"""By the names in `metrics.TITLES`."""
+from diwift_dist.tasks.metrics import Metrics
 
 
 class Measured(TypedDict):

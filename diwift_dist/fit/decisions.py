@@ -13,7 +13,6 @@ from diwift_dist.config.positive_class import positive_index, required_positive
 from diwift_dist.config.run import DecisionSettings
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import mean
-from diwift_dist.evaluation.metrics import Ranking
 from diwift_dist.evaluation.outcomes import score_split
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
@@ -22,6 +21,7 @@ from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Column, Encoder, ordinary
 from diwift_dist.tables.rows import Cells, RowSource, sample
 from diwift_dist.tables.text import quoted
+from diwift_dist.tasks.metrics import Ranking
 
 _CLEARLY = 3.5  # standard errors, which a column with no effect reaches once in 4,000 tables
 _ROWS, _CELLS = 20_000, 5_000_000  # the most that are sampled

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from diwift_dist.network.features import Batch, Features
-from diwift_dist.network.loss import Loss
 from diwift_dist.network.surrogate import Layer, Surrogate
+from diwift_dist.tasks import Loss
 
 _BLOCK_TOGGLES = 2048
 

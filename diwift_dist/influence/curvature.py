@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from diwift_dist.network.loss import Loss
 from diwift_dist.network.surrogate import Surrogate, Trace
+from diwift_dist.tasks import Loss
 
 CURVATURE_ROWS = 2048  # the most training rows in the curvature, so that a solve does not grow with the table
 

@@ -12,10 +12,10 @@ from diwift_dist.errors import DivergenceError
 from diwift_dist.executor import Executor
 from diwift_dist.influence.curvature import Curvature, Ekfac, mean_loss_gradient
 from diwift_dist.network.features import Batch
-from diwift_dist.network.loss import Loss
 from diwift_dist.network.runtime import seeded
 from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.seeds import derive_seed
+from diwift_dist.tasks import Loss
 
 log = logging.getLogger(__name__)
 

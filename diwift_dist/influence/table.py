@@ -19,7 +19,6 @@ from diwift_dist.fit.fit import TrainedSurrogate
 from diwift_dist.influence.cells import removal_influence
 from diwift_dist.influence.solvers import InfluenceEstimator
 from diwift_dist.network.context import TrainingContext
-from diwift_dist.network.loss import Loss
 from diwift_dist.network.runtime import one_thread
 from diwift_dist.runs.folder import STAGES, read_config
 from diwift_dist.runs.outputs import check_output_file
@@ -31,6 +30,7 @@ from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.from_files import open_dataset
 from diwift_dist.tables.io.writer import check_output, table_writer
 from diwift_dist.tables.rows import Rows, RowSource
+from diwift_dist.tasks import Loss
 
 log = logging.getLogger(__name__)
 

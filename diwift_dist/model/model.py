@@ -23,7 +23,8 @@ from diwift_dist.model.selectors import SELECTORS, Selector
 from diwift_dist.model.shapley import shapley_shares
 from diwift_dist.tables.encoder import Column, Encoder
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tasks import Classification, Multiclass, Task
+from diwift_dist.tasks import Classification, Task
+from diwift_dist.tasks.numeric_losses import IDENTITY
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Explanation:
     """`base` [rows] and a row's `shares` [rows, columns] add up to what is explained.
 
     That is the log-odds of the second of two classes, or of the likeliest of several, or a predicted number in the
-    target's units. `masks` and `predictions` are those of `Model.predict_with_mask`.
+    target's units; under a loss with a link, on the link's scale. `masks` and `predictions` are those of
+    `Model.predict_with_mask`.
     """
 
     shares: Float64s
@@ -87,28 +89,18 @@ class Model:
         """[rows, outputs]: calibrated and before the task's link, from the cells that `masks` show."""
         return raw_in_blocks(self.predictor, cells, masks, self.task.n_outputs)
 
-    def logits(self, cells: Cells, masks: Masks) -> NDArray:
-        """[rows, classes]."""
-        assert isinstance(self.task, Classification)
-        return self.task.logits(self.raw_predict(cells, masks))
-
     def predict_with_mask(self, cells: Cells) -> tuple[Float64s, Masks]:
         """Probabilities [rows, classes], or numbers [rows, 1] on the labels' scale; and the cells that were read."""
         masks = self.masks(cells)
         return self.task.inverse_link(self.raw_predict(cells, masks)), masks
 
-    score = predict_with_mask
-
-    def decide(self, probabilities: Float64s) -> NDArray[np.int64]:
-        """Each row's class code."""
-        if self.threshold is None:
-            return probabilities.argmax(1)
-        return (probabilities[:, 1] >= self.threshold).astype(np.int64)
+    def decide(self, predictions: Float64s) -> NDArray:
+        """[rows]: each row's class code, or its number on the labels' scale."""
+        return self.task.decide(predictions, self.threshold)
 
     def answers(self, predictions: Float64s) -> NDArray:
         """[rows]: what the user is told: a class, or a number in the target's units."""
-        labels = self.decide(predictions) if isinstance(self.task, Classification) else predictions[:, 0]
-        return self.encoder.decode_targets(labels)
+        return self.encoder.decode_targets(self.decide(predictions))
 
     def predict_interval(self, cells: Cells, coverage: float = 0.9) -> Float64s:
         """[rows, 2]: ends in the target's units, between which this share of new rows' targets lie."""
@@ -132,13 +124,10 @@ class Model:
             for start in range(0, len(rows), step):
                 block = slice(start, start + step)
                 raw[block] = self.predictor.coalition_predict(read[rows[block]], columns[block], coalitions)
-            if not isinstance(self.task, Multiclass):
-                return raw[..., 0]
-            own = np.arange(raw.shape[2]) == likeliest[rows, None, None]
-            return np.where(own, raw, 0).sum(2) - np.logaddexp.reduce(np.where(own, -np.inf, raw), axis=2)
+            return self.task.explained(raw, likeliest[rows])
 
         shares, base = shapley_shares(value, masks)
-        if (target := self.encoder.target_scale) is not None:
+        if (target := self.encoder.target_scale) is not None and self.encoder.loss.link == IDENTITY:
             shares, base = shares * target.scale, target.restore(base)
         return Explanation(shares, base, masks, predictions)
 

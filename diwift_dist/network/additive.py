@@ -193,7 +193,7 @@ class _Folds:
             return (first * second).sum((1, 2), keepdim=True)
 
         for _ in range(_MAX_STEPS):
-            errors = shares * (loss.inverse_link(outputs) - targets)
+            errors = shares * loss.soft_gradient(outputs, targets)
             gradient = torch.einsum("rw,fro->fwo", self.design, errors) + penalties * weights
             scaled = torch.einsum("vw,fwo->fvo", inverse, gradient)
             direction = (dot(scaled, gradient - before) / size_before).clamp(min=0) * direction - scaled

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from diwift_dist.estimates import mean
 from diwift_dist.network.features import Batch
-from diwift_dist.network.loss import Loss
 from diwift_dist.network.surrogate import Surrogate
+from diwift_dist.tasks import Loss
 
 CALIBRATION_SCALE_PRECISION = 50.0  # of a normal prior about 1, which rules when validation rows are few
 CALIBRATION_INTERCEPT_PRECISION = 10.0  # of a normal prior about 0

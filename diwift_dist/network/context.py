@@ -14,12 +14,12 @@ from torch import Tensor
 from diwift_dist.config import TrainingSettings
 from diwift_dist.errors import DivergenceError
 from diwift_dist.network.features import Batch, Features
-from diwift_dist.network.loss import Loss, class_logits, loss_for
 from diwift_dist.network.surrogate import Surrogate, SurrogateOptimiser
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, Focused, Rows, RowSource, batches, sample, stratum_boosts
-from diwift_dist.tasks import Classification, Task
+from diwift_dist.tasks import Classification, Loss, Task
+from diwift_dist.tasks.log_loss import class_logits
 
 DESIGN_ROWS = 200_000  # the most training rows that features are designed on
 DESIGN_CELLS = 10_000_000  # and the most cells
@@ -53,12 +53,12 @@ class TrainingContext:
 
     @cached_property
     def loss(self) -> Loss:
-        return loss_for(self.task)
+        return self.task.loss
 
     @property
     def null_loss(self) -> float:
         """The mean training loss of a model that reads nothing. Prices and penalties are shares of it."""
-        return self.task.null_loss(self.train.stratum_counts)
+        return self.task.loss.null_loss(self.train.stratum_counts)
 
     @property
     def effective_sample_size(self) -> float:
@@ -78,7 +78,7 @@ class TrainingContext:
     @property
     def intercept(self) -> Tensor:
         """[n_outputs]: the outputs of a predictor that reads nothing."""
-        return self.loss.fit_intercept_only(self.train.stratum_counts).to(self.features.device)
+        return self.loss.intercept(torch.tensor(self.train.stratum_counts)).to(self.features.device)
 
     def steps(self, chosen: int | Literal["auto"], usual: int) -> int:
         """`usual` suits a middling table; the automatic count follows the square root of the table's size."""

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from diwift_dist.config import Settings, TrainingSettings
 from diwift_dist.config.method import PaperSettings, RetrainSettings
-from diwift_dist.evaluation.metrics import classification_metrics
 from diwift_dist.executor import Executor
 from diwift_dist.fit.method import Pretrain
 from diwift_dist.fit.stage import FitFacts, Fitted, Retrained, Screened, Selected, Stage, ValidationScore
@@ -25,6 +24,7 @@ from diwift_dist.paper.selector import PublishedSelector
 from diwift_dist.paper.training import USUAL_STEPS, new_selector, retraining_checkpoints, train_epochs
 from diwift_dist.runs.stages import Stages
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tasks.metrics import classification_metrics
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ from diwift_dist.influence.cells import row_influence
 from diwift_dist.influence.solvers import InfluenceEstimator, Solution
 from diwift_dist.network.context import TrainingContext, require_finite
 from diwift_dist.network.features import Batch, Features
-from diwift_dist.network.loss import Loss
 from diwift_dist.network.pretrain import masked_gradient
 from diwift_dist.network.surrogate import Adam, Surrogate, lr_schedule
 from diwift_dist.paper.selector import PublishedSelector
+from diwift_dist.tasks import Loss
 
 _USUAL_STEPS = 320
 _SOLVE_ROWS = 2048

@@ -18,7 +18,7 @@ from diwift_dist.tables.frames import as_frame
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import clean_name, locate, names_of, quoted
-from diwift_dist.tasks import Binary, Regression
+from diwift_dist.tasks import Regression
 
 logger = logging.getLogger(__name__)
 
@@ -153,20 +153,17 @@ class RowScorer:
         sound = all(self._sound[column].holds(cells.item(0, column)) for column in read)
         flags, referred = ({}, False) if sound else self._screen(values, cells, masks)
         predictions = model.task.inverse_link(model.raw_predict(cells, masks))
+        decision = model.decide(predictions)
         if isinstance(model.task, Regression):
-            prediction, probabilities, sign = model.answers(predictions).item(), None, 0
+            prediction, probabilities = model.answers(predictions).item(), None
         else:
-            code = model.decide(predictions).item()
-            prediction, probabilities = (
-                self._classes[code],
-                dict(zip(self._classes, predictions[0].tolist(), strict=True)),
-            )
-            sign = -1 if isinstance(model.task, Binary) and code == 0 else 1  # shares are for the second class
+            prediction = self._classes[decision.item()]
+            probabilities = dict(zip(self._classes, predictions[0].tolist(), strict=True))
 
         def reasons() -> list[Reason]:
-            shares = model.explain(cells).shares[0].tolist()
-            found = [Reason(self.names[column], values[column], shares[column]) for column in read]
-            return sorted(found, key=lambda reason: -sign * reason.share if sign else -abs(reason.share))
+            shares = model.explain(cells).shares
+            strongest = sorted(read, key=model.task.strengths(shares, decision)[0].item, reverse=True)
+            return [Reason(self.names[column], values[column], shares.item(0, column)) for column in strongest]
 
         names = [self.names[column] for column in read]
         if (cost := self._costs.get(key := masks.tobytes())) is None:

@@ -27,7 +27,7 @@ from diwift_dist.tables.io.writer import check_output, table_writer
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import as_array, as_text, quoted
-from diwift_dist.tasks import Binary, Classification, Regression
+from diwift_dist.tasks import Classification
 
 _SEPARATOR = "; "
 _WORDED_REASONS = 4
@@ -85,7 +85,8 @@ class OutputColumns:
             outputs["cost"] = pa.array(model.costs.cost(masks))
         if self.reasons:
             shares = explanation.shares if explanation else np.zeros(masks.shape)
-            outputs["reasons"] = _reasons(encoder, cells, masks, shares, self._strengths(shares, predictions))
+            strengths = model.task.strengths(shares, model.decide(predictions))
+            outputs["reasons"] = _reasons(encoder, cells, masks, shares, strengths)
             if model.review.reason_codes:
                 outputs |= _worded_reasons(model, cells, shares)
         outputs["input_flags"] = _flags(encoder, suspect)
@@ -97,14 +98,6 @@ class OutputColumns:
     def empty(self) -> dict[str, pa.Array]:
         """The columns for no rows."""
         return self(self.model.encoder.encode(pa.table({}), needed=())).columns
-
-    def _strengths(self, shares: NDArray, predictions: NDArray) -> NDArray:
-        """How much each cell supports the predicted class, or moves the predicted number either way."""
-        if isinstance(self.model.task, Regression):
-            return np.abs(shares)
-        if isinstance(self.model.task, Binary):  # the shares are for the second class
-            return np.where(self.model.decide(predictions)[:, None] == 0, -shares, shares)
-        return shares
 
 
 def _reasons(encoder: Encoder, cells: Cells, masks: Masks, shares: NDArray, strengths: NDArray) -> pa.Array:

@@ -5,13 +5,13 @@ from pydantic import BaseModel
 from scipy.stats import rankdata
 
 from diwift_dist.estimates import Estimate
-from diwift_dist.evaluation.metrics import classification_estimates, regression_estimates
 from diwift_dist.model import Model
 from diwift_dist.production.feed_faults import FeedSummary, Quirk, find_quirks, is_ordered
 from diwift_dist.production.table_sample import Feed, TableSample
 from diwift_dist.runs.registry import BASELINE
 from diwift_dist.storage import Location
 from diwift_dist.tables.kinds import KINDS
+from diwift_dist.tasks.metrics import classification_estimates, regression_estimates
 
 _BINS = 32
 _PRIOR_ROWS = 2  # a bin's mean is drawn towards the table's as by this many rows

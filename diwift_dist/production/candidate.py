@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.estimates import Z_95, Estimate, mean
-from diwift_dist.evaluation.metrics import TITLES, Estimates, model_estimates, primary_metric, values_of
+from diwift_dist.evaluation.metrics import model_estimates
 from diwift_dist.model import Model
 from diwift_dist.model.format import load_model
 from diwift_dist.production.baseline import Baseline, Score, Standard
@@ -30,6 +30,7 @@ from diwift_dist.tables.ingest.from_files import open_dataset
 from diwift_dist.tables.ingest.shortlist import NOT_SHORTLISTED
 from diwift_dist.tables.ingest.splits import DROPPED
 from diwift_dist.tables.rows import MemorySource, Rows, sample
+from diwift_dist.tasks.metrics import TITLES, Estimates, values_of
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ class Candidate:
 
     @property
     def metric(self) -> str:
-        return primary_metric(self.table.encoder.task)
+        return self.table.encoder.task.primary_metric
 
     @property
     def title(self) -> str:
@@ -255,7 +256,7 @@ def _load(run: Location) -> Promoted:
 
 
 def _recorded_score(run: Location, model: Model) -> Score:
-    metric = primary_metric(model.encoder.task)
+    metric = model.encoder.task.primary_metric
     try:
         metrics = (run / METRICS).read_json()
         value = metrics["test"][metric]

@@ -9,9 +9,9 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from diwift_dist.disclosure import MIN_GROUP_ROWS
-from diwift_dist.evaluation.metrics import TITLES
 from diwift_dist.evaluation.schema import Details, Evaluation
 from diwift_dist.report import charts, summary
+from diwift_dist.tasks.metrics import TITLES
 
 
 @cache

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from diwift_dist.amounts import amount, plain
-from diwift_dist.evaluation.metrics import TITLES
-from diwift_dist.evaluation.schema import Comparison, Evaluation, Measured, Metrics
+from diwift_dist.evaluation.schema import Comparison, Evaluation, Measured
+from diwift_dist.tasks.metrics import TITLES, Metrics
 
 UNDEFINED = "n/a"
 MINUS = "\N{MINUS SIGN}"

@@ -12,10 +12,10 @@ from diwift_dist.arrays import Float32s
 from diwift_dist.network.calibration import fit_calibration
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.features import Batch, Features
-from diwift_dist.network.loss import Loss
 from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.selection.objective import Objective
 from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tasks import Loss
 
 COLUMN_PENALTY = 2.0  # for each column, in parameters' worth of chance gain
 FREE_COLUMN_PENALTY = 20.0  # the same for a free column, which has no price to offset all that it gains by chance
@@ -27,7 +27,8 @@ _BLOCK_VALUES = 300_000
 
 def blended_targets(loss: Loss, outputs: Tensor, labels: Tensor, label_share: float) -> Tensor:
     """[rows, n_outputs]: a mix of the labels, which are noisy, and the predictions, which favour what is read."""
-    return loss.inverse_link(outputs) - label_share * loss.gradient(outputs, labels)
+    predictions = loss.inverse_link(outputs)
+    return predictions - label_share * (predictions - loss.targets(labels))
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class SelectionSamples:
         """`recentred` first takes a Newton step on the intercept, as retraining will for each set of columns."""
         weights, outputs = self.rows.weights, self.outputs(sums)
         if recentred:
-            gradient = weights @ (self.loss.inverse_link(outputs) - self.targets)
+            gradient = weights @ self.loss.soft_gradient(outputs, self.targets)
             hessian = weights @ self.loss.hessian_diagonal(outputs) + NODE_INTERCEPT_PRIOR_ROWS * weights.mean()
             outputs = outputs - (gradient / hessian).clamp(-1, 1)
         return float(self.loss.soft_value(outputs, self.targets) @ weights)

@@ -17,7 +17,6 @@ from diwift_dist.influence.term import InfluenceTerm
 from diwift_dist.model.tree import Tree
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.features import Batch
-from diwift_dist.network.loss import class_logits
 from diwift_dist.network.mirror import TreeSelector
 from diwift_dist.network.pretrain import adapted
 from diwift_dist.network.surrogate import Surrogate
@@ -27,6 +26,7 @@ from diwift_dist.selection.pruning import Node, PruningFront, pareto_front
 from diwift_dist.selection.samples import SelectionSamples
 from diwift_dist.selection.search import FORWARD_LABEL_SHARE, LABEL_SHARE, TreeSearch
 from diwift_dist.tables.rows import Masks
+from diwift_dist.tasks.log_loss import class_logits
 
 SETTLING_PRICE = 0.004  # relative; that for which the tree grows
 AGREEMENT_STANDARD_ERRORS = 0.5  # the margin by which validation rows must reach the agreement

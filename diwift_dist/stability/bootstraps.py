@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.metrics import Metrics, model_metrics
+from diwift_dist.evaluation.metrics import model_metrics
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.logs import progress_logger
 from diwift_dist.model import Model
@@ -17,6 +17,7 @@ from diwift_dist.stability.previous import fit_with_prior
 from diwift_dist.stability.prior import SelectorPrior
 from diwift_dist.tables.dataset import Dataset, out_of_bag_rows, probe_rows, scored_rows
 from diwift_dist.tables.rows import BootstrapSource
+from diwift_dist.tasks.metrics import Metrics
 
 
 @dataclass(frozen=True)

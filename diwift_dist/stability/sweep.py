@@ -9,7 +9,6 @@ import numpy as np
 from diwift_dist.amounts import amount
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import with_cost_rows
-from diwift_dist.evaluation.metrics import TITLES, primary_metric
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.fit.train import make_prior, set_aside, train, usable_previous
 from diwift_dist.logs import progress_logger
@@ -22,6 +21,7 @@ from diwift_dist.stability.summary import MeanWithInterval, PartSource, mean_wit
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset, probe_rows
 from diwift_dist.tables.rows import Cells
+from diwift_dist.tasks.metrics import TITLES
 
 FRONT, PLOT = "front.json", "front.png"
 _FEWEST_ROWS_TO_HALVE = 4  # of each stratum that has any
@@ -42,7 +42,7 @@ def routed_front(
 ) -> StabilityFront:
     """A point for each price and alpha; without prices, the settings' own price or column budget stands."""
     whole, settings = replace(data, test=None), with_cost_rows(settings).updated({"tuning.trials": 0})
-    data, metric = set_aside(whole)[0], primary_metric(data.encoder.task)  # the rows that a run's bootstraps get
+    data, metric = set_aside(whole)[0], data.encoder.task.primary_metric  # the rows that a run's bootstraps get
     previous, count = usable_previous(data, settings), settings.stability.bootstraps
     cells = probe_rows(data.valid, len(data.encoder.names), settings.seed).cells
     counts = data.train.stratum_counts

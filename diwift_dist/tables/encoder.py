@@ -21,7 +21,7 @@ from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.conventions import Evidence, declared
 from diwift_dist.tables.schema.parsing import parse_numbers
-from diwift_dist.tables.schema.target import NO_LABEL, TargetScale, label_codes
+from diwift_dist.tables.schema.target import NO_LABEL, label_codes
 from diwift_dist.tables.text import (
     Table,
     as_array,
@@ -33,6 +33,8 @@ from diwift_dist.tables.text import (
     quoted,
 )
 from diwift_dist.tasks import Regression, Task, classification
+from diwift_dist.tasks.numeric_losses import DEFAULT_LOSS, NumericLoss
+from diwift_dist.tasks.scaling import TargetScale
 
 __all__ = ["LARGEST_CELL", "RARE", "Column", "Encoded", "Encoder", "is_special", "ordinary", "refuse_absent"]
 
@@ -82,10 +84,11 @@ class Encoder:
     header: tuple[str, ...] = ()  # the names given to a training file without a header, the target's included
     target: str | None = None  # the name of its column
     target_scale: TargetScale | None = None  # in regression, where `classes` is empty
+    loss: NumericLoss = DEFAULT_LOSS  # in regression
 
     @property
     def task(self) -> Task:
-        return classification(len(self.classes)) if self.target_scale is None else Regression()
+        return classification(len(self.classes)) if self.target_scale is None else Regression(self.loss)
 
     @cached_property
     def names(self) -> list[str]:
@@ -186,6 +189,7 @@ class Encoder:
             "header": list(self.header),
             "target": self.target,
             **({} if self.target_scale is None else {"target_scale": asdict(self.target_scale)}),
+            **({} if self.loss == DEFAULT_LOSS else {"loss": self.loss.to_json()}),
         }
 
     @classmethod
@@ -198,7 +202,8 @@ class Encoder:
         )
         classes = np.array(saved["classes"], saved["class_type"])
         scale = TargetScale(**saved["target_scale"]) if "target_scale" in saved else None
-        return cls(columns, classes, dict(saved["set_aside"]), tuple(saved["header"]), saved["target"], scale)
+        loss = NumericLoss.from_json(saved["loss"]) if "loss" in saved else DEFAULT_LOSS
+        return cls(columns, classes, dict(saved["set_aside"]), tuple(saved["header"]), saved["target"], scale, loss)
 
 
 def _saved(column: Column) -> dict[str, object]:

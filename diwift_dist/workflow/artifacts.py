@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from prefect.artifacts import create_markdown_artifact
 
 from diwift_dist.amounts import amount
-from diwift_dist.evaluation.metrics import TITLES
 from diwift_dist.report.summary import own_metrics, rivals, summary_lines
 from diwift_dist.runs.run import RunMetrics
 from diwift_dist.storage import Location
+from diwift_dist.tasks.metrics import TITLES
 
 _MOST_ROWS = 50
 _SCOPES = ("per_row", "global")

@@ -9,7 +9,6 @@ from diwift_dist.config import Settings
 from diwift_dist.config.flags import load_settings
 from diwift_dist.distributed.factory import open_executor
 from diwift_dist.errors import FolderBusyError
-from diwift_dist.evaluation.metrics import TITLES
 from diwift_dist.model.saved import Policy
 from diwift_dist.production.batch import ScoredBatch, score_batch
 from diwift_dist.production.drift import DriftLimits
@@ -18,6 +17,7 @@ from diwift_dist.production.retrain import retrain
 from diwift_dist.production.verdict import Verdict, this_user
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.storage import Location
+from diwift_dist.tasks.metrics import TITLES
 from diwift_dist.workflow.artifacts import as_text, figure, post, table
 from diwift_dist.workflow.flow import as_task, logs_to_prefect, train_in_tasks
 

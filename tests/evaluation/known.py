@@ -14,7 +14,7 @@ from diwift_dist.model.predictors import Blend
 from diwift_dist.model.tree import ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column, Encoder
 from diwift_dist.tables.rows import Rows
-from diwift_dist.tables.schema.target import TargetScale
+from diwift_dist.tasks.scaling import TargetScale
 
 ENCODER = Encoder((Column("score", "number"), Column("extra", "number")), np.array(["bad", "good"]))
 PRICES = replace(ENCODER, classes=np.array([]), target_scale=TargetScale(origin=1000.0, step=10.0, limit=1e6))

@@ -8,10 +8,10 @@ from sklearn import metrics as reference
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.evaluation import outcomes
 from diwift_dist.evaluation.challenger import Challenger
-from diwift_dist.evaluation.metrics import classification_metrics, regression_metrics
 from diwift_dist.evaluation.schema import Details, Evaluation
 from diwift_dist.model.intervals import Intervals, Spread
 from diwift_dist.tables.ingest.plan import Groups
+from diwift_dist.tasks.metrics import classification_metrics, regression_metrics
 from tests.evaluation.known import PRICES, assessed, calibrated_rows, known_model, priced_rows
 
 ROWS = calibrated_rows(20_000, shift=-3)

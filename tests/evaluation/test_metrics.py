@@ -4,14 +4,8 @@ from scipy.stats import ks_2samp
 from sklearn import metrics as reference
 
 from diwift_dist.estimates import mean
-from diwift_dist.evaluation.metrics import (
-    Ranking,
-    classification_metrics,
-    model_estimates,
-    model_metrics,
-    regression_estimates,
-    regression_metrics,
-)
+from diwift_dist.evaluation.metrics import model_estimates, model_metrics
+from diwift_dist.tasks.metrics import Ranking, classification_metrics, regression_estimates, regression_metrics
 from tests.evaluation.known import PRICES, calibrated_rows, known_model, priced_rows
 
 
@@ -123,7 +117,7 @@ def test_a_regression_metrics_errors_are_its_derivatives_by_the_weights(name):
 
 def test_a_models_metrics_are_those_of_its_predictions_and_pair_with_anothers():
     rows, model = calibrated_rows(2000), known_model()
-    probabilities, masks = model.score(rows.cells)
+    probabilities, masks = model.predict_with_mask(rows.cells)
     metrics = model_metrics(model, rows)
     assert metrics["d2"] == pytest.approx(reference.d2_log_loss_score(rows.labels, probabilities))
     assert metrics["accuracy"] == pytest.approx(reference.accuracy_score(rows.labels, probabilities.argmax(1)))

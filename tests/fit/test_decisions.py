@@ -18,7 +18,7 @@ ROWS = calibrated_rows(4000)
 
 def decisions(model, rows=ROWS, **settings):
     model = with_threshold(model, Sharded(rows, 3), DecisionSettings(**{"positive": "good"} | settings))
-    return model.decide(model.score(rows.cells)[0]), model.threshold
+    return model.decide(model.predict_with_mask(rows.cells)[0]), model.threshold
 
 
 def test_no_settings_leave_the_model_alone():

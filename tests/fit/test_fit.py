@@ -48,7 +48,7 @@ def test_on_noise_labels_it_reads_nothing_and_says_so(seed, caplog):
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(rng.normal(size=(600, 8))).assign(kind=rng.choice(list("abcdef"), 600))
     data = dataset_from_frames(table.add_prefix("c"), rng.random(600) < 0.3)
-    probabilities, masks = fit_model(data, Settings(seed=seed)).model.score(data.valid.shard(0).cells)
+    probabilities, masks = fit_model(data, Settings(seed=seed)).model.predict_with_mask(data.valid.shard(0).cells)
     assert not masks.any()
     assert probabilities[:, 1] == pytest.approx(0.3, abs=0.05)
     assert "reads nothing" in caplog.text
@@ -60,7 +60,9 @@ def test_on_a_few_hundred_rows_it_is_not_confidently_wrong(seed):
     x, y = known.table.drop(columns=["label", "split"]), known.table["label"]
     data = dataset_from_frames(x[:400], y[:400], seed=seed)
     fresh = data.encoder.encode(x[400:]).cells
-    ours, everything = (fit(data, Settings(seed=seed)).model.score(fresh)[0] for fit in (fit_model, fit_reference))
+    ours, everything = (
+        fit(data, Settings(seed=seed)).model.predict_with_mask(fresh)[0] for fit in (fit_model, fit_reference)
+    )
     assert log_loss(y[400:], ours) < min(log_loss(y[400:], everything) + 0.01, 0.47)
     assert (ours[np.arange(4000), y[400:]] < 0.02).mean() < 0.005
 
@@ -97,9 +99,9 @@ def test_neural_bodies_route_and_keep_the_guarantee(switch, body):
     assert tpr > 85
     assert fdr < 20
     cells = data.test.shard(0).cells
-    probabilities, masks = model.score(cells)
+    probabilities, masks = model.predict_with_mask(cells)
     changed = np.where(masks, cells, np.random.default_rng(0).choice([np.nan, 1e6, -3, 0], cells.shape))
-    for before, after in zip((probabilities, masks), model.score(changed.astype(np.float32)), strict=True):
+    for before, after in zip((probabilities, masks), model.predict_with_mask(changed.astype(np.float32)), strict=True):
         assert np.array_equal(before, after)
 
 

@@ -7,10 +7,9 @@ from torch.func import hessian, jacrev
 
 from diwift_dist.influence.curvature import Curvature, Ekfac, mean_loss_gradient
 from diwift_dist.influence.solvers import System
-from diwift_dist.network.loss import Loss, loss_for
 from diwift_dist.network.runtime import seeded
 from diwift_dist.network.surrogate import Surrogate
-from diwift_dist.tasks import Regression, classification
+from diwift_dist.tasks import Loss, Regression, classification
 
 
 @dataclass
@@ -53,7 +52,7 @@ class Small:
 def small_problem(hidden=(8, 8), classes=2, rows=1500, dtype=torch.float32, steps=150):
     """A briefly trained predictor on five columns. One "class" means regression."""
     task = Regression() if classes == 1 else classification(classes)
-    loss = loss_for(task)
+    loss = task.loss
     with seeded(0):
         x = torch.randn(rows + 300, 5, dtype=dtype)
         logits = x @ torch.randn(5, classes, dtype=dtype) / 2

@@ -15,7 +15,7 @@ from diwift_dist.model.head import Network
 from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
 from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column, Encoder
-from diwift_dist.tables.schema.target import TargetScale
+from diwift_dist.tasks.scaling import TargetScale
 
 COLUMNS = (
     Column("age", "number", center=40.0, scale=12.5),

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from diwift_dist import DIWIFTClassifier, load
-from diwift_dist.evaluation.mask_summary import effect_curves
+from diwift_dist.evaluation.effects import effect_curves
 from diwift_dist.model.features import FeatureKind
 from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.predict.suspect_input import suspect_cells

@@ -12,7 +12,6 @@ from diwift_dist.model.format import load_model, save_model
 from diwift_dist.network import pretrain
 from diwift_dist.network.feature_design import design_features
 from diwift_dist.network.features import Features
-from diwift_dist.network.loss import BinaryLogLoss
 from diwift_dist.network.runtime import seeded
 from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.paper.selector import PublishedSelector, unit_range
@@ -21,6 +20,7 @@ from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
+from diwift_dist.tasks.log_loss import BinaryLogLoss
 from tests.baselines.tables import mixed
 
 

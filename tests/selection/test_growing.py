@@ -10,7 +10,6 @@ from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.model.features import FeatureKind, FeatureMap
 from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.network.features import Batch, Features
-from diwift_dist.network.loss import BinaryLogLoss
 from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.selection.backward import BackwardGrower, elimination_path
 from diwift_dist.selection.forward import ForwardGrower, _Options
@@ -18,6 +17,7 @@ from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.pruning import pareto_front
 from diwift_dist.selection.samples import SelectionSamples
 from diwift_dist.selection.splitting import Conditions, fit_points
+from diwift_dist.tasks.log_loss import BinaryLogLoss
 
 ROWS, EVERY = 2000, np.ones(4, bool)
 CELLS = np.random.default_rng(0).normal(size=(ROWS, 4)).astype(np.float32)

@@ -13,8 +13,8 @@ from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.ingest import preview
 from diwift_dist.tables.ingest.plan import make_plan
 from diwift_dist.tables.rows import BootstrapSource, Rows, sample
-from diwift_dist.tables.schema.target import quantile_edges
 from diwift_dist.tasks import Regression
+from diwift_dist.tasks.scaling import quantile_edges
 from tests.tables.samples import from_frame, ingested, rows_of
 
 RNG = np.random.default_rng(0)

@@ -48,6 +48,8 @@ def to_onnx(model: Model, names: Sequence[str]) -> bytes:
     graph.route(tree)
     raw = graph.op("Cast", graph.head(model.predictor), to=DOUBLE)
     if scale is not None:
+        for function in model.encoder.loss.link.inverse:
+            raw = graph.op(function.capitalize(), raw)
         value = graph.op("Add", graph.op("Mul", raw, graph.double(scale.scale)), graph.double(scale.center))
     elif isinstance(model.task, Binary):
         value = graph.op("Softmax", graph.op("Mul", raw, graph.double([0, 1])), axis=1)

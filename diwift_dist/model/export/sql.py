@@ -155,7 +155,10 @@ def _by_route(values: Sequence[str]) -> str:
 def _prediction(query: Query, model: Model) -> dict[str, str]:
     raw = PredictorQuery(query, model).outputs()
     if (scale := model.encoder.target_scale) is not None:
-        return {"prediction": f"{raw[0]} * {number(scale.scale)} + {number(scale.center)}"}
+        label = raw[0]
+        for function in model.encoder.loss.link.inverse:
+            label = f"{function}({label})"
+        return {"prediction": f"{label} * {number(scale.scale)} + {number(scale.center)}"}
     logits = ["0e0", *raw] if len(raw) == 1 else raw
     best = (
         "CASE "

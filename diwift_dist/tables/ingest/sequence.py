@@ -30,8 +30,10 @@ from diwift_dist.tables.kinds.sample import Hints
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import Evidence, merge_evidence, training_notations
 from diwift_dist.tables.schema.parsing import Values
-from diwift_dist.tables.schema.target import check_classes, group_spellings, label_codes, merged_notices, quantile_edges
+from diwift_dist.tables.schema.target import check_classes, group_spellings, label_codes, merged_notices
 from diwift_dist.tables.text import stack
+from diwift_dist.tasks.numeric_losses import LOSSES
+from diwift_dist.tasks.scaling import quantile_edges
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def _target(
         rows = sum(survey.rows.sum() for survey in surveys)
         if rows < 2:
             raise InputError(f"{what} has a value in only 1 sample" if rows else f"{what} is empty in every row")
-        target = NumberTarget(name, _of_column(notations, name))
+        target = NumberTarget(name, _of_column(notations, name), LOSSES[table.roles.data.loss]())
         return replace(target, edges=quantile_edges(*_sketch(table.roles, table.parts, target.values, executor)))
     by_split = [sum((survey.spellings[split] for survey in surveys), Counter[str]()) for split in range(len(SPLITS))]
     spellings = sum(by_split, Counter[str]())

@@ -20,12 +20,13 @@ from diwift_dist.tables.schema.parsing import Values, declared_missing, parse_nu
 from diwift_dist.tables.schema.target import (
     ANY_READING,
     USE_REGRESSION,
-    TargetScale,
     label_codes,
     looks_like_a_quantity,
     marked_groups,
 )
 from diwift_dist.tables.text import as_array, distinct, flags, quoted
+from diwift_dist.tasks.numeric_losses import DEFAULT_LOSS, NumericLoss
+from diwift_dist.tasks.scaling import TargetScale
 
 Flags = NDArray[np.bool_]
 
@@ -94,6 +95,7 @@ class NumberTarget:
 
     name: str
     notations: tuple[Notation, ...]  # for each source
+    loss: NumericLoss = DEFAULT_LOSS
     edges: tuple[float, ...] = ()
 
     @property
@@ -122,23 +124,26 @@ class NumberTarget:
     def fit(
         self, encoder: Encoder, values: NDArray, weights: Values, sample: Shortlist, what: str, notices: list[str]
     ) -> Encoder:
-        """The encoder with its target's scale, from training rows. `sample` holds some with their columns."""
+        """The encoder with its scale and loss, from training rows. `sample` holds some with their columns."""
         if values.min() == values.max():
             raise InputError(
                 f"{what} is constant: it is {amount(values[0])} in all {len(values):,} training rows that were "
                 "sampled, so there is nothing to predict"
             )
-        scale = TargetScale.fit(values, weights)
-        if scale.clipped(sample.values).sum() > 1:
+
+        def explained(scale: TargetScale) -> list[Values]:
+            if (clipped := scale.clipped(sample.values)).sum() < 2:
+                return []
             cells = np.concatenate([encoder.encode(table, notations={}).cells for table in sample.tables])
-            groups = marked_groups(cells, scale.clipped(sample.values))
-            scale = scale.widened([sample.values[group] for group in groups], values, weights)
+            return [sample.values[group] for group in marked_groups(cells, clipped)]
+
+        loss, scale = self.loss.fit(values, weights, explained)
         if (wild := values[scale.clipped(values)]).size:
             notices.append(  # it reaches the report, so it quotes no row's own target
                 f"{what} has values far beyond the others that no column explains, in {wild.size:,} of the training "
                 "rows sampled. Training clips them, and reported errors use the true values."
             )
-        return replace(encoder, target_scale=scale)
+        return replace(encoder, target_scale=scale, loss=loss)
 
     def labelled(self, rows: Rows, encoder: Encoder) -> Rows:
         """Rows whose labels are still `values`, with the labels that training sees."""

@@ -1,14 +1,9 @@
-"""The target as the labels that training sees: classes and their spellings, or a scaled number and its strata.
-
-Training is chaotic: one label that differs in its last bit gives another model. A change of the target's units must
-not do that, so values are rounded to a grid that follows the units, and all else is computed from the whole numbers.
-"""
+"""What a target column holds: classes and their spellings, or groups of rows with far-out numbers."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -34,17 +29,6 @@ _MAX_CONDITIONS = 3  # that together mark a group
 _MIN_WILD_SHARE = 0.25  # of a group's rows
 _EVIDENCE = 3.0  # nats, beyond those that the search among conditions finds by chance
 _CUTS = 8  # the most values of one column at which a condition is tried
-Values = NDArray[np.float64]
-
-STEPS_A_SPREAD = 64
-"""Grid steps in one mean absolute deviation. Rounding adds at most 0.002% to the labels' variance."""
-_ROUNDING = 0.5 + 2**0.5 / 512  # irrational, so that whole numbers and simple fractions are never on a boundary
-_TAIL_SHARE = 0.001
-_FENCE = 3
-"""A value is clipped if it is this many times further from the median than all but `_TAIL_SHARE` of the others."""
-_HEADROOM = 1.25  # on the largest value of a group that the columns mark
-_MAX_STRATA = 10
-_ROWS_A_STRATUM = 10
 
 
 def _label_keys(text: pa.Array) -> pa.Array:
@@ -163,79 +147,3 @@ def _conditions(column: NDArray[np.float32], wild: Flags) -> Iterator[Flags]:
     values = np.sort(column[wild & ~np.isnan(column)])
     for value in np.unique(values[np.linspace(0, len(values) - 1, min(len(values), _CUTS)).astype(int)]):
         yield from (column == value, column >= value, column <= value)
-
-
-@dataclass(frozen=True)
-class TargetScale:
-    """label = (steps - mean) / deviation, where steps = round((value - origin) / step), within +-limit.
-
-    origin and step are in the target's units; limit, mean and deviation are in steps.
-    """
-
-    origin: float
-    step: float
-    limit: float
-    mean: float = 0.0
-    deviation: float = 1.0
-
-    @classmethod
-    def fit(cls, values: Values, weights: Values | None = None) -> "TargetScale":
-        """From finite training values that are not all equal. Their labels have mean zero and variance one."""
-        origin = float(np.sort(values)[len(values) // 2])
-        distances = np.sort(np.abs(values - origin))
-        apart = distances[distances > 0]  # most values of a zero-inflated target are the median itself
-        tail = min(len(apart) // 2, max(2, int(len(apart) * _TAIL_SHARE)))
-        fence = _FENCE * apart[-1 - tail]
-        step = float(np.mean(np.minimum(distances, fence) / fence) * fence / STEPS_A_SPREAD)
-        return cls(origin, step, float(np.floor(fence / step + _ROUNDING)))._centred(values, weights)
-
-    def widened(self, groups: Iterable[Values], values: Values, weights: Values | None = None) -> "TargetScale":
-        """With room for groups of two or more true values. One far beyond the rest of its own group is still wild."""
-        limit = self.limit
-        for group in groups:
-            second, first = np.sort(np.abs(self._steps(group)))[-2:]
-            limit = max(limit, float(np.floor(_HEADROOM * (first if first <= _FENCE * second else second))))
-        return replace(self, limit=limit)._centred(values, weights)
-
-    def _centred(self, values: Values, weights: Values | None) -> "TargetScale":
-        steps = np.clip(self._steps(values), -self.limit, self.limit)
-        mean = float(np.average(steps, weights=weights))
-        return replace(self, mean=mean, deviation=float(np.sqrt(np.average(np.square(steps - mean), weights=weights))))
-
-    @property
-    def center(self) -> float:
-        """The value that a label of zero stands for."""
-        return self.origin + self.mean * self.step
-
-    @property
-    def scale(self) -> float:
-        """What one unit of the labels is in the target's units."""
-        return self.deviation * self.step
-
-    def standardise(self, values: Values) -> NDArray[np.float32]:
-        steps = np.clip(self._steps(values), -self.limit, self.limit)
-        return ((steps - self.mean) / self.deviation).astype(np.float32)
-
-    def restore(self, labels: NDArray) -> Values:
-        """Labels, or predictions of them, in the target's units."""
-        return np.asarray(labels, np.float64) * self.scale + self.center
-
-    def clipped(self, values: Values) -> NDArray[np.bool_]:
-        """Which values lie beyond the limit."""
-        return np.abs(self._steps(values)) > self.limit
-
-    def _steps(self, values: Values) -> Values:
-        with np.errstate(over="ignore"):
-            return np.floor((values - self.origin) / self.step + _ROUNDING)
-
-
-def quantile_edges(values: Values, weights: Values) -> tuple[float, ...]:
-    """The first value of each stratum but the lowest. Strata are about equal in weight; equal values stay together."""
-    levels, index = np.unique(values, return_inverse=True)
-    if len(levels) < 2:
-        return ()
-    rows = np.bincount(index, weights)
-    below = np.cumsum(rows)[:-1] / rows.sum()
-    count = int(np.clip(rows.sum() // _ROWS_A_STRATUM, 2, _MAX_STRATA))
-    cuts = {int(np.abs(below - rank / count).argmin()) for rank in range(1, count)}
-    return tuple(float(levels[cut + 1]) for cut in sorted(cuts))

@@ -1,38 +1,99 @@
-"""Each task's own figures: rates, calibration and gains, or residuals and intervals; and metrics by group."""
+"""The figures for classes: decisions and their rates, calibration, curves and gains."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float64s
+from diwift_dist.config.positive_class import positive_index
 from diwift_dist.config.run import DecisionSettings
-from diwift_dist.disclosure import MIN_GROUP_ROWS, band_ends, even_bands
+from diwift_dist.disclosure import MIN_GROUP_ROWS, band_ends
 from diwift_dist.estimates import Interval, proportion
-from diwift_dist.evaluation.metrics import Outcomes, Ranking, interval_of, outcome_estimates, reading_estimates
+from diwift_dist.evaluation.metrics import Outcomes
+from diwift_dist.evaluation.outcomes import Scores
 from diwift_dist.evaluation.schema import (
     Calibration,
     CalibrationBin,
-    Coverage,
+    ClassCurves,
     Curves,
+    Decision,
     DecisionRates,
+    Details,
     ErrorCost,
+    Evaluation,
     GainsBand,
-    GroupMetrics,
-    PredictionBand,
     RankOrdering,
 )
 from diwift_dist.model import Model
-from diwift_dist.tables.encoder import RARE
-from diwift_dist.tables.rows import Rows
+from diwift_dist.tasks.metrics import Ranking, rankings
 
+CURVE_CLASSES = 6
 CURVE_POINTS = 160
 CALIBRATION_BINS = 10
 GAINS_BANDS = 10
-PREDICTION_BANDS = 40
-NOMINAL_COVERAGE = 0.9
-RESIDUAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def add_class_figures(
+    evaluation: Evaluation,
+    details: Details,
+    model: Model,
+    ours: Scores,
+    reference: Scores | None,
+    settings: DecisionSettings,
+) -> None:
+    """`reference` is what the model with every column said of the same rows."""
+    classes, positive = evaluation["classes"], positive_index(model.encoder.classes, settings)
+    ranked, theirs = _rankings(ours, positive), _rankings(reference, positive)
+    rate = settings.false_positive_rate
+    evaluation["decision"] = _decision(model, ours, settings)
+    evaluation["calibration"] = calibration(ours.kept, positive)
+    evaluation["recall_at_false_positive_rate"] = {
+        "rate": rate,
+        "recall": _mean_recall(ranked, rate),
+        "no_selection": _mean_recall(theirs, rate),
+    }
+    if len(classes) == 2 and ranked:
+        evaluation["rank_ordering"] = rank_ordering(ranked[positive], ours.kept.clusters)
+    if reference is not None:
+        share, interval = ours.kept.proportion(ours.kept.decisions == reference.kept.decisions)
+        evaluation["agreement_with_no_selection"] = {"value": share, "interval": interval}
+    drawn = ranked if len(ours.kept) >= MIN_GROUP_ROWS else ()
+    for label in sorted(drawn, key=lambda label: -ranked[label].true_positives[-1])[:CURVE_CLASSES]:
+        pair: ClassCurves = {
+            "label": classes[label],
+            "model": curves(ranked[label]),
+            "no_selection": curves(theirs[label]) if theirs else None,
+        }
+        details["curves"].append(pair)
+
+
+def _rankings(scores: Scores | None, positive: int) -> dict[int, Ranking]:
+    if scores is None:
+        return {}
+    return rankings(scores.kept.truth, scores.kept.probabilities, scores.kept.weights, positive)
+
+
+def _mean_recall(ranked: Mapping[int, Ranking], false_positive_rate: float) -> float | None:
+    return float(np.mean([each.recall_at(false_positive_rate) for each in ranked.values()])) if ranked else None
+
+
+def _decision(model: Model, scores: Scores, settings: DecisionSettings) -> Decision:
+    classes, counts = model.encoder.classes, scores.sums["confusion"]
+    positive = positive_index(classes, settings)
+    proportions = decision_proportions(scores.kept, positive)
+    decision: Decision = {
+        "positive": str(classes.tolist()[positive]) if len(classes) == 2 else None,
+        "threshold": model.threshold,
+        "settings": settings.model_dump(),
+        **decision_rates(counts, positive),
+        "intervals": {name: each and each[1] for name, each in proportions.items()},
+        "confusion": counts.tolist(),
+    }
+    if settings.has_costs:
+        decision["error_cost"] = error_cost(counts, positive, settings)
+    return decision
 
 
 def decision_rates(counts: Float64s, positive: int) -> DecisionRates:
@@ -152,75 +213,3 @@ def _points(x: Float64s, y: Float64s) -> list[list[float]]:
 
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole > 0 else None
-
-
-def prediction_bands(outcomes: Outcomes) -> list[PredictionBand]:
-    """Groups of rows with like predictions, from the lowest up."""
-    return [_band(outcomes.take(members)) for members in even_bands(outcomes.decisions, PREDICTION_BANDS)]
-
-
-def _band(own: Outcomes) -> PredictionBand:
-    predicted, actual = own.mean(own.decisions).value, own.mean(own.truth).value
-    spread = own.mean(np.square(own.residuals - (actual - predicted))).value ** 0.5
-    return {"rows": own.rows, "predicted": predicted, "actual": actual, "spread": spread}
-
-
-def residual_quantiles(outcomes: Outcomes) -> list[float]:
-    return np.quantile(outcomes.residuals, RESIDUAL_QUANTILES, weights=outcomes.weights, method="inverted_cdf").tolist()
-
-
-def coverage(model: Model, rows: Rows) -> Coverage | None:
-    """None where the model had too few validation rows to give such intervals."""
-    if model.intervals is None or model.intervals.coverages[-1] < NOMINAL_COVERAGE:
-        return None
-    (low, high), weights = model.predict_interval(rows.cells, NOMINAL_COVERAGE).T, rows.weights.astype(np.float64)
-    share, interval = proportion((low <= rows.targets) & (rows.targets <= high), weights, rows.clusters)
-    width = float(np.average(high - low, weights=weights))
-    return {"nominal": NOMINAL_COVERAGE, "value": share, "interval": interval, "mean_width": width, "rows": len(rows)}
-
-
-def by_group(outcomes: Outcomes, codes: NDArray, names: Sequence[str], positive: int) -> list[GroupMetrics]:
-    """In the order of `names`, in which `codes` has each row's place.
-
-    Small groups are pooled as "(other)". If that is still small, their rows join the largest group: were they just
-    left out, the totals less the other groups would give their figures.
-    """
-    sizes = np.bincount(codes, minlength=len(names))
-    if sizes.sum() < MIN_GROUP_ROWS:
-        return []
-    small = (sizes < MIN_GROUP_ROWS) | (np.array(names, object) == RARE)
-    pool = len(names) if sizes[small].sum() >= MIN_GROUP_ROWS else int(np.where(small, 0, sizes).argmax())
-    return [
-        _group_metrics([*names, RARE][code], members, positive, pooled=code == pool and bool(sizes[small].any()))
-        for code, members in outcomes.grouped(np.where(small[codes], pool, codes))
-    ]
-
-
-def as_segment(group: GroupMetrics) -> dict[str, object]:
-    """The flat form that the key "segments" has."""
-    segment = {"segment": group["group"], "rows": group["rows"], "pooled": group["pooled"], **group["metrics"]}
-    return segment | ({"auc_interval": group["intervals"]["auc"]} if "auc" in segment else {})
-
-
-def _group_metrics(name: str, group: Outcomes, positive: int, pooled: bool) -> GroupMetrics:
-    estimates = outcome_estimates(group, positive) | reading_estimates(group)
-    rates: dict[str, tuple[float, Interval] | None] = {}
-    if group.is_regression:
-        estimates |= {"mean_prediction": group.mean(group.decisions), "calibration_gap": group.mean(-group.residuals)}
-    else:
-        stated, happened = stated_and_happened(group, positive)
-        estimates |= {"mean_prediction": group.mean(stated), "calibration_gap": group.mean(stated - happened)}
-        rates = decision_proportions(group, positive)
-    measured = {
-        key: None if each is None else (each.value, interval_of(key, each)) for key, each in estimates.items()
-    } | rates
-    classes = np.arange(group.probabilities.shape[1])
-    called = [group.proportion(group.decisions == label) for label in classes]
-    return {
-        "group": name,
-        "rows": group.rows,
-        "pooled": pooled,
-        "metrics": {key: None if each is None else each[0] for key, each in measured.items()},
-        "intervals": {key: None if each is None else each[1] for key, each in measured.items()},
-        "decision_rates": [{"value": share, "interval": interval} for share, interval in called],
-    }

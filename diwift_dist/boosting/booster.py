@@ -1,0 +1,94 @@
+"""The one call that trains LightGBM, and plain LightGBM on fixed columns, which the baselines use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from diwift_dist.arrays import Float64s
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.rows import Cells, Masks, Rows
+from diwift_dist.tasks import Task
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+Columns = tuple[int, ...]
+Arguments = Mapping[str, Any]
+
+_REPEATABLE = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
+_PLAIN_L2 = 10  # without it, the first leaves that catch a very rare class overshoot and training never recovers
+_PLAIN_PATIENCE = 30
+
+
+def train_booster(
+    task: Task,
+    parameters: Arguments,
+    train: Arguments,
+    valid: Arguments,
+    max_rounds: int,
+    seed: int,
+    patience: int,
+    min_gain: float = 0.0,
+) -> "Booster":
+    """Stopped once the validation loss has not fallen by `min_gain` for `patience` rounds.
+
+    train, valid: the arguments of a `lightgbm.Dataset`.
+    """
+    import lightgbm  # after torch, and always on one thread: see docs/install.md
+
+    settings = {**task.loss.lightgbm, **_REPEATABLE, "seed": seed % 2**31, **parameters}
+    training, validation = (lightgbm.Dataset(**rows, params=settings) for rows in (train, valid))
+    stop = lightgbm.early_stopping(patience, verbose=False, min_delta=min_gain)
+    return lightgbm.train(settings, training, max_rounds, [validation], callbacks=[stop])
+
+
+@dataclass(frozen=True)
+class PlainTrees:
+    """LightGBM on the cells of some columns, perhaps none, with its own handling of categories."""
+
+    task: Task
+    booster: "Booster"
+    columns: Columns
+
+    @classmethod
+    def fit(
+        cls, encoder: Encoder, train: Rows, valid: Rows, columns: Columns, shape: Arguments, rounds: int, seed: int
+    ) -> Self:
+        """`shape` holds LightGBM's own parameters, such as `num_leaves`."""
+        categories = np.flatnonzero(encoder.categorical[list(columns)]).tolist()
+        few = max(len(train) // 20, 2)  # under LightGBM's own limits, a tiny table allows no split at all
+        limits = {"lambda_l2": _PLAIN_L2, "min_data_in_leaf": min(20, few), "min_data_per_group": min(100, few)}
+        training, validation = (
+            {
+                "data": _inputs(rows.cells, columns),
+                "label": rows.labels,
+                "weight": rows.weights,
+                "categorical_feature": categories,
+            }
+            for rows in (train, valid)
+        )
+        booster = train_booster(encoder.task, {**limits, **shape}, training, validation, rounds, seed, _PLAIN_PATIENCE)
+        return cls(encoder.task, booster, columns)
+
+    @property
+    def valid_loss(self) -> float:
+        return min(self.booster.best_score["valid_0"].values())
+
+    @property
+    def gains(self) -> Float64s:
+        """Of the splits on each of `columns`."""
+        return self.booster.feature_importance("gain")
+
+    def predict_with_mask(self, cells: Cells) -> tuple[Float64s, Masks]:
+        """A column that no tree splits on does not count as read."""
+        raw = np.asarray(self.booster.predict(_inputs(cells, self.columns), raw_score=True, num_threads=1))
+        masks = np.zeros(cells.shape, bool)
+        masks[:, self.columns] = self.booster.feature_importance()[: len(self.columns)] > 0
+        return self.task.inverse_link(raw.reshape(len(cells), -1)), masks
+
+
+def _inputs(cells: Cells, columns: Columns) -> Cells:
+    """LightGBM needs a column, so with none it gets a constant."""
+    return cells[:, columns] if columns else np.zeros((len(cells), 1), np.float32)
