@@ -1,1 +1,1 @@
-"""Measurements behind the figures in docs/. Run from the repository root; not installed with the package."""
+"""Measurements, each written to the page beside it. Run from the repository root; not installed with the package."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.pages import DOCS, markdown_table, mean_and_deviation, write_block
+from benchmarks.pages import markdown_table, mean_and_deviation, page_beside, write_block
 from benchmarks.results import Results
 from diwift_dist.config import Settings
 from diwift_dist.errors import DivergenceError
@@ -79,7 +79,7 @@ def main() -> None:
         rows.append([chains, mean_and_deviation(errors, 3), f"{np.mean(residuals):.3f}"])
     table = markdown_table(["Chains", "Relative error of h (seeds)", "Relative residual"], rows)
     print(table)
-    write_block(DOCS / "clusters.md", "chains", table)
+    write_block(page_beside(__file__), "chains", table)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from benchmarks.drivers import Driver
-from benchmarks.pages import DOCS, markdown_table, write_block
+from benchmarks.pages import markdown_table, page_beside, write_block
 from benchmarks.results import Results
 from benchmarks.servers import private_variables
 from diwift_dist.distributed.executor import CHECKPOINTS
@@ -136,7 +136,7 @@ def _write_table(results: Results) -> None:
 
     header = ["Fault", "Exit status", "Same model", "Training went back to a checkpoint", "Processes left"]
     rows = [row(record) for name in FAULTS for record in results.records(fault=name)]
-    write_block(DOCS / "clusters.md", "faults", markdown_table(header, rows))
+    write_block(page_beside(__file__), "faults", markdown_table(header, rows))
 
 
 def main() -> None:

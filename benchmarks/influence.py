@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from benchmarks.pages import DOCS, markdown_table, mean_and_deviation, write_block
+from benchmarks.pages import markdown_table, mean_and_deviation, page_beside, write_block
 from benchmarks.results import Results
 from benchmarks.suite import cases, ours, tables
 from benchmarks.suite.tables import Part, Split
@@ -106,7 +106,7 @@ def main() -> None:
         ]
         for case in CASES
     ]
-    write_block(DOCS / "method.md", "influence", markdown_table(["Case", "Default", "`influence_weight=0`"], rows))
+    write_block(page_beside(__file__), "influence", markdown_table(["Case", "Default", "`influence_weight=0`"], rows))
 
 
 if __name__ == "__main__":

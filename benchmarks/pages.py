@@ -1,4 +1,4 @@
-"""Write measured figures into the pages under docs/, between `<!-- name -->` and `<!-- /name -->`."""
+"""Write measured figures into the README.md beside their command, between `<!-- name -->` and `<!-- /name -->`."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,7 +7,11 @@ import numpy as np
 
 from diwift_dist.storage import Location
 
-DOCS = Path(__file__).parent.parent / "docs"
+NO_FIGURE = "-"
+
+
+def page_beside(module: str) -> Path:
+    return Path(module).with_name("README.md")
 
 
 def write_block(page: Path, name: str, text: str) -> None:
@@ -17,7 +21,8 @@ def write_block(page: Path, name: str, text: str) -> None:
     _, found, after = rest.partition(end)
     if not found:
         raise ValueError(f"{page} has no {start} followed by {end}")
-    Location.of(page).write_bytes(f"{before}{start}\n\n{text.strip()}\n\n{end}{after}".encode())
+    block = "\n\n".join([start, text.strip(), end]) if text.strip() else f"{start}\n{end}"
+    Location.of(page).write_bytes(f"{before}{block}{after}".encode())
 
 
 def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
@@ -29,9 +34,9 @@ def mean_and_deviation(values: Sequence[float], digits: int = 4) -> str:
     """Over seeds, with their number in brackets.
 
     >>> mean_and_deviation([0.5, 0.7], digits=2), mean_and_deviation([0.5], digits=2), mean_and_deviation([])
-    ('0.60 ± 0.14 (2)', '0.50 (1)', 'not run')
+    ('0.60 ± 0.14 (2)', '0.50 (1)', '-')
     """
     if not len(values):
-        return "not run"
+        return NO_FIGURE
     deviation = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
     return f"{np.mean(values):.{digits}f}{deviation} ({len(values)})"

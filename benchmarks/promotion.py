@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.pages import DOCS, markdown_table, write_block
+from benchmarks.pages import markdown_table, page_beside, write_block
 from benchmarks.results import FOLDER, Record, Results
 from benchmarks.suite.tables import TABLES, read
 from diwift_dist.config import Settings
@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--scenarios", nargs="+", default=[*SCENARIOS], choices=SCENARIOS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--effort", type=float, default=EFFORT)
-    parser.add_argument("--results", type=Path, help="keep the results in this folder, and leave the docs alone")
+    parser.add_argument("--results", type=Path, help="keep the results in this folder, and leave the page alone")
     parser.add_argument("--discard", action="store_true", help="forget the kept chains first")
     options = parser.parse_args()
     results = Results("promotion", options.results or FOLDER)
@@ -147,7 +147,7 @@ def main() -> None:
             print(results.run(key, partial(run_chain, name, scenario, fault, seed, options.effort)), flush=True)
     print(text := page(results.records(effort=options.effort)))
     if options.results is None and options.effort == EFFORT:
-        write_block(DOCS / "schedules.md", "promotion", text)
+        write_block(page_beside(__file__), "promotion", text)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from benchmarks.browser import chromium
 from benchmarks.datasets import load
-from benchmarks.pages import DOCS
 from diwift_dist.cli.run import execute
 from diwift_dist.config import Settings
 from diwift_dist.storage import Location
@@ -39,4 +38,4 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/report-picture"))
     folder = parser.parse_args().out
     run_adult(folder)
-    photograph(folder / "run" / "report.html", DOCS / "images" / "report.png")
+    photograph(folder / "run" / "report.html", Path(__file__).parents[1] / "docs" / "images" / "report.png")

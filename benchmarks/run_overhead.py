@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks import datasets
 from benchmarks.drivers import Driver
-from benchmarks.pages import DOCS, markdown_table, write_block
+from benchmarks.pages import markdown_table, page_beside, write_block
 from benchmarks.results import Results
 from benchmarks.servers import private_variables
 
@@ -43,7 +43,7 @@ def main(repeats: int) -> None:
     table = markdown_table(
         [f"Adult, on {os.cpu_count()} cores", "Seconds (median)", "Peak GB, all processes", "Runs"], rows
     )
-    write_block(DOCS / "run-folder.md", "overhead", table)
+    write_block(page_beside(__file__), "overhead", table)
     print(table)
 
 

@@ -1,4 +1,4 @@
-"""Fit whatever is not yet kept, then redraw docs/paper.md from everything that is."""
+"""Fit whatever is not yet kept, then redraw the page from everything that is."""
 
 import argparse
 import logging
@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.pages import DOCS
+from benchmarks.pages import page_beside
 from benchmarks.paper.kept import Kept
 from benchmarks.paper.page import redraw
 from benchmarks.paper.runner import BENCHMARKED, complete
@@ -25,7 +25,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="only the first N of 3; 0 just redraws")
     parser.add_argument("--discard", action="store_true", help="forget these runs of --methods, and stop")
     parser.add_argument("--results", type=Path, default=FOLDER, metavar="DIR", help="default: benchmarks/results")
-    parser.add_argument("--docs", type=Path, default=DOCS, metavar="DIR", help="default: docs")
+    parser.add_argument("--page", type=Path, default=page_beside(__file__), metavar="FILE", help="the page to redraw")
     arguments = parser.parse_args(argv)
     if arguments.discard and not arguments.methods:
         parser.error("--discard needs --methods")
@@ -54,7 +54,7 @@ def main(argv: list[str] | None = None) -> int:
         results.discard(lambda record: any(asdict(run).items() <= record.items() for run in runs + sweeps))
         return 0
     failed = [run for run in runs if not results.records(**asdict(run)) and not _attempt(run, results)]
-    redraw(Kept(results.records()), arguments.docs)
+    redraw(Kept(results.records()), arguments.page)
     return 1 if failed else 0
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.pages import NO_FIGURE
 from benchmarks.results import Record
 
 
@@ -26,6 +27,6 @@ class Kept:
             record["auc"] - theirs[record["seed"]] for record in self.runs(table, method) if record["seed"] in theirs
         ]
         if not gaps:
-            return "not run"
+            return NO_FIGURE
         error = f" ± {np.std(gaps, ddof=1) / np.sqrt(len(gaps)):.4f}" if len(gaps) > 1 else ""
         return f"{np.mean(gaps):+.4f}{error} ({len(gaps)})"

@@ -1,4 +1,4 @@
-"""The picture of masks in docs/paper.md."""
+"""The picture of the cells that each method reads."""
 
 import numpy as np
 from matplotlib.colors import ListedColormap

@@ -10,13 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.pages import markdown_table, write_block
+from benchmarks.pages import markdown_table, page_beside, write_block
 from benchmarks.results import FOLDER, Results
 from benchmarks.rough import measure
 from benchmarks.rough.variants import COPIES, DEPENDENT, SMALL, VARIANTS, WITHOUT_COPIES
 from benchmarks.suite import tables
 
-PAGE = Path(__file__).with_name("README.md")
 TABLES = ("adult", "bank", "german_credit", "hmeq", "spambase", "student_dropout", "taiwan_default", "telco_churn")
 _METHODS = {"diwift": measure.default_fit, "logistic": measure.logistic_regression, "run": measure.whole_run}
 
@@ -81,7 +80,7 @@ def main(argv: list[str] | None = None) -> None:
         run(results, name, variant, split)
     print(text := comparison(pd.DataFrame(results.records())))
     if arguments.results == FOLDER:
-        write_block(PAGE, "rough", text)
+        write_block(page_beside(__file__), "rough", text)
 
 
 if __name__ == "__main__":

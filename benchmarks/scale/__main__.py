@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.pages import DOCS, write_block
+from benchmarks.pages import page_beside, write_block
 from benchmarks.results import FOLDER, Record, Results
 from benchmarks.scale import ingest, runs
 from benchmarks.scale.tables import Case, write_table
@@ -62,7 +62,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--again", action="store_true", help="measure even what is kept")
     parser.add_argument("--scratch", type=Path, help="where the tables go; ten million rows need 7 GB")
     parser.add_argument("--results", type=Path, default=FOLDER)
-    parser.add_argument("--page", type=Path, default=DOCS / "scale.md")
+    parser.add_argument("--page", type=Path, default=page_beside(__file__))
     options = parser.parse_args(arguments)
     if unknown := set(options.cases) - {"ingest", *runs.CASES}:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")

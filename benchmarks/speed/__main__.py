@@ -1,4 +1,4 @@
-"""Time fitting beside TabNet and scoring beside LightGBM, on one thread, and redraw the tables in docs/speed.md."""
+"""Time fitting beside TabNet and scoring beside LightGBM, on one thread, and redraw the page."""
 
 import argparse
 import logging
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.pages import DOCS, markdown_table, write_block
+from benchmarks.pages import markdown_table, page_beside, write_block
 from benchmarks.results import FOLDER, Record, Results
 from benchmarks.speed import timings
 from benchmarks.suite import tables
@@ -52,7 +52,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tables", nargs="+", default=["adult", "bank"], choices=tables.CLASSIFICATION, metavar="NAME")
     parser.add_argument("--again", action="store_true", help="time ours anew; TabNet's fits stay")
     parser.add_argument("--results", type=Path, default=FOLDER, metavar="DIR", help="default: benchmarks/results")
-    parser.add_argument("--docs", type=Path, default=DOCS, metavar="DIR", help="default: docs")
+    parser.add_argument("--page", type=Path, default=page_beside(__file__), metavar="FILE", help="the page to redraw")
     arguments = parser.parse_args(argv)
     results = Results("speed", arguments.results)
     if arguments.again:
@@ -62,8 +62,8 @@ def main(argv: list[str] | None = None) -> None:
             split = tables.load(table)
             for method, measure in (("diwift", timings.diwift), ("tabnet", timings.tabnet)):
                 print(results.run({"table": table, "method": method}, partial(measure, split)), flush=True)
-    write_block(arguments.docs / "speed.md", "fit", _fits(results))
-    write_block(arguments.docs / "speed.md", "scoring", _scoring(results.records(method="diwift")))
+    write_block(arguments.page, "fit", _fits(results))
+    write_block(arguments.page, "scoring", _scoring(results.records(method="diwift")))
 
 
 if __name__ == "__main__":

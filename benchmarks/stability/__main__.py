@@ -1,4 +1,4 @@
-"""Measure what is not yet kept, then redraw the tables in docs/stability.md and docs/tuning.md from all that is."""
+"""Measure what is not yet kept, then redraw the page from all that is."""
 
 import argparse
 import itertools
@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.datasets import load
-from benchmarks.pages import DOCS
+from benchmarks.pages import page_beside
 from benchmarks.results import FOLDER, Record, Results
 from benchmarks.stability import page, retrains, rfe
 from benchmarks.suite.tables import CLASSIFICATION
@@ -78,7 +78,7 @@ def main(argv: list[str] | None = None) -> None:
     if arguments.results:
         print(*filter(None, page.blocks(results).values()), sep="\n\n")
     else:
-        page.redraw(results, DOCS)
+        page.redraw(results, page_beside(__file__))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The measured tables and the picture in docs/stability.md and docs/tuning.md."""
+"""The measured tables and the picture of the page on stability and tuning."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -97,7 +97,7 @@ def _sweep(records: list[Record]) -> str:
         if trial["status"] == "finalist"
     ]
     return (
-        f"The whole command took {record['wall_seconds'] / 60:.1f} minutes. Of "
+        f"## Tuning\n\nThe whole command took {record['wall_seconds'] / 60:.1f} minutes. Of "
         f"{len(tuning['trials'])} trials {tuning['failed']} failed, and trial {tuning['best']} won, with a test AUC of "
         f"{test['auc']:.4f} on {test['columns_per_row']:.1f} columns per row.\n\n"
         + markdown_table(["finalist", "validation log loss", "columns per row", "Phi", "final score"], rows)
@@ -112,26 +112,23 @@ def _figure(value: float | None, digits: int) -> str:
 
 
 _BLOCKS = (
-    ("stability.md", "previous", _agreement, {"part": "previous"}),
-    ("stability.md", "change", _change, {"part": "change"}),
-    ("stability.md", "halves", _agreement, {"part": "halves"}),
-    ("stability.md", "rfe-front", _rfe_front, {"study": "front"}),
-    ("stability.md", "rfe-transfer", _rfe_transfer, {"study": "transfer"}),
-    ("stability.md", "rfe-timing", _rfe_timing, {"study": "timing"}),
-    ("tuning.md", "sweep", _sweep, {"part": "sweep"}),
+    ("previous", _agreement, {"part": "previous"}),
+    ("change", _change, {"part": "change"}),
+    ("halves", _agreement, {"part": "halves"}),
+    ("rfe-front", _rfe_front, {"study": "front"}),
+    ("rfe-transfer", _rfe_transfer, {"study": "transfer"}),
+    ("rfe-timing", _rfe_timing, {"study": "timing"}),
+    ("sweep", _sweep, {"part": "sweep"}),
 )
 
 
-def blocks(results: Results) -> dict[tuple[str, str], str]:
-    """By page and name; empty where nothing is kept."""
-    return {
-        (page, name): render(records) if (records := results.records(**wanted)) else ""
-        for page, name, render, wanted in _BLOCKS
-    }
+def blocks(results: Results) -> dict[str, str]:
+    """By name; empty where nothing is kept."""
+    return {name: render(records) if (records := results.records(**wanted)) else "" for name, render, wanted in _BLOCKS}
 
 
-def redraw(results: Results, docs: Path) -> None:
-    for (page, name), text in blocks(results).items():
-        write_block(docs / page, name, text or "Not measured.")
+def redraw(results: Results, page: Path) -> None:
+    for name, text in blocks(results).items():
+        write_block(page, name, text)
     for record in results.records(study="front", seed=0):
-        (docs / "images" / "rfe-front.png").write_bytes(front_png(record["front"]))
+        page.with_name("rfe-front.png").write_bytes(front_png(record["front"]))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.pages import DOCS
+from benchmarks.pages import page_beside
 from benchmarks.results import FOLDER
 from benchmarks.suite import cases, page, tables
 from benchmarks.suite.ablations import ABLATIONS
@@ -22,7 +22,7 @@ _COMMANDS = {
     "ablate": "the same for the variants in ablations.py, or for the one that --label names",
     "show": "only compare what is kept",
     "discard": "forget results: ours, unless --methods names others",
-    "page": "redraw docs/benchmarks.md from what is kept",
+    "page": "redraw the page from what is kept",
 }
 _TABLE_GROUPS = {
     "suite": tuple(tables.TABLES),
@@ -66,7 +66,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
         help="with --label: change an estimator parameter, a dotted setting, or a constant (package.module:NAME)",
     )
     parser.add_argument("--results", type=Path, default=FOLDER, metavar="DIR", help="default: benchmarks/results")
-    parser.add_argument("--docs", type=Path, default=DOCS, metavar="DIR", help="default: docs")
+    parser.add_argument("--page", type=Path, default=page_beside(__file__), metavar="FILE", help="the page to redraw")
     arguments = parser.parse_args(argv)
     if arguments.set and not arguments.label:
         parser.error("--set needs --label, so that the results stay apart from the defaults'")
@@ -122,7 +122,7 @@ def main(argv: list[str] | None = None) -> int:
     filtered = arguments.tables or arguments.splits or arguments.methods or arguments.settings or arguments.label
     kept = Kept(store.frame()).comparable()
     if arguments.command == "page" or (arguments.command != "show" and not filtered):
-        page.redraw(kept, arguments.docs)
+        page.redraw(kept, arguments.page)
     else:
         chosen = kept.only({run.table for run in runs}, {run.split for run in runs})
         print(page.ablations(chosen) if arguments.command == "ablate" else page.overview(chosen, arguments.label))

@@ -1,4 +1,4 @@
-"""The tables of docs/benchmarks.md, from whatever results are kept. A figure that was not measured is a dash."""
+"""The tables of the suite's page, from whatever results are kept. A figure that was not measured is a dash."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.pages import markdown_table, write_block
+from benchmarks.pages import NO_FIGURE, markdown_table, write_block
 from benchmarks.sources import SOURCES
 from benchmarks.suite import cases, prices
 from benchmarks.suite.ablations import ABLATIONS
@@ -32,7 +32,7 @@ Column = tuple[pd.Series, str]  # by table, and the format of a value
 
 
 def _shown(value: object, style: str) -> str:
-    return "-" if pd.isna(value) else format(value, style)
+    return NO_FIGURE if pd.isna(value) else format(value, style)
 
 
 def _by_table(names: Iterable[str], columns: Mapping[str, Column]) -> str:
@@ -243,14 +243,13 @@ def _credits() -> str:
     )
 
 
-def redraw(kept: Kept, docs: Path) -> None:
+def redraw(kept: Kept, page: Path) -> None:
     from benchmarks.suite.plot import accuracy_against_cells
 
     picture = ""
     if figure := accuracy_against_cells(kept.only(CLASSIFICATION)):
-        (docs / "images").mkdir(exist_ok=True)
-        figure.savefig(docs / "images" / "suite.png", dpi=130, metadata={"Software": None})
-        picture = "![Accuracy against the share of cells read, beside the peers](images/suite.png)"
+        figure.savefig(page.with_name("suite.png"), dpi=130, metadata={"Software": None})
+        picture = "![Accuracy against the share of cells read, beside the peers](suite.png)"
     blocks = _blocks(kept) | {"picture": picture, "ablations": ablations(kept), "credits": _credits()}
     for name, text in blocks.items():
-        write_block(docs / "benchmarks.md", name, text or "Not measured.")
+        write_block(page, name, text)

@@ -1,8 +1,10 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
-from benchmarks.pages import DOCS
+from benchmarks import paper
+from benchmarks.pages import page_beside
 from benchmarks.paper.__main__ import main
 from benchmarks.paper.kept import Kept
 from benchmarks.paper.page import redraw
@@ -10,6 +12,11 @@ from benchmarks.paper.runner import BENCHMARKED, complete
 from benchmarks.paper.studies import Run, plan
 from benchmarks.results import Results
 from diwift_dist.config import Settings
+
+
+@pytest.fixture
+def page(tmp_path):
+    return Path(shutil.copy(page_beside(paper.__file__), tmp_path))
 
 
 def test_studies_share_runs_and_go_seed_by_seed():
@@ -30,27 +37,24 @@ def test_methods_are_compared_on_the_seeds_that_both_have():
     assert Kept(runs).difference("adult", "paper", "paper-hard") == "+0.0015 ± 0.0005 (2)"
 
 
-def test_the_page_leaves_out_rows_and_tables_without_a_result(tmp_path):
-    shutil.copy(DOCS / "paper.md", tmp_path)
-    redraw(Kept([{"table": "coat_shift", "method": "lasso", "columns": None, "seed": 0, "auc": 0.6}]), tmp_path)
-    page = (tmp_path / "paper.md").read_text()
-    assert "| Lasso | 0.6000 (1) |" in page
-    assert "| TabNet |" not in page
-    assert "--studies shift` adds the rows" in page
-    assert "--studies controls` measures this." in page
+def test_the_page_leaves_out_rows_columns_and_tables_without_a_result(page):
+    redraw(Kept([{"table": "coat_shift", "method": "lasso", "columns": None, "seed": 0, "auc": 0.6}]), page)
+    text = page.read_text()
+    assert "| Method | coat_shift |\n| --- | --- |\n| Lasso | 0.6000 (1) |\n\n" in text
+    assert "## Distribution shift" in text
+    assert "## Controls" not in text
 
 
 @pytest.mark.slow
-def test_a_run_reaches_the_page_and_can_be_discarded(tmp_path, capsys):
+def test_a_run_reaches_the_page_and_can_be_discarded(page, tmp_path, capsys):
     results = Results("paper", tmp_path)
     record = complete(Run("syn2", "paper-no-selection", 0), results, Settings(effort=0.01))
     assert (record["columns_per_row"], record["tpr"]) == (11, 100)
 
-    shutil.copy(DOCS / "paper.md", tmp_path)
-    command = ["--results", str(tmp_path), "--docs", str(tmp_path), "--tables", "syn2", "--seeds", "1"]
+    command = ["--results", str(tmp_path), "--page", str(page), "--tables", "syn2", "--seeds", "1"]
     assert main([*command, "--methods", "paper-no-selection"]) == 0
     assert capsys.readouterr().out == ""
-    assert f"{record['auc']:.4f} on 11.0 (1)" in (tmp_path / "paper.md").read_text()
+    assert f"{record['auc']:.4f} on 11.0 (1)" in page.read_text()
     for method, left in (("paper", 1), ("paper-no-selection", 0)):
         main([*command, "--methods", method, "--discard"])
         assert len(results.records()) == left

@@ -46,5 +46,7 @@ def test_only_the_marked_block_is_rewritten(tmp_path):
     assert (
         page.read_text() == "above\n<!-- auc -->\n\n| a\\|b |\n| --- |\n| 0.60 ± 0.14 (2) |\n\n<!-- /auc -->\nbelow\n"
     )
+    write_block(page, "auc", "")
+    assert page.read_text() == "above\n<!-- auc -->\n<!-- /auc -->\nbelow\n"
     with pytest.raises(ValueError, match="has no <!-- loss -->"):
         write_block(page, "loss", "new")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import d2_log_loss_score
 
-from benchmarks.pages import DOCS
+from benchmarks.pages import page_beside
 from benchmarks.stability.retrains import dealt
 from benchmarks.suite import peers, prices, tables
 from benchmarks.suite.__main__ import main
@@ -27,8 +27,8 @@ def command(tmp_path, monkeypatch):
     (tmp_path / "suite").mkdir()
     mixed(400).drop(columns="split").to_parquet(tmp_path / "suite" / "hmeq.parquet")
     monkeypatch.setenv("DIWIFT_DATA", str(tmp_path))
-    shutil.copy(DOCS / "benchmarks.md", tmp_path)
-    folders = ["--results", str(tmp_path), "--docs", str(tmp_path)]
+    shutil.copy(page_beside(tables.__file__), tmp_path)
+    folders = ["--results", str(tmp_path), "--page", str(tmp_path / "README.md")]
     return lambda words: main([*words.split(), *folders])
 
 
@@ -116,8 +116,8 @@ def test_runs_are_kept_compared_and_discarded(command, tmp_path, capsys):
     assert f"**{own['points'] - fixed['points']:+.2f}**" in capsys.readouterr().out
 
     assert command("page") == 0
-    assert f"| hmeq | 6 | 3 | {fixed['points']:.1f} |" in (tmp_path / "benchmarks.md").read_text()
-    assert (tmp_path / "images" / "suite.png").exists()
+    assert f"| hmeq | 6 | 3 | {fixed['points']:.1f} |" in (tmp_path / "README.md").read_text()
+    assert (tmp_path / "suite.png").exists()
     command("discard --label quick")
     assert (len(store.ours.records()), len(store.peers.records())) == (0, 2)
 
