@@ -50,7 +50,8 @@ def _controls(kept: Kept) -> str:
 def _table_4(kept: Kept) -> str:
     def cell(table: str, method: str) -> str:
         beside = f"<br>*{table_4.AUC[method][table]:.4f}*" if method in table_4.AUC else ""
-        return _means(kept, table, method, "{:.4f} on {:.1f}" + beside, "auc", "columns_per_row")
+        own = _means(kept, table, method, "{:.4f} on {:.1f}", "auc", "columns_per_row")
+        return own if own == NO_FIGURE else own + beside
 
     return _by_method(studies.PAPER_TABLES, cell)
 
