@@ -1,5 +1,5 @@
 # An autoscaling Ray cluster on AWS. Create the roles of cluster-iam.yaml once, then run `ray up cluster.yaml` from
-# this folder. docs/clusters.md has the commands.
+# this folder. docs/runs.md has the commands.
 cluster_name: diwift
 max_workers: 10
 idle_timeout_minutes: 5
@@ -45,7 +45,7 @@ available_node_types:
       BlockDeviceMappings: *disk
   gpu:
     min_workers: 0
-    max_workers: 0  # raise this to allow GPU nodes; docs/clusters.md says what else a GPU run needs
+    max_workers: 0  # raise this to allow GPU nodes; docs/runs.md says what else a GPU run needs
     resources: {CPU: 4, GPU: 1}
     docker:
       worker_image: rayproject/ray:2.61.0-py311-gpu

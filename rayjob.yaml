@@ -1,5 +1,5 @@
 # One `diwift run` on a cluster of its own, under KubeRay 1.6 or later: kubectl apply -f rayjob.yaml
-# Set the image, which the Dockerfile builds, and the bucket. docs/clusters.md has the rest.
+# Set the image, which the Dockerfile builds, and the bucket. docs/runs.md has the rest.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -131,7 +131,7 @@ class PaperSettings(Section):
     damping: PositiveFloat = 1.0
     """Added to the exact Hessian, which is indefinite."""
     lissa_steps: PositiveInt = 80
-    """Of the first solve; later ones start from the last solution and take a quarter as many."""
+    """Of the first solve; later ones start from the last solution and take half as many."""
     checkpoint: _Share = 1.0
     """The share of pretraining after which its weights are taken."""
 

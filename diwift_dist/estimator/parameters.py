@@ -57,7 +57,7 @@ class Parameterised(BaseEstimator):
     Parameters
     ----------
     objective : "routed", "paper" (the published DIWIFT, without the guarantee) or "none" (read every column)
-    price : what reading one cell must earn, as a share of the null loss; "auto" chooses it on the validation rows
+    price : what reading one cell must earn, as a share of the null loss; "auto" follows the task, width and limits
     max_columns : a bound on the mean number of columns read per row
     random_state : the seed; None draws a fresh one
     always : names of columns to read for every row

@@ -1,4 +1,4 @@
-"""What `metrics.json` holds, and what only the report needs. docs/report.md describes the same keys for users.
+"""What `metrics.json` holds, and what only the report needs. docs/reference.md lists the same keys for users.
 
 Shares run from 0 to 1, intervals are at 95%, and None is a figure that the rows cannot define.
 """
