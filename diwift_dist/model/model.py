@@ -41,10 +41,6 @@ class Explanation:
     masks: Masks
     predictions: Float64s
 
-    @property
-    def probabilities(self) -> Float64s:
-        return self.predictions
-
 
 @dataclass(frozen=True, eq=False)
 class Model:

@@ -132,9 +132,9 @@ def test_the_saved_model_is_the_one_that_was_trained(fit, data, tmp_path, change
 def test_soft_gates_explain_their_prediction_and_score_each_row_alone(fit, data):
     model, cells = fit({}).model, in_memory(data.test).cells[:60]
     explanation = model.explain(cells)
-    log_odds = np.log(explanation.probabilities[:, 1] / explanation.probabilities[:, 0])
+    log_odds = np.log(explanation.predictions[:, 1] / explanation.predictions[:, 0])
     np.testing.assert_allclose(explanation.base + explanation.shares.sum(1), log_odds, atol=1e-4)
-    np.testing.assert_array_equal(model.predict_with_mask(cells[7:8])[0], explanation.probabilities[7:8])
+    np.testing.assert_array_equal(model.predict_with_mask(cells[7:8])[0], explanation.predictions[7:8])
 
 
 def test_select_says_that_soft_gates_read_every_cell(fit, tmp_path, caplog):

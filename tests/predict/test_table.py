@@ -71,7 +71,7 @@ def test_the_output_is_the_models_own_row_for_row(model, score, monkeypatch):
     assert list(out) == ["ref", "prediction", "p_bad", "p_good", "columns_used", "reasons", "input_flags"]
     assert out["ref"].tolist() == table["ref"].tolist()
     assert (out["prediction"] == table["label"]).mean() > 0.9
-    np.testing.assert_array_equal(out[["p_bad", "p_good"]], explanation.probabilities)
+    np.testing.assert_array_equal(out[["p_bad", "p_good"]], explanation.predictions)
     for row, (mask, shares) in enumerate(zip(explanation.masks, explanation.shares, strict=True)):
         assert out["columns_used"][row].split("; ") == names[mask].tolist()
         reasons = re.findall(r"(\w+) = (\S+) \((\S+)\)", out["reasons"][row])
