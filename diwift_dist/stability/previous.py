@@ -86,25 +86,25 @@ def fit_with_prior(
     prior: SelectorPrior | None,
     warm_start: Model | None,
 ) -> tuple[Fitted, PriorCost | None]:
-    """The fit, and what the penalty cost it on validation rows.
-
-    A prior would hide a real change, so it is given up where the previous model's tree is clearly worse than a new one.
-    If that tree was chosen, the finished models decide, since the surrogate is harsh on a tree that it did not grow.
-    """
+    """The fit, and what the penalty cost it on validation rows."""
     free = fit_model(data, settings, executor, stages, warm_start=warm_start)
     if prior is None:
         return free, None
     fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=warm_start)
-    held = fitted.facts.get("prior_held", True)
-    if fitted.facts.get("candidate") == "previous":
-        held = _close_enough(fitted.model, free.model, data, settings)
+    held = _prior_holds(fitted, free, data, settings)
     if not held:
         logger.info("The earlier selection no longer suits these rows, so the stability penalty is dropped")
         fitted = free
     return fitted, {"held": held, "valid": fitted.facts["valid"], "valid_without_penalty": free.facts["valid"]}
 
 
-def _close_enough(steady: Model, free: Model, data: Dataset, settings: Settings) -> bool:
+def _prior_holds(steady: Fitted, free: Fitted, data: Dataset, settings: Settings) -> bool:
+    """A prior would hide a real change, so it is given up where the previous tree is clearly worse than a new one.
+
+    If that tree was chosen, the finished models decide, since the surrogate is harsh on a tree that it did not grow.
+    """
+    if steady.facts.get("candidate") != "previous":
+        return steady.facts.get("prior_held", True)
     rows = scored_rows(data.valid, len(data.encoder.names), settings.seed)
-    with_prior, without = (model_estimates(model, rows)["d2"] for model in (steady, free))
+    with_prior, without = (model_estimates(fit.model, rows)["d2"] for fit in (steady, free))
     return with_prior is None or without is None or tolerates(settings.stability.alpha, without - with_prior)

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.estimates import STANDARD_ERRORS, Estimate
+from diwift_dist.estimates import Estimate
 from diwift_dist.model import Model
 from diwift_dist.model.tree import CellSplit, LevelSplit, ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.selection.splitting import between
@@ -121,7 +121,7 @@ class StabilityPenalty:
 
 def tolerates(alpha: float, rise: Estimate, null_loss: float = 1.0) -> bool:
     """Whether a rise in the loss is not clearly beyond what alpha allows for keeping a previous selection."""
-    return rise.value - STANDARD_ERRORS * rise.standard_error <= alpha * PRIOR_TOLERANCE * null_loss
+    return not rise.exceeds(alpha * PRIOR_TOLERANCE * null_loss)
 
 
 def _drawn_to_core(frequencies: NDArray[np.float32], count: int) -> NDArray[np.float32]:

@@ -152,11 +152,6 @@ def classification_metrics(labels: ArrayLike, probabilities: ArrayLike, weights:
     return values_of(classification_estimates(*_weighted(np.asarray(labels, np.int64), probabilities, weights)))
 
 
-def regression_metrics(targets: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> Metrics:
-    """R², RMSE and MAE, from one target and one prediction for each row."""
-    return values_of(regression_estimates(*_weighted(np.asarray(targets, np.float64), predictions, weights)))
-
-
 def log_losses(labels: NDArray, probabilities: Float64s) -> Float64s:
     """Each row's log loss, in nats."""
     return -np.log(np.maximum(probabilities[np.arange(len(labels)), labels], _LOWEST_PROBABILITY))

@@ -11,7 +11,7 @@ from diwift_dist.evaluation.challenger import Challenger
 from diwift_dist.evaluation.schema import Details, Evaluation
 from diwift_dist.model.intervals import Intervals, Spread
 from diwift_dist.tables.ingest.plan import Groups
-from diwift_dist.tasks.metrics import classification_metrics, regression_metrics
+from diwift_dist.tasks.metrics import classification_metrics, regression_estimates, values_of
 from tests.evaluation.known import PRICES, assessed, calibrated_rows, known_model, priced_rows
 
 ROWS = calibrated_rows(20_000, shift=-3)
@@ -158,7 +158,7 @@ def test_regression_has_its_own_metrics_and_residuals_by_route(monkeypatch):
     run, details = assessed(known_model(encoder=PRICES), rows, shards=3)
     predicted = 1000 + 10 * rows.cells[:, 0].astype(float)
     assert {key: run["test"][key] for key in ("r2", "rmse", "mae")} == pytest.approx(
-        regression_metrics(rows.targets, predicted)
+        values_of(regression_estimates(rows.targets, predicted, np.ones(len(rows))))
     )
     routes = sorted(details["routes"], key=lambda route: route["number"])
     assert [route["metrics"]["rmse"] for route in routes] == pytest.approx([5, 15], rel=0.1)

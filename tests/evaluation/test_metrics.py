@@ -5,7 +5,7 @@ from sklearn import metrics as reference
 
 from diwift_dist.estimates import mean
 from diwift_dist.evaluation.metrics import model_estimates, model_metrics
-from diwift_dist.tasks.metrics import Ranking, classification_metrics, regression_estimates, regression_metrics
+from diwift_dist.tasks.metrics import Ranking, classification_metrics, regression_estimates, values_of
 from tests.evaluation.known import PRICES, calibrated_rows, known_model, priced_rows
 
 
@@ -93,6 +93,10 @@ def test_ks_matches_scipy():
     assert Ranking(labels == 1, scores, np.ones(300)).ks().value == pytest.approx(expected)
 
 
+def regression_metrics(targets, predictions, weights):
+    return values_of(regression_estimates(*(np.asarray(each, np.float64) for each in (targets, predictions, weights))))
+
+
 def test_regression_metrics_match_scikit_learn_with_weights():
     rng = np.random.default_rng(5)
     targets, weights = 1e9 + rng.exponential(size=200), rng.integers(0, 4, 200)
@@ -104,7 +108,7 @@ def test_regression_metrics_match_scikit_learn_with_weights():
             "mae": reference.mean_absolute_error(targets, predictions, sample_weight=weights),
         }
     )
-    assert regression_metrics([2.0, 2.0], [2.0, 2.0]) == {"r2": None, "rmse": 0, "mae": 0}
+    assert regression_metrics([2.0, 2.0], [2.0, 2.0], [1, 1]) == {"r2": None, "rmse": 0, "mae": 0}
 
 
 @pytest.mark.parametrize("name", ["r2", "rmse", "mae"])
