@@ -15,10 +15,9 @@ from diwift_dist.tables.kinds.column import MISSING_TEXT
 from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.limits import MAX_SEGMENTS
 from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.schema.parsing import FEW_VALUES
 from diwift_dist.tables.schema.times import format_dates
 from diwift_dist.tables.text import distinct, keys_of
-
-_FEW_NUMBERS = 12
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Segments:
         kind = kind_of(array, notation)
         if KINDS[kind].ordered:
             values = KINDS[kind].parse(array, notation)[0]
-            if len(np.unique(values := values[np.isfinite(values)])) > _FEW_NUMBERS:
+            if len(np.unique(values := values[np.isfinite(values)])) > FEW_VALUES:
                 edges = np.unique(np.quantile(values, [0.2, 0.4, 0.6, 0.8], method="lower"))
                 return cls(Column(name, kind), tuple(edges.tolist()))
         text, index = distinct(array)

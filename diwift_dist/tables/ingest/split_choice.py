@@ -19,7 +19,7 @@ from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.passes import Notations
 from diwift_dist.tables.ingest.splits import KEEPS_TOGETHER, TRAIN, Roles, words_of
 from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn, splits_of
-from diwift_dist.tables.kinds import NumberColumn
+from diwift_dist.tables.kinds import KINDS, NumberColumn
 from diwift_dist.tables.kinds.date import date_format
 from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.notation import Notation
@@ -85,7 +85,7 @@ def _could_split(column: TimeColumn, times: Values) -> bool:
     counts = np.unique(known, return_counts=True)[1]
     if len(counts) < _FEWEST_MOMENTS or counts.max() > 0.4 * len(known):
         return False
-    lifelong = column.kind == "date" and np.ptp(np.quantile(known, [0.05, 0.95])) > _LIFETIME_DAYS
+    lifelong = KINDS[column.kind].temporal and np.ptp(np.quantile(known, [0.05, 0.95])) > _LIFETIME_DAYS
     return not lifelong or bool(TIME_NAME.search(column.name))
 
 

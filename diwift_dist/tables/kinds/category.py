@@ -17,9 +17,7 @@ from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.conventions import ROUNDED_CODE, lenient
 from diwift_dist.tables.schema.parsing import FEW_VALUES, Values, bare, parse_numbers, plain_numbers
-from diwift_dist.tables.schema.times import (
-    TIME_NAME,
-)
+from diwift_dist.tables.schema.times import TIME_NAME
 from diwift_dist.tables.text import (
     MISSING,
     as_text,

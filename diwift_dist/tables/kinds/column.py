@@ -14,14 +14,8 @@ from diwift_dist.errors import InputError
 from diwift_dist.tables.kinds.sample import Sample
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tables.schema.parsing import (
-    Parsed,
-)
-from diwift_dist.tables.text import (
-    as_array,
-    as_text,
-    quoted,
-)
+from diwift_dist.tables.schema.parsing import Parsed
+from diwift_dist.tables.text import as_array, as_text, quoted
 
 ColumnKind = Literal["number", "category", "date"]
 KINDS: dict[str, type["Column"]] = {}  # each subclass enters itself

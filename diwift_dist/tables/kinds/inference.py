@@ -16,9 +16,7 @@ from diwift_dist.tables.kinds.sample import IDENTIFIER, Hints, Sample
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import declared, lenient
 from diwift_dist.tables.schema.parsing import FEW_VALUES, mostly_read, parse_numbers, plain_numbers
-from diwift_dist.tables.schema.times import (
-    parse_dates,
-)
+from diwift_dist.tables.schema.times import parse_dates
 from diwift_dist.tables.text import is_date, is_number, is_text, matches, quoted
 
 

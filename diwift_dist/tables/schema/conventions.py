@@ -10,14 +10,7 @@ import pyarrow.compute as pc
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.schema.parsing import (
-    PLAIN,
-    TWO_READINGS,
-    WITH_COMMA,
-    WITH_POINT,
-    bare,
-    plain_numbers,
-)
+from diwift_dist.tables.schema.parsing import PLAIN, TWO_READINGS, WITH_COMMA, WITH_POINT, bare, plain_numbers
 from diwift_dist.tables.schema.times import YEAR_LAST
 from diwift_dist.tables.text import as_array, distinct, is_text, loose_name, matches
 
