@@ -4,7 +4,7 @@ import os
 import pytest
 
 from diwift_dist.config import Settings
-from tests.support import QUICK
+from tests.support import BRIEF, QUICK
 
 # Both libraries report their use over the network unless told not to before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
@@ -15,6 +15,11 @@ pytest_plugins = ["tests.engine_fixtures"]
 @pytest.fixture(scope="session")
 def quick_settings():
     return Settings().updated(QUICK)
+
+
+@pytest.fixture(scope="session")
+def brief_settings():
+    return Settings().updated(BRIEF)
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,10 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.production.gates import Gates
 from diwift_dist.runs.run import run_stages
 from diwift_dist.synthetic import generate
-from tests.support import QUICK
+from tests.support import BRIEF, QUICK
 
 QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
+BRIEF_FLAGS = [f"--set={key}={value}" for key, value in BRIEF.items()]
 LENIENT = Gates(max_auc_drop=0.1, max_r2_drop=0.1, min_stability=0)
 
 

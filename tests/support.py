@@ -8,6 +8,7 @@ from diwift_dist.network.feature_design import design_features
 from diwift_dist.synthetic import generate, recovery
 from diwift_dist.tables.frames import dataset_from_table
 
+# Enough to learn a plain rule. A switch between columns needs the usual steps.
 QUICK = {
     "network.hidden": 24,
     "pretrain.steps": 120,
@@ -17,6 +18,20 @@ QUICK = {
     "network.batch_size": 128,
     "network.learning_rate": 0.01,
     "review.challenger": False,
+}
+# For tests of what surrounds a fit. It finds a strong column in a small table, and little more.
+BRIEF = QUICK | {
+    "network.hidden": 16,
+    "network.batch_size": 64,
+    "network.learning_rate": 0.03,
+    "network.l2": 0.003,
+    "pretrain.steps": 20,
+    "selection.steps": 4,
+    "selection.influence_weight": 0,
+    "retrain.steps": 10,
+    "influence.steps": 2,
+    "influence.chains": 1,
+    "influence.screen": False,
 }
 
 

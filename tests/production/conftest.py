@@ -8,9 +8,9 @@ from tests.flow_support import LENIENT, customers, retraining_settings, train_lo
 
 
 @pytest.fixture(scope="session")
-def first_home(quick_settings, tmp_path_factory):
+def first_home(brief_settings, tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
-    settings = retraining_settings(quick_settings, folder, customers(700))
+    settings = retraining_settings(brief_settings, folder, customers(700))
     assert retrain(settings, Location.of(folder / "home"), LENIENT, train_locally).outcome == "promoted"
     return folder / "home"
 

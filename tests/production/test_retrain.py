@@ -20,8 +20,8 @@ from tests.flow_support import LENIENT, customers, diwift, read_json, retraining
 
 
 @pytest.fixture
-def grown(quick_settings, tmp_path):
-    return retraining_settings(quick_settings, tmp_path, customers(1000))
+def grown(brief_settings, tmp_path):
+    return retraining_settings(brief_settings, tmp_path, customers(1000))
 
 
 @pytest.mark.slow
@@ -53,10 +53,10 @@ def test_a_grown_table_is_promoted_once_and_can_be_rolled_back(home, grown, tmp_
 
 
 @pytest.mark.slow
-def test_a_broken_feed_is_kept_out_until_it_is_accepted_as_the_verdict_says(home, quick_settings, tmp_path):
+def test_a_broken_feed_is_kept_out_until_it_is_accepted_as_the_verdict_says(home, brief_settings, tmp_path):
     def retrained(rows, gates):
         table = customers(rows).assign(**dict.fromkeys(load_model(old).needed_columns[:1]))
-        return retrain(retraining_settings(quick_settings, tmp_path, table), home, gates, train_locally)
+        return retrain(retraining_settings(brief_settings, tmp_path, table), home, gates, train_locally)
 
     old = current_run(home)
     verdict = retrained(800, LENIENT)
@@ -74,7 +74,7 @@ def test_a_broken_feed_is_kept_out_until_it_is_accepted_as_the_verdict_says(home
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rolled_back", [False, True], ids=["with its table", "without"])
-def test_a_home_of_the_first_release_is_guarded_too(rolled_back, quick_settings, tmp_path):
+def test_a_home_of_the_first_release_is_guarded_too(rolled_back, brief_settings, tmp_path):
     saved = Path(__file__).parents[1] / "released" / "saved"
     home = Location.of(shutil.copytree(saved / "home", tmp_path / "home"))
     if rolled_back:
@@ -85,7 +85,7 @@ def test_a_home_of_the_first_release_is_guarded_too(rolled_back, quick_settings,
     )
     column = next(name for name in load_model(home).needed_columns if pd.api.types.is_numeric_dtype(table[name]))
     table.assign(**{column: 1000 * table[column]}).to_csv(tmp_path / "table.csv", index=False)
-    settings = quick_settings.updated(
+    settings = brief_settings.updated(
         {"data": data | {"tables": [str(tmp_path / "table.csv")]}, "engine.kind": "local"}
     )
     verdict = retrain(settings, home, LENIENT, train_locally)
@@ -93,10 +93,10 @@ def test_a_home_of_the_first_release_is_guarded_too(rolled_back, quick_settings,
 
 
 @pytest.mark.slow
-def test_a_regressor_with_costs_is_retrained_and_scored_in_its_own_terms(quick_settings, tmp_path):
+def test_a_regressor_with_costs_is_retrained_and_scored_in_its_own_terms(brief_settings, tmp_path):
     def retrained(rows):
         table = customers(rows).eval("label = 1000 + 50 * x7 + 20 * x8 + 5 * x6")
-        settings = retraining_settings(quick_settings, tmp_path, table).updated(changes)
+        settings = retraining_settings(brief_settings, tmp_path, table).updated(changes)
         return settings, retrain(settings, home, LENIENT, train_locally)
 
     home, costs = Location.of(tmp_path / "home"), tmp_path / "costs.csv"
@@ -114,13 +114,13 @@ def test_a_regressor_with_costs_is_retrained_and_scored_in_its_own_terms(quick_s
 
 
 @pytest.mark.slow
-def test_no_id_or_unread_value_reaches_the_model_the_metrics_or_the_log(quick_settings, tmp_path, caplog):
+def test_no_id_or_unread_value_reaches_the_model_the_metrics_or_the_log(brief_settings, tmp_path, caplog):
     rows = pd.RangeIndex(600)
     table = customers(600).assign(
         ticket=[f"secret{row}" if row % 7 == 0 else str(row * 31) for row in rows],
         email=[f"{'Secret' if row % 2 else 'secret'}{row // 6}@example.org" for row in rows],
     )
-    settings = retraining_settings(quick_settings, tmp_path, table).updated({"selection.max_columns": 1})
+    settings = retraining_settings(brief_settings, tmp_path, table).updated({"selection.max_columns": 1})
     with caplog.at_level("INFO", "diwift_dist"):
         verdict = retrain(settings, Location.of(tmp_path / "home"), LENIENT, train_locally)
     run = tmp_path / "home/runs" / verdict.run
@@ -171,13 +171,13 @@ def test_an_interrupted_retraining_resumes_alone_and_yields_to_a_rollback(home, 
 
 
 @pytest.mark.slow
-def test_a_time_split_that_moves_back_over_seen_rows_is_refused(quick_settings, tmp_path):
+def test_a_time_split_that_moves_back_over_seen_rows_is_refused(brief_settings, tmp_path):
     home, split = Location.of(tmp_path / "home"), {"time_column": "day", "drop": ["id"]}
-    retrain(retraining_settings(quick_settings, tmp_path, customers(700), **split), home, LENIENT, train_locally)
+    retrain(retraining_settings(brief_settings, tmp_path, customers(700), **split), home, LENIENT, train_locally)
     with pytest.raises(InputError, match="trained or validated on"):
-        retrain(retraining_settings(quick_settings, tmp_path, customers(500), **split), home, LENIENT, train_locally)
+        retrain(retraining_settings(brief_settings, tmp_path, customers(500), **split), home, LENIENT, train_locally)
     later = retrain(
-        retraining_settings(quick_settings, tmp_path, customers(900), **split), home, LENIENT, train_locally
+        retraining_settings(brief_settings, tmp_path, customers(900), **split), home, LENIENT, train_locally
     )
     assert "current_auc" in later.figures
 

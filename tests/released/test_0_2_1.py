@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from diwift_dist import load
-from tests.flow_support import QUICK_FLAGS, diwift
+from tests.flow_support import BRIEF_FLAGS, diwift
 
 SAVED = Path(__file__).with_name("0.2.1")
 PICKLED = ["binary", "multiclass", "regression", "neural", "paper"]
@@ -96,7 +96,7 @@ def test_a_run_folder_gives_the_influence_of_its_training_rows(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("previous", ["home", "run", "binary"])
 def test_a_new_run_starts_from_a_saved_one(previous, tmp_path):
-    flags = ["--target", "status", "--engine", "local", *QUICK_FLAGS, "--set=network.hidden=8"]
+    flags = ["--target", "status", "--engine", "local", *BRIEF_FLAGS, "--set=network.hidden=8"]
     diwift("run", SAVED / "loans.csv", "--out", tmp_path, "--previous", SAVED / previous, *flags)
     compared = json.loads((tmp_path / "metrics.json").read_text())["stability"]["previous"]
     read_before = {entry["column"] for entry in compared["columns"] if entry["before"]}

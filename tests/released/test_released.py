@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from diwift_dist import load
-from tests.flow_support import QUICK_FLAGS, diwift
+from tests.flow_support import BRIEF_FLAGS, diwift
 
 SAVED = Path(__file__).with_name("saved")
 NEURAL = Path(__file__).parents[1] / "runs" / "format-1"
@@ -88,7 +88,7 @@ def test_a_home_lists_its_runs_and_rolls_back(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("previous", ["home", "parameters"])
 def test_a_new_run_starts_from_a_saved_one(previous, tmp_path):
-    flags = ["--target", "status", "--engine", "local", *QUICK_FLAGS, "--set=network.hidden=8"]
+    flags = ["--target", "status", "--engine", "local", *BRIEF_FLAGS, "--set=network.hidden=8"]
     diwift("run", SAVED / "customers.csv", "--out", tmp_path, "--previous", SAVED / previous, *flags)
     compared = json.loads((tmp_path / "metrics.json").read_text())["stability"]["previous"]
     read_before = {entry["column"] for entry in compared["columns"] if entry["before"]}

@@ -15,15 +15,16 @@ from diwift_dist.model.format import load_model
 from diwift_dist.runs.folder import RunFolder
 from diwift_dist.runs.run import run_stages
 from diwift_dist.storage import Location
-from tests.flow_support import QUICK_FLAGS, customers, diwift, model_bytes, read_json
+from tests.flow_support import BRIEF_FLAGS, customers, diwift, model_bytes, read_json
 
 pytestmark = pytest.mark.slow
 
 STAGES = ["ingest", "pretrain", "influence", "select", "retrain", "no_selection", "evaluate"]
+FLAGS = [*BRIEF_FLAGS, "--set=influence.screen=true", "--set=selection.influence_weight=1"]  # work for every stage
 
 
 def command(table, out, *more):
-    return ["run", table, "--target", "label", "--engine", "local", "--out", out, "--verbose", *QUICK_FLAGS, *more]
+    return ["run", table, "--target", "label", "--engine", "local", "--out", out, "--verbose", *FLAGS, *more]
 
 
 def computed(progress):

@@ -11,12 +11,12 @@ from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import uniform_rows
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.rows import MemorySource, Rows
-from tests.stability.tables import TINY, Unreadable, twins_dataset
+from tests.stability.tables import Unreadable, twins_dataset
 
 
 @pytest.fixture(scope="module")
-def settings(quick_settings):
-    return quick_settings.updated(TINY | {"stability.bootstraps": 3})
+def settings(brief_settings):
+    return brief_settings.updated({"stability.bootstraps": 3})
 
 
 def digests(runs):

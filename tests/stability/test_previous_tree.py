@@ -23,9 +23,9 @@ def table(seed, colours):
 
 
 @pytest.fixture(scope="module")
-def previous(quick_settings):
+def previous(brief_settings):
     """It reads `this` or `that` by whether size and colour agree, which no single question gives away."""
-    model = fit_model(dataset_from_frames(*table(0, ["green", "red"])), quick_settings).model
+    model = fit_model(dataset_from_frames(*table(0, ["green", "red"])), brief_settings).model
     border, red = model.encoder.encode(table(0, ["red"])[0].assign(size=0.1)).cells[0, :2].tolist()
     this, that = (Tree.leaf(np.isin(NAMES, ["signal", name])) for name in ("this", "that"))
     colour = LevelSplit(1, (int(red),))
