@@ -10,8 +10,8 @@ from diwift_dist.cli import app, run
 from diwift_dist.config import Settings
 from diwift_dist.config.flags import command_line
 from diwift_dist.errors import InputError
-from tests.stability.tables import TINY, twins
-from tests.support import QUICK
+from tests.stability.tables import twins
+from tests.support import BRIEF
 
 TARGET = "it's $(the) label"
 
@@ -29,7 +29,7 @@ def table(tmp_path):
 
 @pytest.mark.slow
 def test_a_points_command_makes_its_model_from_the_kept_bootstraps(table, tmp_path):
-    quick = [word for key, value in (QUICK | TINY).items() for word in ("--set", f"{key}={value}")]
+    quick = [word for key, value in BRIEF.items() for word in ("--set", f"{key}={value}")]
     sweep = ["--bootstraps", 2, "--alpha", 0, "--alpha", 2, "--max-columns", 2]
     printed, out = diwift("stability", *table, *quick, *sweep).stdout, table[-1]
     free, steadied = json.loads((out / "front.json").read_text())["points"]
@@ -99,7 +99,7 @@ def test_a_printed_command_gives_back_its_settings(monkeypatch):
     }
     changes = {"data": data, "seed": 3, "selection.price": 1e-05, "network.l2": 1e-06, "stability.previous": "old run"}
     settings, received = Settings().updated(changes), []
-    monkeypatch.setattr(run, "execute", lambda settings, out: received.append(settings))
+    monkeypatch.setattr(run, "execute", lambda settings, *_: received.append(settings))
     monkeypatch.setattr(run, "show_run", lambda *_: None)
     diwift(*shlex.split(command_line("run", settings, ["--out", "x"]))[1:])
     assert received == [settings]

@@ -10,22 +10,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor
 from tests.evaluation.customers import customers
-from tests.support import QUICK
+from tests.support import BRIEF
 
 pytestmark = pytest.mark.slow
 
-# The checks fit about a hundred times.
-BRIEF = {
-    "network.hidden": 16,
-    "network.learning_rate": 0.03,
-    "pretrain.steps": 20,
-    "selection.steps": 4,
-    "selection.influence_weight": 0,
-    "retrain.steps": 10,
-    "influence.steps": 2,
-    "influence.chains": 1,
-    "influence.screen": False,
-}
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (
         "Repeating a row changes the validation split and the random batches, so it equals a weight only on average."
@@ -42,7 +30,7 @@ def test_scikit_learns_checks(estimator, check):
 
 
 def quick():
-    return DIWIFTClassifier(price=0.01, settings=QUICK | {"influence.screen": False})
+    return DIWIFTClassifier(price=0.01, settings=BRIEF)
 
 
 def test_a_grid_search_prefers_the_price_that_reads_something():

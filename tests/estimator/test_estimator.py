@@ -15,7 +15,7 @@ from diwift_dist.errors import ChangedInputWarning, InputError
 from diwift_dist.model.format import save_model
 from diwift_dist.storage import Location
 from tests.evaluation.customers import ROUTING, customers
-from tests.support import QUICK
+from tests.support import BRIEF, QUICK
 
 X, y = customers(2400)
 NEW, NEW_LABELS = customers(200, seed=1)
@@ -25,6 +25,10 @@ pytestmark = pytest.mark.slow
 
 def quick(**parameters):
     return DIWIFTClassifier(**{"price": 0.02, "settings": QUICK | {"influence.screen": False}} | parameters)
+
+
+def brief(**parameters):
+    return quick(settings=BRIEF, **parameters)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +100,7 @@ def test_an_unseen_category_gets_a_finite_prediction_and_is_counted(model, caplo
 
 def test_a_category_seen_only_in_validation_is_counted():
     held_out = NEW.assign(region=["atlantis"] * 7 + list(NEW["region"][7:]))
-    fitted = quick().fit(X[SMALL], y[SMALL], held_out, NEW_LABELS)
+    fitted = brief().fit(X[SMALL], y[SMALL], held_out, NEW_LABELS)
     assert np.isfinite(fitted.predict_proba(held_out)).all()
     assert any("7 cells of 'region'" in notice for notice in fitted.facts_["notices"])
 
@@ -116,7 +120,7 @@ def test_no_rows_give_no_answers(model):
 
 def test_a_table_of_only_categories_gives_one_result_whatever_their_type():
     tables = [X[["plan", "region"]].astype(kind) for kind in (object, "string", "category")]
-    first, *others = (quick().fit(table, y).predict_proba(table) for table in tables)
+    first, *others = (brief().fit(table, y).predict_proba(table) for table in tables)
     assert roc_auc_score(y, first[:, 1]) > 0.7
     for other in others:
         np.testing.assert_array_equal(other, first)
@@ -131,7 +135,7 @@ def test_a_column_multiplied_by_a_thousand_gives_the_same_selection(model):
 def test_labels_keep_their_values_and_type_through_save_and_load(labels, tmp_path):
     table = X[["balance", "shoe_size"]][:150]
     target = np.array(labels)[(table["shoe_size"] - 35) * len(labels) // 13]
-    fitted = quick().fit(table, target)
+    fitted = brief().fit(table, target)
     fitted.save(tmp_path)
     predicted = load(tmp_path).predict(table)
     assert predicted.dtype == target.dtype
@@ -187,12 +191,12 @@ def test_sample_weights_decide_between_rows_that_disagree():
     cells = np.tile(np.random.default_rng(0).normal(size=(200, 2)), (2, 1))
     first = np.arange(400) < 200
     labels = (cells[:, 0] > 0) == first
-    fitted = quick().fit(cells, labels, sample_weight=np.where(first, 1, 20))
+    fitted = brief().fit(cells, labels, sample_weight=np.where(first, 1, 20))
     assert fitted.score(cells[~first], labels[~first]) > 0.9
 
 
 def test_always_and_an_alert_budget_are_kept_with_the_model(tmp_path):
-    fitted = quick(always="shoe_size", settings=QUICK | {"decision.alert_budget": 0.1})
+    fitted = quick(always="shoe_size", settings=BRIEF | {"decision.alert_budget": 0.1})
     fitted.fit(X[SMALL], y[SMALL], NEW, NEW_LABELS).save(tmp_path)
     assert load(tmp_path).select(NEW)["shoe_size"].all()
     assert (load(tmp_path).predict(NEW) == "yes").sum() == 20

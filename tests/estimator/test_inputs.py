@@ -11,9 +11,9 @@ from sklearn.base import clone
 
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor, load
 from diwift_dist.errors import InputError
-from tests.flow_support import QUICK_FLAGS, diwift, read_json
+from tests.flow_support import BRIEF_FLAGS, diwift, read_json
 from tests.model import built
-from tests.support import QUICK
+from tests.support import BRIEF
 
 ROWS = built.rows(60).reset_index(drop=True)
 LIBRARIES = {"polars": pl.from_pandas, "arrow": pa.table, "batch": pa.record_batch}
@@ -29,7 +29,7 @@ def table(rows, seed=0):
 
 @pytest.fixture(scope="module")
 def regressor():
-    return DIWIFTRegressor(price=0.01, costs=COSTS, settings=QUICK).fit(*table(900))
+    return DIWIFTRegressor(price=0.01, costs=COSTS, settings=BRIEF).fit(*table(900))
 
 
 @pytest.mark.parametrize("convert", LIBRARIES.values(), ids=LIBRARIES)
@@ -109,7 +109,7 @@ def test_the_flags_reach_the_settings_and_predict_writes_each_rows_cost(tmp_path
     X.assign(y=y > 104).to_csv("table.csv", index=False)
     COSTS.to_csv("costs.csv", index=False)
     limits = ["--costs", "costs.csv", "--max-cost", 8, "--cost-cap", 9, "--increasing", "a b", "--decreasing", "noise"]
-    diwift("run", "table.csv", "--target", "y", "--out", "run", "--engine", "local", *limits, *QUICK_FLAGS)
+    diwift("run", "table.csv", "--target", "y", "--out", "run", "--engine", "local", *limits, *BRIEF_FLAGS)
     selection = read_json(tmp_path / "run" / "config.json")["settings"]["selection"]
     assert (selection["max_cost"], selection["cost_cap"], selection["monotone"]) == (8, 9, {"a b": 1, "noise": -1})
     diwift("predict", "run", "table.csv", "--out", "out.csv", "--no-reasons")

@@ -8,7 +8,7 @@ from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.fit.decisions import check_directions
 from diwift_dist.tables.frames import dataset_from_frames
-from tests.support import QUICK
+from tests.support import BRIEF, QUICK
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"late": RNG.poisson(1.5, 800), "income": RNG.normal(size=800), "noise": RNG.normal(size=800)})
@@ -89,7 +89,7 @@ def test_the_positive_class_governs_directions_reasons_and_alerts(tmp_path):
 
 @pytest.mark.slow
 def test_a_plain_fit_needs_no_positive_class_until_it_is_asked_for_reasons(tmp_path):
-    DIWIFTClassifier(settings=QUICK).fit(X, Y).save(tmp_path / "model")
+    DIWIFTClassifier(settings=BRIEF).fit(X, Y).save(tmp_path / "model")
     model = load(tmp_path / "model")
     with pytest.raises(InputError, match="adverse=LABEL"):
         model.reasons(X)
