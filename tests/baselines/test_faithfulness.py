@@ -39,6 +39,7 @@ def test_a_number_flips_when_it_moves_by_a_tenth_of_the_targets_spread():
     assert flip_rate(Regression(), Unowned(), 0.11 * cells) == pytest.approx(0.5, abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_judge_credits_useful_cells_and_not_a_label_in_the_mask():
     task = BenchmarkData(dataset_from_table(mixed(3000)), Settings(effort=0.1))
     test, names, network = in_memory(task.data.test), np.array(task.data.encoder.names), judge(task)
