@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-import torch
 
 from diwift_dist.model.tree import Split, Tree
 from diwift_dist.selection.objective import Objective
@@ -122,11 +121,8 @@ class BackwardGrower:
         moves = self.objective.moves(self.candidates)[: self.candidates.sum()]
         fee_shares = self.objective.cost(shown | moves) - self.objective.cost(shown & ~moves)
         surplus = samples.gains(shown, moves) - self.price * samples.weights[:, None] * fee_shares.astype(np.float32)
-        read, categorical, routable = map(torch.from_numpy, (opened, self.categorical, self.objective.routable))
-        cells, columns = samples.rows.cells.cpu(), np.flatnonzero(self.candidates).tolist()
-        return best_splits(
-            cells, torch.from_numpy(surplus), columns, read, categorical, routable, self.min_samples_leaf
-        )
+        columns, routable = np.flatnonzero(self.candidates).tolist(), self.objective.routable
+        return best_splits(samples.cells, surplus, columns, opened, self.categorical, routable, self.min_samples_leaf)
 
 
 def _with(opened: Masks, split: Split) -> Masks:
