@@ -25,13 +25,11 @@ def _constants(module: str, **values: object) -> dict[str, object]:
 
 ABLATIONS = {
     "no-routing": Ablation("One set of columns for all rows", {"selection.depth": 0}),
-    "no-backward": Ablation("No backward tree, and so no hybrid", _constants("selection.search", BACKWARD_DEPTH=0)),
-    "no-forward": Ablation("No splits in forward trees", _constants("selection.search", FORWARD_MIN_SHARE_LEAF=1)),
-    "no-hybrid": Ablation("No hybrid tree", _constants("selection.search", HYBRID=False)),
-    "no-scorecards": Ablation("No scorecards", _constants("selection.splitting", SCORECARD_CONDITIONS=0)),
-    "no-waiting": Ablation(
-        "Splits do not wait for a common column", _constants("selection.forward", COMMON_COLUMN_SHARE=1)
-    ),
+    "no-backward": Ablation("No backward tree, and so no hybrid", {"growth.backward_depth": 0}),
+    "no-forward": Ablation("No splits in forward trees", {"growth.forward_min_share_leaf": 1}),
+    "no-hybrid": Ablation("No hybrid tree", {"growth.hybrid": False}),
+    "no-scorecards": Ablation("No scorecards", {"growth.scorecard_conditions": 0}),
+    "no-waiting": Ablation("Splits do not wait for a common column", {"growth.common_column_share": 1}),
     "no-adapting": Ablation("The surrogate does not adapt", {"selection.steps": 1}),
     "no-boosting": Ablation("No boosted trees", _constants("fit.retrain", BOOSTING_ROUNDS_PER_STEP=0), "default"),
     "no-decay-trials": Ablation(
@@ -57,7 +55,7 @@ ABLATIONS = {
     ),
     "no-hard-examples": Ablation(
         "Rows that look like a rare class are not drawn more often",
-        _constants("training.importance_sampling", _SMALLEST_BOOST=10**6),
+        _constants("network.context", _SMALLEST_BOOST=10**6),
         "default",
         _RARE,
     ),

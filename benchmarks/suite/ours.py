@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from typing import Any
 from unittest.mock import patch
@@ -12,6 +13,7 @@ import numpy as np
 import diwift_dist
 from benchmarks.suite.peers import Outcome
 from benchmarks.suite.tables import Split
+from diwift_dist.fit.select import GROWTH
 
 COVERAGE = 0.9
 
@@ -26,13 +28,17 @@ def warm_up() -> None:
 def fit(split: Split, seed: int, overrides: Mapping[str, Any]) -> Any:
     """An override's name says what it changes.
 
-    `max_columns` is a parameter of the estimator, `selection.depth` and `effort` are settings, and
-    `package.module:NAME` is a constant, which is replaced during the fit.
+    `max_columns` is a parameter of the estimator, `selection.depth` and `effort` are settings,
+    `growth.backward_depth` is a field of `Growth`, and `package.module:NAME` is any other constant. The last two are
+    replaced during the fit.
     """
     estimator = diwift_dist.DIWIFTRegressor() if split.task == "regression" else diwift_dist.DIWIFTClassifier()
     constants = {name: value for name, value in overrides.items() if ":" in name}
     parameters = {name: value for name, value in overrides.items() if name in estimator.get_params()}
-    settings = {name: value for name, value in overrides.items() if name not in constants | parameters}
+    growth = {name: value for name, value in overrides.items() if name.startswith("growth.")}
+    settings = {name: value for name, value in overrides.items() if name not in constants | parameters | growth}
+    fields = {name.removeprefix("growth."): value for name, value in growth.items()}
+    constants["diwift_dist.fit.select:GROWTH"] = replace(GROWTH, **fields)
     estimator.set_params(**{"random_state": seed, "settings": settings} | parameters)
     with ExitStack() as replaced:
         for name, value in constants.items():

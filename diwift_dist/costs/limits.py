@@ -1,14 +1,69 @@
-"""Refuse selection settings that cannot be kept on a table's columns. It needs no torch, so it can come first."""
+"""The limits on what rows may read, and the refusal of settings that cannot be kept on a table's columns."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+from numpy.typing import NDArray
+
 from diwift_dist.config.method import SelectionSettings
+from diwift_dist.costs.cost_model import CostModel, Masks
 from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.errors import InputError
+from diwift_dist.estimates import mean
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.splits import DROPPED, IS_TARGET
 from diwift_dist.tasks import Regression
+
+LIMIT_STANDARD_ERRORS = 1.5  # the margin by which a limit on a mean is kept, so that it holds on fresh rows
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What rows may read, with `costs` in the user's unit. A limit that was not set is infinite.
+
+    max_columns and max_cost bound the means over rows, and cost_cap bounds every row.
+    """
+
+    costs: CostModel
+    max_columns: float = math.inf
+    max_cost: float = math.inf
+    cost_cap: float = math.inf
+
+    @classmethod
+    def of(cls, selection: SelectionSettings, costs: CostModel) -> "Limits":
+        bounds = selection.max_columns, selection.max_cost, selection.cost_cap
+        return cls(costs, *(math.inf if bound is None else bound for bound in bounds))
+
+    @property
+    def any_set(self) -> bool:
+        return min(self.max_columns, self.max_cost, self.cost_cap) < math.inf
+
+    @property
+    def fixed_cost(self) -> float:
+        """The most that a set of columns may cost if every row reads it."""
+        return min(self.max_cost, self.cost_cap)
+
+    def for_fixed_set(self) -> "Limits":
+        """Where every row reads the same columns, the limit on the mean cost is a cap too."""
+        return replace(self, cost_cap=self.fixed_cost)
+
+    def allow_row(self, masks: Masks) -> Masks:
+        """[...], from [..., columns]: whether some row may read each of these sets."""
+        return self.costs.cost(masks) <= self.cost_cap
+
+    def allow_fixed(self, masks: Masks) -> Masks:
+        """[...], from [..., columns]: whether every row may read each of these sets."""
+        return (masks.sum(-1) <= self.max_columns) & (self.costs.cost(masks) <= self.fixed_cost)
+
+    def allow_means(self, masks: Masks, weights: NDArray, standard_errors: float = LIMIT_STANDARD_ERRORS) -> bool:
+        """Whether masks [rows, columns] keep the limits on means, with that margin for other rows."""
+        means = mean(masks.sum(1), weights), mean(self.costs.cost(masks), weights)
+        return all(
+            found.value + standard_errors * found.standard_error <= limit * (1 + 1e-9)
+            for found, limit in zip(means, (self.max_columns, self.max_cost), strict=True)
+        )
 
 
 def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:

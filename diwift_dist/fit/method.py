@@ -16,7 +16,7 @@ from diwift_dist.estimates import proportion
 from diwift_dist.executor import Executor
 from diwift_dist.fit.decisions import with_threshold
 from diwift_dist.fit.retrain import Retraining, constant_predictor
-from diwift_dist.fit.select import select
+from diwift_dist.fit.select import select, settling_trees
 from diwift_dist.fit.stage import (
     AgreementReached,
     FitFacts,
@@ -37,16 +37,15 @@ from diwift_dist.model.tree import Tree
 from diwift_dist.network.additive import columns_beat_chance, outputs_beat_chance
 from diwift_dist.network.context import TrainingContext, rows_to_hold
 from diwift_dist.network.feature_design import design_features
-from diwift_dist.network.features import Batch
-from diwift_dist.network.mirror import TreeSelector, restore_selector, selector_tensors
 from diwift_dist.network.pretrain import pretrain, pretraining_steps, regularised, warm_start_weights
 from diwift_dist.network.runtime import resolve_device
 from diwift_dist.paper.selector import unit_range
 from diwift_dist.runs.stages import stage_key
 from diwift_dist.seeds import derive_seed
+from diwift_dist.selection.evaluator import Evaluator
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.round_thresholds import with_round_thresholds
-from diwift_dist.selection.settling import Decisions, SettlingTrees, within_decisions
+from diwift_dist.selection.settling import Decisions, within_decisions
 from diwift_dist.stability.prior import StabilityPenalty
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, MemorySource, RowSource, sample
@@ -143,12 +142,16 @@ class Select(Stage[Selected]):
 
     def compute(self, executor: Executor) -> Selected:
         context, surrogate = self.open(self.screened.network, self.screened.allowed)
-        objective = objective_of(context, self.data.encoder, self.selection, self.prior)
+        objective = objective_of(context, self.data.encoder, self.selection)
         estimator = InfluenceEstimator(context.loss, self.influence, executor, context.seed("selection influence"))
         allowed, h = self.screened.allowed.cpu().numpy(), self.screened.direction
         h = None if h is None else h.to(context.features.device)
-        chosen = select(context, self.selection, surrogate, allowed, objective, h, self.screened.regions, estimator)
-        network = TrainedSurrogate(context.features.kept(chosen.selector.needed)[0], chosen.surrogate)
+        chosen = select(
+            context, self.selection, surrogate, allowed, objective, self.prior, h, self.screened.regions, estimator
+        )
+        network = TrainedSurrogate(
+            context.features.kept(context.features.tensor(chosen.selector.needed))[0], chosen.surrogate
+        )
         facts = self.screened.facts | FitFacts(price=chosen.price, candidate=chosen.kind)
         if self.prior is not None:
             facts["prior_held"] = chosen.prior_held
@@ -170,10 +173,9 @@ class Retrain(Stage[Retrained]):
     def compute(self, executor: Executor) -> Retrained:
         network, selector, encoder = self.selected.network, self.selected.selector, self.data.encoder
         context, surrogate = self.open(network, torch.ones(network.features.column_count, dtype=torch.bool))
-        selector = restore_selector(context.features, selector.describe(), selector_tensors(selector))  # on the device
-        retraining = Retraining(context, encoder, surrogate, selector.masks, directions(encoder, self.monotone))
+        retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
         predictor = retraining.run(context.steps(self.retrain.steps, RETRAIN_STEPS))
-        model = Model(encoder, selector.fitted(), predictor, "routed", [])
+        model = Model(encoder, selector, predictor, "routed", [])
         if not (
             self.always or outputs_beat_chance(context, valid_outputs(context, model)) or self._has_signal(context)
         ):
@@ -205,10 +207,10 @@ class NoSelection(Stage[Retrained]):
         context, surrogate = self.open(self.pretrained.network, self.pretrained.allowed)
         allowed = self.pretrained.allowed.to(context.features.device)
         context, surrogate = context.restricted(surrogate, allowed)
-        selector, encoder = TreeSelector.constant(allowed), self.data.encoder
-        retraining = Retraining(context, encoder, surrogate, selector.masks, directions(encoder, self.monotone))
+        selector, encoder = Tree.leaf(allowed.cpu().numpy().copy()), self.data.encoder
+        retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
         predictor = retraining.run(round(NO_SELECTION_STEP_FACTOR * context.steps(self.retrain.steps, RETRAIN_STEPS)))
-        return finished(context, Model(encoder, selector.fitted(), predictor, "none", []), self.pretrained.facts)
+        return finished(context, Model(encoder, selector, predictor, "none", []), self.pretrained.facts)
 
 
 def directions(encoder: Encoder, monotone: Mapping[str, int]) -> NDArray[np.int64]:
@@ -216,11 +218,9 @@ def directions(encoder: Encoder, monotone: Mapping[str, int]) -> NDArray[np.int6
     return np.array([monotone.get(name, 0) for name in encoder.names])
 
 
-def objective_of(
-    context: TrainingContext, encoder: Encoder, selection: SelectionSettings, prior: StabilityPenalty | None = None
-) -> Objective:
+def objective_of(context: TrainingContext, encoder: Encoder, selection: SelectionSettings) -> Objective:
     always, monotone = np.isin(encoder.names, selection.always), directions(encoder, selection.monotone) != 0
-    return Objective.of(context, selection, cost_model(selection, encoder), always, monotone, prior)
+    return Objective.of(selection, cost_model(selection, encoder), always, monotone, context.task, context.null_loss)
 
 
 def valid_outputs(context: TrainingContext, model: Model) -> Tensor:
@@ -269,26 +269,27 @@ class Settle(Stage[Retrained]):
         reference = with_threshold(self.reference.model, self.data.valid, self.decision)
         context, surrogate = self.open(self.screened.network, self.screened.allowed)
         decided, allowed = self._decided_by(reference, context), reference.selector.needed
-        objective = objective_of(context, encoder, selection, self.prior)
+        objective = objective_of(context, encoder, selection)
         steps = context.steps(selection.steps, SETTLING_STEPS)
-        cascades = SettlingTrees.grow(decided, surrogate, objective, allowed, selection.depth, steps)
+        trees = settling_trees(decided, selection, surrogate, allowed, objective, self.prior, steps)
 
-        draft = TreeSelector(cascades.cheapest(cascades.surrogate_decisions, target), context.features.device)
+        draft = trees.cheapest(trees.teacher_decisions, target)
         narrower, start = context.restricted(surrogate, context.features.tensor(allowed))
-        retraining = Retraining(narrower, encoder, start, draft.masks, directions(encoder, selection.monotone))
+        retraining = Retraining(narrower, encoder, start, draft, directions(encoder, selection.monotone))
         partial = retraining.run(context.steps(self.retrain.steps, RETRAIN_STEPS))
         head = CompleteRowHead(partial, reference.predictor, allowed)
         predictor = Blend((head,), np.ones(1, np.float32), np.zeros_like(partial.intercept))
-        model, valid = replace(reference, predictor=predictor, objective="routed"), decided.valid_sample
+        model, valid = replace(reference, predictor=predictor, objective="routed"), trees.judge.valid.evaluator
 
-        def decide(tree: Tree, rows: Batch) -> Decisions:
-            return _decisions(replace(model, selector=tree), rows.cells.cpu().numpy())
+        def decide(tree: Tree, rows: Evaluator) -> Decisions:
+            return _decisions(replace(model, selector=tree), rows.cells)
 
-        tree = cascades.cheapest(decide, target)
-        share, interval = min(proportion(*part) for part in within_decisions(decide(tree, valid), valid))
+        tree = trees.cheapest(decide, target)
+        parts = within_decisions(decide(tree, valid), valid.labels, valid.weights.astype(np.float64))
+        share, interval = min(proportion(*part) for part in parts)
         if share < target:
             log.warning("The limits on columns and cost allow an agreement of only %.3f", share)
-        reached = AgreementReached(target=target, reached=share, interval=interval, rows=len(valid))
+        reached = AgreementReached(target=target, reached=share, interval=interval, rows=len(valid.labels))
         facts = self.screened.facts | FitFacts(candidate="forward", agreement=reached)
         return finished(context, replace(model, selector=tree), facts)
 

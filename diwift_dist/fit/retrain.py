@@ -13,12 +13,12 @@ from diwift_dist.boosting.trees import BoostingStart, boost, boosting_rows
 from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.head import Head, raw_in_blocks
 from diwift_dist.model.predictors import Blend, NetworkHead
+from diwift_dist.model.selectors import Selector
 from diwift_dist.network.additive import fit_directed, is_flat, suits_additive
 from diwift_dist.network.calibration import blend_weights, fit_calibration, recentred_losses
 from diwift_dist.network.context import TrainingContext, require_finite, rows_to_hold
 from diwift_dist.network.feature_design import design_tree_features
-from diwift_dist.network.features import Features
-from diwift_dist.network.mirror import Ensemble
+from diwift_dist.network.features import tensor_masks
 from diwift_dist.network.pretrain import RETRAIN_RATE_SHARE, masked_gradient, random_masks
 from diwift_dist.network.surrogate import Surrogate, lr_schedule
 from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
@@ -36,15 +36,16 @@ BOOSTING_MIN_GAIN = 0.0001  # relative; what the validation loss must fall by in
 
 @dataclass(frozen=True)
 class Retraining:
-    """surrogate: the network that selection left, on the features of the columns that `masks` can show.
+    """The training of a model's final predictor, behind a frozen selector.
 
+    surrogate: the network that selection left, on the features of the columns that the selector can read.
     directions: [columns], 1 or -1 where the prediction may only rise or fall with the column.
     """
 
     context: TrainingContext
     encoder: Encoder
     surrogate: Surrogate
-    masks: Callable[[Tensor], Tensor]
+    selector: Selector
     directions: NDArray[np.int64]
 
     def run(self, steps: int) -> Blend:
@@ -58,7 +59,7 @@ class Retraining:
             heads.append(trees)
         if not heads:
             return constant_predictor(context)
-        cells, masks = valid.cells.cpu().numpy(), self.masks(valid.cells).cpu().numpy()
+        cells, masks = valid.cells.cpu().numpy(), self._masks(valid.cells).cpu().numpy()
         outputs = [
             context.features.tensor(raw_in_blocks(head, cells, masks, len(start.intercept))).float() for head in heads
         ]
@@ -75,13 +76,16 @@ class Retraining:
     def _readable(self) -> Masks:
         return np.isin(np.arange(len(self.directions)), self.context.features.fitted.column)
 
+    def _masks(self, cells: Tensor) -> Tensor:
+        return tensor_masks(self.selector, cells)
+
     def _varied_masks(self, cells: Tensor) -> Tensor:
         """Masks near a row's own, of three kinds. None biases the model, since no mask depends on a label.
 
         A neighbour's route makes the two sides of a split agree where the data allows. Fewer cells keep the model
         valid for the subsets that explain it. More cells let a route learn from the rows of others.
         """
-        own, readable = self.masks(cells), self.context.features.tensor(self._readable)
+        own, readable = self._masks(cells), self.context.features.tensor(self._readable)
         draws = torch.rand(len(cells), cells.shape[1] + 2).to(cells.device)
         kind, density, chances = draws[:, :1], draws[:, 1:2], draws[:, 2:]
         categorical = self.context.features.tensor(self.encoder.categorical)
@@ -89,11 +93,11 @@ class Retraining:
         nudged = cells + ROUTE_JITTER * (ordered.roll(1, 0) - ordered.roll(2, 0)).nan_to_num() * ~categorical
         more = readable & (chances < torch.where(own, KEPT_CHANCE, density))
         return torch.where(
-            kind < 1 / 3, self.masks(nudged), torch.where(kind < 2 / 3, random_masks(len(cells), own), more)
+            kind < 1 / 3, self._masks(nudged), torch.where(kind < 2 / 3, random_masks(len(cells), own), more)
         )
 
     def _training_masks(self, cells: Tensor) -> Tensor:
-        masks, varied = self.masks(cells).clone(), torch.rand(len(cells)).to(cells.device) < VARIED_MASK_SHARE
+        masks, varied = self._masks(cells).clone(), torch.rand(len(cells)).to(cells.device) < VARIED_MASK_SHARE
         masks[varied] = self._varied_masks(cells[varied])
         return masks
 
@@ -102,7 +106,7 @@ class Retraining:
         context, loss, valid = self.context, self.context.loss, self.context.valid_sample
         if not context.features.width:
             return None
-        network, valid_view = self.surrogate.copy(), context.features.apply_mask(valid.inputs, self.masks(valid.cells))
+        network, valid_view = self.surrogate.copy(), context.features.apply_mask(valid.inputs, self._masks(valid.cells))
         optimiser = context.optimiser(network)
 
         def valid_loss(candidate: Surrogate) -> float:
@@ -122,16 +126,16 @@ class Retraining:
                 )
                 if stale == RETRAIN_PATIENCE:
                     break
-        return None if is_flat(context, best) else _alone(best, context.features).network_head
+        return None if is_flat(context, best) else best.as_head(context.features.fitted)
 
     def _additive(self) -> NetworkHead | None:
         """A network with no hidden layer."""
         context, rows = self.context, self.context.train_sample
         if not suits_additive(context, self.surrogate):
             return None
-        view = context.features.apply_mask(rows.inputs, self.masks(rows.cells))
+        view = context.features.apply_mask(rows.inputs, self._masks(rows.cells))
         additive = fit_directed(context, replace(rows, inputs=view), self.directions)
-        return _alone(additive, context.features).network_head
+        return additive.as_head(context.features.fitted)
 
     def _trees(self, start: BoostingStart, steps: int) -> BoostedHead | None:
         """Boosted on rows under their own masks and some again under others."""
@@ -148,19 +152,17 @@ class Retraining:
         def masks_of(rows: Rows, masks: Callable[[Tensor], Tensor]) -> Masks:
             return masks(context.features.tensor(rows.cells)).cpu().numpy()
 
-        masks = np.concatenate([masks_of(train, self.masks), masks_of(again, self._varied_masks)])
+        masks = np.concatenate([masks_of(train, self._masks), masks_of(again, self._varied_masks)])
         training = boosting_rows(features, start, Rows.concatenate([train, again]), masks, training=True)
-        validation = boosting_rows(features, start, valid, masks_of(valid, self.masks), training=False)
+        validation = boosting_rows(features, start, valid, masks_of(valid, self._masks), training=False)
         min_gain, seed = BOOSTING_MIN_GAIN * context.null_loss, context.seed("trees")
         return boost(context.task, features, training, validation, self.directions, rounds, min_gain, seed)
-
-
-def _alone(network: Surrogate, features: Features) -> Blend:
-    return Ensemble((network,), torch.ones(1), torch.zeros(network.sizes[-1])).fitted(features)
 
 
 def constant_predictor(context: TrainingContext) -> Blend:
     """The class rates or the mean, from no features at all."""
     bias, valid = context.intercept, context.valid_sample
     scale, intercept = fit_calibration(context.loss, bias.expand(len(valid), -1), valid)
-    return _alone(Surrogate((0, len(bias)), scale * bias + intercept), context.features.kept(~context.every_column)[0])
+    no_features = context.features.kept(~context.every_column)[0].fitted
+    head = Surrogate((0, len(bias)), scale * bias + intercept).as_head(no_features)
+    return Blend((head,), np.ones(1, np.float32), np.zeros(len(bias), np.float32))

@@ -13,33 +13,45 @@ Column masks have fixed names: `allowed` may be read by some row, `opened` has b
 5. If the settings ask for a neural body, train it from that tree.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 from torch import Tensor
 
+from diwift_dist.arrays import Float32s
 from diwift_dist.config.method import SelectionSettings
 from diwift_dist.influence.screen import Region
 from diwift_dist.influence.solvers import InfluenceEstimator
 from diwift_dist.influence.term import InfluenceTerm
+from diwift_dist.model.selectors import Selector
+from diwift_dist.model.tree import Tree
 from diwift_dist.network.additive import suits_additive
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.distillation import distill_to_gates
+from diwift_dist.network.evaluator import NetworkEvaluator
 from diwift_dist.network.filters import narrow, spare_copies
-from diwift_dist.network.mirror import Selector, TreeSelector
-from diwift_dist.network.plain_set import PlainSets
+from diwift_dist.network.plain_set import plain_sets
 from diwift_dist.network.pretrain import adapted
 from diwift_dist.network.surrogate import Surrogate
-from diwift_dist.selection.candidates import Judge
+from diwift_dist.selection.candidates import Judge, previous_shortfall
+from diwift_dist.selection.evaluator import Samples
+from diwift_dist.selection.growth import Growth
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.search import TreeSearch
-from diwift_dist.tables.rows import Masks
+from diwift_dist.selection.settling import SETTLING_PRICE, SettlingTrees
+from diwift_dist.stability.prior import StabilityPenalty, tolerates
+from diwift_dist.tables.rows import Cells, Masks
 
+GROWTH = Growth()
 ADAPTATION_STEPS = 700
 
 
 @dataclass(frozen=True)
 class Selection:
+    """A frozen selector, and how it was come by."""
+
     selector: Selector
     surrogate: Surrogate  # takes the features of `selector.needed`
     kind: str  # of the chosen candidate
@@ -53,35 +65,77 @@ def select(
     surrogate: Surrogate,
     allowed: Masks,
     objective: Objective,
+    stability: StabilityPenalty | None,
     direction: Tensor | None,
     regions: Sequence[Region],
     estimator: InfluenceEstimator,
 ) -> Selection:
-    """`allowed`, `direction` (influence's h) and `regions` come from `filters/shift_screen.py`."""
+    """`allowed`, `direction` (influence's h) and `regions` come from `influence/screen.py`."""
     h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
     influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
-    allowed = objective.always | (allowed & ~spare_copies(context, surrogate, allowed, objective))
-    plain, protected = None, influence.involved
+    prior = partial(_prior_penalties, stability, objective.null_loss)
+    judge = _judge(context, surrogate, objective, prior)
+    allowed = objective.always | (
+        allowed & ~spare_copies(context, surrogate, allowed, objective, judge.train.penalties)
+    )
+    plain, protected = None, influence.involved | (judge.train.penalties < 0).any(0)
     if not regions and suits_additive(context, surrogate):  # one set for all rows cannot route round a region
-        plain = PlainSets.fit(context, objective, allowed)
-        protected = protected | Judge(context, surrogate, objective).plain_tree(plain).needed
+        plain = plain_sets(context, objective, allowed, prior)
+        protected = protected | judge.plain_tree(plain).needed
     context, surrogate, allowed = narrow(context, surrogate, allowed, protected, objective)
 
-    search = TreeSearch.start(context, surrogate, objective, allowed, influence, settings.depth)
-    draft = TreeSelector(search.backward_draft(), context.features.device)
+    judge, categorical = _judge(context, surrogate, objective, prior), context.features.fitted.categorical
+    search = TreeSearch(
+        GROWTH, objective, judge.train, allowed, categorical, settings.depth, influence.values, influence.involved
+    )
+    draft = search.backward_draft(judge)
     surrogate = adapted(context, surrogate, draft, context.steps(settings.steps, ADAPTATION_STEPS))
 
-    judge = Judge(context, surrogate, objective)
-    roots = search.roots(surrogate, draft.tree, forward=settings.body == "tree")
+    judge = _judge(context, surrogate, objective, prior)
+    previous = stability.prior.previous_tree(judge.train.cells, allowed, objective.routable) if stability else None
+    roots = search.roots(judge.train, draft, settings.body == "tree", previous)
     candidates = [candidate for kind, root in roots.items() for candidate in judge.candidates(kind, root)]
     best = judge.best(candidates) if plain is None else judge.or_plain(judge.best(candidates), plain)
 
-    tree = TreeSelector(best.tree, context.features.device)
-    selector: Selector = tree
-    if settings.body != "tree" and tree.routing.any():
+    selector: Selector = best.tree
+    if settings.body != "tree" and best.tree.routing.any():
         solver = None if h is None else estimator
-        selector = distill_to_gates(context, settings, surrogate, tree, objective, search.price, solver)
-    surrogate = context.restricted(surrogate, selector.needed)[1]
+        selector = distill_to_gates(context, settings, surrogate, best.tree, objective, prior, search.price, solver)
+    surrogate = context.restricted(surrogate, context.features.tensor(selector.needed))[1]
     kind = best.kind if best.kind == "previous" or best.tree.routing.any() else "fixed"
-    prior_held = kind == "previous" or judge.prior_holds(candidates)
-    return Selection(selector, surrogate, kind, search.price / context.null_loss, prior_held)
+    rise = None if kind == "previous" else previous_shortfall(candidates)
+    prior_held = stability is None or rise is None or tolerates(stability.alpha, rise, objective.null_loss)
+    return Selection(selector, surrogate, kind, search.price / objective.null_loss, prior_held)
+
+
+def settling_trees(
+    context: TrainingContext,
+    settings: SelectionSettings,
+    surrogate: Surrogate,
+    allowed: Masks,
+    objective: Objective,
+    stability: StabilityPenalty | None,
+    steps: int,
+) -> SettlingTrees:
+    """Under `agreement`: the context's labels are decisions, which the surrogate first learns in so many steps."""
+    prior = partial(_prior_penalties, stability, objective.null_loss)
+    objective = replace(objective, price=SETTLING_PRICE * context.null_loss, null_loss=context.null_loss)
+    train = _judge(context, surrogate, objective, prior).train
+    search = TreeSearch(GROWTH, objective, train, allowed, context.features.fitted.categorical, settings.depth)
+    draft = Tree.leaf(search.fixed.best_set(search.price))
+    surrogate = adapted(context, surrogate, draft, steps)
+    return SettlingTrees.grow(search, _judge(context, surrogate, objective, prior))
+
+
+def _prior_penalties(stability: StabilityPenalty | None, null_loss: float, cells: Cells) -> Float32s:
+    """[rows, columns], in units of the loss: negative for the cells that the prior reads, and else positive."""
+    return np.zeros_like(cells) if stability is None else null_loss * stability.penalties(cells)
+
+
+def _judge(
+    context: TrainingContext, surrogate: Surrogate, objective: Objective, prior: Callable[[Cells], Float32s]
+) -> Judge:
+    """The context's training and validation samples, with the surrogate as their teacher."""
+    samples = context.train_sample, context.valid_sample
+    train, valid = (NetworkEvaluator.of(surrogate, context.features, context.loss, rows) for rows in samples)
+    return Judge(Samples(train, prior(train.cells)), Samples(valid, prior(valid.cells)), objective)

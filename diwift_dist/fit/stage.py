@@ -13,9 +13,11 @@ from diwift_dist.executor import Executor
 from diwift_dist.influence.screen import Region
 from diwift_dist.influence.solvers import SolverReport
 from diwift_dist.model import Model
+from diwift_dist.model.flat_arrays import under
+from diwift_dist.model.saved import by_kind, insert_arrays, separate_arrays
+from diwift_dist.model.selectors import SELECTORS, Selector
 from diwift_dist.network.context import TrainingContext, focused
 from diwift_dist.network.features import Features, as_tensors
-from diwift_dist.network.mirror import Selector, restore_selector, selector_tensors
 from diwift_dist.network.runtime import resolve_device, seeded
 from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.runs.stages import Artifact, Stages
@@ -92,7 +94,7 @@ class TrainedSurrogate:
 class Screened:
     """The result of pretraining or screening: the network that selection works with.
 
-    allowed: bool [columns], those that the screen did not withhold. direction, regions: as in `Screened`.
+    allowed: bool [columns], those that the screen did not withhold. direction, regions: from `influence/screen.py`.
     """
 
     network: TrainedSurrogate
@@ -126,16 +128,14 @@ class Selected:
     key: str = ""
 
     def to_artifact(self) -> Artifact:
-        return Artifact(
-            self.network.to_tensors() | selector_tensors(self.selector),
-            {"selector": self.selector.describe(), "facts": self.facts},
-        )
+        description, arrays = separate_arrays(self.selector.to_saved())
+        tensors = as_tensors({f"selector.{name}": array for name, array in arrays.items()})
+        return Artifact(self.network.to_tensors() | tensors, {"selector": description, "facts": self.facts})
 
     @classmethod
     def from_artifact(cls, kept: Artifact) -> Self:
-        network = TrainedSurrogate.from_tensors(kept.tensors)
-        selector = restore_selector(network.features, kept.facts["selector"], kept.tensors)
-        return cls(network, selector, kept.facts["facts"], kept.key)
+        selector = by_kind(SELECTORS, insert_arrays(kept.facts["selector"], under("selector", kept.tensors)))
+        return cls(TrainedSurrogate.from_tensors(kept.tensors), selector, kept.facts["facts"], kept.key)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def under(prefix: str, arrays: Mapping[str, ArrayLike]) -> Arrays:
     return {name[len(prefix) + 1 :]: np.asarray(arrays[name]).copy() for name in found}
 
 
-def network(sizes: Sequence[int], weights: NDArray, relu: bool) -> Network:
+def network(sizes: Sequence[int], weights: NDArray, relu: bool = False) -> Network:
     """`weights` is one vector: each layer's matrix of [outputs, inputs], then its bias."""
     layers, start = [], 0
     for inputs, outputs in pairwise(sizes):

@@ -4,25 +4,28 @@ It starts from a tree, whose routing columns and price it takes over.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from diwift_dist.arrays import Float32s
 from diwift_dist.config.method import SelectionSettings
 from diwift_dist.influence.cells import toggle_influence, toggled_outputs
 from diwift_dist.influence.curvature import CURVATURE_ROWS
 from diwift_dist.influence.solvers import InfluenceEstimator
+from diwift_dist.model.selectors import Selector
+from diwift_dist.model.tree import Tree
 from diwift_dist.network.calibration import calibrated
 from diwift_dist.network.context import TrainingContext
-from diwift_dist.network.features import Batch
+from diwift_dist.network.features import Batch, tensor_masks
 from diwift_dist.network.gated import GatedSelector, Turn, draw_gates, gate_gradient
-from diwift_dist.network.mirror import TreeSelector
 from diwift_dist.network.pretrain import masked_gradient, random_masks
 from diwift_dist.network.surrogate import Adam, Surrogate, lr_schedule
 from diwift_dist.selection.objective import Objective
-from diwift_dist.selection.samples import blended_targets
+from diwift_dist.tables.rows import Cells
 
 GATE_STEPS = 800
 GATE_LEARNING_RATE = 0.01
@@ -42,8 +45,9 @@ class _GateTraining:
     settings: SelectionSettings
     predictor: Surrogate
     selector: GatedSelector
-    tree: TreeSelector
+    tree: Tree
     objective: Objective
+    prior: Callable[[Cells], Float32s]  # the penalties of some rows' cells
     price: float
     influence: InfluenceEstimator | None  # None leaves the term out
 
@@ -69,7 +73,8 @@ class _GateTraining:
     def _values(self, teacher: Surrogate, h: Tensor | None, batch: Batch, masks: Tensor, columns: list[int]) -> Tensor:
         """By how much each cell lowers loss_i + influence_weight * s_i, given the rest of its row's mask."""
         features, loss = self.context.features, self.context.loss
-        targets = blended_targets(loss, teacher(batch.inputs), batch.labels, GATE_LABEL_SHARE)
+        predictions = loss.inverse_link(teacher(batch.inputs))
+        targets = predictions - GATE_LABEL_SHARE * (predictions - loss.targets(batch.labels))
         losses = loss.soft_value(toggled_outputs(self.predictor, features, batch.inputs, masks, columns), targets)
         values = (losses[1:] - losses[:1]).T * torch.where(masks[:, columns], 1.0, -1.0)
         return (
@@ -86,16 +91,14 @@ class _GateTraining:
         tensor, needed = context.features.tensor, selector.needed.cpu().numpy()
         costs = objective.cost(needed) - objective.cost(needed & ~np.eye(len(needed), dtype=bool))
         prices = tensor((self.price * costs).astype(np.float32)) + 1e-9
-        stream = context.batches(
-            context.seed("gates"), lambda cells: tensor(objective.prior_penalties(cells.cpu().numpy()))
-        )
+        stream = context.batches(context.seed("gates"), lambda cells: tensor(self.prior(cells.cpu().numpy())))
         for step, (batch, penalties) in zip(range(steps), stream, strict=False):
             opened = self._opened(batch)
             logits = selector.logits(batch.cells, opened)
             free, share = opened | selector.fixed, (batch.weights / len(batch))[:, None]
             with torch.no_grad():
                 if step < imitating:
-                    slope = gate_gradient(logits, GATE_IMITATED_VALUE * self.tree.masks(batch.cells))
+                    slope = gate_gradient(logits, GATE_IMITATED_VALUE * tensor_masks(self.tree, batch.cells))
                 else:
                     if (step - imitating) % GATE_INFLUENCE_EVERY == 0:
                         h = self._influence_direction()
@@ -124,7 +127,7 @@ def _keep_limits(context: TrainingContext, selector: GatedSelector, objective: O
 
     def within(shift: float) -> bool:
         bias.copy_(trained - shift)
-        return objective.allows(selector.masks(valid.cells).cpu().numpy(), valid.weights.cpu().numpy())
+        return objective.limits.allow_means(selector.masks(valid.cells).cpu().numpy(), valid.weights.cpu().numpy())
 
     if within(0.0):
         return True
@@ -139,15 +142,17 @@ def distill_to_gates(
     context: TrainingContext,
     settings: SelectionSettings,
     predictor: Surrogate,
-    tree: TreeSelector,
+    tree: Tree,
     objective: Objective,
+    prior: Callable[[Cells], Float32s],
     price: float,
     influence: InfluenceEstimator | None,
-) -> GatedSelector | TreeSelector:
+) -> Selector:
     """A neural selector on the tree's routing columns; the tree itself if gates cannot keep the budget."""
-    turn = torch.where(tree.routing, Turn.EARLY, torch.where(tree.needed, Turn.LAST, Turn.NEVER))
-    turn[tree.routing & tree.always_read] = Turn.FIRST
-    selector = GatedSelector(context.features, turn, context.features.tensor(objective.always), settings.body)
+    turn = np.where(tree.routing, Turn.EARLY, np.where(tree.needed, Turn.LAST, Turn.NEVER))
+    turn[tree.routing & tree.surely_read[0]] = Turn.FIRST
+    tensor = context.features.tensor
+    selector = GatedSelector(context.features, tensor(turn), tensor(objective.always), settings.body)
     steps = context.steps(settings.steps, GATE_STEPS)
-    _GateTraining(context, settings, predictor, selector, tree, objective, price, influence).run(steps)
-    return selector if _keep_limits(context, selector, objective) else tree
+    _GateTraining(context, settings, predictor, selector, tree, objective, prior, price, influence).run(steps)
+    return selector.fitted() if _keep_limits(context, selector, objective) else tree

@@ -14,6 +14,7 @@ from torch.nn.functional import one_hot
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.flat_arrays import under
 from diwift_dist.model.saved import Arrays
+from diwift_dist.model.selectors import Selector
 from diwift_dist.tables.rows import Rows
 
 _SPREAD_BY_PRODUCT_BELOW = 48
@@ -26,6 +27,11 @@ def as_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 
 def as_tensors(arrays: Arrays) -> dict[str, Tensor]:
     return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def tensor_masks(selector: Selector, cells: Tensor) -> Tensor:
+    """A selector's masks, on the device of the cells."""
+    return torch.from_numpy(selector.masks(cells.cpu().numpy())).to(cells.device)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from itertools import permutations
 import numpy as np
 from torch import Tensor
 
+from diwift_dist.arrays import Float32s
 from diwift_dist.estimates import CLEAR_GAIN, STANDARD_ERRORS
 from diwift_dist.network.calibration import paired_gain, recentred_losses
 from diwift_dist.network.context import TrainingContext
@@ -33,16 +34,20 @@ def copy_groups(cells: Cells, kinds: Sequence[Hashable]) -> list[list[int]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def spare_copies(context: TrainingContext, predictor: Surrogate, shown: Masks, objective: Objective) -> Masks:
+def spare_copies(
+    context: TrainingContext, predictor: Surrogate, shown: Masks, objective: Objective, prior: Float32s
+) -> Masks:
     """bool [columns]: all but one of each group of copies that cost alike, and any that a cheaper copy can replace.
 
     One that is always read stays, or else a monotone one or one that the prior reads, or else the one with the fewest
     features. A level's number takes fewer rows to learn than its name, unless its order means nothing. So the copy
     with the most features stays instead if it is clearly the better on validation rows.
+
+    prior: [training sample, columns], its penalties.
     """
     features, valid, cells = context.features, context.valid_sample, context.train_sample.cells.cpu().numpy()
     widths, costs = [span.stop - span.start for span in features.spans], objective.costs
-    favour = -objective.prior_penalties(cells).mean(0)
+    favour = -prior.mean(0)
 
     def losses_with_only(column: int, group: list[int]) -> Tensor:
         mask = shown.copy()
@@ -103,11 +108,10 @@ def narrow(
     """The context and predictor on the columns that are left, and those columns.
 
     It repeats while the table is wide and fewer columns do better on validation rows, so weak columns that matter
-    together stay. A column is judged for its cost, and the protected ones and the prior's are never dropped.
+    together stay. A column is judged for its cost, and the protected ones are never dropped.
     """
     features, columns = context.features, np.eye(len(listed), dtype=bool)
-    favoured = (objective.prior_penalties(context.train_sample.cells.cpu().numpy()) < 0).any(0)
-    kept, costs = listed & (objective.always | protected | favoured), objective.cost(columns)
+    kept, costs = listed & (objective.always | protected), objective.cost(columns)
 
     def valid_losses(of: TrainingContext, network: Surrogate) -> Tensor:
         return recentred_losses(of.loss, network(of.valid_sample.inputs), of.valid_sample)

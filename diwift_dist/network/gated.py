@@ -1,7 +1,5 @@
 """A selector that routes with a network, which sees only the cells that are already open."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -81,7 +79,6 @@ class GatedSelector(nn.Module):
         self.register_buffer("turn", turn.to(features.device, copy=True))
         self.register_buffer("fixed", fixed.to(features.device, copy=True))
         self.features = features.kept(self.routing)[0]
-        self.body_name = body
         self.body = BODIES[body](self.features).to(features.device)
 
     @property
@@ -104,13 +101,5 @@ class GatedSelector(nn.Module):
         return opened | self.fixed
 
     def fitted(self) -> selectors.Selector:
-        return flat_arrays.selector(self.describe(), self.features.fitted, as_arrays(self.state_dict()))
-
-    def describe(self) -> dict[str, Any]:
-        return {"kind": "gated", "body": self.body_name}
-
-    @classmethod
-    def restore(cls, features: Features, description: dict[str, Any], state: dict[str, Tensor]) -> "GatedSelector":
-        selector = cls(features, state["turn"], state["fixed"], description["body"])
-        selector.load_state_dict(state)
-        return selector
+        """As a model keeps it."""
+        return flat_arrays.selector({"kind": "gated"}, self.features.fitted, as_arrays(self.state_dict()))

@@ -1,48 +1,37 @@
 """The plain candidate: one set of columns for all rows, chosen by the additive model on every row there is."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from diwift_dist.arrays import Float32s
 from diwift_dist.network.additive import Additive, fit_additive
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.features import Batch
 from diwift_dist.selection.backward import cheapest_first
-from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.candidates import PlainSets
+from diwift_dist.selection.objective import FREE_COLUMN_PENALTY, Objective
 from diwift_dist.selection.pruning import Node
-from diwift_dist.selection.samples import FREE_COLUMN_PENALTY
-from diwift_dist.tables.rows import Masks
+from diwift_dist.tables.rows import Cells, Masks
 
 PROJECTION_PENALTY_SHARE = 0.3  # of its penalty, when the columns that stay are refitted to its predictions
 
 
-@dataclass(frozen=True)
-class PlainSets:
-    """path: the column sets, from all that are allowed down to those that are always read.
-
-    valid_outputs: [validation sample, n_outputs], out of fold and from all the allowed columns.
-    """
-
-    path: Node
-    valid_outputs: Tensor
-
-    @classmethod
-    def fit(cls, context: TrainingContext, objective: Objective, allowed: Masks) -> "PlainSets":
-        rows = Batch.concatenate([context.train_sample, context.valid_sample])
-        rows = replace(rows, inputs=context.features.apply_mask(rows.inputs, context.features.tensor(allowed)))
-        additive = fit_additive(context, rows)
-        path = _projection_path(context, objective, additive, rows, allowed)
-        return cls(path, additive.held_out[len(context.train_sample) :])
-
-    def shortfall(self, columns: Masks) -> float:
-        """The loss that one of the path's sets adds to that of all the columns."""
-        return float(self.path.losses[(self.path.column_sets == columns).all(1).argmax()])
+def plain_sets(
+    context: TrainingContext, objective: Objective, allowed: Masks, prior: Callable[[Cells], Float32s]
+) -> PlainSets:
+    """`prior` gives the penalties of some rows' cells, in units of the loss."""
+    rows = Batch.concatenate([context.train_sample, context.valid_sample])
+    rows = replace(rows, inputs=context.features.apply_mask(rows.inputs, context.features.tensor(allowed)))
+    additive = fit_additive(context, rows)
+    path = _projection_path(context, objective, additive, rows, allowed, prior(rows.cells.cpu().numpy()))
+    return PlainSets(path, additive.held_out[len(context.train_sample) :].cpu().numpy())
 
 
 def _projection_path(
-    context: TrainingContext, objective: Objective, additive: Additive, rows: Batch, allowed: Masks
+    context: TrainingContext, objective: Objective, additive: Additive, rows: Batch, allowed: Masks, penalties: Float32s
 ) -> Node:
     """Backward elimination, in which the columns that stay are refitted to the whole model's predictions.
 
@@ -55,7 +44,7 @@ def _projection_path(
     ridge = PROJECTION_PENALTY_SHARE * additive.penalties.double().diag() / len(rows)
     inverse = torch.linalg.inv((centred.T * curvature) @ centred + ridge).cpu().numpy()
     weights = additive.predictor.layers[0][0].T.double().cpu().numpy()
-    charges = shares.cpu().numpy() @ objective.prior_penalties(rows.cells.cpu().numpy())
+    charges = shares.cpu().numpy() @ penalties
     charges = charges + objective.free * FREE_COLUMN_PENALTY * context.null_loss / context.effective_sample_size / 2
     moves, shown = objective.moves(allowed & ~objective.always), allowed
 

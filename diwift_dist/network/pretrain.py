@@ -10,10 +10,10 @@ from torch import Tensor
 from diwift_dist.executor import Executor, SerialExecutor, ShardGroup
 from diwift_dist.influence.curvature import mean_loss_gradient
 from diwift_dist.model import Model
+from diwift_dist.model.tree import Tree
 from diwift_dist.network.calibration import recentred_losses
 from diwift_dist.network.context import TrainingContext, require_finite
-from diwift_dist.network.features import Batch
-from diwift_dist.network.mirror import TreeSelector
+from diwift_dist.network.features import Batch, tensor_masks
 from diwift_dist.network.runtime import one_thread, resolve_device
 from diwift_dist.network.surrogate import Surrogate, SurrogateOptimiser, lr_schedule
 from diwift_dist.tables.encoder import Encoder
@@ -221,13 +221,13 @@ def warm_start_weights(previous: Model, context: TrainingContext, encoder: Encod
     return Surrogate(fresh.sizes, torch.cat([matrix.flatten(), torch.tensor(kept, device=device)]))
 
 
-def adapted(context: TrainingContext, surrogate: Surrogate, draft: TreeSelector, steps: int) -> Surrogate:
-    """Some of the draft's cells are hidden and some others shown, so that both kinds can still be judged."""
+def adapted(context: TrainingContext, surrogate: Surrogate, draft: Tree, steps: int) -> Surrogate:
+    """The surrogate trained on near a draft's masks: some of its cells are hidden, and some others shown."""
 
     def nearby_masks(cells: Tensor) -> Tensor:
         draws = torch.rand(len(cells), cells.shape[1] + 2, device=cells.device)
         own, others = draws[:, :1] ** MASK_DENSITY_POWER, draws[:, 1:2] ** ADAPTATION_SPARSITY_POWER
-        return draws[:, 2:] < torch.where(draft.masks(cells), own.maximum(others), others)
+        return draws[:, 2:] < torch.where(tensor_masks(draft, cells), own.maximum(others), others)
 
     surrogate = surrogate.copy()
     optimiser, rate = context.optimiser(surrogate), context.settings.network.learning_rate * RETRAIN_RATE_SHARE

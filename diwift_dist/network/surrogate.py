@@ -9,10 +9,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, silu
 from torch.optim.adam import adam
+
+from diwift_dist.model import flat_arrays
+from diwift_dist.model.features import FeatureMap
+from diwift_dist.model.predictors import NetworkHead
 
 Layer = tuple[Tensor, Tensor]
 
@@ -40,7 +45,6 @@ class Surrogate:
 
     sizes: tuple[int, ...]
     weights: Tensor
-    sharp: bool = False  # ReLU instead of SiLU
     decay_factor: float = 1.0  # on the weight decay with which it trains
 
     @classmethod
@@ -49,7 +53,7 @@ class Surrogate:
         return cls(tuple(sizes), torch.cat(parts))
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return Surrogate, (self.sizes, self.weights, self.sharp, self.decay_factor)  # cached views would be copied
+        return Surrogate, (self.sizes, self.weights, self.decay_factor)  # cached views would be copied
 
     def copy(self, device: torch.device | None = None) -> "Surrogate":
         return replace(self, weights=self.weights.detach().to(device, copy=True))
@@ -71,15 +75,13 @@ class Surrogate:
         """A forward pass on [rows, width]. A caller that has the first pre-activations may give them."""
         inputs, sums = [view], [linear(view, *self.layers[0]) if first_layer is None else first_layer]
         for layer in self.layers[1:]:
-            inputs.append(sums[-1].relu() if self.sharp else silu(sums[-1]))
+            inputs.append(silu(sums[-1]))
             sums.append(linear(inputs[-1], *layer))
         return Trace(inputs, sums)
 
     def _through_activation(self, change: Tensor, trace: Trace, layer: int) -> Tensor:
         """`change` times the derivative of a hidden layer's activation."""
         activations = trace.inputs[layer + 1]
-        if self.sharp:
-            return change * activations.sign()
         gate = trace.pre_activations[layer].sigmoid()
         return change * activations.lerp(activations.new_ones(()), gate)  # s + silu (1 - s)
 
@@ -110,15 +112,20 @@ class Surrogate:
     def input_gradient(self, deltas: list[Tensor]) -> Tensor:
         return deltas[0] @ self.layers[0][0]
 
+    def as_head(self, features: FeatureMap, scale: float = 1.0) -> NetworkHead:
+        """As a model keeps it, with its outputs times `scale`."""
+        network = flat_arrays.network(self.sizes, self.weights.numpy(force=True).copy())
+        return NetworkHead(features, (network,), np.array([scale], np.float32))
+
     def to_tensors(self, prefix: str = "predictor") -> dict[str, Tensor]:
-        parts = {"sizes": torch.tensor(self.sizes), "weights": self.weights.cpu(), "sharp": torch.tensor(self.sharp)}
+        parts = {"sizes": torch.tensor(self.sizes), "weights": self.weights.cpu()}
         parts["decay_factor"] = torch.tensor(self.decay_factor)
         return {f"{prefix}.{name}": part for name, part in parts.items()}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], prefix: str = "predictor") -> "Surrogate":
-        sizes, weights, sharp = (tensors[f"{prefix}.{name}"] for name in ("sizes", "weights", "sharp"))
-        return cls(tuple(sizes.tolist()), weights, bool(sharp), float(tensors.get(f"{prefix}.decay_factor", 1.0)))
+        sizes, weights = (tensors[f"{prefix}.{name}"] for name in ("sizes", "weights"))
+        return cls(tuple(sizes.tolist()), weights, float(tensors.get(f"{prefix}.decay_factor", 1.0)))
 
 
 @dataclass

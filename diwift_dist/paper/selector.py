@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from diwift_dist.model import flat_arrays, selectors
 from diwift_dist.model.features import FeatureKind
 from diwift_dist.model.predictors import Blend, SoftGatedHead
-from diwift_dist.model.saved import Saved
 from diwift_dist.model.selectors import PublishedRouter
 from diwift_dist.model.tree import Tree
 from diwift_dist.network.features import Features, as_arrays
@@ -45,10 +44,6 @@ class PublishedSelector(nn.Module):
     def needed(self) -> Tensor:
         return torch.ones_like(self.always)
 
-    @property
-    def routing(self) -> Tensor:
-        return self.needed
-
     def forward(self, inputs: Tensor, temperature: float) -> Tensor:
         """Eq. 11: each cell's probability of being selected, [rows, columns]."""
         return (self.body(inputs) / temperature).sigmoid().masked_fill(self.always, 1.0)
@@ -79,15 +74,6 @@ class PublishedSelector(nn.Module):
         return Blend((gated,), predictor.weights * head.weights, predictor.intercept)
 
     def _router(self) -> PublishedRouter:
-        router = flat_arrays.selector(self.describe(), self.features.fitted, as_arrays(self.state_dict()))
+        router = flat_arrays.selector({"kind": "published"}, self.features.fitted, as_arrays(self.state_dict()))
         assert isinstance(router, PublishedRouter)
         return router
-
-    def describe(self) -> Saved:
-        return {"kind": "published", "temperature": self.temperature}
-
-    @classmethod
-    def restore(cls, features: Features, description: Saved, state: dict[str, Tensor]) -> "PublishedSelector":
-        selector = cls(features, state["always"], description.get("temperature"))
-        selector.load_state_dict(state)
-        return selector

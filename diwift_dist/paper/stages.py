@@ -6,23 +6,27 @@ As in the authors' code, every choice between checkpoints goes by validation AUC
 import logging
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Self
 
+import numpy as np
 from torch import Tensor
 
 from diwift_dist.config import Settings, TrainingSettings
 from diwift_dist.config.method import PaperSettings, RetrainSettings
 from diwift_dist.executor import Executor
 from diwift_dist.fit.method import Pretrain
-from diwift_dist.fit.stage import FitFacts, Fitted, Retrained, Screened, Selected, Stage, ValidationScore
+from diwift_dist.fit.stage import FitFacts, Fitted, Retrained, Screened, Stage, TrainedSurrogate, ValidationScore
 from diwift_dist.model import Model
+from diwift_dist.model.flat_arrays import under
+from diwift_dist.model.predictors import Blend
 from diwift_dist.network.calibration import fit_calibration
 from diwift_dist.network.context import TrainingContext
-from diwift_dist.network.mirror import Ensemble, restore_selector, selector_tensors
-from diwift_dist.network.runtime import one_thread
+from diwift_dist.network.features import as_tensors
+from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.paper.selector import PublishedSelector
 from diwift_dist.paper.training import USUAL_STEPS, new_selector, retraining_checkpoints, train_epochs
-from diwift_dist.runs.stages import Stages
+from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tasks.metrics import classification_metrics
 
@@ -43,7 +47,28 @@ def _validation_auc(context: TrainingContext, predictor: Surrogate, gates: Tenso
 
 
 @dataclass(frozen=True)
-class SelectPublished(Stage[Selected]):
+class TrainedGates:
+    """The result of the published selection: the pretrained network, and a `PublishedSelector`'s state."""
+
+    network: TrainedSurrogate
+    state: dict[str, Tensor]
+    temperature: float | None
+    facts: FitFacts
+    key: str = ""
+
+    def to_artifact(self) -> Artifact:
+        state = {f"selector.{name}": value.cpu() for name, value in self.state.items()}
+        facts = {"selector": {"temperature": self.temperature}, "facts": self.facts}
+        return Artifact(self.network.to_tensors() | state, facts)
+
+    @classmethod
+    def from_artifact(cls, kept: Artifact) -> Self:
+        network, state = TrainedSurrogate.from_tensors(kept.tensors), as_tensors(under("selector", kept.tensors))
+        return cls(network, state, kept.facts["selector"]["temperature"], kept.facts["facts"], kept.key)
+
+
+@dataclass(frozen=True)
+class SelectPublished(Stage[TrainedGates]):
     """The paper's Algorithm 2. The epoch is kept whose gates serve the frozen network best."""
 
     pretrained: Screened
@@ -52,9 +77,9 @@ class SelectPublished(Stage[Selected]):
     always: tuple[str, ...]
 
     name = "select"
-    result_type = Selected
+    result_type = TrainedGates
 
-    def compute(self, executor: Executor) -> Selected:
+    def compute(self, executor: Executor) -> TrainedGates:
         context, predictor = self.open(self.pretrained.network)
         selector = new_selector(context.features, self.paper, self.column_mask(self.always))
         facts, valid = self.pretrained.facts | FitFacts(price=0.0), context.valid_sample
@@ -68,14 +93,14 @@ class SelectPublished(Stage[Selected]):
                 if stale == _PATIENCE and self.paper.final_temperature == 1:
                     break
             selector.load_state_dict(best_state)
-        return Selected(self.pretrained.network, selector, facts)
+        return TrainedGates(self.pretrained.network, selector.state_dict(), selector.temperature, facts)
 
 
 @dataclass(frozen=True)
 class RetrainPublished(Stage[Retrained]):
     """Train the pretrained network on behind the frozen gates, then calibrate it."""
 
-    selected: Selected
+    selected: TrainedGates
     retrain: RetrainSettings
 
     name = "retrain"
@@ -84,10 +109,9 @@ class RetrainPublished(Stage[Retrained]):
     def compute(self, executor: Executor) -> Retrained:
         context, start = self.open(self.selected.network)
         features, valid = context.features, context.valid_sample
-        selector = restore_selector(
-            features, self.selected.selector.describe(), selector_tensors(self.selected.selector)
-        )
-        assert isinstance(selector, PublishedSelector)
+        with seeded(0):  # building it draws weights, which are then overwritten
+            selector = PublishedSelector(features, self.selected.state["always"], self.selected.temperature)
+        selector.load_state_dict(self.selected.state)
         gates, steps = selector.gates(valid.inputs), context.steps(self.retrain.steps, USUAL_STEPS)
         checkpoints = retraining_checkpoints(
             context, start, lambda cells: selector.gates(features(cells).contiguous()), steps
@@ -95,9 +119,10 @@ class RetrainPublished(Stage[Retrained]):
         network = max(reversed(list(checkpoints)), key=lambda checkpoint: _validation_auc(context, checkpoint, gates))
         view = features.apply_mask(valid.inputs, gates)
         scale, intercept = fit_calibration(context.loss, network(view), valid)
-        predictor = Ensemble((network,), scale[None], intercept)
-        model = Model(self.data.encoder, selector.fitted(), selector.gating(predictor.fitted(features)), "paper", [])
-        loss = valid.mean(context.loss.value(predictor(view), valid.labels))
+        head = network.as_head(features.fitted, float(scale))
+        predictor = Blend((head,), np.ones(1, np.float32), intercept.numpy(force=True))
+        model = Model(self.data.encoder, selector.fitted(), selector.gating(predictor), "paper", [])
+        loss = valid.mean(context.loss.value(scale * network(view) + intercept, valid.labels))
         columns = valid.mean(selector.masks(valid.cells).sum(1).float())
         score = ValidationScore(loss=loss, log_loss=loss, columns_per_row=columns)
         return Retrained(model, self.selected.facts | FitFacts(withheld=[], valid=score))

@@ -13,21 +13,13 @@ from scipy.special import logsumexp
 from diwift_dist.arrays import Float32s
 from diwift_dist.model.features import MAX_RATE_CLASSES
 from diwift_dist.model.tree import ScorecardSplit, Split
+from diwift_dist.selection.evaluator import Samples
+from diwift_dist.selection.growth import Growth
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.pruning import Node
-from diwift_dist.selection.samples import SelectionSamples
-from diwift_dist.selection.splitting import SCORECARD_CONDITIONS, Conditions, fit_points
+from diwift_dist.selection.splitting import Conditions, fit_points
 from diwift_dist.tables.rows import Masks
 
-FORWARD_ROWS = 2500  # the most on which a node's next step is chosen
-FORWARD_SUM_SHARE = 0.4  # of a side's worth that is the sum over its moves; the rest is its best move
-FORWARD_CANDIDATES = 15  # the columns that stay under consideration from one step to the next
-FORWARD_PRICE_FACTORS = (0.5, 1.0, 2.0)  # on the expected price; a split is judged at each
-FORWARD_LOWEST_PRICE_SHARE = 0.35  # of the expected price, that a column must earn to be opened before pruning
-LIMITED_LOWEST_PRICE_SHARE = 0.12  # the same where a limit binds, and pruning may need a far lower price to fill it
-FORWARD_SPLIT_PENALTY = 1.5  # in parameters' worth of chance gain
-FORWARD_SPLIT_SHARE = 0.04  # of a column for each row, which a split must gain, since it divides the rows for good
-COMMON_COLUMN_SHARE = 0.5  # a split waits for a column that gives both its sides this share of their best surplus
 SCORE_BINS = 24  # quantile bins of a scorecard's total, between which a split may lie
 SCORE_CLIP = 7.0  # log-odds
 
@@ -38,7 +30,7 @@ Indices = NDArray[np.intp]
 class _Options:
     """What a node could open next. moves: bool [moves, columns]. costs: [moves], for one row, in average columns.
 
-    gains: [rows, moves], from `SelectionSamples.gains`, and weights: [rows], for the first few of the node's rows.
+    gains: [rows, moves], from `Samples.gains`, and weights: [rows], for the first few of the node's rows.
     """
 
     moves: Masks
@@ -46,7 +38,7 @@ class _Options:
     gains: Float32s
     weights: Float32s
 
-    def split_gains(self, right: Masks, price: float, min_share: float) -> NDArray[np.float64]:
+    def split_gains(self, right: Masks, price: float, min_share: float, growth: Growth) -> NDArray[np.float64]:
         """[splits], from bool [rows, splits]: what it gains if each side makes its own best move, or stops.
 
         Pruning settles the price later, so this is a mean over prices near the expected one.
@@ -55,31 +47,33 @@ class _Options:
         whole, right_sums = columns.sum(0), right.T.astype(np.float32) @ columns
 
         def value(sums: Float32s) -> NDArray[np.float64]:
-            prices = price * np.array(FORWARD_PRICE_FACTORS)[:, None, None]
+            prices = price * np.array(growth.forward_price_factors)[:, None, None]
             surplus = (sums[:, :-2] - prices * sums[:, -2:-1] * self.costs).clip(min=0)
-            return ((1 - FORWARD_SUM_SHARE) * surplus.max(2) + FORWARD_SUM_SHARE * surplus.sum(2)).mean(0)
+            share = growth.forward_sum_share
+            return ((1 - share) * surplus.max(2) + share * surplus.sum(2)).mean(0)
 
         gains = value(right_sums) + value(whole - right_sums) - value(whole[None])
         large_enough = np.minimum(right_sums[:, -1], len(right) - right_sums[:, -1]) >= min_share * len(right)
-        return np.where(large_enough, gains - FORWARD_SPLIT_SHARE * price * whole[-2], 0.0)
+        return np.where(large_enough, gains - growth.forward_split_columns * price * whole[-2], 0.0)
 
-    def common_column(self, right: Masks, price: float) -> Masks | None:
+    def common_column(self, right: Masks, price: float, growth: Growth) -> Masks | None:
         """One that both sides of a split would open soon, even at the highest price. right: [rows]."""
         sides, single = np.stack([~right, right]).astype(np.float32), self.moves.sum(1) == 1
-        charges = max(FORWARD_PRICE_FACTORS) * price * (sides @ self.weights)[:, None] * self.costs
+        charges = max(growth.forward_price_factors) * price * (sides @ self.weights)[:, None] * self.costs
         surplus = (sides @ self.gains - charges)[:, single]
-        wanted = (surplus > COMMON_COLUMN_SHARE * surplus.max(1, keepdims=True).clip(min=0)).all(0)
+        wanted = (surplus > growth.common_column_share * surplus.max(1, keepdims=True).clip(min=0)).all(0)
         return self.moves[single][np.where(wanted, surplus.sum(0), -np.inf).argmax()] if wanted.any() else None
 
 
 @dataclass(frozen=True)
 class ForwardGrower:
-    """candidates: bool [columns]. price: that for which the tree is grown, in units of the loss.
+    """Grows a forward tree among the `candidates`, bool [columns], for a `price` in units of the loss.
 
     conditions: on the root's rows. A method's `index`, [rows], says which of those its samples are.
     limited: whether a limit binds. The tree then grows further, and its leaves share each column's penalty.
     """
 
+    growth: Growth
     objective: Objective
     candidates: Masks
     conditions: Conditions
@@ -88,17 +82,17 @@ class ForwardGrower:
     min_samples_leaf: int
     limited: bool = False
 
-    def grow(self, samples: SelectionSamples, index: Indices, opened: Masks, promising: Masks, depth: int = 0) -> Node:
+    def grow(self, samples: Samples, index: Indices, opened: Masks, promising: Masks, depth: int = 0) -> Node:
         """`promising`, bool [columns], marks the candidates that are still worth measuring.
 
         A split divides the rows for good, so it waits while there is a column that both its sides want.
         """
-        sets, few = [opened], samples.first(FORWARD_ROWS)
+        sets, few = [opened], samples.first(self.growth.forward_rows)
         may_split = depth < self.max_depth and len(samples) >= 2 * self.min_samples_leaf
         while options := self._options(few, opened, promising):
             promising = self._promising(options, opened)
             if may_split and (split := self._best_split(few, index, opened, options)):
-                column = options.common_column(split.goes_right(few.cells), self.price)
+                column = options.common_column(split.goes_right(few.cells), self.price, self.growth)
                 if column is None:
                     sides = (self.grow(*side, opened, promising, depth + 1) for side in _sides(samples, index, split))
                     return self._inner_node(samples, np.stack(sets), split, *sides)
@@ -108,7 +102,7 @@ class ForwardGrower:
             sets.append(opened)
         return measured(samples, self.objective, np.stack(sets), self.limited)
 
-    def grow_below(self, top: Node, samples: SelectionSamples, index: Indices, depth: int = 0) -> Node:
+    def grow_below(self, top: Node, samples: Samples, index: Indices, depth: int = 0) -> Node:
         """A backward tree's splits, with a forward tree under each of its leaves."""
         column_sets = top.column_sets[::-1]  # from the columns that were split on, upwards
         if not top.branches:
@@ -118,14 +112,17 @@ class ForwardGrower:
         low, high = (self.grow_below(child, *side, depth + 1) for child, side in sides)
         return self._inner_node(samples, column_sets, split, low, high)
 
-    def _inner_node(self, samples: SelectionSamples, column_sets: Masks, split: Split, low: Node, high: Node) -> Node:
+    def _inner_node(self, samples: Samples, column_sets: Masks, split: Split, low: Node, high: Node) -> Node:
         node = measured(samples, self.objective, column_sets, self.limited)
-        return replace(node, branches=[(split, low, high)], split_penalty=FORWARD_SPLIT_PENALTY * samples.chance_gain)
+        return replace(node, branches=[(split, low, high)], split_penalty=self._split_penalty(samples))
 
-    def _options(self, samples: SelectionSamples, opened: Masks, promising: Masks) -> _Options | None:
+    def _split_penalty(self, samples: Samples) -> float:
+        return self.growth.forward_split_penalty * samples.evaluator.chance_gain
+
+    def _options(self, samples: Samples, opened: Masks, promising: Masks) -> _Options | None:
         objective = self.objective
         moves = objective.moves(promising & ~opened)
-        affordable = moves[(moves.sum(1) == 1) & objective.within_cap(opened | moves)].any(0)
+        affordable = moves[(moves.sum(1) == 1) & objective.limits.allow_row(opened | moves)].any(0)
         if not affordable.any():
             return None
         moves = objective.moves(affordable)
@@ -134,42 +131,43 @@ class ForwardGrower:
 
     def _promising(self, options: _Options, opened: Masks) -> Masks:
         """The candidates that help some of the rows most for their cost, and those that were not measured."""
+        count = self.growth.forward_candidates
         order = np.argsort(-options.gains.clip(min=0).sum(0) / options.costs, kind="stable")
-        best, measured = np.logical_or.reduce(options.moves[order[:FORWARD_CANDIDATES]]), options.moves.any(0)
+        best, measured = np.logical_or.reduce(options.moves[order[:count]]), options.moves.any(0)
         unmeasured = np.flatnonzero(self.candidates & ~measured & ~opened)
-        best[np.random.default_rng(int(opened.sum())).permutation(unmeasured)[: FORWARD_CANDIDATES // 3]] = True
+        best[np.random.default_rng(int(opened.sum())).permutation(unmeasured)[: count // 3]] = True
         return best
 
     def _next_column(self, options: _Options) -> Masks | None:
         """That which gains most for its cost. A group that wins as a whole is entered by its best column."""
         totals = options.gains.sum(0)
         ratios = totals / options.weights.sum() / options.costs
-        share = LIMITED_LOWEST_PRICE_SHARE if self.limited else FORWARD_LOWEST_PRICE_SHARE
+        share = self.growth.limited_opening_share if self.limited else self.growth.opening_share
         if ratios.max() <= share * self.price:
             return None
         moves = options.moves
         inside = (moves.sum(1) == 1) & (moves & moves[ratios.argmax()]).any(1)
         return moves[np.where(inside, ratios, -np.inf).argmax()]
 
-    def _best_split(self, samples: SelectionSamples, index: Indices, opened: Masks, options: _Options) -> Split | None:
+    def _best_split(self, samples: Samples, index: Indices, opened: Masks, options: _Options) -> Split | None:
         usable = np.flatnonzero(opened[self.conditions.column])
         if not len(usable):
             return None
         met = self.conditions.met[index[: len(samples)]][:, usable]
-        least_gain = FORWARD_SPLIT_PENALTY * samples.chance_gain
+        least_gain = self._split_penalty(samples)
 
         def gains(right: Masks) -> NDArray[np.float64]:
-            return options.split_gains(right, self.price, self.min_samples_leaf / len(index))
+            return options.split_gains(right, self.price, self.min_samples_leaf / len(index), self.growth)
 
         by_cell = gains(met)
         best: Split = self.conditions.splits[usable[by_cell.argmax()]]
         best_gain = by_cell.max()
-        scores = _scores(samples.outputs(samples.first_layer(opened)).cpu().numpy())
+        scores = _scores(samples.evaluator.outputs(opened))
         by_score = (
             gains((scores[:, :, None] > _cuts(scores)).reshape(len(scores), -1)).reshape(scores.shape[1], -1).max(1)
         )
-        if SCORECARD_CONDITIONS and by_score.max() > max(least_gain, best_gain):
-            points = fit_points(met.astype(np.float32), scores[:, by_score.argmax()])
+        if self.growth.scorecard_conditions and by_score.max() > max(least_gain, best_gain):
+            points = fit_points(met.astype(np.float32), scores[:, by_score.argmax()], self.growth.scorecard_conditions)
             totals: np.ndarray = met @ points.astype(np.float32)
             cuts = _cuts(totals[:, None])[0]
             by_total, used = gains(totals[:, None] > cuts), np.flatnonzero(points)
@@ -180,9 +178,9 @@ class ForwardGrower:
         return best if best_gain > least_gain else None
 
 
-def _sides(samples: SelectionSamples, index: Indices, split: Split) -> Iterator[tuple[SelectionSamples, Indices]]:
+def _sides(samples: Samples, index: Indices, split: Split) -> Iterator[tuple[Samples, Indices]]:
     right = split.goes_right(samples.cells)
-    return zip(samples.split(right), (index[~right], index[right]), strict=True)
+    return zip(samples.split(split), (index[~right], index[right]), strict=True)
 
 
 def _scores(outputs: Float32s) -> Float32s:
@@ -199,11 +197,8 @@ def _cuts(scores: Float32s) -> Float32s:
     return np.sort(scores, 0)[np.arange(1, SCORE_BINS) * len(scores) // SCORE_BINS].T
 
 
-def measured(samples: SelectionSamples, objective: Objective, column_sets: Masks, shared: bool) -> Node:
+def measured(samples: Samples, objective: Objective, column_sets: Masks, shared: bool) -> Node:
     """A leaf that may read any of these column sets, each of which holds the one before."""
-    sums, losses = samples.first_layer(column_sets[0]), []
-    for before, shown in zip([column_sets[0], *column_sets], column_sets, strict=False):
-        sums = samples.toggled(sums, shown & ~before, 1)
-        losses.append(samples.total_loss(sums))
-    penalties = column_sets @ samples.column_penalties(shared)
+    losses = [samples.evaluator.loss(columns) for columns in column_sets]
+    penalties = column_sets @ objective.column_penalties(samples, shared)
     return Node(column_sets, losses + penalties, samples.weights.sum() * objective.cost(column_sets))

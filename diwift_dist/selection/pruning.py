@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float64s
+from diwift_dist.costs.limits import Limits
 from diwift_dist.model.tree import Split, Tree
 from diwift_dist.tables.rows import Masks
 
@@ -72,13 +73,13 @@ class PruningFront:
         return int((self.losses + price * self.costs)[:count].argmin())
 
 
-def pareto_front(node: Node, within_cap: Callable[[Masks], Masks], size: int = ROOT_FRONT_SIZE) -> PruningFront:
-    """A knapsack over the tree, solved from the leaves up. No leaf reads a set that `within_cap` refuses."""
-    sets = np.flatnonzero(within_cap(node.column_sets))
+def pareto_front(node: Node, limits: Limits, size: int = ROOT_FRONT_SIZE) -> PruningFront:
+    """A knapsack over the tree, solved from the leaves up. No leaf reads a set that no row may."""
+    sets = np.flatnonzero(limits.allow_row(node.column_sets))
     costs, losses = [node.costs[sets]], [node.losses[sets]]
     choices, children = [np.c_[np.full(len(sets), _LEAF), sets, sets]], []
     for branch, (_, *sides) in enumerate(node.branches):
-        left, right = (pareto_front(side, within_cap, FRONT_SIZE) for side in sides)
+        left, right = (pareto_front(side, limits, FRONT_SIZE) for side in sides)
         first, second = np.indices((len(left), len(right))).reshape(2, -1)
         costs.append(left.costs[first] + right.costs[second])
         losses.append(left.losses[first] + right.losses[second] + node.split_penalty)

@@ -15,7 +15,6 @@ from diwift_dist.tables.rows import Cells, Masks
 
 CONDITION_BINS = 12  # quantile bins of a number, between which a condition may lie
 MIN_LEVEL_ROWS = 20  # that a level needs for a condition
-SCORECARD_CONDITIONS = 20  # the most in one scorecard
 SCORECARD_MIN_GAIN = 0.003  # the share of the score's variance that a condition must explain
 SCORECARD_POINTS = 50  # of its weightiest condition
 
@@ -132,7 +131,7 @@ def _conditions(column: int, cells: Float32s, categorical: bool) -> list[CellSpl
     return found + [ThresholdSplit(column, between(values[at], values[at + 1])) for at in below.tolist()]
 
 
-def fit_points(met: Float32s, target: Float32s) -> NDArray[np.int64]:
+def fit_points(met: Float32s, target: Float32s, max_conditions: int) -> NDArray[np.int64]:
     """[conditions]: whole points, mostly zero, whose total follows the target. met: [rows, conditions], 0 or 1.
 
     Conditions are added one at a time by orthogonal least squares, for as long as they explain enough.
@@ -143,7 +142,7 @@ def fit_points(met: Float32s, target: Float32s) -> NDArray[np.int64]:
     lengths, unexplained = gram.diagonal().copy(), moments.copy()
     chosen: list[int] = []
     basis = np.zeros((0, len(gram)))
-    while len(chosen) < SCORECARD_CONDITIONS:
+    while len(chosen) < max_conditions:
         gains = unexplained**2 / lengths.clip(min=1.0)
         best = int(gains.argmax())
         if gains[best] <= least_gain or best in chosen:

@@ -65,7 +65,7 @@ def test_of_two_equal_columns_the_previous_models_is_kept(settings, earlier, kep
 def test_a_previous_tree_that_the_surrogate_misjudges_is_kept_if_its_finished_model_is_as_good(
     settings, earlier, monkeypatch
 ):
-    monkeypatch.setattr("diwift_dist.selection.candidates.Judge.prior_holds", lambda *_: False)
+    monkeypatch.setattr("diwift_dist.fit.select.tolerates", lambda *_: False)
     result = trained(twins_dataset(seed=1), settings.updated({"selection.max_columns": 1}), previous=earlier["twin"])
     assert result.facts["stability"]["penalty"]["held"]
     assert result.fitted.model.needed_columns == ["twin"]

@@ -10,10 +10,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.costs.limits import Limits
 from diwift_dist.network.additive import columns_beat_chance, fit_additive, fit_directed, row_folds
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.feature_design import design_features
-from diwift_dist.network.plain_set import PlainSets
+from diwift_dist.network.plain_set import plain_sets
 from diwift_dist.selection.objective import Objective
 from diwift_dist.tables.frames import dataset_from_frames
 
@@ -75,8 +76,8 @@ def test_the_plain_set_keeps_one_of_two_near_copies_and_drops_noise():
     frame, rng = numbers(600, 8)
     frame["x2"] = frame["x0"] + 0.05 * frame["x2"]
     context, every = context_of(frame, 2 * frame["x0"] + frame["x1"] > rng.logistic(size=600)), np.ones(8, bool)
-    objective = Objective(0.005, CostModel.uniform(8), ~every, every)
-    chosen = PlainSets.fit(context, objective, every).path.best_set(objective.price)
+    objective = Objective(0.005, Limits(CostModel.uniform(8)), ~every, every)
+    chosen = plain_sets(context, objective, every, np.zeros_like).path.best_set(objective.price)
     assert np.flatnonzero(chosen).tolist() in ([0, 1], [1, 2])
 
 

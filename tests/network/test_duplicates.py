@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.costs.limits import Limits
 from diwift_dist.network.filters import copy_groups, spare_copies
 from diwift_dist.network.runtime import seeded
 from diwift_dist.selection.objective import Objective
@@ -27,8 +28,9 @@ def spare(logits_of, settings, preferred=None):
     settings = settings.updated({"effort": 1, "pretrain.steps": 400})
     context, predictor = pretrained_context(dataset_from_frames(table, labels), settings)
     every = np.ones(4, bool)
-    objective = Objective(0.0, CostModel.uniform(4), always=table.columns == preferred, routable=every)
-    return list(table.columns[spare_copies(context, predictor, every, objective)])
+    objective = Objective(0.0, Limits(CostModel.uniform(4)), always=table.columns == preferred, routable=every)
+    no_prior = np.zeros(context.train_sample.cells.shape, np.float32)
+    return list(table.columns[spare_copies(context, predictor, every, objective, no_prior)])
 
 
 @pytest.mark.parametrize(

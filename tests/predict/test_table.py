@@ -13,7 +13,6 @@ from diwift_dist.fit.retrain import Retraining
 from diwift_dist.model import Model
 from diwift_dist.model.format import save_model
 from diwift_dist.model.tree import LevelSplit, Tree
-from diwift_dist.network.mirror import TreeSelector
 from diwift_dist.predict.scorer import Scorer
 from diwift_dist.predict.table import Scoring
 from diwift_dist.storage import Location
@@ -45,9 +44,8 @@ def model(quick_settings):
     is_car = LevelSplit(3, (1 + encoder.columns[3].levels.index("car"),))
     tree = Tree.branch(is_car, *(Tree.leaf(np.isin(encoder.names, name)) for name in ("term", "rate")))
     context, network = pretrained_context(data, quick_settings)
-    selector = TreeSelector(tree, context.features.device)
-    context, network = context.restricted(network, selector.needed)
-    predictor = Retraining(context, encoder, network, selector.masks, directions(encoder, {})).run(40)
+    context, network = context.restricted(network, context.features.tensor(tree.needed))
+    predictor = Retraining(context, encoder, network, tree, directions(encoder, {})).run(40)
     return Model(encoder, tree, predictor, "routed", [])
 
 

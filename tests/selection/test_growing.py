@@ -1,71 +1,61 @@
-"""The two growers, with a surrogate whose weights are set by hand."""
+"""The two growers, against a table of known losses."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from diwift_dist.costs.cost_model import CostModel
-from diwift_dist.model.features import FeatureKind, FeatureMap
+from diwift_dist.costs.limits import Limits
 from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
-from diwift_dist.network.features import Batch, Features
-from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.selection.backward import BackwardGrower, elimination_path
 from diwift_dist.selection.forward import ForwardGrower, _Options
+from diwift_dist.selection.growth import Growth
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.pruning import pareto_front
-from diwift_dist.selection.samples import SelectionSamples
 from diwift_dist.selection.splitting import Conditions, fit_points
-from diwift_dist.tasks.log_loss import BinaryLogLoss
+from tests.selection.known import known_samples
 
 ROWS, EVERY = 2000, np.ones(4, bool)
 CELLS = np.random.default_rng(0).normal(size=(ROWS, 4)).astype(np.float32)
-UNIT = Objective(0.002, CostModel.uniform(4), ~EVERY, EVERY)
+GROWTH = Growth()
+UNIT = Objective(0.002, Limits(CostModel.uniform(4)), ~EVERY, EVERY)
 
 
 def samples(weights, inputs=CELLS):
     """A logistic regression on the inputs, whose own probabilities are the targets."""
-    features = Features(
-        FeatureMap(np.arange(4), np.full(4, FeatureKind.VALUE), *np.zeros((3, 4)), *np.zeros((2, 4, 0)))
-    )
-    surrogate, inputs = Surrogate((4, 1), torch.tensor([*weights, 0.0])), torch.tensor(inputs)
-    rows = Batch(torch.tensor(CELLS), inputs, torch.zeros(ROWS), torch.full((ROWS,), 1 / ROWS))
-    zeros, ones = np.zeros_like(CELLS), torch.ones(ROWS)
-    return SelectionSamples(
-        BinaryLogLoss(), features, surrogate, rows, surrogate(inputs).sigmoid(), zeros, zeros, ones, ones, ~EVERY
-    )
+    return known_samples(CELLS, inputs * np.float32(weights)).for_growing(label_share=0)
 
 
 def pruned(root, objective, price):
-    front = pareto_front(root, objective.within_cap)
+    front = pareto_front(root, objective.limits)
     return front.tree(front.best(price, len(front)))
 
 
 def forward(rows, objective=UNIT, price=0.04, depth=8):
-    grower = ForwardGrower(objective, EVERY, Conditions.of(CELLS, objective.routable, ~EVERY), price, depth, 30)
+    grower = ForwardGrower(GROWTH, objective, EVERY, Conditions.of(CELLS, objective.routable, ~EVERY), price, depth, 30)
     return pruned(grower.grow(rows, np.arange(ROWS), ~EVERY, EVERY), objective, price)
 
 
 def backward(rows, price=0.02):
-    return pruned(BackwardGrower(UNIT, EVERY, ~EVERY, price, 2, 100).grow(rows, np.arange(4) == 0), UNIT, price)
+    return pruned(BackwardGrower(GROWTH, UNIT, EVERY, ~EVERY, price, 2, 100).grow(rows, np.arange(4) == 0), UNIT, price)
 
 
 def test_elimination_drops_the_weakest_first():
-    path = elimination_path(samples([1, 3, 0, 2]), UNIT, EVERY, ~EVERY)
+    path = elimination_path(samples([1, 3, 0, 2]), UNIT, EVERY, ~EVERY, GROWTH)
     assert (path.column_sets[:-1] & ~path.column_sets[1:]).argmax(1).tolist() == [2, 0, 3, 1]
     assert path.costs == pytest.approx([4, 3, 2, 1, 0])
 
 
 def test_a_group_goes_as_a_whole_though_no_single_column_of_it_saves_anything():
     costs = CostModel(np.array([0.0, 0, 0, 1]), np.array([0, 0, 0, -1]), np.array([9.0]), ("bureau",))
-    path = elimination_path(samples([1, 1, 1, 1]), replace(UNIT, costs=costs), EVERY, ~EVERY)
+    path = elimination_path(samples([1, 1, 1, 1]), replace(UNIT, limits=Limits(costs)), EVERY, ~EVERY, GROWTH)
     assert path.column_sets[1].tolist() == [False, False, False, True]
 
 
 def test_a_group_is_entered_where_only_its_columns_together_earn_the_fee():
     costs = CostModel(np.array([0.0, 0, 0, 1]), np.array([0, 0, 0, -1]), np.array([3.0]), ("bureau",))
-    tree = forward(samples([1, 1, 1, 0]), replace(UNIT, costs=costs), price=0.05, depth=0)
+    tree = forward(samples([1, 1, 1, 0]), replace(UNIT, limits=Limits(costs)), price=0.05, depth=0)
     assert tree.needed.tolist() == [True, True, True, False]
 
 
@@ -91,24 +81,23 @@ def test_a_column_that_may_not_route_is_still_read():
 
 
 @pytest.mark.parametrize("grow", [forward, backward])
-@pytest.mark.parametrize("term", ["influence", "prior"])
-def test_a_positive_term_shuts_its_cells_and_no_others(grow, term):
+def test_a_positive_penalty_shuts_its_cells_and_no_others(grow):
     harmful = np.c_[np.zeros(ROWS), CELLS[:, 0] > 0, np.zeros((ROWS, 2))].astype(np.float32)
-    masks = grow(replace(samples([1.5, 1.5, 0, 0]), **{term: harmful}), price=0.01).masks(CELLS)
+    masks = grow(replace(samples([1.5, 1.5, 0, 0]), penalties=harmful), price=0.01).masks(CELLS)
     assert masks[CELLS[:, 0] > 0.1, 1].mean() == 0
     assert masks[(CELLS[:, 0] < -0.1) & (CELLS[:, 0] > -1.5), 1].mean() == 1
 
 
 def test_points_follow_the_target_and_leave_out_what_does_not():
     met = (np.random.default_rng(1).random((ROWS, 4)) < 0.5).astype(np.float32)
-    assert fit_points(met, met @ np.float32([2, 0, -1, 0.4])).tolist() == [50, 0, -25, 10]
+    assert fit_points(met, met @ np.float32([2, 0, -1, 0.4]), 20).tolist() == [50, 0, -25, 10]
 
 
 @pytest.mark.parametrize(("common_gain", "expected"), [(0.7, [False, False, True]), (0.5, None)])
 def test_a_split_waits_for_a_column_that_both_its_sides_want_nearly_as_much(common_gain, expected):
     gains = np.float32([[1, 0, common_gain], [0, 1, common_gain]])
     options = _Options(np.eye(3, dtype=bool), np.ones(3), gains, np.ones(2, np.float32))
-    column = options.common_column(np.array([False, True]), price=0.1)
+    column = options.common_column(np.array([False, True]), 0.1, GROWTH)
     assert expected == (None if column is None else column.tolist())
 
 
@@ -116,8 +105,8 @@ def test_a_hybrid_tree_keeps_the_backward_split_and_grows_forwards_below_it():
     switch, first = ThresholdSplit(3, 0.0), np.arange(4) == 3
     rows, price = samples([2, 2, 1.2, 0]), 0.04
     draft = Tree.branch(switch, Tree.leaf(EVERY), Tree.leaf(EVERY))
-    top = BackwardGrower(UNIT, EVERY, ~EVERY, price, 2, 100).regrow(draft, rows, ~EVERY)
-    grower = ForwardGrower(UNIT, EVERY, Conditions.of(CELLS, EVERY, ~EVERY), price, 8, 30, limited=True)
+    top = BackwardGrower(GROWTH, UNIT, EVERY, ~EVERY, price, 2, 100).regrow(draft, rows, ~EVERY)
+    grower = ForwardGrower(GROWTH, UNIT, EVERY, Conditions.of(CELLS, EVERY, ~EVERY), price, 8, 30, limited=True)
     ((split, *sides),) = grower.grow_below(top, rows, np.arange(ROWS)).branches
     assert split == switch
     for side in sides:
@@ -129,7 +118,7 @@ def test_a_hybrid_tree_keeps_the_backward_split_and_grows_forwards_below_it():
 
 def test_shared_penalties_add_up_to_the_whole_and_others_are_paid_by_each_side():
     rows = samples([1, 1, 0, 0])
-    sides = rows.split(CELLS[:, 0] > 0.5)
+    sides = rows.split(ThresholdSplit(0, 0.5))
     for shared, times in ((True, 1), (False, 2)):
-        total = sum(side.column_penalties(shared) for side in sides)
-        assert total == pytest.approx(times * rows.column_penalties(), rel=0.01)
+        total = sum(UNIT.column_penalties(side, shared) for side in sides)
+        assert total == pytest.approx(times * UNIT.column_penalties(rows), rel=0.01)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.costs.limits import Limits
 from diwift_dist.model.tree import ThresholdSplit
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.pruning import Node, pareto_front
@@ -26,40 +27,39 @@ LEFT, RIGHT = node(0.5, {"110": 0.0, "100": 6.0}), node(0.5, {"101": 0.0, "100":
 ROOT = node(1.0, {"111": 0.0, "110": 4.0, "100": 10.0, "000": 10.0}, (ThresholdSplit(0, 0.0), LEFT, RIGHT))
 
 
-def uncapped(masks):
-    return np.ones(len(masks), bool)
+UNLIMITED = Limits(BUREAU)
 
 
 def test_the_front_holds_the_best_subtree_at_each_cost():
-    front = pareto_front(ROOT, uncapped)
+    front = pareto_front(ROOT, UNLIMITED)
     assert list(zip(front.costs, front.losses, strict=True)) == [(0, 10), (1.5, 4.5), (2, 0.5), (3, 0)]
     np.testing.assert_array_equal(front.tree(1).reads[1:], sets("110", "100"))
 
 
 @pytest.mark.parametrize(("price", "cost"), [(0.4, 3), (0.6, 2), (4.7, 2), (4.8, 0)])
 def test_a_price_picks_its_point(price, cost):
-    front = pareto_front(ROOT, uncapped)
+    front = pareto_front(ROOT, UNLIMITED)
     assert front.costs[front.best(price, len(front))] == cost
 
 
 def test_a_budget_reaches_a_point_that_no_price_would_pick():
-    front, cells = pareto_front(ROOT, uncapped), np.float32([[-1, 0, 0], [1, 0, 0]])
+    front, cells = pareto_front(ROOT, UNLIMITED), np.float32([[-1, 0, 0], [1, 0, 0]])
     count = front.affordable(lambda tree: tree.masks(cells).sum(1).mean() <= 1.7)
     assert front.costs[front.best(0.0, count)] == 1.5
 
 
 def test_no_leaf_exceeds_the_cap():
-    front = pareto_front(ROOT, Objective(0.0, BUREAU, ~EVERY, EVERY, cost_cap=5.0).within_cap)
+    front = pareto_front(ROOT, Limits(BUREAU, cost_cap=5.0))
     np.testing.assert_array_equal(front.tree(len(front) - 1).reads[1:], sets("100", "101"))
 
 
 def test_a_group_is_paid_once_and_a_free_cell_still_counts_a_little():
-    objective = Objective(0.0, BUREAU, ~EVERY, EVERY)
+    objective = Objective(0.0, UNLIMITED, ~EVERY, EVERY)
     assert objective.cost(sets("000", "100", "001", "011", "111")) == pytest.approx([0, 0.05, 2.425, 2.95, 3])
     np.testing.assert_array_equal(objective.moves(EVERY), sets("100", "010", "001", "011"))
 
 
 def test_a_limit_on_a_mean_keeps_a_margin_only_where_rows_differ():
-    objective, weights = Objective(0.0, BUREAU, ~EVERY, EVERY, max_columns=2.0), np.ones(4)
-    assert objective.allows(sets(*["110"] * 4), weights)
-    assert not objective.allows(sets("100", "111", "100", "111"), weights)
+    limits, weights = Limits(BUREAU, max_columns=2.0), np.ones(4)
+    assert limits.allow_means(sets(*["110"] * 4), weights)
+    assert not limits.allow_means(sets("100", "111", "100", "111"), weights)
