@@ -9,7 +9,7 @@ from tests.support import BRIEF, QUICK
 # Both libraries report their use over the network unless told not to before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
 
-pytest_plugins = ["tests.engine_fixtures"]
+pytest_plugins = ["tests.engine_fixtures", "tests.postgres"]
 
 
 @pytest.fixture(scope="session")
