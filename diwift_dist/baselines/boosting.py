@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from diwift_dist.baselines.data import BenchmarkData, Trial
 from diwift_dist.boosting.booster import Columns, PlainTrees
 from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.costs.limits import Limits
 from diwift_dist.tables.rows import in_memory
 
 Scout = Callable[[Columns], tuple[float, NDArray[np.float64]]]
@@ -103,8 +104,8 @@ def trials(table: BenchmarkData) -> list[Trial]:
 def fixed_trials(table: BenchmarkData) -> list[Trial]:
     """Within the settings' bound on cost if they have one, and else on a number of columns."""
     selection = table.settings.selection
-    bounds = selection.max_cost, selection.cost_cap, selection.max_columns if selection.costs is None else None
-    cost = min((bound for bound in bounds if bound is not None), default=math.inf)
+    limits = Limits.of(selection, table.costs)
+    cost = min(limits.fixed_cost, limits.max_columns if selection.costs is None else math.inf)
     limit = {"cost": cost} if cost < math.inf else {"columns": max(table.column_counts()[0], len(selection.always))}
     return [{**limit, **shape} for shape in _SHAPES]
 

@@ -17,6 +17,7 @@ from diwift_dist.amounts import amount
 from diwift_dist.baselines.data import BenchmarkData
 from diwift_dist.baselines.methods import METHODS, measure, tune
 from diwift_dist.baselines.network import judge
+from diwift_dist.costs.limits import Limits
 from diwift_dist.errors import DivergenceError, InputError
 from diwift_dist.logs import progress_logger
 from diwift_dist.runs.stages import Artifact
@@ -67,8 +68,7 @@ def _result(name: str, table: BenchmarkData, trials: int) -> Result:
 
 def _spending_as_much(table: BenchmarkData, routed: Result) -> BenchmarkData:
     """With no bound of the user's, the fixed set may spend what the routed method did."""
-    selection = table.settings.selection
-    if selection.max_columns or selection.max_cost or selection.cost_cap:
+    if Limits.of(table.settings.selection, table.costs).any_set:
         return table
     if routed.get("cost_per_row"):
         bound = {"selection.max_cost": routed["cost_per_row"] * (1 + 1e-9)}

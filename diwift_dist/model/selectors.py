@@ -118,6 +118,10 @@ class GatedRouter:
     def needed(self) -> Masks:
         return self.fixed | (self.turn < Turn.NEVER)
 
+    @property
+    def inspected(self) -> Masks:
+        return np.zeros(len(self.turn), bool)
+
     def masks(self, cells: Cells) -> Masks:
         return self.required(cells, set(range(cells.shape[1])))
 
@@ -152,6 +156,10 @@ class PublishedRouter:
     def routing(self) -> Masks:
         return self.needed
 
+    @property
+    def inspected(self) -> Masks:
+        return self.needed
+
     def masks(self, cells: Cells) -> Masks:
         """Eq. 11 at temperature zero. As in Eq. 1, a cell that is encoded as zeros counts as not selected."""
         features, encoded = self.body.features, np.zeros(cells.shape, bool)
@@ -178,6 +186,10 @@ class Selector(Protocol):
     @property
     def needed(self) -> Masks:
         """[columns]: those that it, or the predictor behind it, can ever read."""
+
+    @property
+    def inspected(self) -> Masks:
+        """[columns]: those that it looks at even where it does not select them. Under the guarantee, none."""
 
     def masks(self, cells: Cells) -> Masks: ...
 

@@ -216,6 +216,10 @@ class Tree:
     def needed(self) -> Masks:
         return np.logical_or.reduce(self.reads)
 
+    @property
+    def inspected(self) -> Masks:
+        return np.zeros(self.reads.shape[1], bool)
+
     def leaves(self, cells: Cells, start: int = 0) -> Indices:
         """The leaf that each row reaches from the node `start`."""
         leaves, waiting = np.empty(len(cells), np.int64), [(start, np.arange(len(cells)))]

@@ -71,6 +71,7 @@ class RowScorer:
     def __init__(self, model: Model, names: Sequence[str]) -> None:
         self.model, self.names = model, list(names)
         self._routing = frozenset(np.flatnonzero(model.selector.routing).tolist())
+        self._inspects = bool(model.selector.inspected.any())  # then a row requires more cells than it selects
         classes = model.encoder.classes
         self._classes = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
         self._sound = {at: SoundCells.of(model, at) for at in np.flatnonzero(model.selector.needed).tolist()}
@@ -91,7 +92,7 @@ class RowScorer:
                 masks, lacking = self._advance(values, cells, encoded)
             except InputError as error:  # what was fetched has been paid for, so it is handed back
                 raise FetchError(str(error), [self.names[column] for column in lacking], row) from None
-        return self._answer(values, cells, self.model.masks(cells) if self.model.objective == "paper" else masks)
+        return self._answer(values, cells, self.model.masks(cells) if self._inspects else masks)
 
     def _blank_row(self) -> Cells:
         return np.zeros((1, len(self.names)), np.float32)

@@ -163,8 +163,7 @@ class Scorer:
         return review.on_suspect_input == "refer" and change.flagged and kinds <= set(review.suspect_kinds)
 
     def _refuse_unreadable(self, encoded: Encoded, masks: Masks, place: Place | None, python: bool = False) -> None:
-        # The published selector looks at every cell, whatever it then selects.
-        encoded.refuse_bad(masks | (self.model.objective == "paper"), place, python)
+        encoded.refuse_bad(masks | self.model.selector.inspected, place, python)
 
     def _log_unseen(self, encoded: Encoded, masks: Masks) -> None:
         if values := encoded.unseen_values(masks):
