@@ -15,7 +15,6 @@ from diwift_dist.tables.rows import Cells, Masks
 
 PRIOR_STRENGTH = 0.02  # relative; at alpha 1, the charge for leaving all of the prior's cells
 PRIOR_TOLERANCE = 0.005  # relative; at alpha 1, how far the previous tree may clearly trail before it is given up
-CORE_PULL = 0.35  # what bootstraps' frequencies rise by in the columns that they read most, and fall by in the others
 PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that it wins where they contradict it
 
 NEUTRAL = 0.5
@@ -114,22 +113,9 @@ class StabilityPenalty:
         """
         frequencies = self.prior(cells)
         per_row = max(float(frequencies.sum(1).mean()), 1.0)
-        if self.prior.previous is None:
-            frequencies = _drawn_to_core(frequencies, round(per_row))
         return self.alpha * PRIOR_STRENGTH / per_row * (1 - 2 * frequencies)
 
 
 def tolerates(alpha: float, rise: Estimate, null_loss: float = 1.0) -> bool:
     """Whether a rise in the loss is not clearly beyond what alpha allows for keeping a previous selection."""
     return not rise.exceeds(alpha * PRIOR_TOLERANCE * null_loss)
-
-
-def _drawn_to_core(frequencies: NDArray[np.float32], count: int) -> NDArray[np.float32]:
-    """Raised in the `count` columns that are read most, and lowered in the others.
-
-    Fits on other rows seldom find a route that only some bootstraps take, so a row leaves those columns only where
-    nearly all of them agree.
-    """
-    pull = np.full(frequencies.shape[1], -CORE_PULL, np.float32)
-    pull[np.argsort(-frequencies.mean(0), kind="stable")[:count]] = CORE_PULL
-    return (frequencies + pull).clip(0, 1)

@@ -50,11 +50,11 @@ class Listed:
         return np.array(self.rows, bool)
 
 
-def test_a_row_leaves_the_most_read_columns_only_where_nearly_all_bootstraps_agree():
+def test_a_cell_is_cheaper_where_most_bootstraps_read_it():
     usual, other = [1, 1, 0], [1, 0, 1]
     bootstraps = [Listed([usual, usual, usual, other if number < 3 else usual, other]) for number in range(5)]
     penalties = StabilityPenalty(SelectorPrior(NEW, tuple(bootstraps)), 1).penalties(np.zeros((5, 3), np.float32))
-    np.testing.assert_array_equal(penalties < 0, [usual, usual, usual, usual, other])
+    np.testing.assert_array_equal(penalties < 0, [usual, usual, usual, other, other])
 
 
 def test_a_previous_model_is_followed_as_firmly_in_columns_that_it_seldom_reads():
