@@ -181,7 +181,7 @@ def test_two_readings_are_refused_until_an_option_settles_them(tmp_path):
         ("// exported\n" + TEXTS["json lines"], "line 1: .* one object a line"),
         (b"PAR1 and then nothing", "cannot be read"),
         (b"PK\x03\x04 and then nothing", "cannot be read"),
-        (gzip.compress(CLEAN.encode())[:-40], "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-40], "cannot be read"),
         ('{"label": 1, "x": 2}\n{"label": 1,\n', "line 2: .* one object a line"),
     ],
     ids=lambda value: str(value)[:24],
