@@ -54,6 +54,8 @@ def retrain(
     random_split: bool | None = None,
     special_values: dict[str, list[float]] | None = None,
     gates: dict | None = None,
+    false_negative_cost: float | str | None = None,
+    false_positive_cost: float | str | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
@@ -97,6 +99,8 @@ def retrain(
         confirmed_directions: Columns whose direction is to hold although the training rows contradict it.
         special_values: By column of numbers, the codes that are each a category of their own.
         gates: Any limit of the gates by its name. It overrides the parameter of that name.
+        false_negative_cost: What a miss costs: a number, a column, or NUMBER*COLUMN.
+        false_positive_cost: What a false alert costs, in the same forms.
     """
     # Parameters are flat, because overriding one field of a nested parameter resets its siblings.
     limits = Gates(
@@ -132,6 +136,8 @@ def retrain(
         "selection.monotone": monotone,
         "selection.confirmed_directions": confirmed_directions,
         "decision.positive": positive,
+        "decision.false_negative_cost": false_negative_cost,
+        "decision.false_positive_cost": false_positive_cost,
         "tuning.trials": trials,
         "stability.bootstraps": bootstraps,
         "stability.alpha": alpha,

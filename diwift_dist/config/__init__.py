@@ -54,6 +54,12 @@ class Settings(TrainingSettings):
         """A copy whose `influence.chains` is a number, for the stages, which are handed that section alone."""
         return self.updated({"influence.chains": self.influence.chain_count(self.workers)})
 
+    def reading_stakes(self) -> "Settings":
+        """A copy in which every row reads its stakes, since its decision may rest on them."""
+        always = self.selection.always
+        unread = [name for name in self.decision.stakes if name not in always]
+        return self.updated({"selection.always": (*always, *unread)}) if unread else self
+
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy with changes, given by dotted key ("selection.price") or as one mapping for a section."""
         tree = self.model_dump()

@@ -1,5 +1,6 @@
 """Settings round a fit: how it decides, what it keeps for review, and where it runs."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -7,7 +8,6 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
@@ -18,15 +18,34 @@ from diwift_dist.config.section import Section
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _factor_and_stake(cost: float | str) -> tuple[float, str | None]:
+    """The parts of a number, of a column's name, or of the two with "*" between them."""
+    if (whole := _number(str(cost))) is not None:
+        return whole, None
+    first, _, rest = str(cost).partition("*")
+    others, _, last = str(cost).rpartition("*")
+    for text, name in ((first, rest), (last, others)):
+        if (factor := _number(text)) is not None:
+            return factor, name.strip()
+    return 1.0, str(cost).strip()
+
+
 class DecisionSettings(Section):
     """With neither costs nor a budget, the prediction is the likeliest class."""
 
     positive: str | None = None
     """Of two classes, the one to be found. Labels such as 0 and 1, or no and yes, need not name it."""
-    false_positive_cost: PositiveFloat | None = None
-    """What a false alert costs. If only one cost is given, the other is 1."""
-    false_negative_cost: PositiveFloat | None = None
-    """What a missed positive row costs."""
+    false_positive_cost: float | str | None = None
+    """What a false alert costs: a number, a column, or NUMBER*COLUMN. If only one cost is given, the other is 1."""
+    false_negative_cost: float | str | None = None
+    """What a missed positive row costs, in the same forms."""
     alert_budget: Share | None = None
     """The largest share of validation rows that may be called positive."""
     false_positive_rate: Share = 0.01
@@ -37,6 +56,15 @@ class DecisionSettings(Section):
         return self.false_positive_cost is not None or self.false_negative_cost is not None
 
     @property
+    def error_costs(self) -> tuple[tuple[float, str | None], ...]:
+        """Of a miss, and then of a false alert: a factor, and the column that it multiplies."""
+        return tuple(_factor_and_stake(cost or 1.0) for cost in (self.false_negative_cost, self.false_positive_cost))
+
+    @property
+    def stakes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for _, name in self.error_costs if name is not None))
+
+    @property
     def sets_threshold(self) -> bool:
         return self.has_costs or self.alert_budget is not None
 
@@ -44,6 +72,16 @@ class DecisionSettings(Section):
     @classmethod
     def _label_as_text(cls, label: object) -> str | None:
         return None if label is None else str(label)
+
+    @field_validator("false_positive_cost", "false_negative_cost", mode="before")
+    @classmethod
+    def _above_zero(cls, cost: object) -> float | str | None:
+        if cost is None:
+            return None
+        factor, stake = _factor_and_stake(str(cost))
+        if not 0 < factor < math.inf or stake == "" or not (stake is None or isinstance(cost, str)):
+            raise ValueError("the cost of an error is a number above zero, a column, or both, as in 0.5*loan")
+        return factor if stake is None else str(cost).strip()
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:

@@ -96,14 +96,14 @@ def check_named_columns(
 ) -> None:
     """`names` are the columns that a model can read. `set_aside` gives the reason for others, where it is known."""
     for name in selection.always:
-        _require_column(name, names, set_aside or {}, "always be read")
+        require_column(name, names, set_aside or {}, "always be read")
     for name in selection.monotone:
-        _require_column(name, names, set_aside or {}, "be monotone")
+        require_column(name, names, set_aside or {}, "be monotone")
     if selection.max_columns is not None and len(set(selection.always)) > selection.max_columns:
         raise InputError(f"More columns are always read than max_columns = {selection.max_columns:g} allows")
 
 
-def _require_column(name: str, names: Sequence[str], set_aside: Mapping[str, str], purpose: str) -> None:
+def require_column(name: str, names: Sequence[str], set_aside: Mapping[str, str], purpose: str) -> None:
     if name not in names:
         hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, names, n=1))
         cause = set_aside.get(name, f"the table has no such column that a model can read{hint}")

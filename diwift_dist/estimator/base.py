@@ -92,10 +92,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
     def predict(self, X: Any) -> NDArray:
         """A number; or the likeliest class, unless the "decision" settings chose a threshold.
 
-        A row that `on_suspect_input="refer"` holds for review gets None, or NaN in regression.
+        A row that `on_suspect_input="refer"` holds for review, or that lacks its stake, gets None; in regression, NaN.
         """
         found = self.scorer().predict(self._frame(X))
-        answers, referred = self.model_.answers(found.values), found.suspect.stopped
+        answers, referred = self.model_.answers(found.values, found.cells), found.suspect.stopped
         if referred.any():
             answers = answers.astype(object) if len(self.model_.encoder.classes) else answers
             answers[referred] = None
@@ -336,7 +336,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         self._check_read(encoded, self.model_.masks(encoded.cells))
         if weights is None and self.weight_column is not None:
             weights = frame.get(clean_name(self.weight_column))
-        return labelled_rows(self.model_, encoded.cells, y, weights)
+        source = labelled_rows(self.model_, encoded.cells, y, weights)
+        if self.model_.payoff is not None:
+            self.model_.payoff.check_stakes(source.rows)
+        return source
 
     def _check_read(self, encoded: Encoded, masks: Masks) -> None:
         self.scorer().check_read(encoded, masks)

@@ -31,6 +31,18 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
         """Calibrated probabilities, one column for each of `classes_`."""
         return self.scorer().predict(self._frame(X)).values
 
+    def error_cost(self, X: Any, y: Any) -> pd.Series:
+        """What each row's decision cost, given its outcome. NaN for a row that is referred."""
+        found, model = self.scorer().predict(self._frame(X)), self.model_
+        if model.payoff is None:
+            raise InputError("This model has no costs of errors; fit with false_negative_cost or false_positive_cost")
+        labels = model.encoder.encode_labels(y)
+        if len(labels) != len(found.cells):
+            raise InputError(f"X has {len(found.cells):,} rows, but y has {len(labels):,}")
+        costs = model.payoff.error_costs(found.cells, labels, model.decide(found.values, found.cells))
+        costs[found.suspect.stopped] = np.nan
+        return pd.Series(costs, X.index if isinstance(X, pd.DataFrame) else None, name="error_cost")
+
     def explain(self, X: Any, towards: Any = None) -> pd.DataFrame:
         """Each read cell's signed share of the log-odds, and zero elsewhere.
 

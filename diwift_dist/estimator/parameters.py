@@ -74,6 +74,8 @@ class Parameterised(BaseEstimator):
     cost_cap : a bound on the cost of every row, whatever its values
     agreement : stop reading a row once this share of each decision matches a model on all columns; for classes only
     positive : of two classes, the one to be found; thresholds, directions, reasons and the report are about it
+    false_negative_cost, false_positive_cost : what a miss and a false alert cost, which sets the threshold. Each is a
+        number, a column or "NUMBER*COLUMN". Every row reads such a column, its stake
     monotone : {column: 1} if the target, or the positive class's probability, may only rise with it; -1 if only fall
     confirmed_directions : columns whose direction is to hold although the training rows clearly contradict it
     random_split : hold out rows at random, even where an id repeats or the rows are in the order of a date
@@ -117,6 +119,8 @@ class Parameterised(BaseEstimator):
         cost_cap: float | None = None,
         agreement: float | None = None,
         positive: Any = None,
+        false_negative_cost: float | str | None = None,
+        false_positive_cost: float | str | None = None,
         monotone: Mapping[str, int] | None = None,
         confirmed_directions: Any = (),
         random_split: bool = False,
@@ -148,6 +152,8 @@ class Parameterised(BaseEstimator):
         self.cost_cap = cost_cap
         self.agreement = agreement
         self.positive = positive
+        self.false_negative_cost = false_negative_cost
+        self.false_positive_cost = false_positive_cost
         self.monotone = monotone
         self.confirmed_directions = confirmed_directions
         self.random_split = random_split
@@ -180,16 +186,17 @@ def as_settings(parameters: Parameters, task: str) -> Settings:
         "monotone": {clean_name(name): _plain(sign) for name, sign in monotone.items()},
     }
     settings = Settings().updated(others | {key: values[name] for name, key in _KEYS.items()} | {"data.task": task})
-    return _with_positive(settings, parameters["positive"])
+    return _with_decision(settings, parameters)
 
 
-def _with_positive(settings: Settings, positive: object) -> Settings:
-    """The class may be named by the parameter or by the setting."""
-    if positive is None:
-        return settings
-    if settings.decision.positive not in (None, str(positive)):
-        raise InputError(f"positive is {positive!r}, but settings names {settings.decision.positive!r}; give one")
-    return settings.updated({"decision.positive": positive})
+def _with_decision(settings: Settings, parameters: Parameters) -> Settings:
+    """The positive class and the costs of errors may each be given by the parameter or by the setting."""
+    for name in ("positive", "false_negative_cost", "false_positive_cost"):
+        if (given := parameters[name]) is not None:
+            other, settings = getattr(settings.decision, name), settings.updated({f"decision.{name}": given})
+            if other not in (None, getattr(settings.decision, name)):
+                raise InputError(f"{name} is {given!r}, but settings names {other!r}; give one")
+    return settings
 
 
 def reading_settings(estimator: object) -> DataSettings | None:

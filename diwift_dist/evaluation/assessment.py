@@ -74,7 +74,7 @@ def assess(
     names, classes = model.encoder.names, [str(label) for label in model.encoder.classes.tolist()]
     positive, priced = positive_index(model.encoder.classes, settings.decision), model.costs is not None
     others = {
-        name: replace(other, threshold=model.threshold, costs=model.costs)
+        name: replace(other, threshold=model.threshold, costs=model.costs, payoff=model.payoff)
         for name, other in (("no_selection", rivals.no_selection), ("unconstrained", rivals.unconstrained))
         if other is not None
     }

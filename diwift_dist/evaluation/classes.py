@@ -21,7 +21,6 @@ from diwift_dist.evaluation.schema import (
     Decision,
     DecisionRates,
     Details,
-    ErrorCost,
     Evaluation,
     GainsBand,
     RankOrdering,
@@ -91,8 +90,9 @@ def _decision(model: Model, scores: Scores, settings: DecisionSettings) -> Decis
         "intervals": {name: each and each[1] for name, each in proportions.items()},
         "confusion": counts.tolist(),
     }
-    if settings.has_costs:
-        decision["error_cost"] = error_cost(counts, positive, settings)
+    if model.payoff is not None:
+        per_row, constant = float(scores.mean("error_cost")), float(scores.mean("at_risk").min())
+        decision["error_cost"] = {"per_row": per_row, "no_model": constant}
     return decision
 
 
@@ -126,16 +126,6 @@ def decision_proportions(outcomes: Outcomes, positive: int) -> dict[str, tuple[f
     return {
         name: outcomes.take(among).proportion(happened[among]) if among.any() else None
         for name, (happened, among) in events.items()
-    }
-
-
-def error_cost(counts: Float64s, positive: int, settings: DecisionSettings) -> ErrorCost:
-    """What wrong decisions cost for each row, from weighted counts of label by decision."""
-    false_alert, miss = settings.false_positive_cost or 1.0, settings.false_negative_cost or 1.0
-    shares, negative = counts / counts.sum(), 1 - positive
-    return {
-        "per_row": float(false_alert * shares[negative, positive] + miss * shares[positive, negative]),
-        "no_model": float(min(false_alert * shares[negative].sum(), miss * shares[positive].sum())),
     }
 
 

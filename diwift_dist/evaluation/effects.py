@@ -121,7 +121,7 @@ def _explained(model: Model, cells: Cells, sizes: list[int], positive: int) -> l
         answers, chances = model.answers(predictions).tolist(), [None] * len(cells)
     else:
         classes = np.array([str(label) for label in model.encoder.classes.tolist()])
-        answers = classes[model.decide(predictions)].tolist()
+        answers = classes[model.decide(predictions, cells)].tolist()
         chances = (predictions[:, positive] if binary else predictions.max(axis=1)).tolist()
     return [
         {

@@ -25,7 +25,7 @@ class Outcomes:
     probabilities: [rows, classes]; regression has no classes.
     weights: above zero. stands_for: how many rows of the split each stands for; 1 unless the split was thinned.
     column_counts, costs: how many cells the row read, and what they cost.
-    clusters: as in `Rows.clusters`.
+    clusters: as in `Rows.clusters`. at_risk: what a wrong decision would cost, if the model has a payoff.
     """
 
     task: Task
@@ -37,6 +37,7 @@ class Outcomes:
     column_counts: NDArray[np.int32]
     costs: Float64s
     clusters: NDArray | None = None
+    at_risk: Float64s | None = None
 
     @classmethod
     def of(cls, model: Model, rows: Rows) -> tuple["Outcomes", Masks]:
@@ -46,9 +47,12 @@ class Outcomes:
             assert rows.targets is not None
             said = rows.targets, model.answers(outputs), outputs[:, :0]
         else:
-            said = rows.labels, model.decide(outputs), outputs
+            said = rows.labels, model.decide(outputs, rows.cells), outputs
         weights, counts = rows.weights.astype(np.float64), masks.sum(axis=1, dtype=np.int32)
-        return cls(task, *said, weights, np.ones(len(rows)), counts, model.cost_model.cost(masks), rows.clusters), masks
+        costs, at_risk = model.cost_model.cost(masks), None
+        if model.payoff is not None:
+            at_risk = model.payoff.error_costs(rows.cells, rows.labels, 1 - rows.labels)
+        return cls(task, *said, weights, np.ones(len(rows)), counts, costs, rows.clusters, at_risk), masks
 
     @classmethod
     def concatenate(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
@@ -84,6 +88,12 @@ class Outcomes:
     def residuals(self) -> Float64s:
         """Regression: the target less its prediction."""
         return self.truth - self.decisions
+
+    @property
+    def error_costs(self) -> Float64s:
+        """With a payoff: what each decision cost."""
+        assert self.at_risk is not None
+        return self.at_risk * (self.decisions != self.truth)
 
     def mean(self, values: NDArray) -> Estimate:
         return mean(values, self.weights, self.clusters)

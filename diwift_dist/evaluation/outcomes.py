@@ -122,6 +122,9 @@ def _sums(model: Model, outcomes: Outcomes, masks: Masks) -> dict[str, Float64s]
             "target": weights @ centred,
             "squared_target": weights @ np.square(centred),
         }
+    if outcomes.at_risk is not None:
+        sums["error_cost"] = weights @ outcomes.error_costs
+        sums["at_risk"] = np.bincount(outcomes.truth, weights * outcomes.at_risk, 2)  # by class
     return sums | {
         "log_loss": weights @ log_losses(outcomes.truth, outcomes.probabilities),
         "confusion": confusion(outcomes.truth, outcomes.decisions, weights, len(model.encoder.classes)),

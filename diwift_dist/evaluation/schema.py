@@ -53,7 +53,10 @@ class DecisionRates(TypedDict):
 
 
 class Decision(DecisionRates):
-    """At the saved threshold, which is on the second class. `confusion` is actual class by predicted, weighted."""
+    """At the saved threshold, which is on the second class. `confusion` is actual class by predicted, weighted.
+
+    With an `error_cost` and no `threshold`, the threshold differs by row.
+    """
 
     positive: str | None
     threshold: float | None

@@ -11,6 +11,7 @@ from diwift_dist.arrays import Float64s
 from diwift_dist.config import Settings
 from diwift_dist.config.positive_class import positive_index, required_positive
 from diwift_dist.config.run import DecisionSettings
+from diwift_dist.costs.payoff import Payoff
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import mean
 from diwift_dist.evaluation.outcomes import score_split
@@ -19,7 +20,7 @@ from diwift_dist.model import Model
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Column, Encoder, ordinary
-from diwift_dist.tables.rows import Cells, RowSource, sample
+from diwift_dist.tables.rows import Cells, RowSource, sample, scan
 from diwift_dist.tables.text import quoted
 from diwift_dist.tasks.metrics import Ranking
 
@@ -112,17 +113,29 @@ def check_decision(classes: NDArray, settings: DecisionSettings) -> None:
         raise InputError(f"Costs of errors, an alert budget and a positive class need two classes; {found}.")
     if settings.alert_budget is not None:
         required_positive(classes, settings, "The alerts of a budget depend")
-    elif (settings.false_positive_cost or 1.0) != (settings.false_negative_cost or 1.0):
+    elif len(set(settings.error_costs)) > 1:
         required_positive(classes, settings, "The costs of errors depend")
     positive_index(classes, settings)
 
 
+def check_stakes(data: Dataset, settings: DecisionSettings) -> None:
+    """Refuse a stake that is no column of amounts, or that some row lacks."""
+    if (payoff := Payoff.of(settings, data.encoder)) and payoff.stakes:
+        for source in (data.train, data.valid, data.test):
+            for rows in () if source is None else scan(source):
+                payoff.check_stakes(rows)
+
+
 def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -> Model:
-    """The model with the threshold that the settings ask for; unchanged if they ask for none, or if it has its own."""
+    """With the payoff and threshold that the settings ask for; unchanged if they ask for none, or it has its own."""
     classes = model.encoder.classes
     check_decision(classes, settings)
-    if not settings.sets_threshold or model.threshold is not None:
+    if not settings.sets_threshold or model.has_threshold:
         return model
+    if payoff := Payoff.of(settings, model.encoder):
+        model = replace(model, payoff=payoff, threshold=payoff.threshold)
+        if payoff.stakes:
+            return model
     positive = positive_index(classes, settings)
     kept = score_split([model], valid, SerialExecutor()).scores[0].kept
     # A saved threshold is always on the second class. Negating, unlike 1 - p, keeps every score distinct.
@@ -137,7 +150,7 @@ def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -
             logger.warning("No threshold raises any alert within the budget: too many rows share the highest score.")
         return replace(model, threshold=float(thresholds[levels]))
 
-    false_alert, miss = settings.false_positive_cost or 1.0, settings.false_negative_cost or 1.0
+    (miss, _), (false_alert, _) = settings.error_costs
     costs = np.append(0, false_alert * ranking.false_positives - miss * ranking.true_positives)
     observed = float(thresholds[costs.argmin()])
     calibrated = (false_alert if positive else miss) / (false_alert + miss)

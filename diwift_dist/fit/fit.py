@@ -29,7 +29,7 @@ def fit_model(
 ) -> Fitted:
     """Stages that `stages` already holds are reused. `prior` draws the selection towards earlier ones."""
     executor, stages = executor or SerialExecutor(), stages or MemoryStages()
-    settings = for_second_class(with_cost_rows(settings).with_chain_count(), data.encoder)
+    settings = for_second_class(with_cost_rows(settings).with_chain_count().reading_stakes(), data.encoder)
     training, selection, alpha = settings.training, settings.selection, settings.stability.alpha
     retrain, monotone = settings.retrain, selection.monotone
     check_constraints(selection, data.encoder)

@@ -308,4 +308,4 @@ class Settle(Stage[Retrained]):
 
 
 def _decisions(model: Model, cells: Cells) -> Decisions:
-    return model.decide(model.predict_with_mask(cells)[0])
+    return model.decide(model.predict_with_mask(cells)[0], cells)

@@ -10,7 +10,7 @@ from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.disclosure import withheld
 from diwift_dist.evaluation.metrics import Outcomes
 from diwift_dist.executor import Executor
-from diwift_dist.fit.decisions import check_decision, check_directions, with_threshold
+from diwift_dist.fit.decisions import check_decision, check_directions, check_stakes, with_threshold
 from diwift_dist.model import Model
 from diwift_dist.model.saved import ReviewRecord
 from diwift_dist.model.tree import Tree
@@ -26,6 +26,7 @@ def check_saving(data: Dataset, settings: Settings) -> None:
     """Refuse, before any training, what `ready_to_save` would, and directions that the rows contradict."""
     classes = data.encoder.classes
     check_decision(classes, settings.decision)
+    check_stakes(data, settings.decision)
     side = required_adverse if settings.review.reason_codes else adverse_side
     side(classes, settings.review.adverse, known_positive(classes, settings.decision))
     check_directions(data, settings)
@@ -37,8 +38,7 @@ def check_saving(data: Dataset, settings: Settings) -> None:
 
 def ready_to_save(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:
     """The model with its threshold and its record. No mask or probability changes."""
-    if model.threshold is None:  # under `agreement` it has one, for which its stopping rule was set
-        model = with_threshold(model, data.valid, settings.decision)
+    model = with_threshold(model, data.valid, settings.decision)  # unless its routes were set for one
     review = settings.review
     rows, scores = measure_routes(model, data.valid) if isinstance(model.selector, Tree) else ((), ())
     positive = positive_index(model.encoder.classes, settings.decision)

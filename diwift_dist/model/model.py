@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.costs.payoff import Payoff
 from diwift_dist.errors import InputError
 from diwift_dist.model import flat_arrays, old_pickles
 from diwift_dist.model.features import FeatureMap
@@ -51,10 +52,11 @@ class Model:
     predictor: Blend
     objective: str
     withheld_columns: list[str]
-    threshold: float | None = None  # of the second class's probability; None predicts the likeliest class
+    threshold: float | None = None  # of the second class's probability; None leaves it to the payoff, or else a half
     costs: CostModel | None = None  # None where none were given
     intervals: Intervals | None = None  # for regression, given enough validation rows
     review: ReviewRecord = NO_RECORD
+    payoff: Payoff | None = None  # None where no cost of an error was given
 
     @cached_property
     def task(self) -> Task:
@@ -69,6 +71,15 @@ class Model:
     def is_category(self) -> Masks:
         """[columns]."""
         return self.encoder.categorical
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.threshold is not None or self.payoff is not None
+
+    @property
+    def may_refer(self) -> bool:
+        """Whether a row can be left without a decision: by the policy for suspect input, or for want of its stake."""
+        return self.review.on_suspect_input == "refer" or bool(self.payoff and self.payoff.stakes)
 
     @property
     def routing_columns(self) -> list[str]:
@@ -90,13 +101,16 @@ class Model:
         masks = self.masks(cells)
         return self.task.inverse_link(self.raw_predict(cells, masks)), masks
 
-    def decide(self, predictions: Float64s) -> NDArray:
-        """[rows]: each row's class code, or its number on the labels' scale."""
-        return self.task.decide(predictions, self.threshold)
+    def decide(self, predictions: Float64s, cells: Cells | None = None) -> NDArray:
+        """[rows]: each row's class code, or its number on the labels' scale. Classes need the cells, for the stakes."""
+        if self.payoff is None or self.threshold is not None:
+            return self.task.decide(predictions, self.threshold)
+        assert cells is not None, "the threshold differs by row"
+        return (predictions[:, 1] >= self.payoff.thresholds(cells)).astype(np.int64)
 
-    def answers(self, predictions: Float64s) -> NDArray:
+    def answers(self, predictions: Float64s, cells: Cells | None = None) -> NDArray:
         """[rows]: what the user is told: a class, or a number in the target's units."""
-        return self.encoder.decode_targets(self.decide(predictions))
+        return self.encoder.decode_targets(self.decide(predictions, cells))
 
     def predict_interval(self, cells: Cells, coverage: float = 0.9) -> Float64s:
         """[rows, 2]: ends in the target's units, between which this share of new rows' targets lie."""
@@ -144,12 +158,14 @@ class Model:
             "review": self.review.to_saved(),
             "selector": self.selector.to_saved(),
             "predictor": self.predictor.to_saved(),
+            **({} if self.payoff is None else {"payoff": self.payoff.to_saved()}),
         }
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "Model":
+        encoder = Encoder.from_json(saved["encoder"])
         return cls(
-            Encoder.from_json(saved["encoder"]),
+            encoder,
             by_kind(SELECTORS, saved["selector"]),
             by_kind({"blend": Blend.from_saved}, saved["predictor"]),
             saved["objective"],
@@ -158,6 +174,7 @@ class Model:
             saved["costs"] and CostModel.from_saved(saved["costs"]),
             intervals=Intervals.from_saved(saved["intervals"]) if saved.get("intervals") else None,
             review=ReviewRecord.from_saved(saved["review"]) if "review" in saved else NO_RECORD,
+            payoff=Payoff.from_saved(saved["payoff"], encoder) if "payoff" in saved else None,
         )
 
     def description(self) -> Saved:

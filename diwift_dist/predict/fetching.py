@@ -154,7 +154,7 @@ class RowScorer:
         sound = all(self._sound[column].holds(cells.item(0, column)) for column in read)
         flags, referred = ({}, False) if sound else self._screen(values, cells, masks)
         predictions = model.task.inverse_link(model.raw_predict(cells, masks))
-        decision = model.decide(predictions)
+        decision = model.decide(predictions, cells)
         if isinstance(model.task, Regression):
             prediction, probabilities = model.answers(predictions).item(), None
         else:

@@ -20,7 +20,7 @@ from diwift_dist.predict.fetching import RowScorer
 from diwift_dist.predict.suspect_input import Change, SuspectCells, Tally, changes, screen_inputs, with_policy
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoded, Encoder
-from diwift_dist.tables.rows import Masks
+from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.reading import read_cells, unseen_warning
 from diwift_dist.tables.text import Table, clean_name, locate, quoted
 
@@ -41,6 +41,7 @@ class Predictions:
     values: NDArray[np.float64]
     masks: Masks
     suspect: SuspectCells
+    cells: Cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,7 @@ class Scorer:
             logger.warning("%s", remark)
         if warning := self.judge(tally, strict=self.model.review.on_suspect_input == "refuse"):
             warnings.warn(warning, ChangedInputWarning, stacklevel=3)  # the caller of an estimator's method
-        return Predictions(values, masks, suspect)
+        return Predictions(values, masks, suspect, encoded.cells)
 
     def check_read(self, encoded: Encoded, masks: Masks) -> None:
         """For results other than predictions: refuse a read cell that is unreadable, and log unseen categories."""

@@ -177,7 +177,7 @@ def _evidence(shown: int, among: int, before: int, total: int) -> float:
 
 @dataclass(frozen=True)
 class SuspectCells:
-    """marked: for each kind, bool [rows, columns]. stopped: bool [rows], those that the policy refers or refuses."""
+    """marked: for each kind, bool [rows, columns]. stopped: bool [rows], those that are referred or refused."""
 
     marked: dict[SuspectKind, Masks]
     stopped: NDArray[np.bool_]
@@ -201,6 +201,8 @@ class SoundCells:
         lowest = (0 if "unseen" in ordinary else 1) if column.categorical else -np.inf
         edges = np.array(review.plausible.get(column.name, (lowest, np.inf)), np.float32)
         edges[1::2] = np.nextafter(edges[1::2], np.float32(np.inf))
+        if model.payoff and any(stake.at == at for stake in model.payoff.stakes):
+            return cls(np.maximum(edges, np.float32(column.cell_of(0))).tolist(), False)
         special = [-np.inf, -LARGEST_CELL] if edges[0] >= -LARGEST_CELL else []  # those cells lie below all others
         return cls(special + edges.tolist(), "missing" in ordinary)
 
@@ -222,7 +224,7 @@ def suspect_cells(model: Model, cells: Cells, masks: Masks) -> SuspectCells:
         "unseen": suspect & ~gaps & model.is_category,
         "out_of_range": suspect & ~gaps & ~model.is_category,
     }
-    stopped = np.zeros(len(cells), bool)
+    stopped = np.zeros(len(cells), bool) if model.payoff is None else ~model.payoff.usable(cells)
     if model.review.on_suspect_input != "flag":
         for kind in model.review.suspect_kinds:
             stopped |= marked[kind].any(axis=1)
@@ -234,9 +236,10 @@ def screen_inputs(model: Model, cells: Cells, masks: Masks, place: Callable[[int
     suspect = suspect_cells(model, cells, masks)
     if model.review.on_suspect_input == "refuse" and suspect.stopped.any():
         row, names = int(suspect.stopped.argmax()), np.array(model.encoder.names)
+        has_stake = model.payoff is None or model.payoff.usable(cells)[row]
         causes = [
             f"{quoted(names[marked].tolist())} {'is' if marked.sum() == 1 else 'are'} {KINDS[kind]}"
-            for kind in model.review.suspect_kinds
+            for kind in (model.review.suspect_kinds if has_stake else suspect.marked)
             if (marked := suspect.marked[kind][row]).any()
         ]
         where = place(row) if place else f"Row {row + 1:,}"

@@ -72,7 +72,7 @@ class OutputColumns:
         )
         suspect, tally = self.scorer.screen(encoded, masks, place, python)
         if isinstance(model.task, Classification):
-            outputs = {"prediction": as_array(encoder.classes).take(model.decide(predictions))}
+            outputs = {"prediction": as_array(encoder.classes).take(model.decide(predictions, cells))}
             outputs |= {f"p_{label}": pa.array(p) for label, p in zip(encoder.classes, predictions.T, strict=True)}
         else:
             outputs = {"prediction": pa.array(model.answers(predictions))}
@@ -85,12 +85,12 @@ class OutputColumns:
             outputs["cost"] = pa.array(model.costs.cost(masks))
         if self.reasons:
             shares = explanation.shares if explanation else np.zeros(masks.shape)
-            strengths = model.task.strengths(shares, model.decide(predictions))
+            strengths = model.task.strengths(shares, model.decide(predictions, cells))
             outputs["reasons"] = _reasons(encoder, cells, masks, shares, strengths)
             if model.review.reason_codes:
                 outputs |= _worded_reasons(model, cells, shares)
         outputs["input_flags"] = _flags(encoder, suspect)
-        if model.review.on_suspect_input == "refer":
+        if model.may_refer:
             outputs["referred"] = pa.array(suspect.stopped)
             outputs["prediction"] = pc.if_else(outputs["referred"], None, outputs["prediction"])
         return Outputs(outputs, masks, suspect, tally)

@@ -166,13 +166,18 @@ def result_tiles(run: Evaluation) -> list[Tile]:
         last = Tile("False-positive rate", percent(decision["false_positive_rate"], 1), "of the other rows")
     else:
         last = accuracy
-    threshold = significant(positive_threshold(run))
+    threshold = "set by its stake" if follows_stake(run) else f"of {significant(positive_threshold(run))}"
     return [
-        Tile(f"Called {decision['positive']}", percent(decision["alert_rate"], 1), f"at a threshold of {threshold}"),
+        Tile(f"Called {decision['positive']}", percent(decision["alert_rate"], 1), f"at a threshold {threshold}"),
         Tile("Recall", percent(decision["recall"], 1), f"of the rows that are {decision['positive']}"),
         Tile("Precision", percent(decision["precision"], 1), "of the calls are right"),
         last,
     ]
+
+
+def follows_stake(run: Evaluation) -> bool:
+    """Whether the threshold differs by row."""
+    return run["decision"]["threshold"] is None and "error_cost" in run["decision"]
 
 
 def positive_threshold(run: Evaluation) -> float:

@@ -40,7 +40,7 @@ def safeguards(settings: Settings) -> dict[str, Any]:
         plan = make_plan(settings.data)
     except DiwiftError:
         return {}  # the run's own checks name the fault
-    free = set(plan.roles.features) - {*settings.selection.always, *settings.selection.monotone}
+    free = set(plan.roles.features) - {*settings.reading_stakes().selection.always, *settings.selection.monotone}
     free -= {*plan.data.categorical, *plan.data.numeric, *plan.data.dates}
     carried: dict[str, Any] = {
         "data.drop": [name for name in previous.data.drop if name in free],
@@ -127,11 +127,12 @@ def _settings_of_model(folder: Location, settings: Settings) -> Settings:
 
 
 def _lost_threshold(folder: Location, settings: Settings) -> list[str]:
-    threshold = load_model(folder).threshold
-    if threshold is None or settings.decision.sets_threshold:
+    model = load_model(folder)
+    if not model.has_threshold or settings.decision.sets_threshold:
         return []
+    threshold = "that follows the stake" if model.threshold is None else f"of {model.threshold:.3g}"
     return [
-        f"The previous model decides at a threshold of {threshold:.3g}, and this one at the likelier class. "
+        f"The previous model decides at a threshold {threshold}, and this one at the likelier class. "
         "To carry it over, give its --false-positive-cost and --false-negative-cost, or its --alert-budget"
     ]
 

@@ -2,7 +2,8 @@
 
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import match_costs, read_costs
-from diwift_dist.costs.limits import check_named_columns
+from diwift_dist.costs.limits import check_named_columns, require_column
+from diwift_dist.costs.payoff import AS_STAKE
 from diwift_dist.errors import InputError
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.runs.folder import check_writable, holds_model
@@ -35,7 +36,10 @@ def check_settings(settings: Settings) -> None:
         # Only ingest tells which columns need a cost, but the header shows one that the table lacks.
         match_costs(read_costs(settings.selection.costs), (), unread=make_plan(settings.data).first.names)
     read_reason_codes(settings.review.reason_codes)
-    check_named_columns(settings.selection, *check_input(data_to_ingest(settings), settings.seed))
+    names, set_aside = check_input(data_to_ingest(settings), settings.seed)
+    for name in settings.decision.stakes:
+        require_column(name, names, set_aside, AS_STAKE)
+    check_named_columns(settings.selection, names, set_aside)
     if settings.tuning.trials or settings.stability.previous:
         from diwift_dist.fit.train import check_training
 

@@ -6,6 +6,7 @@ import pytest
 from sklearn import metrics as reference
 
 from diwift_dist.costs.cost_model import CostModel
+from diwift_dist.costs.payoff import ErrorCost, Payoff
 from diwift_dist.evaluation import outcomes
 from diwift_dist.evaluation.challenger import Challenger
 from diwift_dist.evaluation.schema import Details, Evaluation
@@ -84,7 +85,8 @@ def test_a_split_with_one_class_has_nulls():
 
 @pytest.mark.parametrize(("name", "positive"), [("bad", 0), ("good", 1)])
 def test_decision_rates_and_costs_match_scikit_learn(name, positive):
-    model, settings = known_model(threshold=0.2), {"decision.positive": name, "decision.false_negative_cost": 4}
+    model = known_model(threshold=0.2, payoff=Payoff(positive, ErrorCost(4), ErrorCost(1)))
+    settings = {"decision.positive": name, "decision.false_negative_cost": 4}
     decision, decided = assessed(model, FEW, settings)[0]["decision"], model.decide(PROBABILITIES[:2000])
     expected = {
         "accuracy": reference.accuracy_score(FEW.labels, decided),

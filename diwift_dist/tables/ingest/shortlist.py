@@ -27,7 +27,7 @@ _FEWEST_KEPT = 64
 def data_to_ingest(settings: Settings) -> DataSettings:
     """The data settings, protecting every column that the selection names, and marking those with a direction."""
     directed = (*settings.data.directed, *(name for name, sign in settings.selection.monotone.items() if sign))
-    named = (*settings.data.protected, *settings.selection.always, *settings.selection.monotone)
+    named = (*settings.data.protected, *settings.reading_stakes().selection.always, *settings.selection.monotone)
     return settings.data.model_copy(update={"protected": named, "directed": directed})
 
 
