@@ -7,6 +7,7 @@ from typing import Any
 
 from prefect import serve
 from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule, RRuleSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import PrefectException
@@ -15,7 +16,7 @@ from diwift_dist.config.flags import parse_yaml
 from diwift_dist.errors import InputError
 from diwift_dist.workflow.server import check_reachable, configured_url
 
-_PASSED_ON = ("name", "description", "tags", "version", "parameters", "paused", "concurrency_limit")
+_PASSED_ON = ("name", "description", "tags", "version", "parameters", "paused", "enforce_parameter_schema")
 _FOR_WORK_POOLS = ("work_pool", "build", "push", "pull")
 _SCHEDULES = {"cron": CronSchedule, "interval": IntervalSchedule, "rrule": RRuleSchedule}
 
@@ -43,13 +44,33 @@ def read_deployments(path: Path) -> list[RunnerDeployment]:
 
 
 def _deployment(entry: dict[str, Any]) -> RunnerDeployment:
-    if unknown := entry.keys() - {*_PASSED_ON, *_FOR_WORK_POOLS, "entrypoint", "schedule", "schedules"}:
+    if unknown := entry.keys() - {
+        *_PASSED_ON,
+        *_FOR_WORK_POOLS,
+        "entrypoint",
+        "schedule",
+        "schedules",
+        "concurrency_limit",
+    }:
         raise ValueError(f"{', '.join(sorted(unknown))} needs `prefect deploy` and a work pool")
     schedules = [
         _schedule(schedule) for schedule in (entry.get("schedule"), *(entry.get("schedules") or ())) if schedule
     ]
     options = {name: entry[name] for name in _PASSED_ON if entry.get(name) is not None}
-    return RunnerDeployment.from_entrypoint(entry["entrypoint"], schedules=schedules, **options)
+    limit = _concurrency_limit(entry.get("concurrency_limit"))
+    return RunnerDeployment.from_entrypoint(
+        entry["entrypoint"], schedules=schedules, concurrency_limit=limit, **options
+    )
+
+
+def _concurrency_limit(entry: int | dict | None) -> int | ConcurrencyLimitConfig | None:
+    """A number, or a mapping of `limit`, `collision_strategy` and `grace_period_seconds`."""
+    if not isinstance(entry, dict):
+        return entry
+    given = {key: value for key, value in entry.items() if value is not None}
+    if unknown := given.keys() - ConcurrencyLimitConfig.model_fields.keys():
+        raise ValueError(f"concurrency_limit has no {', '.join(sorted(unknown))}")
+    return ConcurrencyLimitConfig(**given) if given else None
 
 
 def _schedule(entry: dict) -> DeploymentScheduleCreate:

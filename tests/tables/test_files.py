@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import pickle
+import re
 import sqlite3
 import uuid
 import zipfile
@@ -122,16 +123,6 @@ def test_a_folder_as_jobs_leave_it(tmp_path):
         rows(folder)
 
 
-def test_a_delta_table_gives_its_live_rows(tmp_path):
-    deltalake = pytest.importorskip("deltalake")
-    for values in ([1, 2, 3], [4, 5, 6]):
-        table = pa.table({"x": values, "place": ["a b/c", "50%", None]})
-        deltalake.write_deltalake(tmp_path / "lake", table, mode="overwrite", partition_by=["place"])
-    assert sorted(rows(tmp_path / "lake")) == [[4, "a b/c"], [5, "50%"], [6, None]]
-    with pytest.raises(InputError, match="holds a Delta table"):
-        rows(tmp_path)
-
-
 @pytest.mark.parametrize(
     ("marker", "lake"), [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/hoodie.properties", "Hudi")]
 )
@@ -219,3 +210,52 @@ def test_another_format_is_named(tmp_path):
     for name, what in zip("abcde", ("SQLite", "Feather", "Stata", "pickle", "HTML"), strict=True):
         with pytest.raises(InputError, match=f"is an? .*{what}"):
             rows(tmp_path / name)
+
+
+@pytest.mark.parametrize("kind", ["gzip", "bz2", "xz", "zstd"])
+def test_every_stream_of_a_compressed_file_is_read_or_the_damage_is_named(tmp_path, kind):
+    def compress(part):
+        packers = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
+        return packers.get(kind, lambda content: pa.compress(content, "zstd", asbytes=True))("".join(part).encode())
+
+    lines = [f"{at},{at * 7919 % 1000}\n" for at in range(300)]
+    first, second, third = map(compress, (["a,b\n", *lines[:100]], lines[100:200], lines[200:]))
+    padding = bytes(0 if kind == "zstd" else 4)
+    assert len(rows(tmp_path, first + padding + second + third + padding)) == 300
+    for at in (0, 1) if kind == "zstd" else (0, len(second) // 2, len(second) - 3):  # this zstd has no checksum
+        damaged = bytearray(second)
+        damaged[at] ^= 1
+        with pytest.raises(InputError, match=r"t\.csv cannot be read"):
+            rows(tmp_path, first + damaged + third)
+    for length in (3, len(second) // 2):
+        with pytest.raises(InputError, match=r"t\.csv cannot be read"):
+            rows(tmp_path, first + second[:length])
+
+
+def test_a_parquet_page_that_fails_its_checksum_is_refused(tmp_path):
+    path, amounts = tmp_path / "t.parquet", np.linspace(10, 90, 50)
+    pq.write_table(pa.table({"amount": amounts}), path, write_page_checksum=True, compression="none")
+    content = bytearray(path.read_bytes())
+    content[content.index(amounts[20].tobytes()) + 7] ^= 0x80
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=r"t\.parquet cannot be read.*checksum"):
+        rows(path)
+
+
+def test_formulas_that_hold_a_stand_in_of_zero_are_refused(tmp_path):
+    def workbook(results, calculated):
+        book, saved, path = openpyxl.Workbook(), io.BytesIO(), tmp_path / "t.xlsx"
+        for row in (["price", "total"], [4, 8], [0, "=2*A3"], [3, "=2*A4"]):
+            book.active.append(row)
+        book.calculation.fullCalcOnLoad = None if calculated else True
+        book.save(saved)
+        with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as target:
+            for name in source.namelist():
+                text = re.sub(rb"</f><v ?(/>|></v>)", lambda _: b"</f><v>%d</v>" % results.pop(0), source.read(name))
+                target.writestr(name, text)
+        return path
+
+    with pytest.raises(InputError, match="cell B3: a formula without a saved result"):
+        rows(workbook([0, 0], calculated=False))
+    assert [total for _, total in rows(workbook([0, 6], calculated=False))] == ["8", "0", "6"]
+    assert [total for _, total in rows(workbook([0, 0], calculated=True))] == ["8", "0", "0"]

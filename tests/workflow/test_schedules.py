@@ -49,6 +49,19 @@ def test_the_shipped_deployments_have_schedules_and_valid_parameters(project):
         assert load_flow_from_entrypoint(deployment.entrypoint).validate_parameters(deployment.parameters)
 
 
+def test_both_forms_of_a_concurrency_limit_are_served(project):
+    def served(limit):
+        entry = {"name": "a", "entrypoint": "flows/score.py:score", "concurrency_limit": limit}
+        (project / "prefect.yaml").write_text(yaml.safe_dump({"deployments": [entry]}))
+        return read_deployments(project / "prefect.yaml")[0]
+
+    assert (served(2).concurrency_limit, served({"limit": None}).concurrency_limit) == (2, None)
+    deployment = served({"limit": 1, "collision_strategy": "CANCEL_NEW", "grace_period_seconds": 120})
+    assert (deployment.concurrency_limit, deployment.concurrency_options.collision_strategy) == (1, "CANCEL_NEW")
+    with pytest.raises(InputError, match="has no strategy"):
+        served({"limit": 1, "strategy": "CANCEL_NEW"})
+
+
 def test_every_kind_of_schedule_is_served(project):
     def served(**keys):
         entry = {"name": "a", "entrypoint": "flows/score.py:score", **keys}

@@ -13,11 +13,12 @@ from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.executor import Executor, Result, SerialExecutor
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Fingerprint
-from diwift_dist.tables.io.files import list_files
+from diwift_dist.tables.io.files import Listed, list_files
 from diwift_dist.tables.io.reader import reading
 
 CHUNK_BYTES = 64 << 20
 _READ_BYTES = 8 << 20
+_Context = dict[str, str | None] | str  # what a file's folders or its Delta table's log add to its bytes
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,12 @@ class Watch:
         self.refuse_change()
 
 
-def _stamps(table: str | Location) -> list[Stamp]:
-    return [Stamp.of(location) for location, _ in list_files(table)]
+def _stamps(table: str | Location) -> list[tuple[Stamp, _Context]]:
+    return [(Stamp.of(file.location), _context(file)) for file in list_files(table)]
+
+
+def _context(file: Listed) -> _Context:
+    return file.view.digest if file.view else file.partition
 
 
 class FileJob(Protocol):
@@ -102,23 +107,23 @@ class _Chunk:
     stamp: Stamp
     start: int
     end: int
-    partition: dict[str, str | None]
+    context: _Context
 
 
 def fingerprint_table(path: str | Location, executor: Executor | None = None) -> Fingerprint:
     """The SHA-256 of a file of one chunk; of a larger file or a folder, that of the list of its chunks' hashes."""
-    files = [(Stamp.of(location), partition) for location, partition in list_files(path)]
+    files = _stamps(path)
     size = sum(stamp.size for stamp, _ in files)
     chunks = [
-        _Chunk(stamp, start, min(start + CHUNK_BYTES, stamp.size), partition)
-        for stamp, partition in files
+        _Chunk(stamp, start, min(start + CHUNK_BYTES, stamp.size), context)
+        for stamp, context in files
         for start in range(0, max(stamp.size, 1), CHUNK_BYTES)
     ]
     found = map_where_readable(executor if executor and size > CHUNK_BYTES else SerialExecutor(), _hash, chunks)
     hashes = [digest or _hash(chunk) for digest, chunk in zip(found, chunks, strict=True)]
-    if len(chunks) == 1 and not chunks[0].partition:
+    if len(chunks) == 1 and not chunks[0].context:
         return Fingerprint(sha256=hashes[0], bytes=size)
-    listing = json.dumps([[chunk.start, chunk.partition, digest] for chunk, digest in zip(chunks, hashes, strict=True)])
+    listing = json.dumps([[chunk.start, chunk.context, digest] for chunk, digest in zip(chunks, hashes, strict=True)])
     return Fingerprint(sha256=hashlib.sha256(listing.encode()).hexdigest(), bytes=size)
 
 

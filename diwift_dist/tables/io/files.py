@@ -1,10 +1,10 @@
 """Find a table's files, in a folder or a Delta table, and open each."""
 
-import posixpath
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from pyarrow import fs
@@ -12,6 +12,7 @@ from pyarrow import fs
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
+from diwift_dist.tables.io import delta
 from diwift_dist.tables.io.formats import FORMAT_NAMES, FORMATS
 from diwift_dist.tables.io.reader import EmptyFileError, Opening, TableFile, reading
 from diwift_dist.tables.limits import refuse_many_columns
@@ -48,6 +49,14 @@ _OTHER_FORMATS = {
 }
 
 
+class Listed(NamedTuple):
+    """One file of a table."""
+
+    location: Location
+    partition: Partition
+    view: delta.View | None = None
+
+
 def open_table(
     path: str | Location, data: DataSettings, expected: Collection[str] = (), usual_names: Sequence[Sequence[str]] = ()
 ) -> list[TableFile]:
@@ -58,12 +67,13 @@ def open_table(
     """
     known = {loose_name(name) for name in expected}
     files, listed = list[TableFile](), list_files(path)
-    for location, partition in listed:
+    for location, partition, view in listed:
         try:
             with reading(location):
                 file = _open_file(Opening(location, data, known, usual_names))
+                file = view.of(file) if view else file
         except EmptyFileError:  # a job with no rows for one of its parts leaves an empty file
-            if not files and location == listed[-1][0]:
+            if view or (not files and location == listed[-1].location):
                 raise
             continue
         refuse_many_columns(len(file.names), str(location))
@@ -87,7 +97,7 @@ def _open_file(file: Opening) -> TableFile:
     return opened
 
 
-def list_files(path: str | Location) -> list[tuple[Location, Partition]]:
+def list_files(path: str | Location) -> list[Listed]:
     """A file, or a folder's files in order."""
     location = Location.of(path)
     with reading(path):
@@ -97,10 +107,10 @@ def list_files(path: str | Location) -> list[tuple[Location, Partition]]:
         if kind != fs.FileType.Directory:
             if location.is_local and not Path(location.path).is_file():
                 raise InputError(f"{path} is a pipe or a device; a table is read more than once, so save it to a file")
-            return [(location, {})]
+            return [Listed(location, {})]
         names = list(location.file_sizes())
-        if any(name.startswith("_delta_log/") for name in names):
-            return _live_files(location)
+        if any(name.startswith(f"{delta.LOG}/") for name in names):
+            return [Listed(file, {}, view) for file, view in delta.live_files(location)]
     for pattern, lake in _OTHER_LAKES.items():
         if any(re.search(pattern, name) for name in names):
             raise InputError(
@@ -113,30 +123,9 @@ def list_files(path: str | Location) -> list[tuple[Location, Partition]]:
             raise InputError(f"{path} holds both {twin} and {name}, which may be the same rows; move or rename one")
     if not stems:
         raise InputError(f"The folder {path} has no files")
-    return [(location / name, _partition(name)) for name in stems.values()]
+    return [Listed(location / name, _partition(name)) for name in stems.values()]
 
 
 def _partition(name: str) -> Partition:
     pairs = [unquote(part).split("=", 1) for part in name.split("/")[:-1] if "=" in part]
     return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
-
-
-def _live_files(folder: Location) -> list[tuple[Location, Partition]]:
-    """Those of a Delta table's latest version. deltalake refuses features that a plain file would not show."""
-    try:
-        from deltalake import DeltaTable
-    except ImportError:
-        raise InputError(f"{folder} is a Delta table; to read it, run: pip install 'diwift-dist[delta]'") from None
-    from pyarrow.dataset import get_partition_keys
-
-    table = DeltaTable(folder.uri)
-    files = {
-        part.path: get_partition_keys(part.partition_expression) for part in table.to_pyarrow_dataset().get_fragments()
-    }
-    if not files:
-        raise InputError(f"{folder} has no rows")
-    keys = table.metadata().partition_columns
-    return [
-        (folder / posixpath.normpath(name), {key: None if found.get(key) is None else str(found[key]) for key in keys})
-        for name, found in sorted(files.items())
-    ]

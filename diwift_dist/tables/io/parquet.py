@@ -29,7 +29,7 @@ def open_file(file: Opening) -> TableFile:
 
 
 def open_writer(stream: pa.NativeFile, schema: pa.Schema, ending: str) -> pq.ParquetWriter:
-    return pq.ParquetWriter(stream, schema)
+    return pq.ParquetWriter(stream, schema, write_page_checksum=True)
 
 
 def _read_footer(location: Location) -> tuple[list[str], list[str], tuple[int, ...]]:
@@ -50,7 +50,13 @@ def _read_pieces(
     wanted = [names[position] for position in positions]
     with location.filesystem.open_input_file(location.path) as source:
         # Without a buffer size, a whole row group is loaded. Nanoseconds would overflow on a date such as 9999-12-31.
-        file = pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        file = pq.ParquetFile(
+            source,
+            buffer_size=1 << 16,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+        )
         starts = np.cumsum([0, *(file.metadata.row_group(at).num_rows for at in range(file.num_row_groups))])
         span = range(starts[-1]) if span is None else span
         groups = np.flatnonzero((starts[1:] > span.start) & (starts[:-1] < span.stop)).tolist()

@@ -1,15 +1,17 @@
 """What the readers of all formats share: a file as bytes or text, and then as named columns in blocks of rows.
 
-The libraries for compression and encodings are imported only when they are used.
+The libraries for gzip, zstd and encodings are imported only when they are used.
 """
 
+import bz2
 import io
+import lzma
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,7 @@ from diwift_dist.tables.limits import block_rows, refuse_many_columns
 from diwift_dist.tables.text import quoted
 
 _PIECE = 1 << 20
+_DECOMPRESSORS = {rb"BZh[1-9]": bz2.BZ2Decompressor, rb"\xfd7zXZ\0": lzma.LZMADecompressor}
 
 
 class EmptyFileError(InputError):
@@ -48,8 +51,44 @@ def open_bytes(location: Location) -> Iterator[IO[bytes]]:
     from xopen import xopen
 
     raw = io.BufferedReader(location.filesystem.open_input_stream(location.path, compression=None))
-    with raw, xopen(raw, "rb", threads=0) as stream:
-        yield stream
+    with raw:
+        start = raw.peek(10)
+        kind = next((kind for magic, kind in _DECOMPRESSORS.items() if re.match(magic, start)), None)
+        with io.BufferedReader(_Streams(location, raw, kind)) if kind else xopen(raw, "rb", threads=0) as stream:
+            yield stream
+
+
+class _Streams(io.RawIOBase):
+    """The streams of a bzip2 or xz file, one after another.
+
+    Python's own readers take a later stream that is damaged, or that follows padding, for the end of the file.
+    """
+
+    def __init__(self, location: Location, source: IO[bytes], decompressor: Callable[[], Any]) -> None:
+        self._location, self._source, self._new, self._stream = location, source, decompressor, decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        content = b""
+        while not content:
+            if self._stream.eof:
+                packed = self._stream.unused_data
+                while not (packed := packed.lstrip(b"\0")):
+                    if not (packed := self._source.read(_PIECE)):
+                        return 0
+                self._stream = self._new()
+            elif not self._stream.needs_input:
+                packed = b""
+            elif not (packed := self._source.read(_PIECE)):
+                raise InputError(f"{self._location} cannot be read: it is cut short, or damaged near its end")
+            try:
+                content = self._stream.decompress(packed, len(buffer))
+            except (OSError, lzma.LZMAError) as error:
+                raise InputError(f"{self._location} cannot be read: it is damaged ({error})") from None
+        buffer[: len(content)] = content
+        return len(content)
 
 
 def encoding_of(location: Location) -> str:

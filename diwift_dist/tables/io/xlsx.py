@@ -1,10 +1,12 @@
 """Excel workbooks."""
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from datetime import time, timedelta
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -18,6 +20,10 @@ from diwift_dist.tables.io.layout import HEAD_RECORDS, Layout, Piece, Record, fi
 from diwift_dist.tables.io.reader import EmptyFileError, Opening, TableFile, open_grid
 from diwift_dist.tables.limits import MAX_LINE_CHARACTERS, MAX_WORKBOOK_BYTES, MAX_WORKBOOK_RATIO, block_rows
 from diwift_dist.tables.text import quoted, spell
+
+_NOT_CALCULATED = re.compile(rb"""(fullCalcOnLoad|forceFullCalc)=["'](1|true)|calc(Completed|OnSave)=["'](0|false)""")
+_FORMULA = re.compile(rb"</(\w+:)?f>")
+_REMEDY = "open the workbook in a spreadsheet program, recalculate it and save it"
 
 
 def recognises(file: Opening) -> bool:
@@ -93,17 +99,47 @@ def _records(location: Location, sheet: str, layout: Layout) -> Iterator[Record]
             _load(location, values)[sheet].iter_rows(layout.first_line, max_col=layout.width), layout.first_line
         )
 
-    formulas = rows(values=False)  # read only as far as the last row with a gap
+    formulas = rows(values=False)  # read only as far as the last row that is looked up
+    stand_ins = _asks_for_calculation(location)
+    zeros: dict[int, str | None] = {}  # by column, its first formula, for as long as all their results are 0
     for line, row in rows(values=True):
         if not filled(cells := [spell(cell.value) or "" for cell in row]):
             continue
         if sum(map(len, cells)) > MAX_LINE_CHARACTERS:
             raise InputError(f"{location}, row {line:,} is over the limit of {MAX_LINE_CHARACTERS:,} characters")
-        if gaps := [at for at, cell in enumerate(row) if cell.value is None and cell.data_type == "n"]:
+        gaps = [at for at, cell in enumerate(row) if cell.value is None and cell.data_type == "n"]
+        if gaps or stand_ins:
             written = next(formula for at, formula in formulas if at == line)
             if unsaved := [written[at].coordinate for at in gaps if written[at].data_type == "f"]:
-                raise InputError(
-                    f"{location}, cell {unsaved[0]}: a formula without a saved result; "
-                    "open the workbook in a spreadsheet program and save it"
-                )
+                raise InputError(f"{location}, cell {unsaved[0]}: a formula without a saved result; {_REMEDY}")
+            for at in (at for at, cell in enumerate(written) if stand_ins and cell.data_type == "f"):
+                zeros[at] = zeros.get(at, written[at].coordinate) if _is_zero(row[at].value) else None
         yield line, cells
+    if first := next(filter(None, zeros.values()), None):
+        raise InputError(
+            f"{location}, cell {first}: a formula without a saved result. The workbook asks to be recalculated, and "
+            f"every formula in that column holds 0; {_REMEDY}"
+        )
+
+
+def _is_zero(value: object) -> bool:
+    """A cell that is formatted as a date or a duration shows its 0 as one."""
+    return value in (0, "0", time(0), timedelta(0))
+
+
+def _asks_for_calculation(location: Location) -> bool:
+    """Whether the workbook has formulas and is marked as not calculated. Libraries then save 0 for each result.
+
+    openpyxl reports the mark as set where it is absent, so it is looked up here.
+    """
+    archive = zipfile.ZipFile(io.BytesIO(location.read_bytes()))
+    parts = archive.namelist()
+    if not any(_NOT_CALCULATED.search(archive.read(name)) for name in parts if re.fullmatch(r"xl/workbook.*", name)):
+        return False
+    for name in (name for name in parts if name.startswith("xl/worksheets/")):
+        with archive.open(name) as sheet:
+            text = b""
+            while piece := sheet.read(1 << 20):
+                if _FORMULA.search(text := text[-16:] + piece):
+                    return True
+    return False
