@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from diwift_dist.config.method import InfluenceSettings
-from diwift_dist.estimates import CLEAR_GAIN
+from diwift_dist.estimates import CLEAR_GAIN, STANDARD_ERRORS
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.influence.cells import removal_influence, toggled_outputs
 from diwift_dist.influence.curvature import CURVATURE_ROWS
@@ -116,21 +116,36 @@ class Screening:
     direction: Tensor | None
 
 
-def _harm(context: TrainingContext, predictor: Surrogate, allowed: Tensor, h: Tensor) -> tuple[Harm, Harm]:
-    """What showing each cell adds to the validation loss: directly, and through the trained weights."""
-    features = context.features
-    train, valid = (rows.take(slice(CURVATURE_ROWS)) for rows in (context.train_sample, context.valid_sample))
-    rises = []
+def _weighted(rows: Batch, values: Tensor) -> Harm:
+    return Harm(rows.cells.cpu().numpy(), (values * (rows.weights / rows.weights.sum())[:, None]).cpu().numpy())
+
+
+def _direct_harm(context: TrainingContext, predictor: Surrogate, allowed: Tensor) -> Harm:
+    """What showing each cell of a validation row adds to that row's loss."""
+    features, valid, rises = context.features, context.valid_sample.take(slice(CURVATURE_ROWS)), []
     for columns in torch.arange(features.column_count).split(_COLUMNS_AT_ONCE):
         outputs = toggled_outputs(predictor, features, valid.inputs, allowed, columns.tolist())
         shown, *hidden = (recentred_losses(context.loss, one, valid) for one in outputs)
         rises += [shown - one for one in hidden]
+    return _weighted(valid, torch.stack(rises, 1))
 
-    def weighted(rows: Batch, values: Tensor) -> Harm:
-        return Harm(rows.cells.cpu().numpy(), (values * (rows.weights / rows.weights.sum())[:, None]).cpu().numpy())
 
-    influence = removal_influence(context.loss, predictor, features, h, train, allowed)
-    return weighted(valid, torch.stack(rises, 1)), weighted(train, influence)
+def _harm_through_training(context: TrainingContext, predictor: Surrogate, allowed: Tensor, h: Tensor) -> Harm:
+    """What showing each cell of a training row adds to the validation loss."""
+    train = context.train_sample.take(slice(CURVATURE_ROWS))
+    return _weighted(train, removal_influence(context.loss, predictor, context.features, h, train, allowed))
+
+
+def shows_harm(context: TrainingContext, predictor: Surrogate) -> bool:
+    """Whether a column seems to raise the validation loss, in all the rows or in a region. This needs no solve.
+
+    It finds shifts that no column shows alone: those of a small segment, or of two columns together.
+    """
+    direct, least_gain = _direct_harm(context, predictor, context.every_column), CLEAR_GAIN * context.null_loss / 2
+    chance = STANDARD_ERRORS * np.linalg.norm(direct.values, axis=0)
+    every, categorical = np.ones(len(chance), bool), context.features.fitted.categorical
+    as_a_whole = (direct.values.sum(0) > chance.clip(min=least_gain)).any()
+    return bool(as_a_whole or harmful_regions(direct, direct, every, categorical, least_gain))
 
 
 def screen(
@@ -162,7 +177,8 @@ def screen(
         solution = estimator.solve(centred, train, features.apply_mask(train.inputs, allowed), valid, view)
         if not settings.screen or allowed.sum() < 2:
             break
-        direct, influence = _harm(context, centred, allowed, solution.vector)
+        direct = _direct_harm(context, centred, allowed)
+        influence = _harm_through_training(context, centred, allowed, solution.vector)
         suspects = (allowed & ~protected).cpu().numpy()
         if by_rows:
             regions = harmful_regions(direct, influence, suspects, features.fitted.categorical, least_gain / 2)
