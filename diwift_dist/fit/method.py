@@ -29,7 +29,8 @@ from diwift_dist.fit.stage import (
     ValidationScore,
     WithheldColumn,
 )
-from diwift_dist.influence.screen import screen
+from diwift_dist.influence.screen import screen, shows_harm
+from diwift_dist.influence.shift import rows_differ
 from diwift_dist.influence.solvers import InfluenceEstimator
 from diwift_dist.model import Model
 from diwift_dist.model.predictors import Blend, CompleteRowHead
@@ -84,6 +85,7 @@ class Pretrain(Stage[Screened]):
         )
         predictor = predictor if self.published else regularised(context, predictor, context.every_column)
         facts = FitFacts(pretrain_steps=pretraining_steps(context), null_loss=context.null_loss)
+        facts["rows_differ"] = rows_differ(data, settings.seed)
         if isinstance(context.task, Classification):
             facts["label_entropy"] = context.null_loss
         return Screened(TrainedSurrogate(features, predictor), context.every_column, facts)
@@ -91,7 +93,10 @@ class Pretrain(Stage[Screened]):
 
 @dataclass(frozen=True)
 class Screen(Stage[Screened]):
-    """Solve for the influence, and withhold the columns whose meaning shifts; `by_rows`, only where it does."""
+    """Solve for the influence, and withhold the columns whose meaning shifts; `by_rows`, only where it does.
+
+    The solve is skipped where the rows are alike and no column does harm, unless it is spread over several workers.
+    """
 
     pretrained: Screened
     influence: InfluenceSettings
@@ -103,6 +108,10 @@ class Screen(Stage[Screened]):
 
     def compute(self, executor: Executor) -> Screened:
         context, predictor = self.open(self.pretrained.network, self.pretrained.allowed)
+        solves = self.pretrained.facts.get("rows_differ", True) or self.settings.workers > 1
+        if self.influence.screen and not solves and not shows_harm(context, predictor):
+            nothing = FitFacts(withheld=[], withheld_in_part=[], influence_skipped=True)
+            return replace(self.pretrained, facts=self.pretrained.facts | nothing)
         screened = screen(context, self.influence, predictor, self.column_mask(self.always), self.by_rows, executor)
         withheld = [
             WithheldColumn(column=self.data.encoder.names[one.column], gain=one.gain, standard_error=one.standard_error)
@@ -115,6 +124,7 @@ class Screen(Stage[Screened]):
             for one in screened.regions
         ]
         facts |= FitFacts(withheld_in_part=in_part, influence_skipped=screened.direction is None)
+        facts["rows_differ"] = bool(facts.get("rows_differ") or withheld or in_part)
         return Screened(
             TrainedSurrogate(context.features, screened.predictor),
             screened.allowed,

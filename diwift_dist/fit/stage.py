@@ -64,7 +64,8 @@ class FitFacts(TypedDict, total=False):
     pretrain_steps: int
     null_loss: float
     label_entropy: float  # the null loss, for classes only
-    influence: SolverReport
+    rows_differ: bool  # whether training and validation rows do, by more than chance
+    influence: SolverReport  # where the solve ran
     influence_skipped: bool  # no shift was left to mend, so selection left the influence term out
     withheld_in_part: list[PartlyWithheldColumn]
     withheld: list[WithheldColumn]
