@@ -16,7 +16,6 @@ from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Explanation, Model
 from diwift_dist.predict.suspect_input import SuspectCells
-from diwift_dist.report.page import render_report
 from diwift_dist.review.reasons import Reasons
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
@@ -143,6 +142,8 @@ def write_report(
     evaluation["notices"] = list(cast(list[str], facts.get("notices", [])))
     if left_out := row_count - len(source):
         evaluation["notices"].append(f"Rows left out of this report for having no target or no weight: {left_out:,}.")
+    from diwift_dist.report.page import render_report  # the light install has no Jinja
+
     page = render_report(cast(Evaluation, {**facts, **evaluation}), details)
     out.write_bytes(page.encode())
     return evaluation
