@@ -24,7 +24,7 @@ from diwift_dist.storage import Location
 from diwift_dist.synthetic import generate
 
 ROOT = Path(__file__).parent.parent
-STAGES = ["ingest", "pretrain", "influence", "select", "retrain", "no_selection", "evaluate", "publish"]
+STAGES = ["ingest", "pretrain", "influence", "select", "retrain", "refit", "no_selection", "evaluate", "publish"]
 FLAGS = ["--target", "label", "--workers", "2", "--set", "effort=0.2", "--verbose"]
 _FULL_DISKS = [  # the stage that must meet it, the bytes left free, and a change that makes that stage run
     ("ingest", 100_000, "--engine local --seed 1"),

@@ -26,20 +26,23 @@ def train_booster(
     task: Task,
     parameters: Arguments,
     train: Arguments,
-    valid: Arguments,
+    valid: Arguments | None,
     max_rounds: int,
     seed: int,
     patience: int,
     min_gain: float = 0.0,
 ) -> "Booster":
-    """Stopped once the validation loss has not fallen by `min_gain` for `patience` rounds.
+    """Stopped once the loss of any validation rows has not fallen by `min_gain` for `patience` rounds.
 
     train, valid: the arguments of a `lightgbm.Dataset`.
     """
     import lightgbm  # after torch, and always on one thread: see docs/install.md
 
     settings = {**task.loss.lightgbm, **_REPEATABLE, "seed": seed % 2**31, **parameters}
-    training, validation = (lightgbm.Dataset(**rows, params=settings) for rows in (train, valid))
+    training = lightgbm.Dataset(**train, params=settings)
+    if valid is None:
+        return lightgbm.train(settings, training, max_rounds)
+    validation = lightgbm.Dataset(**valid, params=settings)
     stop = lightgbm.early_stopping(patience, verbose=False, min_delta=min_gain)
     return lightgbm.train(settings, training, max_rounds, [validation], callbacks=[stop])
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float32s
-from diwift_dist.boosting.booster import train_booster
+from diwift_dist.boosting.booster import Arguments, train_booster
 from diwift_dist.model.boosted import MAX_LEAVES, NO_NODE, BoostedHead, tree_inputs
 from diwift_dist.model.features import FeatureKind, FeatureMap
 from diwift_dist.model.predictors import NetworkHead
@@ -37,18 +37,22 @@ class BoostingRows:
     weights: NDArray[np.float32]
     start: NDArray[np.float32]
 
+    @property
+    def arguments(self) -> Arguments:
+        return {"data": self.inputs, "label": self.labels, "weight": self.weights, "init_score": self.start.ravel("F")}
+
 
 def boost(
     task: Task,
     features: FeatureMap,
     train: BoostingRows,
-    valid: BoostingRows,
+    valid: BoostingRows | None,
     directions: NDArray[np.int64],
     max_rounds: int,
     min_gain: float,
     seed: int,
 ) -> BoostedHead | None:
-    """Stopped once the validation loss no longer falls by `min_gain`; None if no tree can split.
+    """Stopped once the loss of any validation rows no longer falls by `min_gain`; None if no tree can split.
 
     directions: [columns], 1 or -1 where the output may only rise or fall with the column.
     """
@@ -64,10 +68,7 @@ def boost(
         "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, _BINS).tolist(),
         "feature_pre_filter": False,
     }
-    training, validation = (
-        {"data": rows.inputs, "label": rows.labels, "weight": rows.weights, "init_score": rows.start.ravel("F")}
-        for rows in (train, valid)
-    )
+    training, validation = train.arguments, valid.arguments if valid else None
     booster = train_booster(task, parameters, training, validation, max_rounds, seed, BOOSTING_PATIENCE, min_gain)
     head = as_arrays(features, booster.dump_model())
     return head if (head.feature != NO_NODE).any() else None

@@ -114,6 +114,8 @@ class SelectionSettings(Section):
 
 class RetrainSettings(Section):
     steps: PositiveInt | Literal["auto"] = "auto"
+    refit: bool = True
+    """Whether the predictor is at last trained again, on the training and validation rows together."""
 
 
 class PaperSettings(Section):

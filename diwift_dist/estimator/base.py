@@ -82,7 +82,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         for notice in data.notices:
             logger.warning("%s", notice)
         trained = train(data, settings, SerialExecutor(), MemoryStages())
-        model = ready_to_save(trained.fitted.model, data, settings, SerialExecutor())
+        model = ready_to_save(trained.fitted, data, settings, SerialExecutor())
         self._adopt(model.without_unread_values(), InputColumns.of(X))
         self.facts_ = parameters.as_json(
             {**trained.fitted.facts, **trained.facts, "notices": data.notices, "split": data.facts["split_reason"]}

@@ -11,18 +11,28 @@ from diwift_dist.evaluation.schema import Details, Evaluation, RowCounts
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted, fit_model, fit_reference
 from diwift_dist.influence.table import cell_influence, most_influential
+from diwift_dist.model import Model
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.ingest.plan import read_groups
 from diwift_dist.tables.rows import scan
 
+_BEFORE_REFIT = (
+    "There are no test rows, so the figures are those of the predictor before it trained on the validation rows too. "
+    "To save the very predictor that was measured, set retrain.refit=false."
+)
+
 
 def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: Stages) -> Rivals:
     """The same fit with every column and, if it has monotone directions, without them."""
-    rivals = Rivals(fit_reference(data, settings, executor, stages).model)
+
+    def model(fitted: Fitted) -> Model:
+        return (fitted.refitted(executor, stages) if data.test else fitted).model
+
+    rivals = Rivals(model(fit_reference(data, settings, executor, stages)))
     if any(settings.selection.monotone.values()):
         free = fit_model(data, settings.updated({"selection.monotone": {}}), executor, stages)
-        rivals = replace(rivals, unconstrained=free.model)
+        rivals = replace(rivals, unconstrained=model(free))
     return rivals
 
 
@@ -41,14 +51,18 @@ def fit_challenger(data: Dataset, seed: int, stages: Stages) -> Challenger:
 def evaluate(
     fitted: Fitted, rivals: Rivals, data: Dataset, settings: Settings, executor: Executor
 ) -> tuple[Evaluation, Details]:
-    """On the test rows or, without any, on the validation rows."""
+    """On the test rows or, without any, on the validation rows, with the model from before the refit."""
     held_out = replace(
         _held_out(data),
         audit_groups=lambda rows: read_groups(settings.data, rows.ids),
         segment_column=settings.data.segment_column,
     )
-    evaluation, details = assess(fitted.model, rivals, held_out, settings, executor)
+    evaluation, details = assess(
+        fitted.model if data.test else fitted.before_refit, rivals, held_out, settings, executor
+    )
     evaluation["notices"] = list(data.notices)
+    if not data.test and fitted.first_predictor:
+        evaluation["notices"].append(_BEFORE_REFIT)
     if reason := data.facts.get("split_reason"):
         evaluation["split"] = reason
     influences = (values for _, values in cell_influence(fitted.pretrained, data, settings, executor))

@@ -1,6 +1,8 @@
 """One fit: its stages in order, each handed the settings that it reads."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import cost_model, with_cost_rows
@@ -8,7 +10,8 @@ from diwift_dist.costs.limits import check_constraints
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.fit.decisions import for_second_class
 from diwift_dist.fit.method import NoSelection, Pretrain, Retrain, Screen, Select, Settle
-from diwift_dist.fit.stage import Fitted, TrainedSurrogate
+from diwift_dist.fit.refit import Refit, suits_refit
+from diwift_dist.fit.stage import Fitted, Retrained, Screened, Selected, TrainedSurrogate
 from diwift_dist.model import Model
 from diwift_dist.paper.stages import fit_published
 from diwift_dist.runs.stages import MemoryStages, Stages
@@ -27,7 +30,10 @@ def fit_model(
     prior: SelectorPrior | None = None,
     warm_start: Model | None = None,
 ) -> Fitted:
-    """Stages that `stages` already holds are reused. `prior` draws the selection towards earlier ones."""
+    """Stages that `stages` already holds are reused. `prior` draws the selection towards earlier ones.
+
+    The predictor has not trained on the validation rows, until the result is `refitted`.
+    """
     executor, stages = executor or SerialExecutor(), stages or MemoryStages()
     settings = for_second_class(with_cost_rows(settings).with_chain_count().reading_stakes(), data.encoder)
     training, selection, alpha = settings.training, settings.selection, settings.stability.alpha
@@ -35,9 +41,15 @@ def fit_model(
     check_constraints(selection, data.encoder)
     if selection.objective == "paper":
         return fit_published(data, settings, executor, stages)
+
+    def refit_of(start: Selected | Screened, retrained: Retrained) -> Callable[[Executor, Stages], Retrained] | None:
+        wanted = retrained.recipe is not None and suits_refit(data, retrain)
+        return Refit(data, training, start, retrained, monotone).run if wanted else None
+
     pretrained = Pretrain(data, training, warm_start).run(executor, stages)
     if selection.objective == "none":
         final = NoSelection(data, training, pretrained, retrain, monotone).run(executor, stages)
+        refit = refit_of(pretrained, final)
     else:
         by_rows = selection.influence_weight > 0 and selection.agreement is None
         screened = Screen(data, training, pretrained, settings.influence, selection.always, by_rows).run(
@@ -47,15 +59,21 @@ def fit_model(
         if selection.agreement is None:
             selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)
             final = Retrain(data, training, selected, retrain, selection.always, monotone).run(executor, stages)
+            refit = refit_of(selected, final)
         else:
             network = pretrained if screened.allowed.all() else screened  # the first is the reference's own stage
             reference = NoSelection(data, training, network, retrain, monotone).run(executor, stages)
-            settle = Settle(data, training, screened, reference, selection, retrain, settings.decision, penalty)
+            refit = refit_of(network, reference)
+            refitted = refit(executor, stages) if refit else reference
+            settle = Settle(
+                data, training, screened, reference, refitted, selection, retrain, settings.decision, penalty
+            )
             final = settle.run(executor, stages)
+            refit = partial(settle.completed, final) if refit else None
     if selection.costs is None:
-        return Fitted(final.model, final.key, final.facts, pretrained.network)
+        return Fitted(final.model, final.key, final.facts, pretrained.network, refit)
     costs = cost_model(selection, data.encoder)
-    return Fitted(replace(final.model, costs=costs), f"{final.key}-{costs.key}", final.facts, pretrained.network)
+    return Fitted(replace(final.model, costs=costs), f"{final.key}-{costs.key}", final.facts, pretrained.network, refit)
 
 
 def fit_reference(

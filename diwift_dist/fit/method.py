@@ -15,7 +15,7 @@ from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.estimates import proportion
 from diwift_dist.executor import Executor
 from diwift_dist.fit.decisions import with_threshold
-from diwift_dist.fit.retrain import Retraining, constant_predictor
+from diwift_dist.fit.retrain import Recipe, Retraining, constant_predictor
 from diwift_dist.fit.select import select, settling_trees
 from diwift_dist.fit.stage import (
     AgreementReached,
@@ -41,7 +41,7 @@ from diwift_dist.network.feature_design import design_features
 from diwift_dist.network.pretrain import pretrain, pretraining_steps, regularised, warm_start_weights
 from diwift_dist.network.runtime import resolve_device
 from diwift_dist.paper.selector import unit_range
-from diwift_dist.runs.stages import stage_key
+from diwift_dist.runs.stages import Stages, stage_key
 from diwift_dist.seeds import derive_seed
 from diwift_dist.selection.evaluator import Evaluator
 from diwift_dist.selection.objective import Objective
@@ -184,16 +184,15 @@ class Retrain(Stage[Retrained]):
         network, selector, encoder = self.selected.network, self.selected.selector, self.data.encoder
         context, surrogate = self.open(network, torch.ones(network.features.column_count, dtype=torch.bool))
         retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
-        predictor = retraining.run(context.steps(self.retrain.steps, RETRAIN_STEPS))
+        predictor, recipe = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS))
         model = Model(encoder, selector, predictor, "routed", [])
         if not (
             self.always or outputs_beat_chance(context, valid_outputs(context, model)) or self._has_signal(context)
         ):
             log.warning("No column predicts the labels well enough to pay its price, so the model reads nothing.")
-            model = replace(
-                model, selector=Tree.leaf(np.zeros(len(encoder.names), bool)), predictor=constant_predictor(context)
-            )
-        return finished(context, model, self.selected.facts)
+            nothing = Tree.leaf(np.zeros(len(encoder.names), bool))
+            model, recipe = replace(model, selector=nothing, predictor=constant_predictor(context)), None
+        return finished(context, model, self.selected.facts, recipe)
 
     def _has_signal(self, context: TrainingContext) -> bool:
         """Among all the columns that selection had, since those that it chose go with the training labels anyway."""
@@ -219,8 +218,9 @@ class NoSelection(Stage[Retrained]):
         context, surrogate = context.restricted(surrogate, allowed)
         selector, encoder = Tree.leaf(allowed.cpu().numpy().copy()), self.data.encoder
         retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
-        predictor = retraining.run(round(NO_SELECTION_STEP_FACTOR * context.steps(self.retrain.steps, RETRAIN_STEPS)))
-        return finished(context, Model(encoder, selector, predictor, "none", []), self.pretrained.facts)
+        steps = round(NO_SELECTION_STEP_FACTOR * context.steps(self.retrain.steps, RETRAIN_STEPS))
+        predictor, recipe = retraining.choose(steps)
+        return finished(context, Model(encoder, selector, predictor, "none", []), self.pretrained.facts, recipe)
 
 
 def directions(encoder: Encoder, monotone: Mapping[str, int]) -> NDArray[np.int64]:
@@ -239,7 +239,7 @@ def valid_outputs(context: TrainingContext, model: Model) -> Tensor:
     return context.features.tensor(model.raw_predict(cells, model.masks(cells))).float()
 
 
-def finished(context: TrainingContext, model: Model, facts: FitFacts) -> Retrained:
+def finished(context: TrainingContext, model: Model, facts: FitFacts, recipe: Recipe | None = None) -> Retrained:
     """The model with round thresholds and its withheld columns, and the facts with its validation score."""
     valid = context.valid_sample
     if isinstance(model.selector, Tree):
@@ -252,7 +252,7 @@ def finished(context: TrainingContext, model: Model, facts: FitFacts) -> Retrain
         score["log_loss"] = loss
     withheld = facts.get("withheld", [])
     model = replace(model, withheld_columns=[entry["column"] for entry in withheld])
-    return Retrained(model, facts | FitFacts(withheld=withheld, valid=score))
+    return Retrained(model, facts | FitFacts(withheld=withheld, valid=score), recipe)
 
 
 @dataclass(frozen=True)
@@ -261,10 +261,14 @@ class Settle(Stage[Retrained]):
 
     A row that stops is scored by a predictor trained on the labels, so its probability is calibrated. One that never
     does is scored by the reference itself.
+
+    refitted: the reference after any refit, whose decisions are those to match. `reference` sets the threshold, and
+    stands in the result until `completed` replaces it.
     """
 
     screened: Screened
     reference: Retrained
+    refitted: Retrained
     selection: SelectionSettings
     retrain: RetrainSettings
     decision: DecisionSettings
@@ -276,7 +280,8 @@ class Settle(Stage[Retrained]):
     def compute(self, executor: Executor) -> Retrained:
         selection, encoder, target = self.selection, self.data.encoder, self.selection.agreement
         assert target is not None
-        reference = with_threshold(self.reference.model, self.data.valid, self.decision)
+        first = with_threshold(self.reference.model, self.data.valid, self.decision)
+        reference = replace(first, predictor=self.refitted.model.predictor)
         context, surrogate = self.open(self.screened.network, self.screened.allowed)
         decided, allowed = self._decided_by(reference, context), reference.selector.needed
         objective = objective_of(context, encoder, selection)
@@ -286,10 +291,9 @@ class Settle(Stage[Retrained]):
         draft = trees.cheapest(trees.teacher_decisions, target)
         narrower, start = context.restricted(surrogate, context.features.tensor(allowed))
         retraining = Retraining(narrower, encoder, start, draft, directions(encoder, selection.monotone))
-        partial = retraining.run(context.steps(self.retrain.steps, RETRAIN_STEPS))
-        head = CompleteRowHead(partial, reference.predictor, allowed)
-        predictor = Blend((head,), np.ones(1, np.float32), np.zeros_like(partial.intercept))
-        model, valid = replace(reference, predictor=predictor, objective="routed"), trees.judge.valid.evaluator
+        partial = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS))[0]
+        model = replace(reference, predictor=_settling(partial, reference), objective="routed")
+        valid = trees.judge.valid.evaluator
 
         def decide(tree: Tree, rows: Evaluator) -> Decisions:
             return _decisions(replace(model, selector=tree), rows.cells)
@@ -301,7 +305,15 @@ class Settle(Stage[Retrained]):
             log.warning("The limits on columns and cost allow an agreement of only %.3f", share)
         reached = AgreementReached(target=target, reached=share, interval=interval, rows=len(valid.labels))
         facts = self.screened.facts | FitFacts(candidate="forward", agreement=reached)
-        return finished(context, replace(model, selector=tree), facts)
+        return finished(context, replace(model, selector=tree, predictor=_settling(partial, first)), facts)
+
+    def completed(self, settled: Retrained, executor: Executor, stages: Stages) -> Retrained:
+        """This stage's result, in which the refitted reference scores the rows that never stop."""
+        (head,) = settled.model.predictor.heads
+        assert isinstance(head, CompleteRowHead)
+        return replace(
+            self.refitted, model=replace(settled.model, predictor=_settling(head.partial, self.refitted.model))
+        )
 
     def _decided_by(self, reference: Model, context: TrainingContext) -> TrainingContext:
         """A context on samples of the rows, with the reference's decisions as their labels."""
@@ -315,6 +327,11 @@ class Settle(Stage[Retrained]):
         if np.count_nonzero(train.stratum_counts) < 2:  # one decision for all teaches nothing, and needs no column
             train = context.train
         return replace(context, train=train, valid=relabelled(self.data.valid))
+
+
+def _settling(partial: Blend, reference: Model) -> Blend:
+    head = CompleteRowHead(partial, reference.predictor, reference.selector.needed)
+    return Blend((head,), np.ones(1, np.float32), np.zeros_like(partial.intercept))
 
 
 def _decisions(model: Model, cells: Cells) -> Decisions:

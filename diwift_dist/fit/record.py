@@ -11,6 +11,7 @@ from diwift_dist.disclosure import withheld
 from diwift_dist.evaluation.metrics import Outcomes
 from diwift_dist.executor import Executor
 from diwift_dist.fit.decisions import check_decision, check_directions, check_stakes, with_threshold
+from diwift_dist.fit.stage import Fitted
 from diwift_dist.model import Model
 from diwift_dist.model.saved import ReviewRecord
 from diwift_dist.model.tree import Tree
@@ -36,8 +37,13 @@ def check_saving(data: Dataset, settings: Settings) -> None:
     )
 
 
-def ready_to_save(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:
-    """The model with its threshold and its record. No mask or probability changes."""
+def ready_to_save(fitted: Fitted, data: Dataset, settings: Settings, executor: Executor) -> Model:
+    """The model with its threshold and its record, which are measured before any refit. No prediction changes."""
+    return replace(with_record(fitted.before_refit, data, settings, executor), predictor=fitted.model.predictor)
+
+
+def with_record(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:
+    """The same, for a model that has not trained on the validation rows."""
     model = with_threshold(model, data.valid, settings.decision)  # unless its routes were set for one
     review = settings.review
     rows, scores = measure_routes(model, data.valid) if isinstance(model.selector, Tree) else ((), ())

@@ -1,8 +1,14 @@
-"""Retraining behind frozen masks: a network, boosted trees and, with few rows, an additive model, in a blend."""
+"""Retraining behind frozen masks: a network, boosted trees and, with few rows, an additive model, in a blend.
 
-from collections.abc import Callable
+`choose` lets the validation rows stop and blend them, and notes its choices in a `Recipe`. `replay` follows a recipe
+on any rows, and needs no validation rows.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
+from typing import Self
 
 import numpy as np
 import torch
@@ -25,6 +31,7 @@ from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
 from diwift_dist.tables.rows import SAMPLE_ROWS, Masks, Rows, sample
 
 RETRAIN_CHECKS, RETRAIN_PATIENCE = 8, 3  # validation losses in all, and those without a gain that end it
+MIN_REPLAYED_CHECKS = 2  # or the network would learn nothing from the rows that are new to it
 VARIED_MASK_SHARE = 0.25  # of the network's rows, whose masks are not their own
 ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
 KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
@@ -32,6 +39,33 @@ BOOSTING_ROUNDS_PER_STEP = 1.5  # the most rounds, for each retraining step
 BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
 BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
 BOOSTING_MIN_GAIN = 0.0001  # relative; what the validation loss must fall by in that many rounds
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What validation rows chose for a predictor.
+
+    steps: the length of the network's schedule. checks: how many of its `RETRAIN_CHECKS` parts were of use, or None
+    if it was left out. rounds_per_row: the boosted trees' rounds over the training rows. weights: those of the network,
+    the additive model and the trees with their start. intercept: [n_outputs]. The last two carry the calibration.
+    """
+
+    steps: int
+    checks: int | None
+    rounds_per_row: float
+    weights: Sequence[float]
+    intercept: Sequence[float]
+
+    @classmethod
+    def mean(cls, recipes: Sequence[Self]) -> Self:
+        checks = [one.checks for one in recipes if one.checks is not None]
+        return cls(
+            recipes[0].steps,
+            round(np.mean(checks)) if checks else None,
+            float(np.mean([one.rounds_per_row for one in recipes])),
+            np.mean([one.weights for one in recipes], 0).tolist(),
+            np.mean([one.intercept for one in recipes], 0).tolist(),
+        )
 
 
 @dataclass(frozen=True)
@@ -48,29 +82,48 @@ class Retraining:
     selector: Selector
     directions: NDArray[np.int64]
 
-    def run(self, steps: int) -> Blend:
-        """The network obeys no direction, so with one it is left out."""
+    def choose(self, steps: int) -> tuple[Blend, Recipe | None]:
+        """The predictor, and its recipe unless it is constant. A direction rules out the network, which obeys none."""
         context, valid = self.context, self.context.valid_sample
-        network = None if self.directions[self._readable].any() else self._network(steps)
-        heads: list[Head] = [head for head in (network, self._additive()) if head is not None]
-        share = 0.0 if network is None else BOOSTING_START_SHARE
-        start = BoostingStart(context.intercept.cpu().numpy(), network, share)
-        if trees := self._trees(start, steps):
-            heads.append(trees)
-        if not heads:
-            return constant_predictor(context)
+        network, checks = (None, None) if self.directions[self._readable].any() else self._stopped_network(steps)
+        additive = self._additive() if suits_additive(context, self.surrogate) else None
+        start = self._start(network)
+        trees = self._trees(start, round(BOOSTING_ROUNDS_PER_STEP * steps), stopping=True)
+        heads = network, additive, trees
+        if not any(heads):
+            return constant_predictor(context), None
         cells, masks = valid.cells.cpu().numpy(), self._masks(valid.cells).cpu().numpy()
-        outputs = [
-            context.features.tensor(raw_in_blocks(head, cells, masks, len(start.intercept))).float() for head in heads
-        ]
+        outputs = [raw_in_blocks(head, cells, masks, len(start.intercept)) for head in heads if head]
         if trees:
-            outputs[-1] = outputs[-1] + context.features.tensor(start.offset) + share * outputs[0]
-        weights, intercept = (part.cpu().numpy() for part in blend_weights(context.loss, outputs, valid))
-        if trees:
-            intercept = intercept + weights[-1] * start.offset
-            weights[0] += share * weights[-1]
-        used = np.flatnonzero(weights)
-        return Blend(tuple(heads[index] for index in used), weights[used], intercept)
+            outputs[-1] = outputs[-1] + start.offset + start.share * outputs[0]
+        found, intercept = blend_weights(context.loss, [context.features.tensor(one).float() for one in outputs], valid)
+        weights = np.zeros(len(heads))
+        weights[[head is not None for head in heads]] = found.cpu().numpy()
+        rounds = trees.values.shape[1] if trees else 0
+        recipe = Recipe(steps, checks, rounds / len(context.train), weights.tolist(), intercept.tolist())
+        return self._blend(heads, start, recipe), recipe
+
+    def replay(self, recipe: Recipe) -> Blend:
+        """The predictor that the recipe gives on the context's training rows."""
+        network = None
+        if recipe.checks is not None:
+            *_, average = islice(self._averages(recipe.steps), max(recipe.checks, MIN_REPLAYED_CHECKS))
+            network = average.as_head(self.context.features.fitted)
+        _, additive_weight, trees_weight = recipe.weights
+        start, rounds = self._start(network), round(recipe.rounds_per_row * len(self.context.train))
+        trees = self._trees(start, rounds, stopping=False) if trees_weight else None
+        return self._blend((network, self._additive() if additive_weight else None, trees), start, recipe)
+
+    def _start(self, network: NetworkHead | None) -> BoostingStart:
+        return BoostingStart(self.context.intercept.cpu().numpy(), network, BOOSTING_START_SHARE if network else 0.0)
+
+    def _blend(self, heads: Sequence[Head | None], start: BoostingStart, recipe: Recipe) -> Blend:
+        """The trees' start goes into the network's weight and the intercept."""
+        weights = np.array(recipe.weights, np.float32)
+        weights[0] += start.share * weights[-1]
+        intercept = np.array(recipe.intercept, np.float32) + weights[-1] * start.offset
+        used = {index: head for index, head in enumerate(heads) if head and weights[index]}
+        return Blend(tuple(used.values()), weights[list(used)], intercept) if used else constant_predictor(self.context)
 
     @cached_property
     def _readable(self) -> Masks:
@@ -101,51 +154,50 @@ class Retraining:
         masks[varied] = self._varied_masks(cells[varied])
         return masks
 
-    def _network(self, steps: int) -> NetworkHead | None:
-        """The surrogate trained on, as the running average of its weights that did best on validation rows."""
-        context, loss, valid = self.context, self.context.loss, self.context.valid_sample
-        if not context.features.width:
-            return None
-        network, valid_view = self.surrogate.copy(), context.features.apply_mask(valid.inputs, self._masks(valid.cells))
-        optimiser = context.optimiser(network)
-
-        def valid_loss(candidate: Surrogate) -> float:
-            return valid.mean(recentred_losses(loss, candidate(valid_view), valid))
-
-        average, best, best_loss, stale = network.copy(), network.copy(), valid_loss(network), 0
-        between_checks = max(steps // RETRAIN_CHECKS, 1)
+    def _averages(self, steps: int) -> Iterator[Surrogate]:
+        """The surrogate trained on: the running average of its weights, at each check."""
+        context, network, average = self.context, self.surrogate.copy(), self.surrogate.copy()
+        optimiser, between_checks = context.optimiser(network), max(steps // RETRAIN_CHECKS, 1)
         batches = context.batches(context.seed("retrain"), self._training_masks)
         for step, (batch, masks) in zip(range(steps), batches, strict=False):
             rate = lr_schedule(context.settings.network.learning_rate * RETRAIN_RATE_SHARE, step / steps)
             optimiser.descend(masked_gradient(context, network, batch, masks), rate)
             average.weights.lerp_(network.weights, 1 / min(step / 2 + 1, between_checks))
             if (step + 1) % between_checks == 0:
-                found = valid_loss(require_finite(average, "retrain"))
-                best, best_loss, stale = (
-                    (average.copy(), found, 0) if found < best_loss else (best, best_loss, stale + 1)
-                )
-                if stale == RETRAIN_PATIENCE:
-                    break
-        return None if is_flat(context, best) else best.as_head(context.features.fitted)
+                yield require_finite(average, "retrain").copy()
 
-    def _additive(self) -> NetworkHead | None:
+    def _stopped_network(self, steps: int) -> tuple[NetworkHead | None, int | None]:
+        """The average that did best on validation rows, and its check; None if it has learned nothing."""
+        context, valid = self.context, self.context.valid_sample
+        if not context.features.width:
+            return None, None
+        view = context.features.apply_mask(valid.inputs, self._masks(valid.cells))
+
+        def valid_loss(candidate: Surrogate) -> float:
+            return valid.mean(recentred_losses(context.loss, candidate(view), valid))
+
+        best, best_loss, best_check = self.surrogate, valid_loss(self.surrogate), 0
+        for check, average in enumerate(self._averages(steps), 1):
+            if (found := valid_loss(average)) < best_loss:
+                best, best_loss, best_check = average, found, check
+            if check - best_check == RETRAIN_PATIENCE:
+                break
+        return (None, None) if is_flat(context, best) else (best.as_head(context.features.fitted), best_check)
+
+    def _additive(self) -> NetworkHead:
         """A network with no hidden layer."""
         context, rows = self.context, self.context.train_sample
-        if not suits_additive(context, self.surrogate):
-            return None
         view = context.features.apply_mask(rows.inputs, self._masks(rows.cells))
         additive = fit_directed(context, replace(rows, inputs=view), self.directions)
         return additive.as_head(context.features.fitted)
 
-    def _trees(self, start: BoostingStart, steps: int) -> BoostedHead | None:
-        """Boosted on rows under their own masks and some again under others."""
+    def _trees(self, start: BoostingStart, rounds: int, stopping: bool) -> BoostedHead | None:
+        """Boosted on rows under their own masks and some again under others. Validation rows do any `stopping`."""
         context, readable = self.context, self._readable
-        rounds = round(BOOSTING_ROUNDS_PER_STEP * steps)
         if not (readable.any() and rounds):
             return None
         count = rows_to_hold(len(readable))
         train = sample(context.train, count, context.seed("boosting"))
-        valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample"))
         features = design_tree_features(self.encoder, train, readable, self.directions != 0)
         again = train.take(slice(round(BOOSTING_VARIED_SHARE * len(train))))
 
@@ -154,7 +206,10 @@ class Retraining:
 
         masks = np.concatenate([masks_of(train, self._masks), masks_of(again, self._varied_masks)])
         training = boosting_rows(features, start, Rows.concatenate([train, again]), masks, training=True)
-        validation = boosting_rows(features, start, valid, masks_of(valid, self._masks), training=False)
+        validation = None
+        if stopping:
+            valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample"))
+            validation = boosting_rows(features, start, valid, masks_of(valid, self._masks), training=False)
         min_gain, seed = BOOSTING_MIN_GAIN * context.null_loss, context.seed("trees")
         return boost(context.task, features, training, validation, self.directions, rounds, min_gain, seed)
 

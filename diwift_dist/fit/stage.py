@@ -1,8 +1,8 @@
 """What every stage of a fit has in common, what each returns, and how that is kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from typing import ClassVar, Generic, NotRequired, Protocol, Self, TypedDict, TypeVar
 
 import torch
@@ -10,10 +10,12 @@ from torch import Tensor
 
 from diwift_dist.config import TrainingSettings
 from diwift_dist.executor import Executor
+from diwift_dist.fit.retrain import Recipe
 from diwift_dist.influence.screen import Region
 from diwift_dist.influence.solvers import SolverReport
 from diwift_dist.model import Model
 from diwift_dist.model.flat_arrays import under
+from diwift_dist.model.predictors import Blend
 from diwift_dist.model.saved import by_kind, insert_arrays, separate_arrays
 from diwift_dist.model.selectors import SELECTORS, Selector
 from diwift_dist.network.context import TrainingContext, focused
@@ -58,6 +60,13 @@ class AgreementReached(TypedDict):
     rows: int
 
 
+class RefitFacts(TypedDict):
+    """The rows that the final predictor trained on, and the folds that chose its recipe anew."""
+
+    rows: int
+    folds: int
+
+
 class FitFacts(TypedDict, total=False):
     """What a fit found out. Each stage adds its keys, and they end in `metrics.json` and `facts_`."""
 
@@ -73,7 +82,8 @@ class FitFacts(TypedDict, total=False):
     candidate: str  # how the chosen tree was grown: "fixed", "backward", "forward", "hybrid" or "previous"
     prior_held: bool  # with a stability prior: whether the previous model's tree still suits the rows
     agreement: AgreementReached
-    valid: ValidationScore
+    valid: ValidationScore  # before any refit
+    refit: RefitFacts
 
 
 @dataclass(frozen=True)
@@ -141,28 +151,50 @@ class Selected:
 
 @dataclass(frozen=True)
 class Retrained:
-    """The result of retraining: the finished model."""
+    """The result of retraining: the finished model, and its predictor's recipe unless there is none to replay."""
 
     model: Model
     facts: FitFacts
+    recipe: Recipe | None = None
     key: str = ""
 
     def to_artifact(self) -> Artifact:
-        return Artifact(as_tensors(self.model.tensors()), {"model": self.model.description(), "facts": self.facts})
+        facts = {"model": self.model.description(), "facts": self.facts, "recipe": self.recipe and asdict(self.recipe)}
+        return Artifact(as_tensors(self.model.tensors()), facts)
 
     @classmethod
     def from_artifact(cls, kept: Artifact) -> Self:
-        return cls(Model.restore(kept.facts["model"], kept.tensors), kept.facts["facts"], kept.key)
+        model, recipe = Model.restore(kept.facts["model"], kept.tensors), kept.facts["recipe"]
+        return cls(model, kept.facts["facts"], recipe and Recipe(**recipe), kept.key)
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """The result of a whole fit. `key` changes whenever the data or a setting that shaped the model does."""
+    """The result of a whole fit. `key` changes whenever the data or a setting that shaped the model does.
+
+    refit: the stage that trains the predictor on the validation rows too, if that is still to come.
+    first_predictor: the one that this replaced, once it has run.
+    """
 
     model: Model
     key: str
     facts: FitFacts
     pretrained: TrainedSurrogate
+    refit: Callable[[Executor, Stages], Retrained] | None = None
+    first_predictor: Blend | None = None
+
+    def refitted(self, executor: Executor, stages: Stages) -> "Fitted":
+        """Only a fit that is to be used needs this. Those that are compared on validation rows do without."""
+        if self.refit is None:
+            return self
+        final = self.refit(executor, stages)
+        model, facts = replace(self.model, predictor=final.model.predictor), self.facts | final.facts
+        return Fitted(model, f"{self.key}-{final.key}", facts, self.pretrained, None, self.model.predictor)
+
+    @property
+    def before_refit(self) -> Model:
+        """The model to measure on validation rows, since it never trained on them."""
+        return replace(self.model, predictor=self.first_predictor or self.model.predictor)
 
 
 class StageResult(Protocol):

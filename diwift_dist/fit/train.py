@@ -51,9 +51,9 @@ def set_aside(data: Dataset) -> tuple[Dataset, RowSource | None]:
     return replace(data, valid=replace(aside, complement=True), key=f"{data.key}/intervals-{parts}"), aside
 
 
-def with_intervals(model: Model, valid: RowSource, aside: RowSource) -> Model:
-    """The spread is fitted on `valid`, and the rows in `aside` calibrate it."""
-    spread = Spread.fit(*_errors(model, valid))
+def with_intervals(fitted: Fitted, valid: RowSource, aside: RowSource) -> Model:
+    """The spread is fitted on `valid`, and the rows in `aside` calibrate it for the final predictor."""
+    model, spread = fitted.model, Spread.fit(*_errors(fitted.before_refit, valid))
     return replace(model, intervals=Intervals.calibrate(spread, *_errors(model, aside)))
 
 
@@ -116,8 +116,9 @@ def train(
     fitted, penalty = fit_with_prior(data, settings, executor, stages, prior, warm_start)
     if runs or previous:
         facts["stability"] = _describe(data, settings, fitted.model, runs, previous) | {"penalty": penalty}
+    fitted = fitted.refitted(executor, stages)
     if aside is not None:
-        fitted = replace(fitted, model=with_intervals(fitted.model, data.valid, aside))
+        fitted = replace(fitted, model=with_intervals(fitted, data.valid, aside))
     return Trained(fitted, settings, facts, data)
 
 

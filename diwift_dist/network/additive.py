@@ -16,6 +16,7 @@ from diwift_dist.model.features import FeatureKind
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.features import Batch, Features
 from diwift_dist.network.surrogate import Surrogate
+from diwift_dist.tables.folds import fold_numbers
 from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, Masks, Rows, sample
 
 ADDITIVE_ROWS = 2500  # training rows, or effective ones if fewer, up to which selection and the blend use it
@@ -102,12 +103,8 @@ def fit_directed(context: TrainingContext, rows: Batch, directions: NDArray[np.i
 
 def row_folds(rows: Batch, count: int, seed: int) -> Tensor:
     """[rows]: folds that each hold their share of every label. A group's rows share one, if there are enough groups."""
-    labels, groups = rows.labels.cpu().numpy(), rows.groups
-    first = unit = np.arange(len(rows))
-    if groups is not None and len(groups.unique()) >= count:
-        _, first, unit = np.unique(groups.cpu().numpy(), return_index=True, return_inverse=True)
-    order = np.lexsort((np.random.default_rng(seed).random(len(first)), labels[first]))
-    return torch.tensor(np.argsort(order)[unit] % count, device=rows.labels.device)
+    groups = None if rows.groups is None else rows.groups.cpu().numpy()
+    return torch.tensor(fold_numbers(rows.labels.cpu().numpy(), count, seed, groups), device=rows.labels.device)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from diwift_dist.config.flags import as_flag, flattened
 from diwift_dist.config.positive_class import known_positive
 from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.model.format import format_of, load_model, load_with_estimator
-from diwift_dist.runs.folder import CONFIG, MODEL, read_config
+from diwift_dist.runs.folder import CONFIG, METRICS, MODEL, read_config
 from diwift_dist.runs.registry import resolve_run
 from diwift_dist.storage import Location
 from diwift_dist.tables.ingest.plan import make_plan
@@ -62,11 +62,14 @@ def safeguards(settings: Settings) -> dict[str, Any]:
 
 
 def holds_out_the_same_rows(settings: Settings) -> bool:
-    """Whether the previous run split by the same id or time column, so that it trained on none of today's test rows."""
+    """Whether the previous run split by the same id or time column, and never trained on its validation rows."""
     run = settings.stability.previous and _configured_run(resolve_run(Location.of(settings.stability.previous)))
     if not run:
         return False
     before, now = ((each.data.id_column, each.data.time_column) for each in (_settings_of_run(run), settings))
+    with suppress(FileNotFoundError):
+        if "refit" in (run / METRICS).read_json():
+            return False
     return any(now) and before == now
 
 

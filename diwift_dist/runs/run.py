@@ -58,7 +58,7 @@ def run_stages(
 
     trained = train(data, settings, executor, stages, sweeper=sweeper, step=stages.step)
     tuned = trained.settings
-    fitted = replace(trained.fitted, model=ready_to_save(trained.fitted.model, data, tuned, executor))
+    fitted = replace(trained.fitted, model=ready_to_save(trained.fitted, data, tuned, executor))
     rivals = fit_rivals(trained.data, tuned, executor, stages)
     if tuned.review.challenger:
         rivals = replace(rivals, challenger=fit_challenger(data, tuned.seed, stages))

@@ -27,6 +27,7 @@ _ACTIVITIES = {
     "select_stably": "Selecting columns",
     "settle": "Selecting columns",
     "retrain": "Training the predictor",
+    "refit": "Training on the validation rows too",
     "no_selection": "Training with every column",
     "challenger": "Training the challenger",
     "evaluate": "Evaluating",

@@ -8,7 +8,7 @@ from diwift_dist.evaluation.assessment import Rivals
 from diwift_dist.evaluation.rivals import evaluate, fit_challenger, fit_rivals
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.fit import Fitted, fit_model
-from diwift_dist.fit.record import ready_to_save
+from diwift_dist.fit.record import with_record
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.frames import dataset_from_frames
@@ -37,7 +37,7 @@ class Run:
 
     def evaluate(self, changes=(), model=None, **data):
         settings, executor = self.settings.updated(dict(changes)), SerialExecutor()
-        fitted = replace(self.fitted, model=ready_to_save(model or self.fitted.model, self.data, settings, executor))
+        fitted = replace(self.fitted, model=with_record(model or self.fitted.model, self.data, settings, executor))
         rivals = replace(self.rivals, challenger=None) if data else self.rivals
         return evaluate(fitted, rivals, replace(self.data, **data), settings, executor)
 

@@ -9,7 +9,7 @@ from diwift_dist.config.run import DecisionSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.decisions import check_decision, with_threshold
-from diwift_dist.fit.record import ready_to_save
+from diwift_dist.fit.record import with_record
 from diwift_dist.tables.dataset import Dataset
 from tests.evaluation.known import ENCODER, Sharded, calibrated_rows, known_model
 
@@ -57,7 +57,7 @@ def test_costs_follow_the_validation_rows_for_a_miscalibrated_model(positive, be
 def test_a_threshold_that_the_fit_relied_on_is_kept():
     data, settings = Dataset(ENCODER, Sharded(ROWS), Sharded(ROWS), None, "key"), Settings()
     settings = settings.updated({"decision.false_negative_cost": 9, "decision.positive": "good"})
-    saved = [ready_to_save(known_model(threshold=given), data, settings, SerialExecutor()) for given in (0.3, None)]
+    saved = [with_record(known_model(threshold=given), data, settings, SerialExecutor()) for given in (0.3, None)]
     assert [model.threshold for model in saved] == pytest.approx([0.3, 0.1])
 
 

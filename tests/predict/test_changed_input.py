@@ -16,7 +16,7 @@ from diwift_dist.config import Settings
 from diwift_dist.distributed.ray_data import BatchScorer, score_dataset
 from diwift_dist.errors import ChangedInputError, ChangedInputWarning, InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.fit.record import ready_to_save
+from diwift_dist.fit.record import with_record
 from diwift_dist.model.saved import NO_RECORD
 from diwift_dist.model.tree import LevelSplit, Tree
 from diwift_dist.predict.scorer import Scorer
@@ -63,7 +63,7 @@ def model(special=()):
         return MemorySource(Rows(cells, ids % 2, np.ones(count, np.float32), ids), 2)
 
     data = Dataset(fitted.encoder, source(1600, 0), source(400, 1), None, "key")
-    return ready_to_save(fitted, data, Settings(), SerialExecutor())
+    return with_record(fitted, data, Settings(), SerialExecutor())
 
 
 def estimator(**parameters):

@@ -11,7 +11,7 @@ import diwift_dist
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.fit.record import ready_to_save
+from diwift_dist.fit.record import with_record
 from diwift_dist.model.tree import LevelSplit, Tree
 from diwift_dist.predict.scorer import Scorer
 from diwift_dist.predict.table import Scoring
@@ -41,7 +41,7 @@ def model(task="binary", **review):
     cells = fitted.encoder.encode(built.rows(600)).cells
     rows = Rows(cells, ids % 2, np.ones(600, np.float32), ids, targets=ids * 1.0 if task == "regression" else None)
     data = Dataset(fitted.encoder, Sharded(rows, 3), Sharded(rows, 2), None, "key")
-    return ready_to_save(fitted, data, Settings().updated({"review": {"suspect_share": 1} | review}), SerialExecutor())
+    return with_record(fitted, data, Settings().updated({"review": {"suspect_share": 1} | review}), SerialExecutor())
 
 
 def scored(fitted, folder):

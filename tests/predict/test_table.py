@@ -45,7 +45,7 @@ def model(quick_settings):
     tree = Tree.branch(is_car, *(Tree.leaf(np.isin(encoder.names, name)) for name in ("term", "rate")))
     context, network = pretrained_context(data, quick_settings)
     context, network = context.restricted(network, context.features.tensor(tree.needed))
-    predictor = Retraining(context, encoder, network, tree, directions(encoder, {})).run(40)
+    predictor = Retraining(context, encoder, network, tree, directions(encoder, {})).choose(40)[0]
     return Model(encoder, tree, predictor, "routed", [])
 
 

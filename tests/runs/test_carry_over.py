@@ -78,6 +78,8 @@ def test_safeguards_are_carried_over_unless_they_are_ended_or_cannot_apply(tmp_p
 def test_only_a_lasting_split_allows_a_warm_start(tmp_path, before, now, same):
     previous = str(finished(tmp_path, {"data": before}))
     assert holds_out_the_same_rows(Settings().updated({"data": now, "stability.previous": previous})) is same
+    (tmp_path / "metrics.json").write_text('{"refit": {"rows": 80, "folds": 0}}')
+    assert not holds_out_the_same_rows(Settings().updated({"data": now, "stability.previous": previous}))
 
 
 def warnings_for(previous, changes):

@@ -19,7 +19,7 @@ from tests.flow_support import BRIEF_FLAGS, customers, diwift, model_bytes, read
 
 pytestmark = pytest.mark.slow
 
-STAGES = ["ingest", "pretrain", "influence", "select", "retrain", "no_selection", "evaluate"]
+STAGES = ["ingest", "pretrain", "influence", "select", "retrain", "refit", "no_selection", "evaluate"]
 FLAGS = [*BRIEF_FLAGS, "--set=influence.screen=true", "--set=selection.influence_weight=1"]  # work for every stage
 
 

@@ -1,0 +1,91 @@
+"""The last stage: the predictor trained again, on the training and validation rows together.
+
+Until then no predictor has seen a validation row. So whatever is measured on those rows uses the one from before.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from diwift_dist.config.method import RetrainSettings
+from diwift_dist.estimates import Estimate, mean
+from diwift_dist.executor import Executor
+from diwift_dist.fit.method import directions
+from diwift_dist.fit.retrain import Recipe, Retraining
+from diwift_dist.fit.stage import FitFacts, RefitFacts, Retrained, Screened, Selected, Stage
+from diwift_dist.network.context import focused, rows_to_hold
+from diwift_dist.network.runtime import resolve_device, seeded
+from diwift_dist.seeds import derive_seed
+from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.folds import Fold, folds_of
+from diwift_dist.tables.rows import MemorySource, Rows, in_memory
+
+REFIT_ROWS = 100_000  # the most training and validation rows; beyond, the gain is not worth the time
+SHIFT_STANDARD_ERRORS = 3.0  # by which the validation rows' labels, or errors, must differ from the training rows'
+SHIFT_FOLDS = 2  # of the validation rows, where they differ
+MIN_FOLD_ROWS = 20
+
+
+def suits_refit(data: Dataset, retrain: RetrainSettings) -> bool:
+    return retrain.refit and len(data.train) + len(data.valid) <= rows_to_hold(len(data.encoder.names), REFIT_ROWS)
+
+
+@dataclass(frozen=True)
+class Refit(Stage[Retrained]):
+    """Replay the recipe of `retrained` on all the rows, from the network of `start`.
+
+    That recipe makes up for how the validation rows differ from the training rows, which a predictor that trains on
+    both has partly learned. So where they differ, folds of the validation rows choose the recipe anew.
+    """
+
+    start: Selected | Screened
+    retrained: Retrained
+    monotone: Mapping[str, int]
+
+    name = "refit"
+    result_type = Retrained
+
+    def compute(self, executor: Executor) -> Retrained:
+        train, valid = (rows.take(rows.weights > 0) for rows in map(in_memory, (self.data.train, self.data.valid)))
+        recipe, folds = self.retrained.recipe, []
+        assert recipe is not None
+        if len(valid) >= SHIFT_FOLDS * MIN_FOLD_ROWS and self._differ(train, valid):
+            folds = folds_of(valid, SHIFT_FOLDS, derive_seed(self.settings.seed, "folds"), always_training=train)
+            chosen = executor.map(partial(self._choose, recipe.steps), list(enumerate(folds)), uses_device=True)
+            recipe = Recipe.mean([one for one in chosen if one is not None] or [recipe])
+        rows = Rows.concatenate([train, valid])
+        model = replace(self.retrained.model, predictor=self._retraining(Fold(rows, valid)).replay(recipe))
+        return Retrained(model, FitFacts(refit=RefitFacts(rows=len(rows), folds=len(folds))))
+
+    def _differ(self, train: Rows, valid: Rows) -> bool:
+        """Whether the screen found a shift, or the labels' mean differs, or that of the predictions does."""
+        model, facts = self.retrained.model, self.retrained.facts
+        if facts.get("withheld") or facts.get("withheld_in_part"):
+            return True
+
+        def means(rows: Rows) -> list[Estimate]:
+            outputs = model.raw_predict(rows.cells, model.masks(rows.cells))
+            values = np.c_[model.task.loss.targets(rows.labels), model.task.inverse_link(outputs)]
+            return [mean(column, rows.weights, rows.groups) for column in values.T]
+
+        return any(
+            abs(one.value - other.value) > SHIFT_STANDARD_ERRORS * np.hypot(one.standard_error, other.standard_error)
+            for one, other in zip(means(train.take(slice(None, None, 2))), means(valid), strict=True)
+        )
+
+    def _choose(self, steps: int, numbered: tuple[int, Fold]) -> Recipe | None:
+        number, fold = numbered
+        with seeded(derive_seed(self.settings.seed, "fold", number), resolve_device(self.settings.device)):
+            return self._retraining(fold).choose(steps)[1]
+
+    def _retraining(self, fold: Fold) -> Retraining:
+        encoder, selector = self.data.encoder, self.retrained.model.selector
+        context, surrogate = self.open(self.start.network)
+        train, valid = (MemorySource(rows, len(context.train.stratum_counts)) for rows in (fold.train, fold.held_out))
+        context = focused(
+            replace(context, train=train, valid=valid), surrogate, context.features.tensor(selector.needed)
+        )
+        context, surrogate = context.restricted(surrogate, context.features.tensor(selector.needed))
+        return Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
