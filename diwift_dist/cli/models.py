@@ -73,8 +73,12 @@ def export(
         list[str] | None, typer.Option(metavar="COL", help="SQL: copy a column, such as an id. Repeatable.")
     ] = None,
     prediction: Annotated[bool, typer.Option(help="SQL: predict, or give only each row's route and columns.")] = True,
+    dialect: Annotated[
+        str | None,
+        typer.Option(metavar="duckdb|sqlite|postgresql", help="SQL: the engine. Without it, both DuckDB and SQLite."),
+    ] = None,
 ) -> None:
-    """Write a model as an ONNX graph, a SQL query for DuckDB and SQLite, or JSON rules."""
+    """Write a model as an ONNX graph, a SQL query, or JSON rules."""
     from diwift_dist.runs.outputs import check_output_file
     from diwift_dist.storage import Location
 
@@ -82,7 +86,7 @@ def export(
 
     from diwift_dist.estimator import load
 
-    load(folder).export(out, format, table, keep or (), prediction)
+    load(folder).export(out, format, table, keep or (), prediction, dialect)
     print(printable(f"Wrote {out}"))
 
 

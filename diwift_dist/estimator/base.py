@@ -247,18 +247,25 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         save_model(self._policed(), Location.of(path), saved)
 
     def export(
-        self, path: str | os.PathLike[str], format: str, table: str = "input", keep: Any = (), prediction: bool = True
+        self,
+        path: str | os.PathLike[str],
+        format: str,
+        table: str = "input",
+        keep: Any = (),
+        prediction: bool = True,
+        dialect: str | None = None,
     ) -> None:
         """Write the model as "onnx" or "sql", or its routing as "json".
 
         The SQL query reads `table` and copies the columns in `keep`. Without `prediction` it only routes.
+        Its `dialect` is "duckdb", "sqlite" or "postgresql"; with none, it runs in both DuckDB and SQLite.
         """
         from diwift_dist.model.export import export
 
         scorer, out = self._row_scorer(), Location.of(path)
         check_output_file(out)
         kept = [keep] if isinstance(keep, str) else list(keep)
-        out.write_bytes(export(scorer.model, format, scorer.names, table, kept, prediction))
+        out.write_bytes(export(scorer.model, format, scorer.names, table, kept, prediction, dialect))
 
     def scorer(self) -> Scorer:
         """The fitted model under the present parameters: how cells are written, and what suspect input leads to."""

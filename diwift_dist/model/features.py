@@ -1,4 +1,7 @@
-"""Cells as network inputs. Every feature depends on one cell, and is zero where that cell is hidden."""
+"""Cells as network inputs. Every feature depends on one cell, and is zero where that cell is hidden.
+
+The exports follow `FeatureMap.__call__` itself, so it keeps to the operations that `expressions` lists.
+"""
 
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -9,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float32s
+from diwift_dist.model.expressions import count_passed, look_up
 from diwift_dist.model.saved import Saved
 from diwift_dist.tables.encoder import is_special
 from diwift_dist.tables.rows import Cells, Masks
@@ -109,8 +113,9 @@ class FeatureMap:
 
     def __call__(self, cells: Cells, masks: Masks | None = None, versions: Indices | int = 0) -> Float32s:
         """[rows, width], from the cells that `masks` show, or from all. `versions` picks each row's tables."""
-        by_column = np.ascontiguousarray(cells.T)  # whole rows of the transpose copy far faster than strided columns
-        shown = np.ones(by_column.shape, bool) if masks is None else np.ascontiguousarray(masks.T)
+        # Whole rows of the transpose copy far faster than strided columns.
+        by_column = cells.T.astype(cells.dtype, order="C", copy=False)
+        shown = np.ones(by_column.shape, bool) if masks is None else masks.T.astype(bool, order="C", copy=False)
         present = shown & ~np.isnan(by_column)
         # Hidden cells are blanked before any arithmetic, so not even the sign of a zero can depend on them.
         values, layout = np.where(present, by_column, 0), self._layout
@@ -144,6 +149,8 @@ class FeatureMap:
             return np.minimum(np.maximum(values, group.a, out=values), group.b, out=values)
         if group.kind == FeatureKind.TABLE:
             codes = np.minimum(np.abs(values), self.tables.shape[2] - 1).astype(np.intp)
+            if isinstance(versions, int):
+                return look_up(self.tables[versions], codes)
             return self.tables[versions, np.arange(len(codes))[:, None], codes]
         if group.kind == FeatureKind.RAMP:
             values -= group.a
@@ -155,19 +162,17 @@ class FeatureMap:
             values *= group.b
             values += group.a
             return np.sin(values, dtype=np.float64).astype(values.dtype)  # rounded once, as every export can match
-        inner_knots, first_segment, segments = self._segments
-        segment = (values >= inner_knots).view(np.uint8).sum(0, dtype=np.uint8) + first_segment
-        start, length, score, rise = segments.take(segment, 1)
+        inner_knots, segments = self._segments
+        start, length, score, rise = look_up(segments, count_passed(values, inner_knots))
         return score + _within_unit((values - start) / length) * rise
 
     @cached_property
-    def _segments(self) -> tuple[Float32s, Indices, Float32s]:
-        """Of the SMOOTH features: [knots - 2, features, 1]; [features, 1], indices into the third; [4, segments]."""
+    def _segments(self) -> tuple[Float32s, Float32s]:
+        """Of the SMOOTH features: the inner knots [knots - 2, features, 1], and [4, features, segments]."""
         columns = self.column[self.kind == FeatureKind.SMOOTH]
         knots, scores = self.knots[columns], self.scores[columns]
         segments = np.stack([knots[:, :-1], np.diff(knots).clip(min=1e-30), scores[:, :-1], np.diff(scores)])
-        first_segment = np.arange(len(columns))[:, None] * (knots.shape[1] - 1)
-        return knots.T[1:-1, :, None].copy(), first_segment, segments.reshape(4, -1)
+        return knots.T[1:-1, :, None].copy(), segments
 
     def restricted(self, columns: Masks) -> "FeatureMap":
         """Only the features of the marked columns."""

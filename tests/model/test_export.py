@@ -15,8 +15,8 @@ import pytest
 
 from diwift_dist import load
 from diwift_dist.errors import InputError
-from diwift_dist.model.export import sql_predictor
-from diwift_dist.model.export.values import boundary
+from diwift_dist.model.export.json_rules import boundary
+from diwift_dist.model.export.sql import operations
 from diwift_dist.model.tree import LevelSplit, ThresholdSplit, Tree
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.notation import Notation
@@ -198,7 +198,7 @@ def test_a_long_cascade_does_not_overflow_sqlites_parser(tmp_path):
 
 
 def test_too_large_a_predictor_leaves_the_routing_and_says_so(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(sql_predictor, "MAX_TERMS", 100)
+    monkeypatch.setattr(operations, "MAX_TERMS", 100)
     assert list(run_sql("sqlite", built.estimator(built.model()), ROWS, tmp_path)) == ["route", "columns_used", "cost"]
     assert "no prediction" in caplog.text
 

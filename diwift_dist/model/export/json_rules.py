@@ -8,11 +8,35 @@ from itertools import compress
 import numpy as np
 
 from diwift_dist.model import Model
-from diwift_dist.model.export.values import as_scorecard, boundary, codes_going_right, routing_tree
+from diwift_dist.model.export.program import answers_by_code, as_scorecard, routing_tree
 from diwift_dist.model.saved import Saved
 from diwift_dist.model.tree import CellSplit, ScorecardSplit, ThresholdSplit
+from diwift_dist.tables.encoder import Column
 
 FORMAT_VERSION = 1
+_LARGEST_VALUE = float(np.finfo(np.float64).max)
+
+
+def boundary(column: Column, threshold: float) -> float:
+    """The largest double whose ordinary cell does not exceed the threshold, so that comparing with it splits alike.
+
+    It is found by bisection over the doubles in their order, since no formula undoes the rounding to float32.
+    """
+
+    def double(rank: int) -> float:
+        return float(np.copysign(np.int64(abs(rank)).view(np.float64), rank))
+
+    def goes_left(value: float) -> bool:
+        return bool(np.float32(column.standardised(np.array([value]))[0]) <= np.float32(threshold))
+
+    if not goes_left(-_LARGEST_VALUE):
+        return -_LARGEST_VALUE
+    high = int(np.float64(np.inf).view(np.int64))
+    low = 1 - high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if goes_left(double(middle)) else (low, middle)
+    return double(low)
 
 
 def to_json(model: Model, names: Sequence[str]) -> str:
@@ -23,7 +47,7 @@ def to_json(model: Model, names: Sequence[str]) -> str:
         column, test = columns[split.column], {"column": names[split.column]}
         if isinstance(split, ThresholdSplit) and column.ordered:
             return test | {"above": boundary(column, split.threshold), "missing": split.missing_right}
-        codes = codes_going_right(split, column)
+        codes = np.flatnonzero(answers_by_code(split, column)[:-1]).tolist()
         levels = [column.levels[code - 1] for code in codes if code]
         return test | {"in": levels, "unseen": 0 in codes, "missing": split.missing_right}
 
@@ -54,6 +78,7 @@ def to_json(model: Model, names: Sequence[str]) -> str:
     ]
     for entry, column in zip(described, compress(columns, tree.needed), strict=True):
         entry |= {"missing_codes": column.notation.missing} if column.notation.missing else {}
+        entry |= {"format": column.notation.format} if column.notation.format else {}
         entry |= {"special_values": column.special_values} if column.special_values else {}
     rules = {"format": "diwift-rules", "format_version": FORMAT_VERSION, "columns": described, "tree": node(0)}
     return json.dumps(rules, indent=1, ensure_ascii=False, allow_nan=False) + "\n"

@@ -1,8 +1,11 @@
-"""A model as an ONNX graph. Cells and features are computed as in NumPy, step for step, so that ties fall alike."""
+"""The ONNX back end. Each expression is a tensor of [width, rows], computed in its own type so that ties fall alike."""
 
 import json
-from collections.abc import Sequence
-from functools import reduce
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,293 +15,277 @@ from onnx import TensorProto, helper, numpy_helper
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.boosted import NO_NODE, BoostedHead
-from diwift_dist.model.export.values import (
-    LARGEST_VALUE,
-    UnknownPart,
-    as_scorecard,
-    codes_going_right,
-    missing_numbers,
-    routing_tree,
-    spellings,
-)
-from diwift_dist.model.features import FeatureKind, FeatureMap, Group
-from diwift_dist.model.head import Head
-from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
-from diwift_dist.model.tree import CellSplit, ThresholdSplit, Tree
-from diwift_dist.tables.encoder import LARGEST_CELL, Column
-from diwift_dist.tasks import Binary
+from diwift_dist.model.export.program import Program, routing_tree
+from diwift_dist.model.export.spellings import MISSING_CODE, Spellings, decomposed, spaces
+from diwift_dist.model.expressions import Expression, Operation, expression, record
+from diwift_dist.model.head import Network
+from diwift_dist.model.tree import Tree
+from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.kinds import NumberColumn
+from diwift_dist.tables.schema.conventions import ROUNDED_CODE
 
 _ML = "ai.onnx.ml"
-_OPSETS = {"": 17, _ML: 3}
-_IR_VERSION = 8  # the oldest that has those operator sets
-FLOAT, DOUBLE, INT64, BOOL = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
+_OPSETS = {"": 20, _ML: 3}  # 20 is the first that can match text
+_IR_VERSION = 9  # the oldest that has those operator sets
+_OPERATORS = {
+    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "sin": "Sin", "exp": "Exp", "log": "Log",
+    "greater": "Greater", "greater_equal": "GreaterOrEqual", "less": "Less", "less_equal": "LessOrEqual",
+    "equal": "Equal", "isnan": "IsNaN", "absolute": "Abs", "floor": "Floor", "rint": "Round", "where": "Where",
+    "bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "invert": "Not",
+}  # fmt: skip
+_DAYS = -719_162, 2_932_897  # the years 1 to 9999
+_PATTERN_LENGTH = 20_000  # of one regular expression, well within the memory that RE2 allows itself
+
+
+def form_needed(column: Column) -> str:
+    if column.temporal:
+        return f"days since 1970, {'on the local clock' if column.notation.wall_clock else 'in UTC'}"
+    return (
+        "seconds" if column.notation.format else "fractions (0.12 for 12%)" if column.unit == "%" else "plain numbers"
+    )
 
 
 def to_onnx(model: Model, names: Sequence[str]) -> bytes:
-    tree, scale = routing_tree(model), model.encoder.target_scale
-    result, needed = "probabilities" if scale is None else "prediction", np.flatnonzero(tree.needed).tolist()
-    inputs = {names[at]: model.encoder.columns[at] for at in needed}
+    needed, result = routing_tree(model).needed, "prediction" if model.encoder.target_scale else "probabilities"
+    inputs = dict(compress(zip(names, model.encoder.columns, strict=True), needed))
     if not inputs:
         raise InputError("This model reads no column, so its graph would have no input to count the rows by")
     if taken := {result, "mask"} & set(inputs):
         raise InputError(f"Column {taken.pop()!r} has the name of one of the graph's outputs; rename it and retrain")
 
-    graph = _Graph(model, list(inputs))
-    graph.read(inputs)
-    graph.route(tree)
-    raw = graph.op("Cast", graph.head(model.predictor), to=DOUBLE)
-    if scale is not None:
-        for function in model.encoder.loss.link.inverse:
-            raw = graph.op(function.capitalize(), raw)
-        value = graph.op("Add", graph.op("Mul", raw, graph.double(scale.scale)), graph.double(scale.center))
-    elif isinstance(model.task, Binary):
-        value = graph.op("Softmax", graph.op("Mul", raw, graph.double([0, 1])), axis=1)
-    else:
-        value = graph.op("Softmax", raw, axis=1)
-    graph.nodes += [
-        helper.make_node("Identity", [value], [result]),
-        helper.make_node("Identity", [graph.mask], ["mask"]),
-    ]
-
+    graph = _Graph(list(inputs))
+    program = Program(model, names, graph.read)
+    outputs: dict[str, Any] = {
+        result: np.where(program.unreadable | program.stopped, np.nan, program.predictions),
+        "mask": program.masks[needed] & ~program.lost,
+    }
+    for name, values in outputs.items():
+        tensor = graph.tensor(values, every_row=True)
+        graph.nodes.append(helper.make_node("Transpose", [tensor], [name]))
     built = helper.make_model(
         helper.make_graph(
             graph.nodes,
             "diwift",
-            [
-                helper.make_tensor_value_info(name, TensorProto.STRING if column.categorical else DOUBLE, ["rows", 1])
-                for name, column in inputs.items()
-            ],
-            [
-                helper.make_tensor_value_info(result, DOUBLE, ["rows", len(model.encoder.classes) or 1]),
-                helper.make_tensor_value_info("mask", BOOL, ["rows", len(inputs)]),
-            ],
+            [_declared(name, object if column.categorical else float, 1) for name, column in inputs.items()],
+            [_declared(name, values.dtype, values.width) for name, values in outputs.items()],
             graph.constants,
         ),
         producer_name="diwift-dist",
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         ir_version=_IR_VERSION,
     )
-    facts = {"columns": list(inputs), "classes": model.encoder.to_json()["classes"], "threshold": model.threshold}
+    facts = {
+        "columns": list(inputs),
+        "forms": {name: "text" if column.categorical else form_needed(column) for name, column in inputs.items()},
+        "classes": model.encoder.to_json()["classes"],
+        "threshold": model.threshold,
+        "on_suspect_input": model.review.on_suspect_input,
+    }
     helper.set_model_props(built, {key: json.dumps(fact) for key, fact in facts.items()})
     onnx.checker.check_model(built)
     return built.SerializeToString()
 
 
+def _type(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _declared(name: str, dtype: DTypeLike, width: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, _type(dtype), ["rows", width])
+
+
 class _Graph:
-    """Methods add nodes and return the name of the result. `cells` and `mask` are [rows, the columns that are read]."""
+    """Methods add nodes and return the name of the result."""
 
-    cells: str
-    mask: str
-
-    def __init__(self, model: Model, input_names: Sequence[str]) -> None:
-        self.columns, self.needed = model.encoder.columns, model.selector.needed
-        self.place = np.cumsum(self.needed) - 1  # of each of the encoder's columns in `cells`
+    def __init__(self, input_names: Sequence[str]) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
+        self._written: dict[Operation, str] = {}
+        self._fixed: set[Operation] = set()  # the same for every row, and so of shape [width, 1]
         self._prefix = "_"
         while any(name.startswith(self._prefix) for name in input_names):
             self._prefix += "_"
+        self._one_for_each_row = self.op("Gather", self.op("Shape", input_names[0]), self.constant([1, 0], np.int64))
 
-    def op(self, kind: str, *inputs: str, **attributes: object) -> str:
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         name = f"{self._prefix}{kind}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))  # type: ignore[arg-type]
+        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
         return name
 
-    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = np.float32) -> str:
         name = f"{self._prefix}constant{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
-    def double(self, value: ArrayLike) -> str:
-        return self.constant(value, np.float64)
+    def cast(self, values: str, dtype: DTypeLike) -> str:
+        return self.op("Cast", values, to=_type(dtype))
 
-    def take(self, values: str, places: ArrayLike) -> str:
-        """Some columns of a matrix."""
-        return self.op("Gather", values, self.constant(places, np.int64), axis=1)
-
-    def clip(self, values: str, low: str, high: str) -> str:
-        return self.op("Min", self.op("Max", values, low), high)
-
-    def floats(self, values: str) -> str:
-        return self.op("Cast", values, to=FLOAT)
-
-    def joined(self, blocks: Sequence[str], places: Sequence[ArrayLike]) -> str:
-        """One matrix from blocks of its columns, each with the places where they belong."""
-        return self.take(self.op("Concat", *blocks, axis=1), np.argsort(np.concatenate(places)))
-
-    def read(self, inputs: dict[str, Column]) -> None:
-        self.cells = self.op("Concat", *(self._cell(name, column) for name, column in inputs.items()), axis=1)
-
-    def _cell(self, name: str, column: Column) -> str:
+    def read(self, name: str, column: Column) -> tuple[Any, Any]:
+        tensor = self._codes(name, Spellings.of(column)) if column.categorical else self.op("Transpose", name)
+        values: Any = record("input", [], np.float64, tensor)
         if column.categorical:
-            codes = spellings(column)
-            lookup = {"keys_strings": list(codes), "values_floats": list(codes.values()), "default_float": 0.0}
-            return self.op("LabelEncoder", name, domain=_ML, **lookup)
-        present = self.op("LessOrEqual", self.op("Abs", name), self.double(LARGEST_VALUE))
-        for code in missing_numbers(column):
-            present = self.op("And", present, self.op("Not", self.op("Equal", name, self.double(code))))
-        cell = self.op("Div", self.op("Sub", name, self.double(column.center)), self.double(column.scale))
-        cell = self.floats(self.clip(cell, self.double(-LARGEST_CELL), self.double(LARGEST_CELL)))
-        for value, special in column.special_lookup.items():
-            cell = self.op("Where", self.op("Equal", name, self.double(value)), self.constant(special), cell)
-        return self.op("Where", present, cell, self.constant(np.nan))
+            return np.where(values < 0, np.nan, values), values < MISSING_CODE
+        bad = np.abs(values) > np.finfo(np.float64).max
+        if column.temporal:  # such as Unix times, or 20240131, that were not converted
+            bad = (values < _DAYS[0]) | (values > _DAYS[1])
+            bad |= (values > 190_000) & (values < 210_000) & (column.notation.format == "%Y%m")
+        elif isinstance(column, NumberColumn):
+            bad |= column.lacks_percent_sign(values)
+        return values, bad
 
-    def route(self, tree: Tree) -> None:
-        """Every split is answered. A row's leaf is the one whose path agrees with all of the answers on it."""
-        inner, leaves = np.flatnonzero(~tree.is_leaf).tolist(), np.flatnonzero(tree.is_leaf)
-        if inner:
-            cards = [as_scorecard(split) for split in tree.splits if split is not None]
-            conditions = {one: at for at, one in enumerate(dict.fromkeys(c for card in cards for c in card.conditions))}
-            points = np.zeros((len(conditions), len(cards)))
-            for at, card in enumerate(cards):
-                np.add.at(points[:, at], [conditions[one] for one in card.conditions], card.points)
-            totals = self.op("MatMul", self._conditions(list(conditions)), self.constant(points))
-            right = self.floats(self.op("Greater", totals, self.constant([card.threshold for card in cards])))
-            turns = np.zeros((len(tree.splits), len(inner)))  # on the way to each node: 1 for right, -1 for left
-            for at, node in enumerate(inner):
-                turns[tree.children[node]] = turns[node]
-                turns[tree.children[node], at] = -1, 1
-            agreed = self.op("MatMul", right, self.constant(turns[leaves].T))
-            wrong_turns = self.op("Sub", self.constant((turns[leaves] > 0).sum(1)), agreed)
-        else:
-            wrong_turns = self.floats(self.op("IsNaN", self.take(self.cells, [0])))
-        leaf = self.op("ArgMin", wrong_turns, axis=1, keepdims=0)
-        self.mask = self.op("Gather", self.constant(tree.reads[np.ix_(leaves, self.needed)], bool), leaf, axis=0)
+    def _codes(self, name: str, spellings: Spellings) -> str:
+        """Each distinct text is matched once. A code that a float has rounded gets a number below `MISSING_CODE`."""
+        distinct, places = (f"{self._prefix}{part}{len(self.nodes)}" for part in ("distinct", "places"))
+        self.nodes.append(helper.make_node("Unique", [name], [distinct, f"{places}_first", places], sorted=0))
+        codes = self.op("Mul", self._matches(distinct, ROUNDED_CODE), self.constant(MISSING_CODE - 1))
+        forms: dict[str, list[str]] = {}
+        for form, letter in spellings.folds.items():
+            forms.setdefault(letter, []).append(form)
+        loose = {_key_pattern(key, forms): code for key, code in spellings.loose.items()}
+        tidy = {_spaced(map(_escaped, text)): code for text, code in spellings.tidy.items()}
+        passes = [self._matched_codes(distinct, part) for patterns in (loose, tidy) for part in _parts(patterns)]
+        exact = {"keys_strings": list(spellings.exact), "values_floats": list(map(float, spellings.exact.values()))}
+        passes += [self.op("LabelEncoder", distinct, domain=_ML, default_float=0.0, **exact)] if spellings.exact else []
+        for found in passes:
+            codes = self.op("Where", self.op("Equal", found, self.constant(0)), codes, found)
+        codes = self.op("Unsqueeze", self.op("Gather", codes, places), self.constant([0], np.int64))
+        return self.cast(codes, np.float64)
 
-    def _conditions(self, conditions: Sequence[CellSplit]) -> str:
-        """[rows, conditions]: 1 where each goes right."""
-        blocks, places = [], []
-        for column in sorted({one.column for one in conditions}):
-            places.append([at for at, one in enumerate(conditions) if one.column == column])
-            own, cell = [conditions[at] for at in places[-1]], self.take(self.cells, [self.place[column]])
-            missing = self.op("IsNaN", cell)
-            if self.columns[column].categorical:
-                table = np.zeros((len(self.columns[column].levels) + 1, len(own)), bool)
-                for at, one in enumerate(own):
-                    table[codes_going_right(one, self.columns[column]), at] = True
-                code = self.op("Cast", self.take(self.op("Where", missing, self.constant(0), cell), 0), to=INT64)
-                answers = self.op("Gather", self.constant(table, bool), code, axis=0)
-            else:
-                thresholds = [one.threshold for one in own if isinstance(one, ThresholdSplit)]
-                answers = self.op("Greater", cell, self.constant(thresholds))
+    def _matches(self, texts: str, pattern: str) -> str:
+        return self.cast(self.op("RegexFullMatch", texts, pattern=pattern), np.float32)
+
+    def _matched_codes(self, texts: str, patterns: Mapping[str, int]) -> str:
+        """The code of the pattern that each text matches, or 0. One expression tells each bit of its position."""
+        bits = []
+        for bit in range(len(patterns).bit_length()):
+            union = "|".join(pattern for at, pattern in enumerate(patterns, 1) if at >> bit & 1)
+            matches = self._matches(texts, f'{_space()}*(?:{union}|="(?:{union})"){_space()}*')
+            bits.append(self.op("Mul", matches, self.constant(2**bit)))
+        codes = np.zeros(2 ** len(bits))
+        codes[1 : len(patterns) + 1] = list(patterns.values())
+        return self.op("Gather", self.constant(codes), self.cast(self.op("Sum", *bits), np.int64))
+
+    def tensor(self, values: Expression, every_row: bool = False) -> str:
+        """With `every_row`, even what is the same for all rows is repeated for each."""
+        starts, blocks, width = {}, [], 0
+        operations = dict.fromkeys(operation for operation, _ in values.parts)
+        for operation in operations:
+            if operation not in self._written:
+                self._written[operation] = self._write(operation)
+        every_row = every_row or not self._fixed.issuperset(operations)
+        for operation in operations:
+            block = self._written[operation]
             blocks.append(
-                self.op("Where", missing, self.constant([one.missing_right for one in own]), self.floats(answers))
+                self.op("Expand", block, self._one_for_each_row) if every_row and operation in self._fixed else block
             )
-        return self.joined(blocks, places)
+            starts[operation], width = width, width + operation.width
+        joined = self.op("Concat", *blocks, axis=0) if len(blocks) > 1 else blocks[0]
+        places = [starts[operation] + at for operation, at in values.parts]
+        return joined if places == list(range(width)) else self.op("Gather", joined, self.constant(places, np.int64))
 
-    def head(self, head: Head) -> str:
-        """[rows, outputs]."""
-        if isinstance(head, Blend):
-            total = self._weighted_sum(head.weights, [self.head(part) for part in head.heads])
-            return self.op("Add", total, self.constant(head.intercept))
-        if isinstance(head, CompleteRowHead):
-            shown = self.op("MatMul", self.floats(self.mask), self.constant(head.columns[self.needed, None]))
-            whole = self.op("Equal", shown, self.constant(head.columns.sum()))
-            return self.op("Where", whole, self.head(head.complete), self.head(head.partial))
-        if isinstance(head, NetworkHead):
-            return self._networks(head)
-        if isinstance(head, BoostedHead):
-            return self._boosted(head)
-        raise UnknownPart(type(head).__name__)
+    def _write(self, operation: Operation) -> str:
+        name, parameter = operation.name, operation.parameter
+        if name == "input":
+            return str(parameter)
+        if name in ("route", "network", "trees"):
+            (inputs,) = operation.operands
+            by_row = self.op("Transpose", self.tensor(expression(inputs, np.float32), every_row=True))
+            results = {"route": self._route, "network": self._network, "trees": self._trees}[name](by_row, parameter)
+            return self.op("Transpose", self.cast(results, operation.dtype))
+        operands = [self.tensor(operand) for operand in operation.operands]
+        if all(source in self._fixed for operand in operation.operands for source, _ in operand.parts):
+            self._fixed.add(operation)
+        if name == "constant":
+            return self.constant(parameter[:, None], None)
+        if name == "cast":
+            return self.cast(operands[0], operation.dtype)
+        if name in ("minimum", "maximum"):  # runtimes differ on what Min and Max make of NaN
+            first, second = operands
+            return self.op("Where", self.op("Greater" if name == "minimum" else "Less", first, second), second, first)
+        if name == "look_up":
+            starts = self.constant(np.arange(len(parameter))[:, None] * parameter.shape[1], np.int64)
+            return self.op("Gather", self.constant(parameter.ravel(), None), self.op("Add", operands[0], starts))
+        if name == "count_passed":
+            passed = self.op("GreaterOrEqual", operands[0], self.constant(parameter.T[:, :, None], None))
+            counts = self.op("ReduceSum", self.cast(passed, np.float32), self.constant([0], np.int64), keepdims=0)
+            return self.cast(counts, np.int64)
+        return self.op(_OPERATORS[name], *operands)
 
-    def _weighted_sum(self, weights: ArrayLike, outputs: Sequence[str]) -> str:
-        terms = zip(np.asarray(weights), outputs, strict=True)
-        return self.op("Sum", *(self.op("Mul", output, self.constant(weight)) for weight, output in terms))
+    def _route(self, right: str, tree: Tree) -> str:
+        """Every split is answered. A row's leaf is the one whose path agrees with all of the answers on it."""
+        inner = np.flatnonzero(~tree.is_leaf).tolist()
+        turns = np.zeros((len(tree.splits), len(inner)))  # on the way to each node: 1 for right, -1 for left
+        for at, node in enumerate(inner):
+            turns[tree.children[node]] = turns[node]
+            turns[tree.children[node], at] = -1, 1
+        agreed = self.op("MatMul", right, self.constant(turns[tree.is_leaf].T))
+        return self.op("ArgMin", self.op("Sub", self.constant((turns[tree.is_leaf] > 0).sum(1)), agreed), axis=1)
 
-    def _networks(self, head: NetworkHead) -> str:
-        kept = self.needed[head.features.column]
-        inputs, outputs = self._features(head.features.subset(kept), hidden=0.0), []
-        for network in head.networks:
-            (matrix, bias), *later = network.flushed_layers
-            sums = self.op("Gemm", inputs, self.constant(matrix[kept]), self.constant(bias))
-            for layer in later:
-                relu = network.activation == "relu"
-                active = self.op("Relu", sums) if relu else self.op("Mul", sums, self.op("Sigmoid", sums))
-                sums = self.op("Gemm", active, *map(self.constant, layer))
-            outputs.append(sums)
-        return self._weighted_sum(head.weights, outputs)
+    def _network(self, inputs: str, network: Network) -> str:
+        sums = self.op("Gemm", inputs, *map(self.constant, network.layers[0]))
+        for layer in network.layers[1:]:
+            relu = network.activation == "relu"
+            active = self.op("Relu", sums) if relu else self.op("Mul", sums, self.op("Sigmoid", sums))
+            sums = self.op("Gemm", active, *map(self.constant, layer))
+        return sums
 
-    def _boosted(self, head: BoostedHead) -> str:
+    def _trees(self, inputs: str, head: BoostedHead) -> str:
         nodes, leaves = [], []
         for number, tree in enumerate(np.ndindex(head.values.shape[:2])):
             inner = int((head.feature[tree] != NO_NODE).sum())
             children = np.where(head.children[tree] < 0, inner + ~head.children[tree].astype(int), head.children[tree])
+            tests = (
+                head.feature[tree].tolist(),
+                head.threshold[tree].tolist(),
+                head.default_left[tree].astype(int).tolist(),
+            )
             for node in range(inner):
-                test = (
-                    int(head.feature[tree][node]),
-                    float(head.threshold[tree][node]),
-                    int(head.default_left[tree][node]),
-                )
-                nodes.append((number, node, "BRANCH_LEQ", *test, *children[node].tolist()))
+                nodes.append((number, node, "BRANCH_LEQ", *(part[node] for part in tests), *children[node].tolist()))
             for leaf in range(inner + 1):
                 nodes.append((number, inner + leaf, "LEAF", 0, 0.0, 0, 0, 0))
                 leaves.append((number, inner + leaf, tree[0], float(head.values[tree][leaf])))
-        node_keys = [
-            "treeids",
-            "nodeids",
-            "modes",
-            "featureids",
-            "values",
-            "missing_value_tracks_true",
-            "truenodeids",
-            "falsenodeids",
-        ]
-        leaf_keys = ("treeids", "nodeids", "ids", "weights")
-        attributes = {f"nodes_{key}": values for key, values in zip(node_keys, zip(*nodes, strict=True), strict=True)}
-        attributes |= {
-            f"target_{key}": values for key, values in zip(leaf_keys, zip(*leaves, strict=True), strict=True)
+        keys = "treeids nodeids modes featureids values missing_value_tracks_true truenodeids falsenodeids"
+        attributes = {
+            f"{prefix}_{key}": values
+            for prefix, names, table in (("nodes", keys, nodes), ("target", "treeids nodeids ids weights", leaves))
+            for key, values in zip(names.split(), zip(*table, strict=True), strict=True)
         }
-        inputs = self._features(head.features, hidden=np.nan)
         return self.op("TreeEnsembleRegressor", inputs, domain=_ML, n_targets=len(head.values), **attributes)
 
-    def _features(self, features: FeatureMap, hidden: float) -> str:
-        """[rows, width]. `hidden` stands in for a feature of a hidden cell, and for one whose cell has no value."""
-        blocks = []
-        for group in features.groups:
-            cells, shown = (self.take(each, self.place[group.columns]) for each in (self.cells, self.mask))
-            shown = self.op("And", shown, self.constant(self.needed[group.columns], bool))
-            missing = self.op("IsNaN", cells)
-            present = self.op("And", shown, self.op("GreaterOrEqual", cells, self.constant(-LARGEST_CELL)))
-            if group.kind == FeatureKind.MISSING:
-                values, defined = self.floats(missing), shown
-            elif group.kind == FeatureKind.SPECIAL:
-                values, defined = self.floats(self.op("Equal", cells, self.constant(group.a[:, 0]))), shown
-            elif group.kind == FeatureKind.SHOWN:
-                values, defined = self.constant(np.ones(len(group.members))), present if np.isnan(hidden) else shown
-            else:
-                values = self._compute(features, group, self.op("Where", present, cells, self.constant(0)))
-                values, defined = self.op("Sub", values, self.constant(group.centre[:, 0])), present
-            blocks.append(self.op("Where", defined, values, self.constant(hidden)))
-        return self.joined(blocks, [group.members for group in features.groups])
 
-    def _compute(self, features: FeatureMap, group: Group, x: str) -> str:
-        """As `FeatureMap` does, for cells that have a value."""
-        if group.kind == FeatureKind.SMOOTH:
-            return self._interpolated(features.knots[group.columns], features.scores[group.columns], x)
-        if group.kind == FeatureKind.TABLE:
-            count, codes = features.tables.shape[1:]
-            code = self.op("Cast", self.op("Min", x, self.constant(codes - 1)), to=INT64)
-            entry = self.op("Add", code, self.constant(codes * np.arange(count), np.int64))
-            return self.op("Gather", self.constant(features.tables[0].ravel()), entry)
-        a = self.constant(group.a[:, 0])
-        if group.kind == FeatureKind.LEVEL:
-            return self.floats(self.op("Equal", x, a))
-        b = self.constant(group.b[:, 0])
-        if group.kind == FeatureKind.VALUE:
-            return self.clip(x, a, b)
-        if group.kind == FeatureKind.RAMP:
-            return self.clip(self.op("Mul", self.op("Sub", x, a), b), self.constant(0), self.constant(1))
-        if group.kind == FeatureKind.WAVE:
-            return self.floats(self.op("Sin", self.op("Cast", self.op("Add", self.op("Mul", x, b), a), to=DOUBLE)))
-        raise UnknownPart(group.kind.name)
+def _escaped(text: str) -> str:
+    return "".join(
+        each if each == " " or (each.isascii() and each.isalnum()) else rf"\x{{{ord(each):x}}}" for each in text
+    )
 
-    def _interpolated(self, knots: np.ndarray, scores: np.ndarray, x: str) -> str:
-        passed = [
-            self.op("Cast", self.op("GreaterOrEqual", x, self.constant(knot)), to=INT64) for knot in knots.T[1:-1]
-        ]
-        first = self.constant(np.arange(len(knots)) * (knots.shape[1] - 1), np.int64)
-        segment = reduce(lambda total, one: self.op("Add", total, one), passed, first)
-        parts = knots[:, :-1], np.diff(knots).clip(min=1e-30), scores[:, :-1], np.diff(scores)
-        start, length, score, rise = (self.op("Gather", self.constant(part.ravel()), segment) for part in parts)
-        share = self.clip(self.op("Div", self.op("Sub", x, start), length), self.constant(0), self.constant(1))
-        return self.op("Add", score, self.op("Mul", share, rise))
+
+@cache
+def _space() -> str:
+    return f"[{_escaped(spaces())}]"
+
+
+def _spaced(patterns: Iterable[str]) -> str:
+    return "".join(f"{_space()}+" if pattern == " " else pattern for pattern in patterns)
+
+
+def _key_pattern(key: str, forms: Mapping[str, list[str]]) -> str:
+    """For the texts whose `loose_keys` is this one. forms: by letter, its other forms outside ASCII."""
+
+    def letter(own: str) -> str:
+        others = [own.upper()] if own.isascii() else [decomposed(form) for form in (own, *forms.get(own, ()))]
+        each = dict.fromkeys(map(_escaped, [own, *forms.get(own, ()), *others]))
+        return f"(?:{'|'.join(each)})" if len(each) > 1 and own != " " else _escaped(own)
+
+    if not (number := re.fullmatch(r"(-?)([0-9]+)(?:\.([0-9]+))?", key)):
+        return _spaced(map(letter, key))
+    sign, whole, fraction = letter("-") * len(number[1]), number[2], number[3]
+    if fraction:
+        return f"{sign}0*{whole}[.,]{fraction}0*"
+    return rf"{sign}(?:0*{whole}(?:[.,]00?)?|{whole}\.0+)" if str(int(whole)) == whole else rf"{sign}{whole}\.000+"
+
+
+def _parts(patterns: Mapping[str, int]) -> list[dict[str, int]]:
+    parts: dict[int, dict[str, int]] = {}
+    for (pattern, code), end in zip(patterns.items(), np.cumsum(list(map(len, patterns))).tolist(), strict=True):
+        parts.setdefault(end // _PATTERN_LENGTH, {})[pattern] = code
+    return list(parts.values())

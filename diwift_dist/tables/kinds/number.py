@@ -106,19 +106,28 @@ class NumberColumn(OrderedColumn, kind="number"):
         if self.unit is None or (not (signs := units(array)).any() and self.unit != "%"):
             return np.zeros(len(array), bool)
         if self.unit == "%":
-            return (signs != "%") & (np.abs(values) > 1) & ~self._within_span(values)
+            return (signs != "%") & self.lacks_percent_sign(values)
         other_currency = (signs != "") & (signs != self.unit) & bool(self.unit)
         fractions = np.abs(self.span or 0).max() <= 10
         return other_currency | ((signs == "%") & (not fractions))
 
+    def lacks_percent_sign(self, values: Values) -> Masks:
+        """The values that, without a percent sign, would be in another unit than training's."""
+        return (np.abs(values) > 1) & ~self._within_span(values) & (self.unit == "%")
+
+    def has_two_readings(self, own: Values, small: Values) -> Masks:
+        """Of cells such as 1.234, those whose other reading is as much like the training values as their own.
+
+        small: their reading with a decimal mark.
+        """
+        large_fits, small_fits = self._within_span(small * 1000), self._within_span(small) & bool(self.fine)
+        return np.where(own == small, large_fits & ~small_fits, small_fits) & ~np.isnan(own)
+
     def _mark_in_doubt(self, array: pa.Array, values: Values) -> Masks:
-        """The cells such as 1.234 whose other reading is as much like the training values as this one."""
         doubtful = matches(array, r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$")
         if doubtful.any():
-            own = values[doubtful]
             small = parse_numbers(array.filter(doubtful), Notation("decimal", "decimal"))[0]
-            large_fits, small_fits = self._within_span(small * 1000), self._within_span(small) & bool(self.fine)
-            doubtful[doubtful] = np.where(own == small, large_fits & ~small_fits, small_fits) & ~np.isnan(own)
+            doubtful[doubtful] = self.has_two_readings(values[doubtful], small)
         return doubtful
 
     def why_refused(self, cell: pa.Array, python: bool) -> str:

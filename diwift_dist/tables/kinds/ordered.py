@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -34,11 +34,20 @@ class OrderedColumn(Column):
     def encode(self, array: pa.Array, notation: Notation | None = None) -> tuple[NDArray, Masks]:
         values, bad = self.parse(array, notation or self.notation)
         bad = bad | np.isinf(values) | self._in_doubt(array, values, alone=notation is None)
-        cells = self.standardised(values)
+        return self.with_special_values(self.standardised(values), bad, values)
+
+    def with_special_values(self, cells: NDArray, bad: Masks, values: Values) -> tuple[NDArray, Masks]:
+        """Standardised values as cells: a special value has its own and is never refused, and a refused one is NaN."""
         for value, cell in self.special_lookup.items():
-            cells[values == value], bad[values == value] = cell, False
-        cells[bad] = np.nan
-        return cells, bad
+            cells, bad = np.where(values == value, cell, cells), bad & ~(values == value)
+        return np.where(bad, np.nan, cells), bad
+
+    @cached_property
+    def missing_values(self) -> Values:
+        """The values of the codes that were declared to mean missing."""
+        notation = replace(self.notation, missing=(), zone=self.notation.zone or "UTC")
+        values = self.parse(pa.array(self.notation.missing, pa.string()), notation)[0] if self.notation.missing else []
+        return np.array([value for value in values if np.isfinite(value)])
 
     def _in_doubt(self, array: pa.Array, values: Values, alone: bool) -> Masks | bool:
         """The cells that parse, but may not mean what they seem to. alone: whether no other cells vouch for them."""

@@ -23,7 +23,7 @@ TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 WITH_POINT = r"^[+-]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?$"  # groups of two are Indian
 WITH_COMMA = r"(?i)^[+-]?(\d*,\d+(e[+-]?\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d+)?)$"
 _CURRENCY = r"(?:(?:US|R|A|C)\$|\p{Sc}|USD|EUR|GBP|CHF|CAD|AUD|INR|JPY|SEK|NOK|DKK|PLN)"
-_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "JPY": "¥"}
+SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "JPY": "¥"}
 _TIDYING = (
     ("[\u2212\u2013]", "-"),
     ("\u221e", "inf"),
@@ -115,7 +115,7 @@ def units(array: pa.Array) -> NDArray[np.object_]:
     has_signs = is_text(array.type) and matches(array, r"[^\d.,-]").any()
     if has_signs and (marked := matches(array, f"%|{_CURRENCY}")).any():
         signs, index = distinct(pc.extract_regex(array.filter(marked), f"(?P<sign>%|{_CURRENCY})").field("sign"))
-        found[marked] = np.array([_SIGNS.get(sign, sign) for sign in signs.to_pylist()], object)[index]
+        found[marked] = np.array([SIGNS.get(sign, sign) for sign in signs.to_pylist()], object)[index]
     return found
 
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -17,7 +18,7 @@ from diwift_dist.tables.text import distinct, flags, folded, is_date, is_text, m
 
 DAY = 86_400  # seconds
 YEAR_LAST = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)"
-_NO_DATE = (*NO_VALUE, "0", "00000000", "99999999", "0000-00-00", "0000-00-00 00:00:00", "00.00.0000", "00/00/0000")
+NO_DATE = (*NO_VALUE, "0", "00000000", "99999999", "0000-00-00", "0000-00-00 00:00:00", "00.00.0000", "00/00/0000")
 _MONTHS = (
     "january januar jänner janvier enero gennaio januari janeiro", "february februar février febrero febbraio februari"
     " fevereiro", "march märz mrz mars marzo maart mrt março", "april avril abril aprile", "may mai mayo maggio mei"
@@ -97,8 +98,11 @@ def parse_dates(array: pa.Array, notation: Notation) -> Parsed:
         origin, goal = ("UTC", notation.zone) if notation.wall_clock else (notation.zone, "UTC")
         times = times.tz_localize(origin, ambiguous=np.ones(len(times), bool), nonexistent="shift_forward")
         micros[moved] = times.tz_convert(goal).tz_localize(None).to_numpy().astype(np.int64)
-    gaps = declared_missing(array, notation) if notation.missing else np.zeros(len(array), bool)
-    return np.where(bad | gaps, np.nan, micros / 1e6 / DAY), bad & ~gaps
+    days, gaps = micros / 1e6 / DAY, np.zeros(len(array), bool)
+    if notation.missing:  # a code such as 9999-12-31 is that date in any type or spelling
+        codes = parse_dates(pa.array(notation.missing), replace(notation, missing=(), zone=notation.zone or "UTC"))[0]
+        gaps = declared_missing(array, notation) | np.isin(days, codes)
+    return np.where(bad | gaps, np.nan, days), bad & ~gaps
 
 
 def plain_days(value: object, notation: Notation) -> float | None:
@@ -124,14 +128,20 @@ def moments(array: pa.Array, notation: Notation) -> tuple[Values, Values, NDArra
     if not notation.format and is_text(array.type) and matches(array, _ISO).sum() == len(array) - array.null_count:
         with suppress(pa.ArrowInvalid):  # the quick way
             return _micros(array.cast(pa.timestamp("us"))), ahead, bad
-    text, index = distinct(array, NO_VALUE if notation.format in EPOCHS else _NO_DATE)
+    text, index = distinct(array, NO_VALUE if notation.format in EPOCHS else NO_DATE)
     micros, ahead = _patterned(text, notation) if "%" in (notation.format or "") else _written(text, notation)
     if notation.format in EPOCHS:
-        start, unit = EPOCHS[notation.format]
-        counted = (start + parse_numbers(text, notation)[0] * unit) * 1e6
-        micros = np.where(np.abs(counted) < 2.6e17, np.round(counted, -3), micros)  # up to the year 9999
-        ahead = np.where(np.isnan(counted) | (start != 0), ahead, 0.0)
+        counted = epoch_micros(parse_numbers(text, notation)[0], notation.format)
+        micros = np.where(np.isnan(counted), micros, counted)
+        ahead = np.where(np.isnan(counted) | (EPOCHS[notation.format][0] != 0), ahead, 0.0)
     return micros[index], ahead[index], (flags(text.is_valid()) & np.isnan(micros))[index]
+
+
+def epoch_micros(counts: Values, epoch: str) -> Values:
+    """Microseconds since 1970, to the millisecond, from counts in one of the `EPOCHS`. NaN beyond the year 9999."""
+    start, unit = EPOCHS[epoch]
+    micros = (start + counts * unit) * 1e6
+    return np.where(np.abs(micros) < 2.6e17, np.rint(micros / 1000) * 1000, np.nan)
 
 
 def _micros(dates: pa.Array) -> Values:
