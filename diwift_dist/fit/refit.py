@@ -49,6 +49,7 @@ class Refit(Stage[Retrained]):
 
     def compute(self, executor: Executor) -> Retrained:
         train, valid = (rows.take(rows.weights > 0) for rows in map(in_memory, (self.data.train, self.data.valid)))
+        valid = replace(valid, ids=valid.ids + train.ids.max() + 1)  # rows from two frames may share an id
         recipe, folds = self.retrained.recipe, []
         assert recipe is not None
         if len(valid) >= SHIFT_FOLDS * MIN_FOLD_ROWS and self._differ(train, valid):
