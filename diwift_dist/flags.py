@@ -57,6 +57,7 @@ def _direction(sign: int) -> Callable[[list[str]], dict[str, int]]:
 
 # fmt: off
 FILE_FLAGS = (
+    Flag("--query", "data.query", str, "SQL", "The SELECT to read from a database."),
     Flag("--no-header", "data.header", bool, None, "The first row is data; columns are c1, c2, ...", lambda _: False),
     Flag("--names", "data.names", str, "A,B,...",
          "Column names for a file without a header, or a file of them.", _names),
@@ -77,6 +78,8 @@ TABLE_FLAGS = (
          "Predict a class or a number. [default: classification]"),
     Flag("--valid", "data.valid", str, "TABLE", "Validation rows."),
     Flag("--test", "data.test", str, "TABLE", "Test rows."),
+    Flag("--valid-query", "data.valid_query", str, "SQL", "The SELECT that gives the validation rows."),
+    Flag("--test-query", "data.test_query", str, "SQL", "The SELECT that gives the test rows."),
     Flag("--split-column", "data.split_column", str, "COL", "A column that says train, valid or test."),
     Flag("--time-column", "data.time_column", str, "COL", "Split by time: the latest rows are the test."),
     Flag("--group-column", "data.group_column", str, "COL", "Keep rows that share this value in one split."),

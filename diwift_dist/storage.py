@@ -132,7 +132,7 @@ class Location:
         user = authority.rpartition("@")[0]
         if scheme == "s3" and user:
             raise InputError("Paths are saved and logged, so keep keys out of an s3:// address; set AWS_ACCESS_KEY_ID")
-        if ":" in user or re.search("(^|&)sig=", query):
+        if ":" in user or re.search(r"(?i)(^|&)(sig|pwd|\w*password)=", query):
             raise InputError(
                 f"Paths are saved and logged, so keep keys out of a {scheme}:// address; use the environment"
             )

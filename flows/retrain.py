@@ -6,7 +6,7 @@ from prefect import flow
 from prefect.states import State
 from pydantic import Field
 
-from diwift_dist.workflow.schedules import Gates, load_settings, scheduled_retrain
+from diwift_dist.workflow.schedules import Gates, Table, load_settings, scheduled_retrain
 
 Limit = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -15,7 +15,7 @@ GATES = Gates()
 
 @flow(name="diwift-retrain")
 def retrain(
-    table: str,
+    table: Table,
     target: str,
     home: str,
     id_column: str | None = None,
@@ -56,11 +56,12 @@ def retrain(
     gates: dict | None = None,
     false_negative_cost: float | str | None = None,
     false_positive_cost: float | str | None = None,
+    query: str | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
     Args:
-        table: The whole table, a path or URI.
+        table: The whole table: a path, a URI, or a database's address without its password.
         target: The column to predict.
         home: The registry: a folder of dated runs, which records the current one.
         id_column: Split by a stable hash of this column. Give this or time_column.
@@ -101,6 +102,7 @@ def retrain(
         gates: Any limit of the gates by its name. It overrides the parameter of that name.
         false_negative_cost: What a miss costs: a number, a column, or NUMBER*COLUMN.
         false_positive_cost: What a false alert costs, in the same forms.
+        query: The SELECT to read, where the table is a database. Each run sees its rows anew.
     """
     # Parameters are flat, because overriding one field of a nested parameter resets its siblings.
     limits = Gates(
@@ -119,6 +121,7 @@ def retrain(
     )
     changes = {
         "data.tables": [table],
+        "data.query": query,
         "data.target": target,
         "data.task": task,
         "data.id_column": id_column,

@@ -6,14 +6,14 @@ from prefect import flow
 from prefect.states import State
 from pydantic import Field
 
-from diwift_dist.workflow.schedules import DriftLimits, load_settings, scheduled_score
+from diwift_dist.workflow.schedules import DriftLimits, Table, load_settings, scheduled_score
 
 LIMITS = DriftLimits()
 
 
 @flow(name="diwift-score")
 def score(
-    table: str,
+    table: Table,
     home: str,
     keep: list[str] | None = None,
     engine: Literal["ray", "local"] = "local",
@@ -25,11 +25,12 @@ def score(
     on_suspect_input: Literal["flag", "refer", "refuse"] | None = None,
     settings: dict | None = None,
     allow_changed: list[str] | None = None,
+    query: str | None = None,
 ) -> State:
     """Score a table with the current model, and report drift.
 
     Args:
-        table: The rows to score, a path or URI.
+        table: The rows to score: a path, a URI, or a database's address without its password.
         home: The folder that retraining writes to. Scores go to its scores/ folder.
         keep: Columns to pass through to the predictions, such as ids.
         engine: The flow's own process, or Ray for a large table.
@@ -41,9 +42,10 @@ def score(
         on_suspect_input: For rows that read a missing, unseen or out-of-range cell. By default, as the model says.
         settings: Any other setting by its dotted key, as `--set` takes it. It overrides all else.
         allow_changed: Columns to score though they have changed since training, or "*" for all.
+        query: The SELECT to read, where the table is a database. Each run sees its rows anew.
     """
-    allowed = {"review.allow_changed": allow_changed} if allow_changed else {}
-    reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **allowed, **(settings or {})})
+    given = {key: value for key, value in {"data.query": query, "review.allow_changed": allow_changed}.items() if value}
+    reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **given, **(settings or {})})
     limits = DriftLimits(max_psi=max_psi, max_read_change=max_read_change)
     return scheduled_score(
         reading, home, keep or [], limits, interval=interval, reasons=reasons, on_suspect_input=on_suspect_input

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from diwift_dist.arrays import Float64s
+from diwift_dist.errors import EngineError
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells, Masks, Rows
 from diwift_dist.tasks import Task
@@ -20,6 +21,18 @@ Arguments = Mapping[str, Any]
 _REPEATABLE = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
 _PLAIN_L2 = 10  # without it, the first leaves that catch a very rare class overshoot and training never recovers
 _PLAIN_PATIENCE = 30
+
+
+def require_lightgbm() -> None:
+    """Refuse before any work, and not at the first tree, if LightGBM cannot be loaded. Call it after torch's import."""
+    try:
+        import lightgbm  # noqa: F401
+    except OSError as error:
+        raise EngineError(
+            "LightGBM cannot be loaded, most likely because its OpenMP library is missing. Install that with "
+            "`brew install libomp` on macOS, `apt-get install libgomp1` on Debian or `dnf install libgomp` on "
+            f"Fedora. The loader said: {error}"
+        ) from None
 
 
 def train_booster(

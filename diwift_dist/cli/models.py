@@ -40,25 +40,30 @@ def predict(
 ) -> None:
     """Write a prediction, its probabilities, the columns read and the reasons for each row of a table."""
     from diwift_dist.runs.outputs import check_output_file, input_files
+    from diwift_dist.runs.queries import queried
     from diwift_dist.storage import Location
     from diwift_dist.tables.io.files import list_files
+    from diwift_dist.tables.io.sql import Sources
     from diwift_dist.tables.io.writer import check_output
 
-    settings = build_settings(given | {"engine.kind": "ray" if given.get("engine.address") else engine})
+    kind = "ray" if given.get("engine.address") else engine
+    stated = build_settings(given | {"data.tables": [table], "engine.kind": kind})
     target = Location.of(out)
     check_output(target)
-    check_output_file(target, [table, *input_files(settings)], model=Location.of(folder))
-    list_files(table)  # before the seconds that torch takes to load
+    check_output_file(target, input_files(stated), model=Location.of(folder))
+    with queried(stated) as settings:
+        (source,) = Sources.of(settings.data).tables
+        list_files(source)  # before the seconds that torch takes to load
 
-    from diwift_dist.distributed.factory import open_executor
-    from diwift_dist.predict.scorer import Scorer
-    from diwift_dist.predict.table import Scoring
+        from diwift_dist.distributed.factory import open_executor
+        from diwift_dist.predict.scorer import Scorer
+        from diwift_dist.predict.table import Scoring
 
-    policy, allowed = given.get("review.on_suspect_input"), settings.review.allow_changed or None
-    scorer = Scorer.load(Location.of(folder), settings.data, on_suspect_input=policy, allow_changed=allowed)
-    scoring = Scoring(scorer, table, target, keep=keep or (), reasons=reasons, interval=interval)
-    with console_log(None), open_executor(settings) as executor:
-        summary = scoring.run(executor)
+        policy, allowed = given.get("review.on_suspect_input"), settings.review.allow_changed or None
+        scorer = Scorer.load(Location.of(folder), settings.data, on_suspect_input=policy, allow_changed=allowed)
+        scoring = Scoring(scorer, source, target, keep=keep or (), reasons=reasons, interval=interval)
+        with console_log(None), open_executor(settings) as executor:
+            summary = scoring.run(executor)
     read = f", reading {summary.reads.total() / summary.rows:.1f} columns a row" if summary.rows else ""
     print(printable(f"Wrote {summary.rows:,} predictions to {out}{read}"))
 

@@ -10,7 +10,18 @@ import typer
 from typer.core import TyperCommand
 
 from diwift_dist.cli.console import console_log, printable
-from diwift_dist.cli.settings import TABLES, Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
+from diwift_dist.cli.settings import (
+    TABLES,
+    Config,
+    Given,
+    Out,
+    Set,
+    Tables,
+    Verbose,
+    build_settings,
+    open_settings,
+    with_flags,
+)
 from diwift_dist.errors import InputError
 from diwift_dist.flags import RUN_FLAGS, TABLE_FLAGS, named
 
@@ -50,8 +61,8 @@ def inspect(tables: Tables, given: Given) -> None:
     from diwift_dist.tables.ingest.plan import make_plan
     from diwift_dist.tables.ingest.preview import preview
 
-    settings = build_settings(given | {"data.tables": tables})
-    print(printable(describe(preview(make_plan(settings.data), settings.seed))))
+    with open_settings(given | {"data.tables": tables}) as settings:
+        print(printable(describe(preview(make_plan(settings.data), settings.seed))))
 
 
 @app.command(cls=_RunCommand)
@@ -68,7 +79,9 @@ def run(
     from diwift_dist.storage import Location
 
     folder = Location.of(out)
-    show_run(execute(build_settings(given | {"data.tables": tables}, config, assignments), folder, verbose), folder)
+    with open_settings(given | {"data.tables": tables}, config, assignments, out) as settings:
+        metrics = execute(settings, folder, verbose)
+    show_run(metrics, folder)
 
 
 def execute(settings: "Settings", out: "Location", verbose: bool = False) -> "RunMetrics":
@@ -142,6 +155,9 @@ def submit(
     ] = None,
 ) -> None:
     """Run a diwift command as a Ray job: show its log, and exit with its status. Paths are the cluster's."""
+    from diwift_dist.config.databases import refuse_passwords
+
+    refuse_passwords(arguments, "Ray stores and shows a job's command")
     if working_dir:
         _refuse_output_in_copy(arguments)
     from diwift_dist.distributed.jobs import run_job

@@ -3,7 +3,8 @@
 import inspect
 import logging
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,7 @@ Command = Callable[..., None]
 Given = dict[str, Any]
 """The settings that flags gave, by dotted key."""
 
-TABLES = typer.Argument(metavar="TABLE...", help=f"{FORMAT_NAMES}; a file or a folder, as a path or URI.")
+TABLES = typer.Argument(metavar="TABLE...", help=f"{FORMAT_NAMES}: a file or folder; or a database, with --query.")
 Tables = Annotated[list[str], TABLES]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to write: a path or a URI such as s3://bucket/run.")]
 Config = Annotated[str | None, typer.Option(metavar="FILE", help="Settings in YAML, or an earlier run's config.json.")]
@@ -83,17 +84,47 @@ def build_settings(
     """Defaults, a previous run's safeguards, the config file, flags (by dotted key; None if not given), then --set."""
     from diwift_dist.config.flags import load_settings
 
+    changes = _changes(flags, assignments)
+    return _with_safeguards(load_settings(config, changes), config, changes)
+
+
+@contextmanager
+def open_settings(
+    flags: Mapping[str, Any],
+    config: str | None = None,
+    assignments: Sequence[str] | None = None,
+    out: str | None = None,
+) -> Iterator["Settings"]:
+    """As `build_settings`, once any queries have run. Their rows are kept in `out` until the block is done."""
+    from diwift_dist.config.flags import load_settings
+    from diwift_dist.runs.folder import check_writable
+    from diwift_dist.runs.outputs import check_output_folder
+    from diwift_dist.runs.queries import queried
+    from diwift_dist.storage import Location
+
+    changes, folder = _changes(flags, assignments), Location.of(out) if out else None
+    stated = load_settings(config, changes)
+    if folder:
+        check_writable(folder)
+        check_output_folder(folder)
+    with queried(stated, folder) as read:
+        yield _with_safeguards(read, config, changes | {"data.query_folder": read.data.query_folder})
+
+
+def _changes(flags: Mapping[str, Any], assignments: Sequence[str] | None) -> Given:
     given = {key: value for key, value in flags.items() if value is not None and value not in ([], ())}
     if "selection.price" in given and "selection.max_columns" in given:
         raise InputError("Give --price or --max-columns, not both: each decides how many columns are read")
-    changes = given | dict(map(_assignment, assignments or ()))
-    stated = load_settings(config, changes)
+    return given | dict(map(_assignment, assignments or ()))
+
+
+def _with_safeguards(stated: "Settings", config: str | None, changes: Given) -> "Settings":
     if stated.stability.previous is None:
         return stated
-    from diwift_dist.config.flags import as_flag, flattened
+    from diwift_dist.config.flags import as_flag, flattened, load_settings
     from diwift_dist.runs.carry_over import safeguards
 
-    settings = load_settings(config, changes, safeguards(stated))
+    settings = load_settings(config, changes, safeguards(stated)).updated({"data.secrets": stated.data.secrets})
     before, after = flattened(stated), flattened(settings)
     if carried := [word for key in after if after[key] != before[key] for word in as_flag(key, after[key])]:
         logger.info("Carried over from the previous run: %s", shlex.join(carried))

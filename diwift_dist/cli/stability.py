@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from diwift_dist.cli.console import printable
-from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, open_settings, with_flags
 from diwift_dist.cli.study import open_study
 from diwift_dist.errors import InputError
 from diwift_dist.flags import TABLE_FLAGS, named
@@ -61,28 +61,37 @@ def stability(
     from diwift_dist.storage import Location
 
     given |= {"selection.price": prices[0] if prices else None, "stability.bootstraps": bootstraps}
-    settings = build_settings(given | {"data.tables": tables}, config, assignments).updated({"tuning.trials": 0})
-    settings = settings.updated({"stability.bootstraps": settings.stability.bootstraps or BOOTSTRAPS[method]})
-    if method == "rfe":
-        routed_only = {flag.name: given.get(flag.key) for flag in _ROUTED_FLAGS}
-        _refuse_unused(method, {"--alpha": alphas, "--price": prices} | routed_only)
-        _check_shapes(shapes or [], fit)
-        if settings.data.task == "regression":
-            raise InputError("Biased RFE (--method rfe) is a logistic regression, so it cannot do --task regression")
-        settings = settings.updated({"data.shortlist": False})  # it is itself the selection whose stability is measured
-    else:
-        _refuse_unused(method, {"--shape": shapes, "--keep": keep, "--fit": fit})
-        _check_points(settings, alphas or [], prices or [])
-    folder = Location.of(out)
-    check_run(settings, folder)
-    if fit and shapes:
-        _fit_rfe(settings, folder, keep or KEEP, shapes[0], verbose)
-    elif method == "rfe":
-        _show(_rfe_front(settings, folder, keep or KEEP, sorted(set(shapes or SHAPES), reverse=True), verbose), folder)
-    else:
-        budgeted = settings.selection.max_columns or settings.selection.max_cost or settings.selection.price != "auto"
-        swept = sorted(set(prices or (() if budgeted else PRICES)))
-        _show(_routed_front(settings, folder, sorted(set(alphas or ALPHAS)), swept, halves, verbose), folder)
+    with open_settings(given | {"data.tables": tables}, config, assignments, out) as stated:
+        settings = stated.updated({"tuning.trials": 0})
+        settings = settings.updated({"stability.bootstraps": settings.stability.bootstraps or BOOTSTRAPS[method]})
+        if method == "rfe":
+            routed_only = {flag.name: given.get(flag.key) for flag in _ROUTED_FLAGS}
+            _refuse_unused(method, {"--alpha": alphas, "--price": prices} | routed_only)
+            _check_shapes(shapes or [], fit)
+            if settings.data.task == "regression":
+                raise InputError(
+                    "Biased RFE (--method rfe) is a logistic regression, so it cannot do --task regression"
+                )
+            settings = settings.updated(
+                {"data.shortlist": False}
+            )  # it is itself the selection whose stability is measured
+        else:
+            _refuse_unused(method, {"--shape": shapes, "--keep": keep, "--fit": fit})
+            _check_points(settings, alphas or [], prices or [])
+        folder = Location.of(out)
+        check_run(settings, folder)
+        if fit and shapes:
+            _fit_rfe(settings, folder, keep or KEEP, shapes[0], verbose)
+        elif method == "rfe":
+            _show(
+                _rfe_front(settings, folder, keep or KEEP, sorted(set(shapes or SHAPES), reverse=True), verbose), folder
+            )
+        else:
+            budgeted = (
+                settings.selection.max_columns or settings.selection.max_cost or settings.selection.price != "auto"
+            )
+            swept = sorted(set(prices or (() if budgeted else PRICES)))
+            _show(_routed_front(settings, folder, sorted(set(alphas or ALPHAS)), swept, halves, verbose), folder)
 
 
 def _refuse_unused(method: str, values: dict[str, object]) -> None:

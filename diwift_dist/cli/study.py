@@ -10,7 +10,7 @@ import typer
 from diwift_dist.amounts import amount
 from diwift_dist.baselines import NAMES, TRIALS
 from diwift_dist.cli.console import console_log, printable
-from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, build_settings, with_flags
+from diwift_dist.cli.settings import Config, Given, Out, Set, Tables, Verbose, open_settings, with_flags
 from diwift_dist.errors import InputError
 from diwift_dist.flags import TABLE_FLAGS, named
 
@@ -33,11 +33,13 @@ def open_study(
     settings: "Settings", out: "Location", verbose: bool
 ) -> Iterator[tuple["Dataset", "Executor", "Stages"]]:
     """The table, the engine and the stages of a run folder, so that a later run into it finds its fits done."""
+    from diwift_dist.boosting.booster import require_lightgbm
     from diwift_dist.distributed.factory import open_executor
     from diwift_dist.network.runtime import one_thread
     from diwift_dist.runs.folder import RunFolder
     from diwift_dist.runs.tracking import ingested
 
+    require_lightgbm()
     with (
         RunFolder.open(out) as folder,
         console_log(out, verbose),
@@ -73,17 +75,18 @@ def compare(
     for name in methods or ():
         if name not in NAMES:
             raise InputError(f"--method {name!r}: choose from {', '.join(NAMES)}")
-    settings = build_settings(given | {"data.tables": tables}, config, assignments).updated(ONE_PLAIN_FIT)
-    folder = Location.of(out)
-    check_run(settings, folder)
-    local = settings.updated({"engine": {"kind": "local", "address": None}})
-    with open_study(local, folder, verbose) as (data, _, stages):
-        from diwift_dist.baselines import comparison as study
-        from diwift_dist.baselines.data import BenchmarkData
-        from diwift_dist.costs.cost_table import with_cost_rows
+    with open_settings(given | {"data.tables": tables}, config, assignments, out) as stated:
+        settings = stated.updated(ONE_PLAIN_FIT)
+        folder = Location.of(out)
+        check_run(settings, folder)
+        local = settings.updated({"engine": {"kind": "local", "address": None}})
+        with open_study(local, folder, verbose) as (data, _, stages):
+            from diwift_dist.baselines import comparison as study
+            from diwift_dist.baselines.data import BenchmarkData
+            from diwift_dist.costs.cost_table import with_cost_rows
 
-        results = study.compare(BenchmarkData(data, with_cost_rows(settings), stages), methods or NAMES, trials)
-        study.save(results, folder)
+            results = study.compare(BenchmarkData(data, with_cost_rows(settings), stages), methods or NAMES, trials)
+            study.save(results, folder)
     print(printable(f"{study.as_text(results)}\n\nTable: {folder / study.TABLE}\nPlot: {folder / study.PLOT}"))
 
 
@@ -113,23 +116,26 @@ def tradeoff(
     from diwift_dist.runs.checks import check_run
     from diwift_dist.storage import Location
 
-    unbounded = {"selection": {"price": "auto", "max_columns": None, "max_cost": None}}  # the budgets take their place
-    settings = build_settings(given | {"data.tables": tables}, config, assignments).updated(ONE_PLAIN_FIT | unbounded)
-    if settings.selection.objective != "routed":
-        raise InputError(f"The {settings.selection.objective!r} objective takes no budget")
     for budget in budgets or ():
         if not 0 < budget < float("inf"):
             raise InputError(f"--budget {amount(budget)}: it must be a number above zero")
-    folder = Location.of(out)
-    check_run(settings, folder)
-    with open_study(settings, folder, verbose) as (dataset, executor, stages):
-        from diwift_dist.baselines import tradeoff as study
-        from diwift_dist.config.flags import command_line
+    unbounded = {"selection": {"price": "auto", "max_columns": None, "max_cost": None}}  # the budgets take their place
+    with open_settings(given | {"data.tables": tables}, config, assignments, out) as stated:
+        settings = stated.updated(ONE_PLAIN_FIT | unbounded)
+        if settings.selection.objective != "routed":
+            raise InputError(f"The {settings.selection.objective!r} objective takes no budget")
+        folder = Location.of(out)
+        check_run(settings, folder)
+        with open_study(settings, folder, verbose) as (dataset, executor, stages):
+            from diwift_dist.baselines import tradeoff as study
+            from diwift_dist.config.flags import command_line
 
-        result = study.tradeoff(dataset, settings, executor, stages, budgets or ())
-        for point in result["points"]:
-            point["command"] = command_line("run", study.with_budget(settings, point["budget"]), ["--out", str(folder)])
-        study.save(result, folder)
+            result = study.tradeoff(dataset, settings, executor, stages, budgets or ())
+            for point in result["points"]:
+                point["command"] = command_line(
+                    "run", study.with_budget(settings, point["budget"]), ["--out", str(folder)]
+                )
+            study.save(result, folder)
     commands = (point["command"] for point in result["points"])
     files = [f"Plot: {folder / study.PLOT}", f"Fixed sets and all metrics: {folder / study.JSON}"]
     print(printable("\n".join([study.as_text(result), *files, "", "To make a budget's model:", *commands])))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import PositiveFloat, PositiveInt, ValidationError
 
 from diwift_dist.config.data import DataSettings
+from diwift_dist.config.databases import without_passwords
 from diwift_dist.config.method import (
     InfluenceSettings,
     NetworkSettings,
@@ -63,6 +64,7 @@ class Settings(TrainingSettings):
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy with changes, given by dotted key ("selection.price") or as one mapping for a section."""
         tree = self.model_dump()
+        tree["data"] |= {"query_folder": self.data.query_folder, "secrets": self.data.secrets}  # which no dump holds
         for key, value in changes.items():
             section, dot, name = key.partition(".")
             change = {name: value} if dot else value
@@ -76,6 +78,8 @@ class Settings(TrainingSettings):
             # Of the forms that a setting may take, the one that was followed furthest is the one that was meant.
             alike = [each for each in error.errors() if each["loc"][:2] == error.errors()[0]["loc"][:2]]
             first = max(alike, key=lambda each: len(each["loc"]))
+            if isinstance(refusal := first.get("ctx", {}).get("error"), InputError):
+                raise refusal from None
             where = ".".join(str(part) for part in first["loc"][:2])
             cause = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
-            raise InputError(f"Setting {where} = {first['input']!r}: {cause}") from None
+            raise InputError(f"Setting {where} = {without_passwords(first['input'])!r}: {cause}") from None

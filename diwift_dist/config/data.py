@@ -4,8 +4,9 @@ import re
 from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, SecretStr, field_validator, model_validator
 
+from diwift_dist.config.databases import engine_of, split_password
 from diwift_dist.config.section import Section
 
 _Code = Annotated[float, Field(ge=-1e38, le=1e38, allow_inf_nan=False)]
@@ -37,6 +38,15 @@ class DataSettings(Section):
     """What a regression lowers."""
     valid: str | None = None
     test: str | None = None
+    query: str | None = None
+    """What to read from each table that is a database."""
+    valid_query: str | None = None
+    """What to read as validation rows: from `valid`, which is by default the first table's database."""
+    test_query: str | None = None
+    query_folder: str | None = Field(None, exclude=True)
+    """Where the rows of the queries are, once they have run. Like `secrets`, it is never saved."""
+    secrets: dict[str, SecretStr] = Field(default_factory=dict, exclude=True)
+    """By database, the passwords that were taken out of its address."""
     split_column: str | None = None
     time_column: str | None = None
     group_column: str | None = None
@@ -76,6 +86,26 @@ class DataSettings(Section):
     """The earliest year that two digits can stand for."""
     encoding: str | None = None
     sheet: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _passwords_apart(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        secrets = dict(given.get("secrets") or {})
+
+        def public(path: Any) -> Any:
+            if isinstance(path, list | tuple):
+                return list(map(public, path))
+            address, secret = split_password(path) if isinstance(path, str) else (path, "")
+            secrets.update({address: secret} if secret else {})
+            return address
+
+        given = given | {name: public(given[name]) for name in ("tables", "valid", "test") if name in given}
+        for part in ("valid", "test"):
+            if given.get(f"{part}_query") and not given.get(part):
+                given[part] = next(filter(engine_of, given.get("tables") or ()), None)
+        return given | {"secrets": secrets}
 
     @field_validator("loss")
     @classmethod

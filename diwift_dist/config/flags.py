@@ -68,6 +68,8 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
+        for mark in filter(None, (getattr(error, name, None) for name in ("context_mark", "problem_mark"))):
+            mark.buffer = None  # or the message would quote the line, which may hold a password
         raise InputError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
 
 

@@ -20,6 +20,7 @@ from diwift_dist.runs.registry import SCORES, current_run
 from diwift_dist.runs.stages import stage_key
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.ingest.fingerprint import fingerprint_table
+from diwift_dist.tables.io.sql import Sources
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +69,15 @@ def score_batch(
     Of the review settings, the policies apply where they differ from their defaults; else the model's own do.
     """
     (table,), run, review = settings.data.tables, current_run(home), settings.review
+    (source,) = Sources.of(settings.data).tables
     if on_suspect_input is None and review.on_suspect_input != "flag":
         on_suspect_input = review.on_suspect_input
     asked = {"run": run.name, "data": settings.data, "keep": list(keep), "limits": limits}
     asked |= {"interval": interval, "reasons": reasons, "on_suspect_input": on_suspect_input}
     asked |= {"allow_changed": list(review.allow_changed)} if review.allow_changed else {}
-    key = stage_key("score", asked | {"input": fingerprint_table(table)})[:12]
+    key = stage_key("score", asked | {"input": fingerprint_table(source)})[:12]
     # The lock is for this table alone, so that schedules for other tables do not turn each other away.
-    turn = home / SCORES / ".locks" / stage_key("score", {"table": table})
+    turn = home / SCORES / ".locks" / stage_key("score", {"table": table, "query": settings.data.query})
     check_folder_spares_inputs(home, (), input_files(settings))
     with storage_errors(f"score into {home}"), hold(turn):
         begun = [folder for folder in dated_folders(home / SCORES) if folder.name.endswith(key)]
@@ -87,7 +89,7 @@ def score_batch(
             allowed = review.allow_changed or None
             scoring = Scoring(
                 Scorer.load(run, settings.data, on_suspect_input=on_suspect_input, allow_changed=allowed),
-                table,
+                source,
                 folder / PREDICTIONS,
                 keep=keep,
                 reasons=reasons,

@@ -17,7 +17,7 @@ from diwift_dist.tables.ingest.plan import make_plan
 from diwift_dist.tables.ingest.splits import DROPPED
 
 _EXPECTED_TO_CHANGE = ("seed", "workers", "device", "engine", "stability", "tuning")
-_FILES = ("tables", "valid", "test")
+_FILES = ("tables", "valid", "test", "query", "valid_query", "test_query")
 _FILE_FORMAT = ("header", "names", "decimal", "date_order", "timezone", "first_year", "encoding", "sheet")
 _DESCRIBES_THE_FILES = {f"data.{name}" for name in (*_FILES, *_FILE_FORMAT)}
 _THRESHOLD = ("false_positive_cost", "false_negative_cost", "alert_budget")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from diwift_dist.config import Settings
+from diwift_dist.config.databases import database_file, engine_of
 from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import CONFIG, METRICS, MODEL, MODEL_MANIFEST, REPORT, STAGES, is_run_folder, read_config
 from diwift_dist.runs.registry import BASELINE, LOG, PROFILE, RUNS, STATE, VERDICT, is_registry, resolve_run
@@ -74,7 +75,8 @@ def _input_files(settings: Mapping[str, Any]) -> list[str]:
     names = data["names"] if len(data["names"]) == 1 else []  # one name may be a file that lists them
     others = [data["valid"], data["test"], *names, settings["selection"].get("costs")]
     others.append(settings.get("review", {}).get("reason_codes"))
-    return [*data["tables"], *(path for path in others if isinstance(path, str))]
+    paths = [database_file(path) if engine_of(path) else path for path in (*data["tables"], *others)]
+    return [str(path) for path in paths if isinstance(path, str | Path)]
 
 
 def _locations(inputs: Inputs) -> list[Location]:

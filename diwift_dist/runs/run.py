@@ -8,6 +8,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import NotRequired, cast
 
+from diwift_dist.boosting.booster import require_lightgbm
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.rivals import evaluate, fit_challenger, fit_rivals
 from diwift_dist.evaluation.schema import Evaluation
@@ -48,6 +49,7 @@ def run_stages(
     run_step: StepRunner = run_directly,
 ) -> RunMetrics:
     """The stages in order, into a folder that the caller holds."""
+    require_lightgbm()
     stages, warnings = TrackedStages(folder.stages, run_step), previous_warnings(settings)
     for warning in warnings:
         log.warning("%s", warning)

@@ -1,11 +1,17 @@
 """The bodies of the scheduled flows. Call these inside a flow; flows/ holds entry points to copy and edit."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Annotated
 
+from prefect import get_run_logger
+from prefect.context import FlowRunContext
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, State
+from pydantic import Field
 
 from diwift_dist.config import Settings
+from diwift_dist.config.databases import without_passwords
 from diwift_dist.config.flags import load_settings
 from diwift_dist.distributed.factory import open_executor
 from diwift_dist.errors import FolderBusyError
@@ -16,12 +22,17 @@ from diwift_dist.production.gates import Gates
 from diwift_dist.production.retrain import retrain
 from diwift_dist.production.verdict import Verdict, this_user
 from diwift_dist.runs.folder import RunFolder
+from diwift_dist.runs.queries import queried
+from diwift_dist.runs.registry import RUNS
 from diwift_dist.storage import Location
 from diwift_dist.tasks.metrics import TITLES
 from diwift_dist.workflow.artifacts import as_text, figure, post, table
 from diwift_dist.workflow.flow import as_task, logs_to_prefect, train_in_tasks
 
-__all__ = ["DriftLimits", "Gates", "load_settings", "scheduled_retrain", "scheduled_score"]
+__all__ = ["DriftLimits", "Gates", "Table", "load_settings", "scheduled_retrain", "scheduled_score"]
+
+Table = Annotated[str, Field(json_schema_extra={"not": {"pattern": r"://[^/?]*:[^/?]+@|[?&]\w*password="}})]
+"""A flow's parameter for a table. Prefect's server checks the pattern, and so stores no address with a password."""
 
 _WHOSE = {"": "of the new model", "current_": "of the current model", "promoted_": "of the current model when promoted"}
 _FIGURES = {
@@ -38,8 +49,8 @@ def scheduled_retrain(settings: Settings, home: str, gates: Gates) -> State:
     """Ends as Promoted, Held, Rejected or Skipped. All are completed states: only a fault fails the run."""
     by = f"flow run {flow_run.name}{f' of {deployment.name}' if deployment.name else ''} ({this_user()})"
     try:
-        with logs_to_prefect():
-            verdict = retrain(settings, Location.of(home), gates, _train, by)
+        with logs_to_prefect(), _queried(settings, Location.of(home) / RUNS) as read:
+            verdict = retrain(read, Location.of(home), gates, _train, by)
     except FolderBusyError as error:
         return Completed(name="Skipped", message=str(error))
     if verdict.outcome == "unchanged":
@@ -60,11 +71,11 @@ def scheduled_score(
 ) -> State:
     """Scores `settings.data.tables` with the current model. Ends as Scored, Drifted or Skipped."""
     try:
-        with logs_to_prefect():
+        with logs_to_prefect(), _queried(settings, None) as read:
             batch = as_task(
                 "score",
                 lambda: score_batch(
-                    settings, Location.of(home), keep, limits, open_executor, interval, reasons, on_suspect_input
+                    read, Location.of(home), keep, limits, open_executor, interval, reasons, on_suspect_input
                 ),
             )
     except FolderBusyError as error:
@@ -74,6 +85,15 @@ def scheduled_score(
     _post_drift(batch)
     message = f"{batch.rows:,} rows into {batch.predictions}; {len(batch.drifted)} columns drifted"
     return Completed(name="Drifted" if batch.drifted else "Scored", message=message)
+
+
+def _queried(settings: Settings, out: Location | None) -> AbstractContextManager[Settings]:
+    """A retry of this flow run reads the same rows, and the next run new ones."""
+    context = FlowRunContext.get()
+    if context and (run := context.flow_run) and (public := without_passwords(run.parameters)) != run.parameters:
+        context.client.update_flow_run(run.id, parameters=public)
+        get_run_logger().warning("A password was removed from this run's parameters. Give it as PGPASSWORD instead.")
+    return queried(settings, out, str(flow_run.id))
 
 
 def _train(settings: Settings, folder: RunFolder) -> None:

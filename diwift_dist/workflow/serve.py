@@ -12,6 +12,7 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule, RRu
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import PrefectException
 
+from diwift_dist.config.databases import refuse_passwords
 from diwift_dist.config.flags import parse_yaml
 from diwift_dist.errors import InputError
 from diwift_dist.workflow.server import check_reachable, configured_url
@@ -37,6 +38,7 @@ def read_deployments(path: Path) -> list[RunnerDeployment]:
     tree = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(tree, dict) or not tree.get("deployments"):
         raise InputError(f"{path} lists no deployments")
+    refuse_passwords(tree, f"Prefect stores and shows the parameters in {path}")
     try:
         return [_deployment(entry) for entry in tree["deployments"]]
     except (PrefectException, OSError, KeyError, TypeError, ValueError) as error:

@@ -4,10 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.filters import ArtifactFilter, DeploymentFilter
+from prefect.exceptions import PrefectHTTPStatusError
 from prefect.flows import load_flow_from_entrypoint
 
 from benchmarks.servers import eventually
@@ -144,3 +146,24 @@ def test_a_served_schedule_fires_a_retraining_whose_model_then_scores(project, p
     scored = score("data/applications.parquet", "runs/production", ["id"], allow_changed=["x9"], return_state=True)
     assert scored.name == "Drifted"
     assert "| x9 | input" in artifacts_of(prefect_client, scored.state_details.flow_run_id)["diwift-drift"]
+
+
+def test_each_scheduled_run_queries_anew_and_prefect_keeps_no_password(project, prefect_client, postgres):
+    retrain, score = (load_flow_from_entrypoint(f"flows/{name}.py:{name}") for name in ("retrain", "score"))
+    given = {"table": postgres.uri, "query": "SELECT * FROM customers ORDER BY id", "home": "home"}
+    postgres.load("customers", pq.read_table("data/customers.parquet"))
+    states = [retrain(**given, target="label", id_column="id", config="quick.yaml", return_state=True)]
+    states += [score(**given, reasons=False, return_state=True) for _ in range(2)]
+    postgres.run("DELETE FROM customers WHERE id LIKE '%0'")
+    states.append(score(**given, reasons=False, return_state=True))
+    assert [state.name for state in states] == ["Promoted", "Scored", "Skipped", "Scored"]
+    for state in states:
+        assert prefect_client.read_flow_run(state.state_details.flow_run_id).parameters["table"] == postgres.address
+    assert [path for path in project.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()] == []
+
+    entry = {"name": "secret", "entrypoint": "flows/score.py:score", "parameters": given}
+    (project / "prefect.yaml").write_text(yaml.safe_dump({"deployments": [entry]}))
+    with pytest.raises(InputError, match="set PGPASSWORD"):
+        read_deployments(project / "prefect.yaml")
+    with pytest.raises(PrefectHTTPStatusError, match="Validation failed for field 'table'"):
+        score.to_deployment("secret", parameters=given).apply()

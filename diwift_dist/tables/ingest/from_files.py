@@ -13,6 +13,7 @@ from diwift_dist.tables.ingest.shortlist import WIDE_COLUMNS
 from diwift_dist.tables.ingest.splits import DROPPED, IS_TARGET
 from diwift_dist.tables.ingest.write import write_dataset
 from diwift_dist.tables.io.reader import names_file
+from diwift_dist.tables.io.sql import Sources
 
 __all__ = ["check_input", "fingerprint", "ingest", "open_dataset", "shaping_settings", "watch"]
 
@@ -20,17 +21,18 @@ __all__ = ["check_input", "fingerprint", "ingest", "open_dataset", "shaping_sett
 def fingerprint(data: DataSettings, executor: Executor | None = None) -> Fingerprints:
     """The content of every input file, by the part that it plays."""
     return {
-        "tables": [fingerprint_table(path, executor) for path in data.tables],
+        "tables": [fingerprint_table(path, executor) for path in Sources.of(data).tables],
         **{part: fingerprint_table(path, executor) for part, path in _other_inputs(data).items()},
     }
 
 
 def watch(data: DataSettings) -> Watch:
-    return Watch([*data.tables, *_other_inputs(data).values()])
+    return Watch([*Sources.of(data).tables, *_other_inputs(data).values()])
 
 
 def _other_inputs(data: DataSettings) -> dict[str, str | Location]:
-    others = {"valid": data.valid, "test": data.test, "names": names_file(data)}
+    sources = Sources.of(data)
+    others = {"valid": sources.valid, "test": sources.test, "names": names_file(data)}
     return {part: path for part, path in others.items() if path}
 
 

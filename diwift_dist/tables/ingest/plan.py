@@ -17,6 +17,7 @@ from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID, Roles, assign_roles, named_columns, with_exact_names
 from diwift_dist.tables.io.files import open_table
 from diwift_dist.tables.io.reader import TableFile
+from diwift_dist.tables.io.sql import Sources
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import gather_evidence, training_notations
 from diwift_dist.tables.text import as_array, clean_name, locate, loose_name, quoted, stack
@@ -48,9 +49,10 @@ def make_plan(data: DataSettings) -> Plan:
     """Opens every file, and reads only its beginning."""
     if not data.tables:
         raise InputError("Name a table to read")
-    files = [(file, TRAIN) for file in open_table(data.tables[0], data, named_columns(data))]
+    sources = Sources.of(data)
+    files = [(file, TRAIN) for file in open_table(sources.tables[0], data, named_columns(data))]
     first = files[0][0]
-    others = [*((path, TRAIN) for path in data.tables[1:]), (data.valid, VALID), (data.test, TEST)]
+    others = [*((path, TRAIN) for path in sources.tables[1:]), (sources.valid, VALID), (sources.test, TEST)]
     files += [(file, split) for path, split in others if path for file in open_table(path, data, first.names)]
     locations = [file.location for file, _ in files]
     if len(set(locations)) < len(locations):

@@ -89,6 +89,8 @@ def _open_file(file: Opening) -> TableFile:
             return each.module.open_file(file)
     for signature, what in _OTHER_FORMATS.items():
         if re.match(signature, file.start, re.DOTALL):
+            if (engine := what.split()[1].lower()) in ("sqlite", "duckdb"):
+                raise InputError(f"{file.location} is {what}; give {engine}:///{file.location}, and a --query")
             raise InputError(f"{file.location} is {what}; export the table as plain {FORMAT_NAMES}")
     opened = next(each for each in FORMATS if each.text and each.module.recognises(file)).module.open_file(file)
     if file.encoding == "cp1252" and not file.data.encoding:
