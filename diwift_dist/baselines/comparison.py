@@ -24,6 +24,7 @@ from diwift_dist.runs.stages import Artifact
 from diwift_dist.storage import Location
 from diwift_dist.tables.rows import in_memory
 from diwift_dist.tasks import Regression
+from diwift_dist.tasks.numeric_losses import DEFAULT_LOSS
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,9 @@ _METRICS: dict[str, tuple[str, Callable[[float], str]]] = {  # heading and forma
     "auc": ("AUC", "{:.4f}".format),
     "average_precision": ("Avg. precision", "{:.4f}".format),
     "log_loss": ("Log loss", "{:.4f}".format),
+    "d2": ("D²", "{:.4f}".format),
+    "total_ratio": ("Total", "{:.3f}".format),
+    "share_below": ("At or below", "{:.1%}".format),
     "r2": ("R²", "{:.4f}".format),
     "rmse": ("RMSE", amount),
     "mae": ("MAE", amount),
@@ -43,6 +47,7 @@ _METRICS: dict[str, tuple[str, Callable[[float], str]]] = {  # heading and forma
     "cost_per_row": ("Cost", amount),
     "flip_rate": ("Flips", "{:.1%}".format),
     "judged_auc": ("Judged AUC", "{:.4f}".format),
+    "judged_d2": ("Judged D²", "{:.4f}".format),
     "judged_r2": ("Judged R²", "{:.4f}".format),
 }
 _MARKERS = "*osDv^<>PXh"
@@ -86,6 +91,8 @@ def compare(table: BenchmarkData, names: Sequence[str], trials: int) -> list[Res
             continue
         if method.classes_only and isinstance(table.task, Regression):
             skipped.append(f"{method.title}: it cannot do regression")
+        elif not method.any_loss and table.data.encoder.loss != DEFAULT_LOSS:
+            skipped.append(f"{method.title}: it trains on squared error alone")
         elif not method.is_installed:
             skipped.append(f'{method.title}. In the clone, run: pip install ".[baselines]"')
         else:
@@ -113,7 +120,7 @@ def as_text(results: Results) -> str:
 def draw(axes: Axes, results: Results) -> None:
     """Accuracy against cost or columns. A method has the same marker and colour in every plot."""
     size = "cost_per_row" if any("cost_per_row" in result for result in results) else "columns_per_row"
-    metric = "r2" if any("r2" in result for result in results) else "auc"
+    metric = next((name for name in ("d2", "r2") if any(name in result for result in results)), "auc")
     for result in results:
         if result[metric] is not None:
             index = list(METHODS).index(result["method"])
@@ -132,7 +139,7 @@ def draw(axes: Axes, results: Results) -> None:
 
 
 def save(results: Results, out: Location) -> None:
-    names = [name for name in ("method", *_METRICS, "valid_log_loss", "valid_rmse") if name in results[0]]
+    names = [name for name in ("method", *_METRICS, "valid_log_loss", "valid_rmse", "valid_loss") if name in results[0]]
     table = pd.DataFrame(results, columns=names)
     table["trial"] = [json.dumps(result["trial"]) for result in results]
     figure, picture = Figure(figsize=(8, 4.2), layout="constrained"), io.BytesIO()

@@ -18,7 +18,7 @@ from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells, Masks, Rows, RowSource, scan
 from diwift_dist.tasks import Regression, Task
-from diwift_dist.tasks.metrics import Estimates, classification_estimates, regression_estimates
+from diwift_dist.tasks.metrics import Estimates, classification_estimates
 
 Trial = dict[str, float]
 """The settings of one attempt by a method."""
@@ -40,7 +40,7 @@ class MaskedPredictor(Protocol):
 
 @dataclass(frozen=True)
 class BenchmarkData:
-    """One table, as every method meets it. No method looks at `data.test`."""
+    """One table, as every method meets it. No method looks at `data.test`. Exposures go through `per_exposure`."""
 
     data: Dataset
     settings: Settings
@@ -69,14 +69,15 @@ class BenchmarkData:
         return cost_model(self.settings.selection, self.data.encoder)
 
     def estimates(self, rows: Rows, predictions: NDArray[np.float64], masks: Masks) -> Estimates:
-        """The task's three metrics, columns per row and, if the settings have costs, cost per row."""
+        """The task's metrics, columns per row and, if the settings have costs, cost per row."""
         counted = rows.weights > 0
         rows, predictions, masks = rows.take(counted), predictions[counted], masks[counted]
-        weights = rows.weights.astype(np.float64)
+        weights, encoder = rows.weights.astype(np.float64), self.data.encoder
         if rows.targets is None:
             estimates = classification_estimates(rows.labels, predictions, weights)
         else:
-            estimates = regression_estimates(rows.targets, self.data.encoder.decode_targets(predictions[:, 0]), weights)
+            estimates = encoder.loss.estimates(rows.targets, encoder.decode_targets(predictions[:, 0]), weights)
+        weights = rows.row_weights.astype(np.float64)
         estimates["columns_per_row"] = mean(masks.sum(1), weights)
         if self.settings.selection.costs is not None:
             estimates["cost_per_row"] = mean(self.costs.cost(masks), weights)

@@ -24,6 +24,7 @@ class Method:
     module: str | None = None  # of an optional package
     is_diwift: bool = False  # the others depend on no setting but the seed, the costs and the bounds
     classes_only: bool = False
+    any_loss: bool = True  # or else, in regression, squared error alone
 
     @property
     def is_installed(self) -> bool:
@@ -69,7 +70,7 @@ METHODS = {
     "l2x": Method("L2X", fit_l2x, sized_trials),
     "cl2x": Method("CL2X", fit_cl2x, sized_trials, classes_only=True),
     "invase": Method("INVASE", fit_invase, invase_trials),
-    "tabnet": Method("TabNet", tabnet.fit, tabnet.trials, "pytorch_tabnet"),
+    "tabnet": Method("TabNet", tabnet.fit, tabnet.trials, "pytorch_tabnet", any_loss=False),
     "paper": Method("DIWIFT, as published", _fit_published, _paper_trials, is_diwift=True, classes_only=True),
 }
 
@@ -98,6 +99,8 @@ def measure(tuned: Tuned, test: Rows, judge: Judge | None, seed: int) -> dict[st
             metrics[f"judged_{metric}"] = values_of(table.estimates(test, judge(test.cells, masks), masks))[metric]
     if (target := table.data.encoder.target_scale) is None:
         metrics["valid_log_loss"] = tuned.valid_loss
+    elif metric != "r2":
+        metrics["valid_loss"] = tuned.valid_loss
     else:
         metrics["valid_rmse"] = (2 * tuned.valid_loss) ** 0.5 * target.scale
     return {**metrics, "trial": tuned.trial}

@@ -28,6 +28,7 @@ from diwift_dist.network.runtime import one_thread
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset, scored_rows
+from diwift_dist.tables.exposure import per_exposure
 from diwift_dist.tasks.metrics import TITLES, Metrics, values_of
 
 FORMAT_VERSION = 1
@@ -86,13 +87,14 @@ def tradeoff(
     """Each budget is one job. They share the pretraining, and a later `diwift run` at a budget finds its fit done."""
     if data.test is None:
         raise InputError("The trade-off is measured on test rows, and this table has none")
-    table = BenchmarkData(set_aside(data)[0], with_cost_rows(settings), stages)
+    table = BenchmarkData(*per_exposure(set_aside(data)[0], with_cost_rows(settings)), stages)
     budgets = sorted(set(budgets)) or default_budgets(table)
     for budget in budgets:
         check_constraints(with_budget(table.settings, budget).selection, data.encoder)
     reference = fit_reference(table.data, table.settings, executor, stages).model
     progress_logger.info("Fitting at the budgets %s", "; ".join(map(amount, budgets)))
-    rows = scored_rows(data.test, table.width, settings.seed)
+    assert table.data.test is not None
+    rows = scored_rows(table.data.test, table.width, settings.seed)
     return Tradeoff(
         format_version=FORMAT_VERSION,
         metric=table.task.primary_metric,

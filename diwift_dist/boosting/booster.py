@@ -1,6 +1,6 @@
 """The one call that trains LightGBM, and plain LightGBM on fixed columns, which the baselines use."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +10,7 @@ from diwift_dist.arrays import Float64s
 from diwift_dist.errors import EngineError
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells, Masks, Rows
-from diwift_dist.tasks import Task
+from diwift_dist.tasks import Loss, Task
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -19,6 +19,7 @@ Columns = tuple[int, ...]
 Arguments = Mapping[str, Any]
 
 _REPEATABLE = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
+_LONGEST_STEP = 3.0  # of a leaf before the learning rate, under a loss whose curvature is only expected
 _PLAIN_L2 = 10  # without it, the first leaves that catch a very rare class overshoot and training never recovers
 _PLAIN_PATIENCE = 30
 
@@ -57,7 +58,29 @@ def train_booster(
         return lightgbm.train(settings, training, max_rounds)
     validation = lightgbm.Dataset(**valid, params=settings)
     stop = lightgbm.early_stopping(patience, verbose=False, min_delta=min_gain)
-    return lightgbm.train(settings, training, max_rounds, [validation], callbacks=[stop])
+    if task.loss.lightgbm:
+        return lightgbm.train(settings, training, max_rounds, [validation], callbacks=[stop])
+    derivatives, measure = _own_objective(task.loss, train, valid)
+    settings |= {"objective": derivatives, "metric": "None", "max_delta_step": _LONGEST_STEP}
+    if not any(map(training.construct().feature_num_bin, range(training.num_feature()))):
+        # Where no input can be split, LightGBM takes only an objective of its own. This gives a tree that adds nothing.
+        settings["objective"] = "regression"
+        training.set_label(np.zeros(training.num_data()))
+    return lightgbm.train(settings, training, max_rounds, [validation], feval=measure, callbacks=[stop])
+
+
+def _own_objective(loss: Loss, train: Arguments, valid: Arguments) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """A loss of one output as LightGBM's objective on the training rows, and its metric on the validation rows."""
+    targets, weights = loss.targets(np.asarray(train["label"], np.float64)), train.get("weight", 1.0)
+
+    def derivatives(raw: Float64s, _: object) -> tuple[Float64s, Float64s]:
+        gradient, curvature = (of(raw[:, None], targets)[:, 0] for of in (loss.soft_gradient, loss.curvature))
+        return weights * gradient, weights * curvature
+
+    def measure(raw: Float64s, _: object) -> tuple[str, float, bool]:
+        return "loss", float(np.average(loss.value(raw[:, None], valid["label"]), weights=valid.get("weight"))), False
+
+    return derivatives, measure
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,8 @@ def _changes(flags: Mapping[str, Any], assignments: Sequence[str] | None) -> Giv
     given = {key: value for key, value in flags.items() if value is not None and value not in ([], ())}
     if "selection.price" in given and "selection.max_columns" in given:
         raise InputError("Give --price or --max-columns, not both: each decides how many columns are read")
+    if "data.loss" in given:
+        given.setdefault("data.task", "regression")
     return given | dict(map(_assignment, assignments or ()))
 
 

@@ -84,8 +84,10 @@ def compare(
             from diwift_dist.baselines import comparison as study
             from diwift_dist.baselines.data import BenchmarkData
             from diwift_dist.costs.cost_table import with_cost_rows
+            from diwift_dist.tables.exposure import per_exposure
 
-            results = study.compare(BenchmarkData(data, with_cost_rows(settings), stages), methods or NAMES, trials)
+            table = BenchmarkData(*per_exposure(data, with_cost_rows(settings)), stages)
+            results = study.compare(table, methods or NAMES, trials)
             study.save(results, folder)
     print(printable(f"{study.as_text(results)}\n\nTable: {folder / study.TABLE}\nPlot: {folder / study.PLOT}"))
 

@@ -35,7 +35,13 @@ class DataSettings(Section):
     """Like every column here: a name, or else a number counted from 1, or "last"."""
     task: Literal["classification", "regression"] = "classification"
     loss: str = "squared_error"
-    """What a regression lowers."""
+    """What a regression lowers: squared_error, poisson, gamma, tweedie or quantile."""
+    quantile: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """What the quantile loss predicts; by default 0.5, the median."""
+    tweedie_power: Annotated[float, Field(gt=1, lt=2)] | None = None
+    """The power of the mean that the variance grows with under the Tweedie loss; by default 1.5."""
+    exposure_column: str | None = None
+    """What a row's count or amount is in proportion to, such as its years insured. Every row reads it."""
     valid: str | None = None
     test: str | None = None
     query: str | None = None

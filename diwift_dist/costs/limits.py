@@ -71,6 +71,8 @@ def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
     for name, direction in selection.monotone.items():
         if direction and encoder.columns[encoder.names.index(name)].categorical:
             raise InputError(f"Column {name!r} cannot be monotone: it holds categories, which have no order")
+        if direction and encoder.columns[encoder.names.index(name)].exposure:
+            raise InputError(f"Column {name!r} needs no direction: predictions are in proportion to the exposure")
     if any(selection.monotone.values()) and len(encoder.classes) > 2:
         raise InputError(f"monotone needs two classes or a numeric target, not {len(encoder.classes)} classes")
     if selection.agreement is not None and isinstance(encoder.task, Regression):

@@ -117,7 +117,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         """Each read cell's signed share of the prediction, and zero elsewhere.
 
         Shares are in the target's units, or in log-odds: of the second of two classes, or else of the predicted class.
-        A row's shares add up to its prediction, less the prediction with nothing read.
+        A row's shares add up to its prediction, less the prediction with nothing read. Under the Poisson, gamma and
+        Tweedie losses they add up to its logarithm, so that `numpy.exp` of a share is a factor.
         """
         encoded = self._encode(X)
         explanation = self.model_.explain(encoded.cells)
@@ -221,8 +222,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         training (held out, a copy, or without a label) get NaN.
         """
         from diwift_dist.fit.fit import pretrain_network
-        from diwift_dist.influence.table import cell_influence
+        from diwift_dist.influence.table import cell_influence, require_curvature
 
+        check_is_fitted(self)
+        require_curvature(self.model_.task)
         frame = self._columns.in_fitted_order(self._frame(X))
         held_out = None if X_val is None else self._columns.in_fitted_order(self._frame(X_val))
         settings = parameters.as_settings(self.get_params() | _UNFILED, self._task)
@@ -279,7 +282,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
     def _restore(cls, model: Model, saved: Saved | None) -> Self:
         """`saved` is what `save` kept beside the model; a run folder has none."""
         saved = saved or {"parameters": {"objective": model.objective}, "columns": model.encoder.names, "named": True}
-        estimator = cls(**parameters.from_json(saved["parameters"]))
+        estimator = cls(**(parameters.of_loss(model.encoder) | parameters.from_json(saved["parameters"])))
         estimator._adopt(
             model, InputColumns(saved["columns"], saved["named"], bool(saved.get("textual", saved["named"])))
         )

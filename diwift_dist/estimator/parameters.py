@@ -18,8 +18,10 @@ from diwift_dist.errors import InputError
 from diwift_dist.model.saved import Policy
 from diwift_dist.predict.scorer import HOW_WRITTEN
 from diwift_dist.review.reason_codes import read_reason_codes
+from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import as_frame
 from diwift_dist.tables.text import clean_name
+from diwift_dist.tasks.numeric_losses import Quantile, Tweedie
 
 Parameters = dict[str, Any]
 
@@ -37,6 +39,7 @@ _KEYS = {
     "agreement": "selection.agreement",
     "monotone": "selection.monotone",
     "confirmed_directions": "selection.confirmed_directions",
+    **{name: f"data.{name}" for name in ("loss", "quantile", "tweedie_power", "exposure_column")},
     "random_split": "data.random_split",
     "weight_column": "data.weight_column",
     "audit_columns": "data.audit_columns",
@@ -78,6 +81,10 @@ class Parameterised(BaseEstimator):
         number, a column or "NUMBER*COLUMN". Every row reads such a column, its stake
     monotone : {column: 1} if the target, or the positive class's probability, may only rise with it; -1 if only fall
     confirmed_directions : columns whose direction is to hold although the training rows clearly contradict it
+    loss : a regressor's: "squared_error", "poisson" for counts, "gamma" for positive amounts, "tweedie" for amounts
+        that are often zero, or "quantile"
+    quantile, tweedie_power : of those two losses; by default 0.5, and 1.5 of the range from 1 to 2
+    exposure_column : a column of X that predictions are in proportion to, under "poisson", "gamma" or "tweedie"
     random_split : hold out rows at random, even where an id repeats or the rows are in the order of a date
     weight_column : a column of X that holds each row's weight, in place of `sample_weight`
     audit_columns : columns of X that the model is never given, for the report to compare groups by
@@ -123,6 +130,10 @@ class Parameterised(BaseEstimator):
         false_positive_cost: float | str | None = None,
         monotone: Mapping[str, int] | None = None,
         confirmed_directions: Any = (),
+        loss: str = "squared_error",
+        quantile: float | None = None,
+        tweedie_power: float | None = None,
+        exposure_column: str | None = None,
         random_split: bool = False,
         weight_column: str | None = None,
         audit_columns: Any = (),
@@ -156,6 +167,10 @@ class Parameterised(BaseEstimator):
         self.false_positive_cost = false_positive_cost
         self.monotone = monotone
         self.confirmed_directions = confirmed_directions
+        self.loss = loss
+        self.quantile = quantile
+        self.tweedie_power = tweedie_power
+        self.exposure_column = exposure_column
         self.random_split = random_split
         self.weight_column = weight_column
         self.audit_columns = audit_columns
@@ -197,6 +212,17 @@ def _with_decision(settings: Settings, parameters: Parameters) -> Settings:
             if other not in (None, getattr(settings.decision, name)):
                 raise InputError(f"{name} is {given!r}, but settings names {other!r}; give one")
     return settings
+
+
+def of_loss(encoder: Encoder) -> Parameters:
+    """The parameters that give a fitted model's loss and exposure."""
+    loss, at = encoder.loss, encoder.exposure
+    return {
+        "loss": loss.name,
+        "quantile": loss.quantile if isinstance(loss, Quantile) else None,
+        "tweedie_power": loss.power if type(loss) is Tweedie else None,
+        "exposure_column": None if at is None else encoder.names[at],
+    }
 
 
 def reading_settings(estimator: object) -> DataSettings | None:
@@ -253,7 +279,7 @@ def _refuse_misplaced(settings: Parameters) -> None:
             raise InputError(f"Give {key!r} as the parameter {parameters[key]}, not in settings")
         if key == "data.task":
             raise InputError("The estimator's class sets the task: use DIWIFTClassifier or DIWIFTRegressor")
-        if key.startswith(("data.", "engine.")) and key != "data.loss":
+        if key.startswith(("data.", "engine.")):
             raise InputError(f"The setting {key!r} is for `diwift run`; `fit` takes its rows as given, in this process")
 
 

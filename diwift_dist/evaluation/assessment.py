@@ -14,7 +14,7 @@ from diwift_dist.evaluation.classes import add_class_figures
 from diwift_dist.evaluation.effects import effect_curves, typical_cases
 from diwift_dist.evaluation.groups import as_segment, by_group
 from diwift_dist.evaluation.metrics import outcome_estimates
-from diwift_dist.evaluation.numbers import add_number_figures
+from diwift_dist.evaluation.numbers import add_number_figures, loss_facts
 from diwift_dist.evaluation.outcomes import (
     ScoredSplit,
     compared,
@@ -105,6 +105,8 @@ def assess(
         "notices": [],
         "warnings": [],
     }
+    if ours.kept.is_regression:
+        evaluation["loss"] = loss_facts(model.encoder)
     evaluation[held_out.name] = values_of(estimates)
     if split.kept.segments is not None:
         largest_first = sorted(evaluation["audits"][0]["groups"], key=lambda group: -group["rows"])

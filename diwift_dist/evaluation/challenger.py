@@ -11,6 +11,7 @@ from diwift_dist.arrays import Float64s
 from diwift_dist.evaluation.outcomes import kept_rows
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.exposure import as_rates
 from diwift_dist.tables.rows import Cells, RowSource, sample
 from diwift_dist.tasks import Regression
 
@@ -38,6 +39,7 @@ def boosted_trees(data: Dataset, source: RowSource, seed: int) -> Challenger:
     encoder, seed = data.encoder, derive_seed(seed, "challenger") % 2**32
     count = max(_TRAINING_CELLS // len(encoder.names), 2000)
     train, valid = sample(data.train, count, seed), sample(data.valid, count // 4, seed)
+    train, valid = as_rates(train, encoder), as_rates(valid, encoder)
     valid = valid.take(np.isin(valid.strata, train.strata))
     regression = isinstance(encoder.task, Regression)
     present = ~np.isnan(train.cells).all(axis=0)
@@ -57,6 +59,7 @@ def boosted_trees(data: Dataset, source: RowSource, seed: int) -> Challenger:
         n_iter_no_change=15,
         tol=1e-4,
         random_state=seed,
+        **(encoder.loss.sklearn if regression else {}),
     )
     with threadpool_limits(1):  # the same bits on every machine
         trees.fit(
@@ -68,10 +71,11 @@ def boosted_trees(data: Dataset, source: RowSource, seed: int) -> Challenger:
             sample_weight_val=valid.weights,
         )
         predict = trees.predict if regression else trees.predict_proba
-        parts = [(rows.ids, predict(inputs(rows.cells))) for rows in kept_rows(source) if len(rows)]
-    ids, outputs = map(np.concatenate, zip(*parts, strict=True))
+        kept = (rows for rows in kept_rows(source) if len(rows))
+        parts = [(rows.ids, predict(inputs(rows.cells)), encoder.exposures(rows.cells)) for rows in kept]
+    ids, outputs, exposures = map(np.concatenate, zip(*parts, strict=True))
     if regression:
-        return Challenger("Challenger", ids, encoder.decode_targets(outputs), len(train))
+        return Challenger("Challenger", ids, encoder.decode_targets(outputs * exposures), len(train))
     probabilities = np.zeros((len(outputs), len(encoder.classes)))
     probabilities[:, trees.classes_] = outputs
     return Challenger("Challenger", ids, probabilities, len(train))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from diwift_dist.arrays import Float64s
 from diwift_dist.estimates import Estimate, Interval, mean, proportion
 from diwift_dist.model import Model
+from diwift_dist.tables.exposure import as_rates
 from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.tasks import Regression, Task
 from diwift_dist.tasks.metrics import Estimates, Metrics, classification_estimates, log_loss_saved, values_of
@@ -26,6 +27,7 @@ class Outcomes:
     weights: above zero. stands_for: how many rows of the split each stands for; 1 unless the split was thinned.
     column_counts, costs: how many cells the row read, and what they cost.
     clusters: as in `Rows.clusters`. at_risk: what a wrong decision would cost, if the model has a payoff.
+    exposures: if the model has them.
     """
 
     task: Task
@@ -38,6 +40,7 @@ class Outcomes:
     costs: Float64s
     clusters: NDArray | None = None
     at_risk: Float64s | None = None
+    exposures: Float64s | None = None
 
     @classmethod
     def of(cls, model: Model, rows: Rows) -> tuple["Outcomes", Masks]:
@@ -52,7 +55,8 @@ class Outcomes:
         costs, at_risk = model.cost_model.cost(masks), None
         if model.payoff is not None:
             at_risk = model.payoff.error_costs(rows.cells, rows.labels, 1 - rows.labels)
-        return cls(task, *said, weights, np.ones(len(rows)), counts, costs, rows.clusters, at_risk), masks
+        exposures = None if model.encoder.exposure is None else model.encoder.exposures(rows.cells)
+        return cls(task, *said, weights, np.ones(len(rows)), counts, costs, rows.clusters, at_risk, exposures), masks
 
     @classmethod
     def concatenate(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
@@ -110,8 +114,8 @@ def model_metrics(model: Model, rows: Rows) -> Metrics:
 def model_estimates(model: Model, rows: Rows) -> Estimates:
     """A model's metrics on weighted rows. Two models' estimates on the same rows subtract to a paired difference.
 
-    Classification: auc, average_precision, log_loss and accuracy (at the model's threshold). Regression: r2, rmse
-    and mae, in the target's units. Both: columns_per_row, cost_per_row, and d2, the share of the best constant
+    Classification: auc, average_precision, log_loss and accuracy (at the model's threshold). Regression: its
+    loss's, in the target's units. Both: columns_per_row, cost_per_row, and d2, the share of the best constant
     prediction's loss that the model saves.
     """
     rows = rows.take(rows.weights > 0)
@@ -127,7 +131,8 @@ def model_estimates(model: Model, rows: Rows) -> Estimates:
 def outcome_estimates(outcomes: Outcomes, positive: int = 1) -> Estimates:
     """The task's headline metrics."""
     if isinstance(outcomes.task, Regression):
-        found = outcomes.task.loss.estimates(outcomes.truth, outcomes.decisions, outcomes.weights)
+        exposures = 1.0 if outcomes.exposures is None else outcomes.exposures
+        found = outcomes.task.loss.estimates(outcomes.truth, outcomes.decisions, outcomes.weights, exposures)
     else:
         found = classification_estimates(outcomes.truth, outcomes.probabilities, outcomes.weights, positive)
     return {name: each and replace(each, clusters=outcomes.clusters) for name, each in found.items()}
@@ -144,6 +149,7 @@ def model_score(model: Model, rows: Rows, null_loss: float) -> Estimate:
     An average column costs the full row's cost over the number of columns, so the currency does not matter, and
     without costs the second term counts columns.
     """
+    rows = as_rates(rows, model.encoder)
     predictions, masks = model.predict_with_mask(rows.cells)
     costs = model.cost_model
     columns = costs.cost(masks) * masks.shape[1] / costs.full_cost if costs.full_cost else masks.sum(1)

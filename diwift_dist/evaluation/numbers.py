@@ -9,9 +9,11 @@ from diwift_dist.evaluation.schema import (
     Coverage,
     Details,
     Evaluation,
+    LossFacts,
     PredictionBand,
 )
 from diwift_dist.model import Model
+from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Rows
 
 PREDICTION_BANDS = 40
@@ -23,6 +25,11 @@ def add_number_figures(evaluation: Evaluation, details: Details, model: Model, o
     details["bands"] = prediction_bands(ours)
     if covered := coverage(model, examples):
         evaluation["coverage"] = covered
+
+
+def loss_facts(encoder: Encoder) -> LossFacts:
+    loss, exposure = encoder.loss, None if encoder.exposure is None else encoder.names[encoder.exposure]
+    return {"title": loss.title, "metric": loss.primary_metric, "factors": loss.multiplicative, "exposure": exposure}
 
 
 def prediction_bands(outcomes: Outcomes) -> list[PredictionBand]:

@@ -138,7 +138,7 @@ def split_estimates(scores: Scores, positive: int, with_cost: bool) -> Estimates
     if scores.kept.is_regression:
         squared = scores.mean("squared_error")
         exact |= {"rmse": squared**0.5, "mae": scores.mean("absolute_error")}
-        if estimates["r2"] is not None:
+        if estimates.get("r2") is not None:
             exact["r2"] = 1 - squared / (scores.mean("squared_target") - scores.mean("target") ** 2)
     else:
         exact["log_loss"] = scores.mean("log_loss")

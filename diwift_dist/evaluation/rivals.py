@@ -65,8 +65,9 @@ def evaluate(
         evaluation["notices"].append(_BEFORE_REFIT)
     if reason := data.facts.get("split_reason"):
         evaluation["split"] = reason
-    influences = (values for _, values in cell_influence(fitted.pretrained, data, settings, executor))
-    details["influential"] = most_influential(data.encoder, zip(scan(data.train), influences, strict=True))
+    if data.encoder.task.loss.curved:
+        influences = (values for _, values in cell_influence(fitted.pretrained, data, settings, executor))
+        details["influential"] = most_influential(data.encoder, zip(scan(data.train), influences, strict=True))
     return evaluation, details
 
 

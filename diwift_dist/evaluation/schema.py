@@ -101,6 +101,15 @@ class RankOrdering(TypedDict):
     gains: list[GainsBand]
 
 
+class LossFacts(TypedDict):
+    """A regression's loss. metric: its leading one. factors: whether shares are logarithms of factors."""
+
+    title: str
+    metric: str
+    factors: bool
+    exposure: str | None
+
+
 class Coverage(TypedDict):
     """Of prediction intervals asked to hold the target for the share `nominal` of rows. Width is in its units."""
 
@@ -302,6 +311,7 @@ class Evaluation(TypedDict):
     calibration: NotRequired[Calibration]
     rank_ordering: NotRequired[RankOrdering]
     coverage: NotRequired[Coverage]
+    loss: NotRequired[LossFacts]
 
     segments: list[dict[str, object]]
     audits: list[Audit]

@@ -17,6 +17,7 @@ from diwift_dist.paper.stages import fit_published
 from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.stability.prior import SelectorPrior, StabilityPenalty
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.exposure import per_exposure
 
 __all__ = ["Fitted", "TrainedSurrogate", "fit_model", "fit_reference", "pretrain_network"]
 
@@ -35,6 +36,7 @@ def fit_model(
     The predictor has not trained on the validation rows, until the result is `refitted`.
     """
     executor, stages = executor or SerialExecutor(), stages or MemoryStages()
+    data, settings = per_exposure(data, settings)
     settings = for_second_class(with_cost_rows(settings).with_chain_count().reading_stakes(), data.encoder)
     training, selection, alpha = settings.training, settings.selection, settings.stability.alpha
     retrain, monotone = settings.retrain, selection.monotone
@@ -86,4 +88,5 @@ def fit_reference(
 
 def pretrain_network(data: Dataset, settings: Settings, executor: Executor | None = None) -> TrainedSurrogate:
     """The first stage alone, which is all that the influence of cells needs."""
+    data, settings = per_exposure(data, settings)
     return Pretrain(data, settings.training).run(executor or SerialExecutor(), MemoryStages()).network

@@ -29,6 +29,7 @@ from diwift_dist.fit.stage import (
     ValidationScore,
     WithheldColumn,
 )
+from diwift_dist.fit.totals import with_true_total
 from diwift_dist.influence.screen import screen, shows_harm
 from diwift_dist.influence.shift import rows_differ
 from diwift_dist.influence.solvers import InfluenceEstimator
@@ -117,7 +118,9 @@ class Screen(Stage[Screened]):
             WithheldColumn(column=self.data.encoder.names[one.column], gain=one.gain, standard_error=one.standard_error)
             for one in screened.withheld
         ]
-        facts = self.pretrained.facts | FitFacts(influence=screened.solution.report(), withheld=withheld)
+        facts = self.pretrained.facts | FitFacts(withheld=withheld)
+        if screened.solution is not None:
+            facts["influence"] = screened.solution.report()
         names = self.data.encoder.names
         in_part = [
             PartlyWithheldColumn(column=names[one.column], by=names[one.split.columns[0]], gain=one.gain)
@@ -186,12 +189,14 @@ class Retrain(Stage[Retrained]):
         retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
         predictor, recipe = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS))
         model = Model(encoder, selector, predictor, "routed", [])
+        exposure = np.array([column.exposure for column in encoder.columns])
         if not (
-            self.always or outputs_beat_chance(context, valid_outputs(context, model)) or self._has_signal(context)
+            len(set(self.always)) > exposure.sum()
+            or outputs_beat_chance(context, valid_outputs(context, model))
+            or self._has_signal(context)
         ):
             log.warning("No column predicts the labels well enough to pay its price, so the model reads nothing.")
-            nothing = Tree.leaf(np.zeros(len(encoder.names), bool))
-            model, recipe = replace(model, selector=nothing, predictor=constant_predictor(context)), None
+            model, recipe = replace(model, selector=Tree.leaf(exposure), predictor=constant_predictor(context)), None
         return finished(context, model, self.selected.facts, recipe)
 
     def _has_signal(self, context: TrainingContext) -> bool:
@@ -241,7 +246,7 @@ def valid_outputs(context: TrainingContext, model: Model) -> Tensor:
 
 def finished(context: TrainingContext, model: Model, facts: FitFacts, recipe: Recipe | None = None) -> Retrained:
     """The model with round thresholds and its withheld columns, and the facts with its validation score."""
-    valid = context.valid_sample
+    valid, model = context.valid_sample, with_true_total(model, context.train, context.valid, context.seed("total"))
     if isinstance(model.selector, Tree):
         cells = torch.cat([context.train_sample.cells, valid.cells]).cpu().numpy()
         model = replace(model, selector=with_round_thresholds(model.selector, model.encoder.columns, cells))

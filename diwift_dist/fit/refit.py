@@ -15,6 +15,7 @@ from diwift_dist.executor import Executor
 from diwift_dist.fit.method import directions
 from diwift_dist.fit.retrain import Recipe, Retraining
 from diwift_dist.fit.stage import FitFacts, RefitFacts, Retrained, Screened, Selected, Stage
+from diwift_dist.fit.totals import with_true_total
 from diwift_dist.network.context import focused, rows_to_hold
 from diwift_dist.network.runtime import resolve_device, seeded
 from diwift_dist.seeds import derive_seed
@@ -58,6 +59,7 @@ class Refit(Stage[Retrained]):
             recipe = Recipe.mean([one for one in chosen if one is not None] or [recipe])
         rows = Rows.concatenate([train, valid])
         model = replace(self.retrained.model, predictor=self._retraining(Fold(rows, valid)).replay(recipe))
+        model = with_true_total(model, self.data.train, self.data.valid, derive_seed(self.settings.seed, "total"))
         return Retrained(model, FitFacts(refit=RefitFacts(rows=len(rows), folds=len(folds))))
 
     def _differ(self, train: Rows, valid: Rows) -> bool:

@@ -138,4 +138,5 @@ def _judge(
     """The context's training and validation samples, with the surrogate as their teacher."""
     samples = context.train_sample, context.valid_sample
     train, valid = (NetworkEvaluator.of(surrogate, context.features, context.loss, rows) for rows in samples)
-    return Judge(Samples(train, prior(train.cells)), Samples(valid, prior(valid.cells)), objective)
+    row_weights = samples[0].row_weights, samples[1].row_weights
+    return Judge(Samples(train, prior(train.cells)), Samples(valid, prior(valid.cells)), objective, row_weights)

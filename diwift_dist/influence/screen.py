@@ -105,14 +105,15 @@ class Screening:
     """allowed: bool [columns]. regions: where a column that is allowed must still not be read.
 
     direction: h, shrunk by its reliability. It is None where no shift was found, since it then holds only the
-    surrogate's overfitting, which would count against every weak column.
+    surrogate's overfitting, which would count against every weak column. A loss with no curvature has
+    no `solution`, and is screened by the direct harm alone.
     """
 
     predictor: Surrogate
     allowed: Tensor
     withheld: list[Withheld]
     regions: list[Region]
-    solution: Solution
+    solution: Solution | None
     direction: Tensor | None
 
 
@@ -174,11 +175,14 @@ def screen(
         view = features.apply_mask(valid.inputs, allowed)
         centred = calibrated(context.loss, predictor, view, valid, rescale=False)
         estimator = InfluenceEstimator(context.loss, settings, executor, context.seed("influence"))
-        solution = estimator.solve(centred, train, features.apply_mask(train.inputs, allowed), valid, view)
+        train_view = features.apply_mask(train.inputs, allowed)
+        solution = estimator.solve(centred, train, train_view, valid, view) if context.loss.curved else None
         if not settings.screen or allowed.sum() < 2:
             break
         direct = _direct_harm(context, centred, allowed)
-        influence = _harm_through_training(context, centred, allowed, solution.vector)
+        influence = Harm(direct.cells, np.zeros_like(direct.values))
+        if solution is not None:
+            influence = _harm_through_training(context, centred, allowed, solution.vector)
         suspects = (allowed & ~protected).cpu().numpy()
         if by_rows:
             regions = harmful_regions(direct, influence, suspects, features.fitted.categorical, least_gain / 2)
@@ -197,5 +201,5 @@ def screen(
         predictor, allowed = pretrained_afresh(context, fewer, seed=-1 - len(withheld)), fewer
         withheld.append(Withheld(column, gain, error))
     shifted = regions or not settings.screen  # without the screen, nothing says that there is no shift
-    direction = estimator.reliability(centred, valid, view) * solution.vector if shifted else None
+    direction = estimator.reliability(centred, valid, view) * solution.vector if solution and shifted else None
     return Screening(predictor, allowed, withheld, regions, solution, direction)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from diwift_dist.config import Settings
+from diwift_dist.errors import InputError
 from diwift_dist.evaluation.schema import Influential
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.fit.fit import TrainedSurrogate
@@ -27,10 +28,11 @@ from diwift_dist.runs.stages import FolderStages
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.exposure import per_exposure
 from diwift_dist.tables.ingest.from_files import open_dataset
 from diwift_dist.tables.io.writer import check_output, table_writer
 from diwift_dist.tables.rows import Rows, RowSource
-from diwift_dist.tasks import Loss
+from diwift_dist.tasks import Loss, Task
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +86,14 @@ class _ShardInfluence:
         return rows.ids, torch.cat(blocks).numpy()
 
 
+def require_curvature(task: Task) -> None:
+    if not task.loss.curved:
+        raise InputError(
+            "Influence is worked out from the curvature of the loss, and the quantile loss has none; "
+            "fit with another loss to measure it"
+        )
+
+
 def cell_influence(
     pretrained: TrainedSurrogate,
     data: Dataset,
@@ -97,7 +107,8 @@ def cell_influence(
     Positive means that the cell raises the validation loss. Shards are computed a few at a time, as they are asked for.
     Each worker reads its own shard, unless `workers_read` is false because only the driver can see them.
     """
-    executor, settings = executor or SerialExecutor(), settings.with_chain_count()
+    require_curvature(data.encoder.task)
+    executor, (data, settings) = executor or SerialExecutor(), per_exposure(data, settings.with_chain_count())
     context = TrainingContext.of(data, pretrained.features, settings)
     with one_thread():
         train = context.sample(data.train, "cell influence", _CURVATURE_ROWS)
@@ -127,6 +138,7 @@ class InfluenceTable:
         stages.require("ingest", keys["ingest"])
         self._pretrained = TrainedSurrogate.from_tensors(stages.require("evaluate", keys["evaluate"]).tensors)
         self._shards = stages.place("ingest", keys["ingest"])
+        require_curvature(open_dataset(self._shards).encoder.task)
 
     def write(self, executor: Executor) -> int:
         """Returns the number of rows, which are the same on any executor."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,7 +26,6 @@ from diwift_dist.model.shapley import shapley_shares
 from diwift_dist.tables.encoder import Column, Encoder
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tasks import Classification, Task
-from diwift_dist.tasks.numeric_losses import IDENTITY
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Explanation:
     """`base` [rows] and a row's `shares` [rows, columns] add up to what is explained.
 
     That is the log-odds of the second of two classes, or of the likeliest of several, or a predicted number in the
-    target's units; under a loss with a link, on the link's scale. `masks` and `predictions` are those of
+    target's units; under a multiplicative loss, its logarithm. `masks` and `predictions` are those of
     `Model.predict_with_mask`.
     """
 
@@ -94,7 +94,12 @@ class Model:
 
     def raw_predict(self, cells: Cells, masks: Masks) -> NDArray:
         """[rows, outputs]: calibrated and before the task's link, from the cells that `masks` show."""
-        return raw_in_blocks(self.predictor, cells, masks, self.task.n_outputs)
+        raw = raw_in_blocks(self.predictor, cells, masks, self.task.n_outputs)
+        if (at := self.encoder.exposure) is None:
+            return raw
+        if not masks[:, at].all():
+            raise InputError(f"No row can be predicted without its exposure, {self.encoder.names[at]!r}")
+        return raw + self.encoder.loss.outputs(self.encoder.exposures(cells))[:, None]
 
     def predict_with_mask(self, cells: Cells) -> tuple[Float64s, Masks]:
         """Probabilities [rows, classes], or numbers [rows, 1] on the labels' scale; and the cells that were read."""
@@ -134,11 +139,19 @@ class Model:
             for start in range(0, len(rows), step):
                 block = slice(start, start + step)
                 raw[block] = self.predictor.coalition_predict(read[rows[block]], columns[block], coalitions)
-            return self.task.explained(raw, likeliest[rows])
+            return np.maximum(self.task.explained(raw, likeliest[rows]), lowest)
 
-        shares, base = shapley_shares(value, masks)
-        if (target := self.encoder.target_scale) is not None and self.encoder.loss.link == IDENTITY:
+        target, loss, exposure = self.encoder.target_scale, self.encoder.loss, self.encoder.exposure
+        lowest = -np.inf if target is None or loss.multiplicative else target.lowest_label
+        shares, base = shapley_shares(
+            value, masks if exposure is None else masks & (np.arange(masks.shape[1]) != exposure)
+        )
+        if target is not None and loss.multiplicative:
+            shares, base = shares * loss.link.unit, base * loss.link.unit + math.log(target.scale)
+        elif target is not None:
             shares, base = shares * target.scale, target.restore(base)
+        if exposure is not None:
+            shares[:, exposure] = np.log(self.encoder.exposures(cells))
         return Explanation(shares, base, masks, predictions)
 
     def without_unread_values(self) -> "Model":

@@ -180,9 +180,10 @@ class _Folds:
         """Conjugate gradients with Newton's step length, preconditioned as if all rows had the mean curvature."""
         loss, shares, outputs = self.context.loss, self.shares[:, :, None], self.outputs(weights)
         penalties = torch.cat([torch.full_like(penalties[:, :1], 1e-3), penalties], 1)
-        curvature = self.rows.mean(loss.hessian_diagonal(outputs[0]).mean(1))
+        targets = loss.targets(self.rows.labels)
+        curvature = self.rows.mean(loss.curvature(outputs[0], targets).mean(1))
         factor = torch.linalg.cholesky((curvature + 1e-4) * self.gram + penalties[0].double().diag())
-        inverse, targets = torch.cholesky_inverse(factor).float(), loss.targets(self.rows.labels)
+        inverse = torch.cholesky_inverse(factor).float()
         penalties, direction = penalties[:, :, None], torch.zeros_like(weights)
         before, size_before = direction, torch.ones_like(weights[:, :1, :1])
 
@@ -196,7 +197,10 @@ class _Folds:
             direction = (dot(scaled, gradient - before) / size_before).clamp(min=0) * direction - scaled
             before, size_before = gradient, dot(scaled, gradient) + 1e-12
             change = self.outputs(direction)
-            bent = loss.hessian_product(outputs.flatten(0, 1), change.flatten(0, 1)).view_as(change)
+            if loss.curved:
+                bent = loss.hessian_product(outputs.flatten(0, 1), change.flatten(0, 1)).view_as(change)
+            else:
+                bent = loss.curvature(outputs, targets) * change
             slope = -dot(gradient, direction)
             length = slope / (dot(shares * change, bent) + dot(penalties * direction, direction) + 1e-12)
             reach = _LONGEST_STEP / (change.abs().amax((1, 2), keepdim=True) + 1e-12)
@@ -207,12 +211,17 @@ class _Folds:
         return weights
 
 
+def _surprises(context: TrainingContext, labels: Tensor) -> Tensor:
+    """[rows, n_outputs]: where each label pulls a model that reads nothing. For a quantile only its side counts."""
+    return -context.loss.gradient(context.intercept.to(labels.device).expand(len(labels), -1), labels)
+
+
 def outputs_beat_chance(context: TrainingContext, outputs: Tensor) -> bool:
     """Whether outputs for the validation sample go with its labels more than chance allows (a score test)."""
     valid = context.valid_sample
     shares = (valid.weights / valid.weights.sum()).double()
     scores, hits = (
-        values.double() - shares @ values.double() for values in (outputs, context.loss.targets(valid.labels))
+        values.double() - shares @ values.double() for values in (outputs, _surprises(context, valid.labels))
     )
     agreement = shares @ (scores * hits).sum(1)
     chance_variance = ((scores.T * shares @ scores) * (hits.T * shares @ hits)).sum() * shares.square().sum()
@@ -235,7 +244,7 @@ def columns_beat_chance(context: TrainingContext, features: Features, allowed: M
         return False
     count = min(max(_MAX_VALUES // fitted.width, 256), SAMPLE_ROWS)
     rows = Rows.concatenate([sample(part, count, context.seed("signal")) for part in (context.train, context.valid)])
-    inputs, targets = fitted(rows.cells), context.loss.targets(torch.tensor(rows.labels)).float().numpy()
+    inputs, targets = fitted(rows.cells), _surprises(context, torch.tensor(rows.labels)).float().numpy()
     inputs = inputs - inputs.mean(0)
     variances = inputs.var(0) + SIGNAL_VARIANCE_FLOOR
     errors = rows.weights[:, None] * (targets - np.average(targets, 0, rows.weights).astype(np.float32))

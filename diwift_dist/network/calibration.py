@@ -19,6 +19,7 @@ BLEND_PRIOR_ROWS = 10.0  # draws a blend towards equal shares
 _NEWTON_STEPS = 12
 _LONGEST_STEP = 1.0
 _BLEND_STEPS = 6
+_SCALES = (1.0, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 1.02, 1.05, 1.1, 1.2, 1.35)
 
 
 def fit_calibration(loss: Loss, outputs: Tensor, rows: Batch, rescale: bool = True) -> tuple[Tensor, Tensor]:
@@ -28,6 +29,8 @@ def fit_calibration(loss: Loss, outputs: Tensor, rows: Batch, rescale: bool = Tr
     """
     weights = rows.weights[:, None]
     centre = (weights * outputs).sum(0) / weights.sum()
+    if not loss.curved:
+        return _searched_calibration(loss, outputs, centre, rows, rescale)
     centred = outputs - centre
     scale, shift = outputs.new_ones(()), torch.zeros_like(centre)
     basis = torch.eye(len(centre), device=outputs.device)
@@ -52,6 +55,24 @@ def fit_calibration(loss: Loss, outputs: Tensor, rows: Batch, rescale: bool = Tr
         if step.abs().max() < 1e-3:
             break
     return scale, shift + (1 - scale) * centre
+
+
+def _searched_calibration(
+    loss: Loss, outputs: Tensor, centre: Tensor, rows: Batch, rescale: bool
+) -> tuple[Tensor, Tensor]:
+    """The same for a loss with no curvature, under the same priors: each of some scales gets its best intercept."""
+    targets, weights = loss.targets(rows.labels), rows.weights
+    information = float((weights @ loss.curvature(outputs, targets)).sum())
+
+    def fitted(scale: float) -> tuple[float, float, Tensor]:
+        scaled = scale * (outputs - centre) + centre
+        shift = loss.best_shift((targets - scaled)[:, 0].numpy(force=True), weights.numpy(force=True))
+        shift *= information / (information + CALIBRATION_INTERCEPT_PRECISION)
+        total = float(weights @ loss.value(scaled + shift, rows.labels))
+        return total + CALIBRATION_SCALE_PRECISION * (scale - 1) ** 2 / 2, scale, shift + (1 - scale) * centre
+
+    _, scale, intercept = min(map(fitted, _SCALES if rescale else (1.0,)), key=lambda found: found[0])
+    return outputs.new_tensor(scale), intercept
 
 
 def blend_weights(loss: Loss, outputs: Sequence[Tensor], rows: Batch) -> tuple[Tensor, Tensor]:

@@ -127,7 +127,7 @@ def _keep_limits(context: TrainingContext, selector: GatedSelector, objective: O
 
     def within(shift: float) -> bool:
         bias.copy_(trained - shift)
-        return objective.limits.allow_means(selector.masks(valid.cells).cpu().numpy(), valid.weights.cpu().numpy())
+        return objective.limits.allow_means(selector.masks(valid.cells).cpu().numpy(), valid.row_weights)
 
     if within(0.0):
         return True

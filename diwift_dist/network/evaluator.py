@@ -36,7 +36,8 @@ class LossCriterion:
 
     @classmethod
     def of(cls, loss: Loss, outputs: Tensor, labels: Tensor) -> Self:
-        noise, curvature = loss.gradient(outputs, labels).square().sum(1), loss.hessian_diagonal(outputs).sum(1)
+        noise = loss.gradient(outputs, labels).square().sum(1)
+        curvature = loss.curvature(outputs, loss.targets(labels)).sum(1)
         return cls(loss, noise.cpu().numpy(), curvature.cpu().numpy())
 
     def take(self, rows: RowIndex) -> Self:
@@ -122,9 +123,9 @@ class NetworkEvaluator:
         sums = self._sums_from_last(columns)
         outputs = self._from_sums(sums if without is None else self._toggled(sums, without & columns, -1))
         if recentred:  # by one Newton step
-            loss, weights = self.training_loss, self.rows.weights
-            gradient = weights @ loss.soft_gradient(outputs, self.features.tensor(self._targets))
-            hessian = weights @ loss.hessian_diagonal(outputs) + NODE_INTERCEPT_PRIOR_ROWS * weights.mean()
+            loss, weights, targets = self.training_loss, self.rows.weights, self.features.tensor(self._targets)
+            gradient = weights @ loss.soft_gradient(outputs, targets)
+            hessian = weights @ loss.curvature(outputs, targets) + NODE_INTERCEPT_PRIOR_ROWS * weights.mean()
             outputs = outputs - (gradient / hessian).clamp(-1, 1)
         losses = self.criterion.expected(outputs.cpu().numpy(), self._targets)
         return float(torch.from_numpy(losses) @ self.rows.weights.cpu())

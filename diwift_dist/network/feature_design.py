@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from diwift_dist.model.features import MANY_LEVELS, MAX_RATE_CLASSES, FeatureKind, FeatureMap, fold_of
 from diwift_dist.network.features import Features
@@ -47,7 +47,7 @@ def level_statistics(task: Task, rows: Rows, column: int, codes: int, out_of_fol
         variance = np.average((target - mean) ** 2, weights=rows.weights)
         prior_rows = _prior_rows(counts[0], sums[0] - mean * counts[0], variance)
         means = (sums + prior_rows * mean) / (counts + prior_rows)
-        statistics.append(means - mean if isinstance(task, Regression) else _log_odds(means) - _log_odds(mean))
+        statistics.append(task.linked(means) - task.linked(mean))
     if out_of_fold:
         frequency = np.log1p(counts / counts.sum(1, keepdims=True).clip(min=1) * len(rows))
         frequency[:, 0] = 0  # code 0 pools the rarest values
@@ -72,10 +72,6 @@ def _prior_rows(counts: Array, deviations: Array, variance: float) -> float:
     excess = (deviations[seen] ** 2 / counts[seen]).sum() - (seen.sum() - 1) * variance
     between = excess / max(total - counts @ counts / total, 1.0)
     return max(variance / max(between, 1e-9), 1.0)
-
-
-def _log_odds(rates: Array | np.floating) -> Array:
-    return logit(np.clip(rates, 1e-6, 1 - 1e-6))
 
 
 @dataclass
@@ -124,7 +120,7 @@ def design_features(encoder: Encoder, rows: Rows) -> Features:
     for index, column in enumerate(encoder.columns):
         present = design.begin_column(index)
         values = rows.cells[present, index].astype(np.float64)
-        if not len(values):
+        if not len(values) or column.exposure:
             continue
         if column.categorical:
             many = _has_many_levels(column)

@@ -43,18 +43,23 @@ class Batch:
     labels: Tensor
     weights: Tensor  # of mean one, or of expectation one
     groups: Tensor | None = None  # as in `Rows`
+    exposures: Tensor | None = None  # as in `Rows`
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: slice | Tensor) -> "Batch":
-        groups = None if self.groups is None else self.groups[rows]
-        return Batch(self.cells[rows], self.inputs[rows], self.labels[rows], self.weights[rows], groups)
+        return Batch(**{name: tensor[rows] for name, tensor in vars(self).items() if tensor is not None})
 
     @staticmethod
     def concatenate(parts: Sequence["Batch"]) -> "Batch":
-        given = ([getattr(part, field.name) for part in parts] for field in fields(Batch))
-        return Batch(*(torch.cat(tensors) for tensors in given if all(one is not None for one in tensors)))
+        given = {field.name: [getattr(part, field.name) for part in parts] for field in fields(Batch)}
+        return Batch(**{name: torch.cat(each) for name, each in given.items() if all(one is not None for one in each)})
+
+    @property
+    def row_weights(self) -> NDArray[np.float32]:
+        """As in `Rows`."""
+        return (self.weights if self.exposures is None else self.weights / self.exposures).cpu().numpy()
 
     def mean(self, values: Tensor) -> float:
         return float(values @ self.weights / self.weights.sum())
@@ -116,7 +121,8 @@ class Features:
             computed = self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.ids))
             inputs = torch.from_numpy(np.ascontiguousarray(computed)).to(self.device)
         cells, labels, weights = map(self.tensor, (rows.cells, rows.labels, rows.weights))
-        return Batch(cells, inputs, labels, weights, None if rows.groups is None else self.tensor(rows.groups))
+        given = {name: self.tensor(array) for name, array in rows.arrays().items() if name in ("groups", "exposures")}
+        return Batch(cells, inputs, labels, weights, **given)
 
     def kept(self, columns: Tensor) -> tuple["Features", Tensor]:
         """Only the features of the marked columns, and where they lay before."""

@@ -39,7 +39,8 @@ def _projection_path(
     gained on these. To second order, dropping weights w costs w' C^-1 w / 2, with C their block of the inverse Hessian.
     """
     column, shares = context.features.fitted.column, rows.weights / rows.weights.sum()
-    curvature = (shares * context.loss.hessian_diagonal(additive.predictor(rows.inputs)).mean(1)).double()
+    outputs, targets = additive.predictor(rows.inputs), context.loss.targets(rows.labels)
+    curvature = (shares * context.loss.curvature(outputs, targets).mean(1)).double()
     centred = rows.inputs.double() - curvature @ rows.inputs.double() / curvature.sum()
     ridge = PROJECTION_PENALTY_SHARE * additive.penalties.double().diag() / len(rows)
     inverse = torch.linalg.inv((centred.T * curvature) @ centred + ridge).cpu().numpy()

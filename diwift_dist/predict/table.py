@@ -108,8 +108,7 @@ def _reasons(encoder: Encoder, cells: Cells, masks: Masks, shares: NDArray, stre
         column = encoder.columns[at]
         values, index = np.unique(cells[masks[:, at], at], return_inverse=True)
         statements.append(pa.array([f"{column.name} = {text}" for text in column.texts(values)]).take(index))
-    unit = 1.0 if encoder.target_scale is None else encoder.target_scale.scale
-    decimals = max(0, _SHARE_DECIMALS - round(math.log10(unit)))
+    decimals = max(0, _SHARE_DECIMALS - round(math.log10(encoder.share_unit)))
     rounded, index = np.unique(shares[rows, columns].round(decimals), return_inverse=True)
     amounts = pa.array([f"({share:+z.{decimals}f})" for share in rounded], pa.string()).take(index)
     items = pc.binary_join_element_wise(pa.concat_arrays(statements), amounts, " ")

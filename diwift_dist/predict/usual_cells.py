@@ -181,7 +181,7 @@ def _counts(column: Column, usual: UsualCells, read: Cells, unseen: int, ordered
     counts = tally_column(column, usual, read, np.isnan(read) & ("missing" not in usual.ordinary)).by_sign()
     commonest = np.unique(read[~np.isnan(read)], return_counts=True)[1].max(initial=0)
     counts |= {"unseen": (unseen, counts["unseen"][1]), "constant": (int(commonest), counts["constant"][1])}
-    if ordered:  # one day's rows share their date, and one midnight's their hour
+    if ordered or column.exposure:  # one day's rows share their date, and a batch of quotes its term
         del counts["constant"]
         counts = {sign: pair for sign, pair in counts.items() if sign not in ("zero", "code") or not pair[0]}
     return {sign: pair for sign, pair in counts.items() if pair[1]}

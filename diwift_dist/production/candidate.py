@@ -124,7 +124,7 @@ class Candidate:
     @cached_property
     def figures(self) -> Figures:
         current = self.current
-        names = ["r2", "rmse", "mae"] if self.metric == "r2" else ["auc"]
+        names = ["auc"] if self.metric == "auc" else [self.metric, "rmse", "mae"]
         names += ["cost_per_row"] * (self.model.costs is not None)
         found: dict = {"rows": len(self.rows)} | {name: values_of(self.estimates)[name] for name in names}
         if current is not None:
@@ -207,7 +207,7 @@ class Candidate:
         }
 
     def _comparable(self, rival: Promoted) -> bool:
-        return rival.model.encoder.classes.tolist() == self.model.encoder.classes.tolist()
+        return predicted_by(rival.model) == predicted_by(self.model)
 
     def _estimates_of(self, rival: Promoted) -> Estimates:
         """On the candidate's test rows, and at the candidate's costs."""
@@ -218,6 +218,13 @@ class Candidate:
             paid = self.model.cost_model.cost(masks.reindex(columns=self.model.encoder.names, fill_value=False).values)
             self._rival_estimates[rival.run] = estimates | {"cost_per_row": mean(paid, self.rows.weights)}
         return self._rival_estimates[rival.run]
+
+
+def predicted_by(model: Model) -> tuple[list, str]:
+    """Its classes, and its loss with any exposure. Two models' scores can be compared only where both are the same."""
+    encoder = model.encoder
+    per = "" if encoder.exposure is None else f" per {encoder.names[encoder.exposure]!r}"
+    return encoder.classes.tolist(), encoder.loss.title + per
 
 
 def load_incumbent(registry: ModelRegistry, state: RegistryState) -> Incumbent | None:

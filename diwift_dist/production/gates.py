@@ -14,7 +14,7 @@ from diwift_dist.config.section import Section
 from diwift_dist.estimates import Estimate
 from diwift_dist.model import Model
 from diwift_dist.production.baseline import Baseline
-from diwift_dist.production.candidate import Candidate, Incumbent, Promoted
+from diwift_dist.production.candidate import Candidate, Incumbent, Promoted, predicted_by
 from diwift_dist.production.verdict import Figures
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.text import quoted
@@ -29,11 +29,11 @@ class Gates(Section):
     min_auc: float = Field(default=0.55, ge=0, le=1)
     """The lowest AUC that any classifier may have, the first included."""
     min_r2: float = Field(default=0.01, le=1)
-    """The lowest R² that any regressor may have, the first included."""
+    """The lowest R², or D² of its own loss, that any regressor may have, the first included."""
     max_auc_drop: NonNegativeFloat = 0.005
     """How far AUC may fall below the current model's, or the best earlier one's, on the same rows."""
     max_r2_drop: NonNegativeFloat = 0.01
-    """The same for R²."""
+    """The same for R² or D²."""
     max_total_drop: NonNegativeFloat = 0.02
     """How far AUC or R² may fall below the best that a model scored when it was promoted."""
     min_stability: float = Field(default=0.6, ge=-1, le=1)
@@ -52,7 +52,7 @@ class Gates(Section):
     """Hold a model that passes, for `diwift approve` or `diwift decline`."""
 
     def allowed_drop(self, metric: str) -> float:
-        return self.max_r2_drop if metric == "r2" else self.max_auc_drop
+        return self.max_auc_drop if metric == "auc" else self.max_r2_drop
 
     def is_past(self, change: Estimate, limit: float) -> bool:
         """Whether a change is both above the limit and beyond chance."""
@@ -60,7 +60,7 @@ class Gates(Section):
 
 
 def below_minimum(candidate: Candidate, limits: Gates) -> Iterator[str]:
-    minimum = limits.min_r2 if candidate.metric == "r2" else limits.min_auc
+    minimum = limits.min_auc if candidate.metric == "auc" else limits.min_r2
     if candidate.score.value < minimum:
         yield f"{candidate.title} {candidate.score.value:.4f} is below the minimum of {minimum:g}."
 
@@ -72,7 +72,11 @@ def broken_feed(candidate: Candidate, limits: Gates) -> Iterator[str]:
 
 def other_classes(candidate: Candidate, limits: Gates) -> Iterator[str]:
     if candidate.incumbent and not candidate.current:
-        yield "The label's classes differ from the current model's, so the two cannot be compared."
+        (classes, loss), (before, old) = map(predicted_by, (candidate.model, candidate.incumbent.current.model))
+        if classes != before:
+            yield "The label's classes differ from the current model's, so the two cannot be compared."
+        else:
+            yield f"The loss is {loss}, and the current model's is {old}, so the two cannot be compared."
 
 
 def leak(candidate: Candidate, limits: Gates) -> Iterator[str]:
@@ -184,7 +188,8 @@ def _giveaways(candidate: Candidate, limits: Gates) -> Iterator[str]:
     """Columns that newly predict the target almost alone, whether or not the model reads them."""
     for name, alone in candidate.baseline.alone.items():
         if alone.value > limits.max_column_score and _is_newly_strong(name, candidate, limits):
-            yield f"{name!r} may leak the target: alone, it reaches {candidate.title} {alone.value:.4f}."
+            title = "AUC" if candidate.metric == "auc" else "R²"  # of the target's ranks, under any loss
+            yield f"{name!r} may leak the target: alone, it reaches {title} {alone.value:.4f}."
 
 
 def _sudden_gains(candidate: Candidate, limits: Gates) -> Iterator[str]:

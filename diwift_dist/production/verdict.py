@@ -25,6 +25,9 @@ class Figures(TypedDict, total=False):
     r2: float | None
     current_r2: float | None
     promoted_r2: float | None
+    d2: float | None
+    current_d2: float | None
+    promoted_d2: float | None
     rmse: float | None
     current_rmse: float | None
     mae: float | None

@@ -60,6 +60,16 @@ def own_metrics(run: Evaluation) -> Metrics:
     return run[run["evaluated_on"]]
 
 
+def primary_metric(run: Evaluation) -> str:
+    """A regression from an earlier version names no loss."""
+    return "auc" if run["task"] != "regression" else run["loss"]["metric"] if "loss" in run else "r2"
+
+
+def factor(share: float) -> str:
+    """A share of a logarithm, as what it multiplies by."""
+    return f"\N{MULTIPLICATION SIGN}{plain(math.exp(share), 3)}"
+
+
 def reads_nothing(run: Evaluation) -> bool:
     return own_metrics(run)["columns_per_row"] == 0
 
@@ -100,8 +110,8 @@ def headline(run: Evaluation) -> str:
 def verdict(run: Evaluation) -> str:
     """Whether the headline's gap is more than chance."""
     key = _leading_metric(run)
-    if key not in ("auc", "r2"):
-        held = "one class, so AUC" if key == "log_loss" else "one value, so R²"
+    if key != primary_metric(run):
+        held = f"one {'class' if key == 'log_loss' else 'value'}, so {TITLES[primary_metric(run)]}"
         return f"The {rows_name(run)} rows hold only {held} is undefined."
     if run["objective"] == "none":
         return "No selection was asked for."
@@ -114,7 +124,9 @@ def price_of_directions(run: Evaluation) -> str:
     """What the monotone directions cost, against the same fit without them."""
     key, free = _leading_metric(run), run["unconstrained"]
     without = f"Without the directions, {_name(key)} is {number(free['metrics'][key], digits(run)[key])}."
-    return f"{without} Their effect, {_judged(run, free['difference'][key])}." if key in ("auc", "r2") else without
+    return (
+        f"{without} Their effect, {_judged(run, free['difference'][key])}." if key == primary_metric(run) else without
+    )
 
 
 def agreement(run: Evaluation) -> str:
@@ -143,7 +155,9 @@ def result_tiles(run: Evaluation) -> list[Tile]:
     ours, places = own_metrics(run), digits(run)
     reading = Tile("Columns per row", number(ours["columns_per_row"], 1), f"on average, of {len(run['column_shares'])}")
     if run["task"] == "regression":
-        tiles = [Tile(TITLES[key], number(ours[key], places[key]), _beside(run, key)) for key in ("r2", "rmse", "mae")]
+        second = next(key for key in ("total_ratio", "share_below", "rmse") if key in ours)
+        keys = primary_metric(run), second, "mae"
+        tiles = [Tile(TITLES[key], number(ours[key], places[key]), _beside(run, key)) for key in keys]
         if "coverage" not in run:
             return [*tiles, reading]
         coverage = run["coverage"]
@@ -211,7 +225,7 @@ def _in_a_line(tiles: list[Tile]) -> str:
 
 
 def _leading_metric(run: Evaluation) -> str:
-    first, fallback = ("r2", "rmse") if run["task"] == "regression" else ("auc", "log_loss")
+    first, fallback = primary_metric(run), "rmse" if run["task"] == "regression" else "log_loss"
     return fallback if own_metrics(run)[first] is None else first
 
 

@@ -60,6 +60,7 @@ class Judge:
     train: Samples
     valid: Samples
     objective: Objective
+    row_weights: tuple[Float32s, Float32s] | None = None  # of `train` and `valid` in the limits, if not their own
 
     def allows(self, tree: Tree, fitted_elsewhere: bool = False) -> bool:
         """Whether it keeps the limits on validation rows, and with a margin on those and the training rows together.
@@ -69,6 +70,7 @@ class Judge:
         """
         allows, samples = self.objective.limits.allow_means, (self.valid, self.train)
         masks, weights = [tree.masks(rows.cells) for rows in samples], [rows.weights for rows in samples]
+        weights = list(self.row_weights[::-1]) if self.row_weights else weights
         margins = np.array([0, LIMIT_STANDARD_ERRORS]) - fitted_elsewhere * LIMIT_STANDARD_ERRORS
         return allows(masks[0], weights[0], margins[0]) and allows(np.vstack(masks), np.hstack(weights), margins[1])
 

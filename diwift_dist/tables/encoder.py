@@ -99,6 +99,27 @@ class Encoder:
         """[columns]: those whose cells are codes of levels."""
         return np.array([column.categorical for column in self.columns], bool)
 
+    @cached_property
+    def exposure(self) -> int | None:
+        """The position of the column that predictions are in proportion to, if there is one."""
+        return next((at for at, column in enumerate(self.columns) if column.exposure), None)
+
+    def exposures(self, cells: Cells) -> NDArray[np.float64]:
+        """[rows], as multiples of the mean exposure of training; or else ones."""
+        return np.ones(len(cells)) if self.exposure is None else cells[:, self.exposure].astype(np.float64)
+
+    def number_labels(self, values: NDArray[np.float64], cells: Cells) -> NDArray[np.float32]:
+        """Numeric targets as rates for one mean exposure. A claim on a short exposure is clipped only by its amount."""
+        assert self.target_scale is not None
+        exposures = self.exposures(cells)
+        labels = self.target_scale.standardise(values / np.maximum(exposures, 1))
+        return (labels / np.minimum(exposures, 1)).astype(np.float32)
+
+    @property
+    def share_unit(self) -> float:
+        """What a usual share of a prediction measures: one, or the spread of a target whose shares are in its units."""
+        return 1.0 if self.target_scale is None or self.loss.multiplicative else self.target_scale.scale
+
     def encode(
         self, frame: Table, needed: Collection[str] | None = None, notations: Mapping[str, Notation] | None = None
     ) -> Encoded:
@@ -149,6 +170,11 @@ class Encoder:
             if not np.isfinite(numbers).all():
                 row = int(np.isfinite(numbers).argmin())
                 raise InputError(f"Row {row + 1:,}: the target {quoted([values[row]])} is not a finite number")
+            if (refused := np.flatnonzero(self.loss.refused(numbers))).size:
+                raise InputError(
+                    f"The target must be {self.loss.allowed_targets} under the loss {self.loss.name}, and is not in "
+                    f"{refused.size:,} of the rows, such as {quoted([values[refused[0]]])} (row {refused[0] + 1:,})"
+                )
             return self.target_scale.standardise(numbers)
         codes = label_codes(as_array(values), self.classes)
         if (codes < 0).any():
@@ -188,7 +214,7 @@ class Encoder:
             "set_aside": self.set_aside,
             "header": list(self.header),
             "target": self.target,
-            **({} if self.target_scale is None else {"target_scale": asdict(self.target_scale)}),
+            **({} if self.target_scale is None else {"target_scale": _saved_scale(self.target_scale)}),
             **({} if self.loss == DEFAULT_LOSS else {"loss": self.loss.to_json()}),
         }
 
@@ -215,6 +241,10 @@ def _saved(column: Column) -> dict[str, object]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in kept}
 
     return entries(column, _BLANK, 7) | {"notation": entries(column.notation, _BLANK.notation, 3)}
+
+
+def _saved_scale(scale: TargetScale) -> dict[str, float]:
+    return {key: value for key, value in asdict(scale).items() if value is not None}
 
 
 def _tupled(entry: Mapping[str, object]) -> Any:

@@ -29,7 +29,7 @@ class Rows:
     """Encoded rows.
 
     cells: [rows, columns]. A standardised value or a category's code, and NaN where it is missing.
-    labels: [rows]. int64 class codes, or a regression target as float32, standardised by `Encoder.target_scale`.
+    labels: [rows]. int64 class codes, or a regression target as float32, from `Encoder.number_labels`.
     weights: [rows]. Their mean over a table is one.
     ids: [rows]. Positions in the user's input, from zero.
     segments: [rows]. Codes for `Dataset.segment_names`.
@@ -38,6 +38,7 @@ class Rows:
         rested on it would change with those units.
     groups: [rows], if rows belong together, as one customer's do. Equal for the rows of a group, in any shard.
     periods: [rows], under a split by time. Which of about 50 spans of time, from the earliest, each row is in.
+    exposures: [rows], of mean one, once `tables.exposure` has moved them from the cells into the weights.
     """
 
     cells: Cells
@@ -49,6 +50,7 @@ class Rows:
     targets: NDArray[np.float64] | None = None
     groups: NDArray[np.int64] | None = None
     periods: NDArray[np.int32] | None = None
+    exposures: NDArray[np.float32] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -62,6 +64,11 @@ class Rows:
     def clusters(self) -> NDArray | None:
         """[rows]. Equal for rows that are not independent, which a fold or a sampling error must take together."""
         return self.periods if self.groups is None else self.groups
+
+    @property
+    def row_weights(self) -> NDArray[np.float32]:
+        """[rows]. The weights without the exposures, for means of what a row reads and costs."""
+        return self.weights if self.exposures is None else self.weights / self.exposures
 
     def arrays(self) -> dict[str, NDArray]:
         """The fields that are set, by name."""
@@ -176,7 +183,8 @@ def _boosted_shard(source: RowSource, index: int) -> tuple[Rows, NDArray[np.floa
     rows = source.shard(index)
     boosts = stratum_boosts(source.stratum_counts)[rows.strata]
     if rows.bins is not None:  # in regression a rare group's large values hold most of the loss
-        boosts = np.maximum(boosts, np.square(rows.labels / _FAR_LABEL))
+        squares = np.square(rows.labels if rows.exposures is None else rows.labels * np.minimum(rows.exposures, 1))
+        boosts = np.maximum(boosts, squares / (_FAR_LABEL**2 * max(squares.mean(), 1)))
     return rows, np.maximum(boosts, source.boosts(index, rows)) if isinstance(source, Focused) else boosts
 
 
@@ -217,6 +225,8 @@ def batches(source: RowSource, size: int, seed: int, part: int = 0, parts: int =
             rows, boosts = _boosted_shard(source, int(index))
             if not whole_shards and rows.weights[part::parts].any():
                 rows, boosts = rows.take(slice(part, None, parts)), boosts[part::parts]
+            if rows.exposures is not None:  # a claim on a short exposure is a huge rate, so it must weigh little
+                boosts = boosts / np.minimum(rows.exposures, 1)
             chance = rows.weights * boosts
             drawn = _systematic(chance / chance.mean(), rng)
             rows = replace(rows, weights=(chance.mean() / rows.weights.mean() / boosts).astype(np.float32))

@@ -1,6 +1,7 @@
 """What training, selection, influence and boosting ask of a loss."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,13 @@ class Loss(ABC):
     The Hessian is the expected one, as in Fisher scoring. So under any link it needs no label and is never negative.
     """
 
+    curved: ClassVar[bool] = True
+    """False for one that is straight between kinks. It has no influence, and gives `curvature` and `best_shift`."""
+
     @property
-    @abstractmethod
     def lightgbm(self) -> dict[str, object]:
-        """The parameters under which LightGBM lowers the same loss of the same outputs."""
+        """The parameters under which LightGBM lowers the same loss itself. With none, it is handed the derivatives."""
+        return {}
 
     @abstractmethod
     def inverse_link(self, outputs: Array) -> Array:
@@ -59,6 +63,14 @@ class Loss(ABC):
     def hessian_product(self, outputs: Array, direction: Array) -> Array:
         """[rows, n_outputs]: each row's Hessian times its row of `direction`."""
         return self.hessian_diagonal(outputs) * direction
+
+    def curvature(self, outputs: Array, targets: Array) -> Array:
+        """[..., rows, n_outputs]: what a Newton step divides by. It is the Hessian's diagonal, where there is one."""
+        return self.hessian_diagonal(outputs)
+
+    def best_shift(self, residuals: NDArray, weights: NDArray) -> float:
+        """Of a loss that is not curved: what to add to all outputs, given the labels less the outputs."""
+        raise NotImplementedError
 
     def hessian_root(self, outputs: Array) -> Array:
         """[rows, n_outputs], for tensors only: for each row an r, possibly random, with E[r r^T] as its Hessian."""

@@ -21,6 +21,8 @@ TITLES = {
     "r2": "R²",
     "rmse": "RMSE",
     "mae": "MAE",
+    "total_ratio": "Predicted / true total",
+    "share_below": "Share at or below",
     "columns_per_row": "Columns per row",
     "cost_per_row": "Cost per row",
 }
@@ -109,6 +111,8 @@ def interval_of(name: str, estimate: Estimate) -> Interval | None:
     if name in ("auc", "average_precision", "ks"):
         return estimate.share_interval()
     low, high = estimate.interval()
+    if name == "share_below":
+        return [max(low, 0.0), min(high, 1.0)]
     if name in ("r2", "d2"):
         return [low, min(high, 1.0)]
     return [max(low, 0.0), high] if name in TITLES else [low, high]
@@ -141,7 +145,7 @@ def regression_estimates(targets: Float64s, predictions: Float64s, weights: Floa
     variance = mean(np.square(targets - np.average(targets, weights=weights)), weights)
     rmse = squared.value**0.5
     return {
-        "r2": _share_saved(squared, variance) if np.ptp(targets) else None,
+        "r2": share_saved(squared, variance) if np.ptp(targets) else None,
         "rmse": Estimate(rmse, squared.errors / (2 * rmse or 1)),
         "mae": mean(np.abs(predictions - targets), weights),
     }
@@ -172,9 +176,15 @@ def log_loss_saved(labels: NDArray, probabilities: Float64s, weights: Float64s) 
     if len(np.unique(labels)) < 2:
         return None
     constant = -np.log(np.bincount(labels, weights)[labels] / weights.sum())
-    return _share_saved(mean(log_losses(labels, probabilities), weights), mean(constant, weights))
+    return share_saved(mean(log_losses(labels, probabilities), weights), mean(constant, weights))
 
 
-def _share_saved(loss: Estimate, null_loss: Estimate) -> Estimate:
-    ratio = loss.value / null_loss.value
-    return Estimate(1 - ratio, (ratio * null_loss.errors - loss.errors) / null_loss.value)
+def ratio(first: Estimate, second: Estimate) -> Estimate:
+    """Of two statistics of the same rows."""
+    value = first.value / second.value
+    return Estimate(value, (first.errors - value * second.errors) / second.value)
+
+
+def share_saved(loss: Estimate, null_loss: Estimate) -> Estimate:
+    left = ratio(loss, null_loss)
+    return Estimate(1 - left.value, -left.errors)

@@ -19,6 +19,7 @@ _TAIL_SHARE = 0.001
 _FENCE = 3
 """A value is clipped if it is this many times further from the median than all but `_TAIL_SHARE` of the others."""
 _HEADROOM = 1.25  # on the largest value of a group that the columns mark
+_STEPS_A_LEVEL = 2.0**24  # of a relative scale, on which small values keep their digits
 _MAX_STRATA = 10
 _ROWS_A_STRATUM = 10
 
@@ -28,6 +29,7 @@ class TargetScale:
     """label = (steps - mean) / deviation, where steps = round((value - origin) / step), within +-limit.
 
     origin and step are in the target's units; limit, mean and deviation are in steps.
+    floor: in the target's units, if no label and no prediction may be lower.
     """
 
     origin: float
@@ -35,6 +37,15 @@ class TargetScale:
     limit: float
     mean: float = 0.0
     deviation: float = 1.0
+    floor: float | None = None
+
+    @classmethod
+    def relative_to(cls, level: float, highest: float, positive: bool) -> "TargetScale":
+        """Labels are multiples of `level`, from zero or, if they must be `positive`, from one step."""
+        step = level / _STEPS_A_LEVEL
+        return cls(
+            0.0, step, float(np.floor(highest / step + _ROUNDING)), 0.0, _STEPS_A_LEVEL, step if positive else None
+        )
 
     @classmethod
     def fit(cls, values: Float64s, weights: Float64s | None = None) -> "TargetScale":
@@ -56,7 +67,7 @@ class TargetScale:
         return replace(self, limit=limit)._centred(values, weights)
 
     def _centred(self, values: Float64s, weights: Float64s | None) -> "TargetScale":
-        steps = np.clip(self._steps(values), -self.limit, self.limit)
+        steps = self.steps(values)
         mean = float(np.average(steps, weights=weights))
         return replace(self, mean=mean, deviation=float(np.sqrt(np.average(np.square(steps - mean), weights=weights))))
 
@@ -70,13 +81,27 @@ class TargetScale:
         """What one unit of the labels is in the target's units."""
         return self.deviation * self.step
 
+    @property
+    def highest(self) -> float:
+        """The value beyond which labels are clipped."""
+        return self.origin + self.limit * self.step
+
+    @property
+    def lowest_label(self) -> float:
+        return -np.inf if self.floor is None else (self.floor - self.center) / self.scale
+
+    def steps(self, values: Float64s) -> Float64s:
+        return np.clip(self._steps(self.floored(values)), -self.limit, self.limit)
+
     def standardise(self, values: Float64s) -> NDArray[np.float32]:
-        steps = np.clip(self._steps(values), -self.limit, self.limit)
-        return ((steps - self.mean) / self.deviation).astype(np.float32)
+        return ((self.steps(values) - self.mean) / self.deviation).astype(np.float32)
+
+    def floored(self, values: Float64s) -> Float64s:
+        return values if self.floor is None else np.maximum(values, self.floor)
 
     def restore(self, labels: NDArray) -> Float64s:
         """Labels, or predictions of them, in the target's units."""
-        return np.asarray(labels, np.float64) * self.scale + self.center
+        return self.floored(np.asarray(labels, np.float64) * self.scale + self.center)
 
     def clipped(self, values: Float64s) -> NDArray[np.bool_]:
         """Which values lie beyond the limit."""
@@ -85,6 +110,10 @@ class TargetScale:
     def _steps(self, values: Float64s) -> Float64s:
         with np.errstate(over="ignore"):
             return np.floor((values - self.origin) / self.step + _ROUNDING)
+
+
+def weighted_quantile(values: Float64s, weights: Float64s, level: float) -> float:
+    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
 
 
 def quantile_edges(values: Float64s, weights: Float64s) -> tuple[float, ...]:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.tasks import metrics
@@ -33,6 +34,10 @@ class Classification:
 
     def row_losses(self, labels: NDArray, predictions: Float64s) -> Float64s:
         return metrics.log_losses(labels, predictions)
+
+    def linked(self, means: Float64s) -> Float64s:
+        """Means of some rows' targets, on the scale of the outputs."""
+        return logit(np.clip(means, 1e-6, 1 - 1e-6))
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,9 @@ class Regression:
 
     def row_losses(self, labels: NDArray, predictions: Float64s) -> Float64s:
         return self.loss.value(self.loss.outputs(predictions), labels)
+
+    def linked(self, means: Float64s) -> Float64s:
+        return self.loss.outputs(np.maximum(means, 1e-6) if self.loss.multiplicative else means)
 
     def explained(self, raw: Float64s, likeliest: NDArray) -> Float64s:
         return raw[..., 0]

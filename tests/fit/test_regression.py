@@ -72,7 +72,8 @@ def test_the_targets_unit_and_origin_change_no_mask(result, fresh, quick_setting
     moved = trained(table.assign(label=1000 * table["label"] + 1e9), quick_settings).fitted.model
     cells, model = fresh[0], result.fitted.model
     np.testing.assert_array_equal(moved.masks(cells), model.masks(cells))
-    np.testing.assert_allclose((moved.predict_interval(cells) - 1e9) / 1000, model.predict_interval(cells), atol=1e-6)
+    before, after = (one.answers(one.predict_with_mask(cells)[0]) for one in (model, moved))
+    np.testing.assert_allclose(np.maximum((after - 1e9) / 1000, 0), before, atol=1e-6)
 
 
 def test_cells_that_mislead_have_the_most_harmful_influence(quick_settings):

@@ -1,60 +1,30 @@
 """What every task and loss must keep. A loss that is listed in `LOSSES` is tested here unasked."""
 
 import pickle
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
+from sklearn.metrics import d2_pinball_score, mean_tweedie_deviance
 from torch.func import grad, hessian
 
-from diwift_dist import DIWIFTRegressor, load
 from diwift_dist.boosting.booster import train_booster
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.network.runtime import seeded
 from diwift_dist.tasks import Binary, Multiclass, Regression
-from diwift_dist.tasks.arrays import library
-from diwift_dist.tasks.numeric_losses import LOSSES, Link, NumericLoss, SquaredError
-from diwift_dist.tasks.scaling import TargetScale
+from diwift_dist.tasks.metrics import values_of
+from diwift_dist.tasks.numeric_losses import LOSSES, Gamma, NumericLoss, Poisson, Quantile, Tweedie
 from tests.model import built
 from tests.model.test_export import run_onnx, run_sql
 
-
-@dataclass(frozen=True)
-class Relative(NumericLoss):
-    """A loss from outside the package, with a link that is not canonical and labels that are not standardised."""
-
-    null: float = 1.0
-    name = "relative"
-    link = Link(inverse=("exp",), forward=("log",))
-    lightgbm = property(lambda self: {"objective": "gamma"})
-
-    def fit(self, values, weights, explained):
-        mean = float(np.average(values, weights=weights))
-        scale = TargetScale(0.0, mean / 2**20, 2.0**60, 0.0, 2.0**20)
-        return replace(self, null=float(-np.average(np.log(values / mean), weights=weights))), scale
-
-    def soft_value(self, outputs, targets):
-        xp = library(outputs)
-        return (targets * xp.exp(-outputs) + outputs - xp.log(targets) - 1)[..., 0]
-
-    def soft_gradient(self, outputs, targets):
-        return 1 - targets * library(outputs).exp(-outputs)
-
-    hessian_diagonal, intercept = SquaredError.hessian_diagonal, SquaredError.intercept
-
-    def null_loss(self, stratum_counts):
-        return self.null
-
-
-NUMERIC = [*LOSSES.values(), Relative]
+NUMERIC = list(LOSSES.values())
 AMOUNTS = np.array([3.0, 40.0, 11.0, 7.0, 25.0, 9.0])
 
 
 def fitted(kind):
-    return kind().fit(AMOUNTS, np.ones(len(AMOUNTS)), lambda scale: [])
+    return kind().fit(AMOUNTS, np.ones(6), np.ones(6), lambda scale: [])
 
 
 def numeric_case(kind):
@@ -90,6 +60,10 @@ def test_derivatives_match_autograd(case):
     for x, y in ((outputs, labels), case[1:]):
         np.testing.assert_allclose(loss.gradient(x, y), slope, atol=1e-12)
         np.testing.assert_allclose(loss.soft_gradient(x, loss.inverse_link(x)), 0, atol=1e-12)
+    if not loss.curved:
+        assert not dense.any()
+        return
+    for x in (outputs, case[1]):
         np.testing.assert_allclose(loss.hessian_diagonal(x), dense.diagonal(dim1=1, dim2=2))
         np.testing.assert_allclose(loss.hessian_product(x, x), (dense @ outputs[..., None])[..., 0])
     with seeded(0):
@@ -97,16 +71,21 @@ def test_derivatives_match_autograd(case):
     torch.testing.assert_close(torch.einsum("nri,nrj->rij", roots, roots) / 4000, dense, rtol=0, atol=0.01)
 
 
+def assert_no_shift_helps(loss, outputs, labels, tolerance=1e-7):
+    for shift in np.concatenate([sign * 0.002 * np.eye(outputs.shape[1]) for sign in (1, -1)]):
+        assert loss.value(outputs + shift, labels).mean() > loss.value(outputs, labels).mean() - tolerance
+
+
 def test_the_intercept_is_the_best_constant_and_has_the_null_loss(case):
     task, _, labels = case
     counts, loss = 10_000 * np.unique(labels, return_counts=True)[1], task.loss
     outputs = np.tile(loss.intercept(counts), (6, 1))
     np.testing.assert_allclose(loss.intercept(torch.tensor(counts)), outputs[0], atol=1e-5)
-    np.testing.assert_allclose(loss.gradient(outputs, labels).mean(0), 0, atol=1e-4)
+    assert_no_shift_helps(loss, outputs, labels)
     assert loss.value(outputs, labels).mean() == pytest.approx(loss.null_loss(counts), rel=1e-5)
 
 
-def test_lightgbm_ends_where_the_gradient_is_zero(case):
+def test_lightgbm_ends_at_the_least_loss(case):
     task, _, labels = case
     rows = {
         "data": np.repeat([[0.0], [1.0]], [12, 14], axis=0),
@@ -114,13 +93,12 @@ def test_lightgbm_ends_where_the_gradient_is_zero(case):
     }
     booster = train_booster(task, {"min_data_in_leaf": 1, "learning_rate": 0.5}, rows, rows, 60, seed=0, patience=60)
     outputs = booster.predict(rows["data"], raw_score=True, num_threads=1).reshape(26, -1)
-    for part in np.split(task.loss.gradient(outputs, rows["label"]), [12]):
-        np.testing.assert_allclose(part.mean(0), 0, atol=1e-3)
+    for part in (slice(12), slice(12, None)):
+        assert_no_shift_helps(task.loss, outputs[part], rows["label"][part], 1e-6 if task.loss.curved else 3e-4)
 
 
 @pytest.mark.parametrize("kind", NUMERIC)
-def test_the_exports_and_the_saved_model_follow_the_link(kind, tmp_path, monkeypatch):
-    monkeypatch.setitem(LOSSES, kind.name, kind)
+def test_the_exports_and_the_saved_model_follow_the_link(kind, tmp_path):
     (loss, scale), model, rows = fitted(kind), built.model("regression"), built.rows(40).reset_index(drop=True)
     model = replace(model, encoder=replace(model.encoder, loss=loss, target_scale=scale))
     cells, estimator = model.encoder.encode(rows).cells, built.estimator(model)
@@ -132,17 +110,55 @@ def test_the_exports_and_the_saved_model_follow_the_link(kind, tmp_path, monkeyp
         assert run_sql(engine, estimator, rows, tmp_path)["prediction"].to_numpy() == close
 
 
-@pytest.mark.slow
-def test_a_loss_that_is_only_listed_is_fitted_saved_and_loaded(tmp_path, monkeypatch):
-    monkeypatch.setitem(LOSSES, Relative.name, Relative)
+@pytest.mark.parametrize("kind", [Poisson, Gamma, Tweedie])
+def test_d2_is_scikit_learns_for_rates_weighted_by_exposure(kind):
     rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(900, 3)), columns=["a", "b", "c"])
-    mean = 100 * np.exp(X["a"])
-    model = DIWIFTRegressor(settings={"data.loss": "relative", "effort": 0.2}).fit(X, mean * rng.gamma(20, 1 / 20, 900))
-    assert isinstance(model.model_.task.loss, Relative)
-    assert np.median(np.abs(np.log(model.predict(X) / mean))) < 0.15
-    model.save(tmp_path / "model")
-    np.testing.assert_array_equal(load(tmp_path / "model").predict(X), model.predict(X))
+    targets, predictions, weights, exposures = rng.gamma(2, size=(4, 50))
+    targets[:10] *= kind is Gamma
+    found = values_of(kind().estimates(targets, predictions, weights, exposures))
+    rates, weighted = (targets / exposures, predictions / exposures), weights * exposures
+    constant = np.full(50, np.average(rates[0], weights=weighted))
+    ours, null = (
+        mean_tweedie_deviance(rates[0], one, sample_weight=weighted, power=kind.power) for one in (rates[1], constant)
+    )
+    assert found["d2"] == pytest.approx(1 - ours / null)
+    assert found["total_ratio"] == pytest.approx(weights @ predictions / (weights @ targets))
+
+
+def test_a_quantiles_d2_is_scikit_learns():
+    targets, predictions = np.random.default_rng(0).normal(size=(2, 51))
+    found = values_of(Quantile(0.9).estimates(targets, predictions, np.ones(51)))
+    assert found["d2"] == pytest.approx(d2_pinball_score(targets, predictions, alpha=0.9), abs=1e-3)
+    assert found["share_below"] == pytest.approx(np.mean(targets <= predictions))
+
+
+@pytest.mark.parametrize("kind", NUMERIC)
+@pytest.mark.parametrize("targets", [np.zeros(0), np.zeros(5), np.ones(5)])
+def test_no_score_is_given_where_the_targets_do_not_vary(kind, targets):
+    assert kind().estimates(targets, targets + 1, targets * 0 + 1)[kind.primary_metric] is None
+
+
+def test_a_floor_holds_in_the_exports_and_the_shares_still_add_up(tmp_path):
+    model, rows = built.model("regression"), built.rows(60).reset_index(drop=True)
+    cells = model.encoder.encode(rows).cells
+    free = built.estimator(model).predict(rows)
+    scale = replace(model.encoder.target_scale, floor=float(np.quantile(free, 0.3)))
+    model = replace(model, encoder=replace(model.encoder, target_scale=scale))
+    estimator, expected = pickle.loads(pickle.dumps(built.estimator(model))), np.maximum(free, scale.floor)
+    np.testing.assert_array_equal(estimator.predict(rows), expected)
+    explanation = model.explain(cells)
+    np.testing.assert_allclose(explanation.base + explanation.shares.sum(1), expected, rtol=1e-5)
+    exported = [run_sql(engine, estimator, rows, tmp_path)["prediction"] for engine in ("sqlite", "duckdb")]
+    for found in (*exported, run_onnx(estimator, rows, tmp_path)[0][:, 0]):
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", NUMERIC)
+def test_boosting_on_a_constant_input_keeps_the_intercept(kind):
+    loss, scale = fitted(kind)
+    rows = {"data": np.zeros((6, 1)), "label": scale.standardise(AMOUNTS)}
+    booster = train_booster(Regression(loss), {}, rows, rows, 5, seed=0, patience=5)
+    np.testing.assert_allclose(booster.predict(rows["data"], raw_score=True, num_threads=1), 0, atol=1e-6)
 
 
 def test_an_unknown_loss_is_refused():

@@ -16,6 +16,8 @@ from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
 from diwift_dist.model.tree import CellSplit, LevelSplit, ScorecardSplit, Split, ThresholdSplit, Tree
 from diwift_dist.predict.suspect_input import SoundCells
 from diwift_dist.tables.encoder import Column
+from diwift_dist.tables.kinds.column import LARGEST_CELL
+from diwift_dist.tables.kinds.exposure import LEAST_EXPOSURE
 from diwift_dist.tables.kinds.ordered import OrderedColumn
 from diwift_dist.tables.rows import Masks
 
@@ -83,7 +85,7 @@ class Program:
         self._unreadable: Any = np.concatenate([bad for _, bad in pairs])
 
     def _cell(self, name: str, column: Column) -> tuple[Any, Any]:
-        if column.kind not in ("number", "date", "category"):
+        if column.kind not in ("number", "date", "category", "exposure"):
             raise InputError(f"This model reads {name!r} as {column.kind}, which cannot be exported")
         values: Any
         values, bad = self.reader(name, column)
@@ -95,6 +97,8 @@ class Program:
         if len(column.missing_values):
             gap = np.isin(values, column.missing_values)
             cells, bad = np.where(gap, np.nan, cells), bad & ~gap
+        if column.exposure:
+            bad = bad | np.isnan(cells) | (cells <= LEAST_EXPOSURE) | (cells >= LARGEST_CELL)
         return cells.astype(np.float32), bad
 
     @cached_property
@@ -160,10 +164,13 @@ class Program:
         """Each class's probability, or the number in the target's units."""
         if (scale := self.model.encoder.target_scale) is None:
             return self._odds / across(np.add, self._odds)
-        labels = self._head(self.model.predictor)
-        for function in self.model.encoder.loss.link.inverse:
+        encoder = self.model.encoder
+        labels = self._head(self.model.predictor) * encoder.loss.link.unit
+        for function in encoder.loss.link.inverse:
             labels = getattr(np, function)(labels)
-        return labels * scale.scale + scale.center
+        if encoder.exposure is not None:
+            labels = labels * self.cells[encoder.exposure].astype(np.float64)
+        return scale.floored(labels * scale.scale + scale.center)
 
     @cached_property
     def chosen(self) -> Any:
@@ -194,6 +201,10 @@ class Program:
         if not isinstance(head, NetworkHead):
             raise UnknownPart(type(head).__name__)
         kept = self.read[head.features.column]
+        if not kept.any():
+            return np.concatenate(
+                [expression(one, np.float64) for one in head.from_inputs(np.zeros((1, len(kept)), np.float32))[0]]
+            )
         inputs, results = head.features.subset(kept)(self.cells, self.masks), []
         for network in head.networks:
             (matrix, bias), *later = network.flushed_layers

@@ -13,7 +13,16 @@ from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, Roles, Splits
 from diwift_dist.tables.ingest.splitter import Splitter, splits_of
-from diwift_dist.tables.ingest.targets import Target, has_weights, is_weightless, read_weights
+from diwift_dist.tables.ingest.targets import (
+    Fault,
+    NumberTarget,
+    Target,
+    TargetSample,
+    has_weights,
+    is_weightless,
+    read_exposures,
+    read_weights,
+)
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.kinds.inference import varies
 from diwift_dist.tables.limits import SAMPLE_ROWS, sample_rows
@@ -63,6 +72,16 @@ def sketch(roles: Roles, read: Callable[[Block, int, NDArray[np.bool_]], Values]
     return kept, np.full(len(kept), len(values) / max(len(kept), 1))
 
 
+def out_of_range(roles: Roles, target: NumberTarget, notations: Notations, part: Part) -> tuple[Fault, Fault]:
+    """A part's targets that the loss refuses, and its exposures that are not above zero."""
+    name = roles.data.exposure_column
+    block = part.stored.read(None if name else roles.deciding)
+    used = splits_of(block, part, roles.data) != UNUSED
+    refused = target.loss.refused(target.values(block, part.source, used))
+    exposed = read_exposures(block, name, notations[part.source], used) > 0
+    return Fault.of(block, target.name, used & refused), Fault.of(block, str(name), used & ~exposed)
+
+
 def count_strata(roles: Roles, target: Target, part: Part) -> NDArray[np.int64]:
     """A part's training rows in each stratum, before any is held out."""
     block = part.stored.read(roles.deciding)
@@ -77,8 +96,7 @@ class Sample:
     table: pa.Table
     ids: NDArray[np.int64]
     values: NDArray  # of those rows' target
-    targets: NDArray  # the same of a sample of its own, since a wide table's has few rows
-    weights: Values  # of those rows
+    targets: TargetSample  # a sample of its own, since a wide table's has few rows
     varying: set[str]  # the columns that are not constant, if the sample leaves rows out
     counts: NDArray[np.int64]  # [splits, strata]
     weighted: tuple[float, int]  # the total of the weight column, and the rows that it is over
@@ -106,8 +124,11 @@ def sample(roles: Roles, splitter: Splitter, notations: Notations, train_rows: f
         block.table.take(chosen),
         part.ids[chosen],
         values[chosen],
-        values[for_target],
-        np.ones(for_target.sum()) if weights is None else weights[for_target],
+        TargetSample(
+            values[for_target],
+            np.ones(for_target.sum()) if weights is None else weights[for_target],
+            read_exposures(block, roles.data.exposure_column, notations[part.source], used)[for_target],
+        ),
         varying,
         np.array(counts),
         (0.0, 0) if weights is None else (float(weights[used].sum()), int(used.sum())),

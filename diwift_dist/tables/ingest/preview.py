@@ -104,7 +104,8 @@ def _from_first_block(plan: Plan) -> Preview:
     found = gather_evidence(table, set(plan.roles.features))
     encoder = fit_encoder(plan.roles, [table], rows, Hints(notations=_any_notations(found, plan)), notices)
     encoded = encoder.encode(block.table, notations={})
-    encoded.refuse_bad(used[:, None], block.place)
+    counted = np.array([column.exposure for column in encoder.columns])  # the ingest says how many are refused
+    encoded.refuse_bad(used[:, None] & ~counted, block.place)
     return Preview(plan, encoder, encoded.cells[rows], notices, {}, targets)
 
 

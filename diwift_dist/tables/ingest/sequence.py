@@ -21,9 +21,9 @@ from diwift_dist.tables.ingest.passes import Notations, RowEncoder, Sample, Surv
 from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.shortlist import Shortlist
 from diwift_dist.tables.ingest.split_choice import Choice, choose_split
-from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, Roles
+from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, Roles, loss_of
 from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn
-from diwift_dist.tables.ingest.targets import ClassTarget, NumberTarget, Target
+from diwift_dist.tables.ingest.targets import ClassTarget, NumberTarget, Target, TargetSample, refuse_faults
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.kinds.inference import infer_schema
 from diwift_dist.tables.kinds.sample import Hints
@@ -32,7 +32,6 @@ from diwift_dist.tables.schema.conventions import Evidence, merge_evidence, trai
 from diwift_dist.tables.schema.parsing import Values
 from diwift_dist.tables.schema.target import check_classes, group_spellings, label_codes, merged_notices
 from diwift_dist.tables.text import stack
-from diwift_dist.tasks.numeric_losses import LOSSES
 from diwift_dist.tasks.scaling import quantile_edges
 
 
@@ -126,8 +125,11 @@ def _target(
         rows = sum(survey.rows.sum() for survey in surveys)
         if rows < 2:
             raise InputError(f"{what} has a value in only 1 sample" if rows else f"{what} is empty in every row")
-        target = NumberTarget(name, _of_column(notations, name), LOSSES[table.roles.data.loss]())
-        return replace(target, edges=quantile_edges(*_sketch(table.roles, table.parts, target.values, executor)))
+        target = NumberTarget(name, _of_column(notations, name), loss_of(table.roles.data))
+        if target.loss.multiplicative:
+            _refuse_out_of_range(table, target, notations, executor)
+        values, sizes = _sketch(table.roles, table.parts, target.values, executor)
+        return replace(target, edges=quantile_edges(values, sizes), never_negative=not (values < 0).any())
     by_split = [sum((survey.spellings[split] for survey in surveys), Counter[str]()) for split in range(len(SPLITS))]
     spellings = sum(by_split, Counter[str]())
     # A class is spelled as in the training rows.
@@ -136,6 +138,14 @@ def _target(
     check_classes(groups, what)
     notices += merged_notices(groups)
     return ClassTarget(name, table.classes(groups))
+
+
+def _refuse_out_of_range(table: Table, target: NumberTarget, notations: Notations, executor: Executor) -> None:
+    roles, loss = table.roles, target.loss
+    found = executor.map(partial(passes.out_of_range, roles, target, notations), table.parts)
+    targets, exposures = zip(*found, strict=True)
+    refuse_faults(targets, f"{roles.about_target} must be {loss.allowed_targets} under the loss {loss.name}")
+    refuse_faults(exposures, f"The exposure {roles.data.exposure_column!r} must be above 0")
 
 
 def _sketch(
@@ -199,9 +209,8 @@ def _row_encoder(
     shortlist = Shortlist(tables, np.concatenate([sample.values for sample in samples]), train_rows)
     hints = Hints(varying=varying, notations=notations[0])
     encoder = fit_encoder(shortlist.before_inference(roles), tables, ids, hints, notices)
-    targets = np.concatenate([sample.targets for sample in samples])
-    weights = np.concatenate([sample.weights for sample in samples])
-    encoder = splitter.target.fit(encoder, targets, weights, shortlist, roles.about_target, notices)
+    targets = TargetSample.concatenate([sample.targets for sample in samples])
+    encoder = splitter.target.fit(encoder, targets, shortlist, roles.about_target, notices)
     encoder = shortlist.after_inference(roles, encoder, notices)
     segments = None
     if name := roles.data.segment_column:

@@ -13,6 +13,7 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.schema.times import TIME_NAME
 from diwift_dist.tables.text import distinct, keys_of
+from diwift_dist.tasks.numeric_losses import LOSSES, NumericLoss, SquaredError
 
 SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
@@ -46,6 +47,11 @@ _SPLITTING = {
     "id_column": "it identifies the rows",
 }
 _ROLES = {**_SPLITTING, "weight_column": "it weights the rows"}
+_SETTINGS_OF_LOSSES = {
+    "quantile": ["quantile"],
+    "tweedie_power": ["tweedie"],
+    "exposure_column": [name for name, loss in LOSSES.items() if loss.multiplicative],
+}
 _LISTS = {
     "drop": "--drop",
     "audit_columns": "--audit-column",
@@ -149,7 +155,7 @@ def named_columns(data: DataSettings) -> list[str]:
 def with_exact_names(data: DataSettings, find: Callable[[str, str], str]) -> DataSettings:
     """`find(name, flag)` gives the table's own name for a column."""
     update: dict[str, object] = {}
-    for option in ("target", "segment_column", *_ROLES):
+    for option in ("target", "segment_column", "exposure_column", *_ROLES):
         if (name := getattr(data, option)) is not None:
             update[option] = find(name, "--" + option.replace("_", "-"))
     for option, flag in _LISTS.items():
@@ -158,12 +164,26 @@ def with_exact_names(data: DataSettings, find: Callable[[str, str], str]) -> Dat
     missing = {name if name == "*" else find(name, "--missing"): codes for name, codes in data.missing.items()}
     special = {find(name, "--special-values"): codes for name, codes in data.special_values.items()}
     data = data.model_copy(update=update | {"formats": formats, "missing": missing, "special_values": special})
+    if (exposure := data.exposure_column) and exposure not in data.numeric:
+        data = data.model_copy(update={"numeric": (*data.numeric, exposure)})
     numeric = {*data.numeric, *special}
     if clash := sorted(
         {*data.categorical} & {*numeric, *data.dates, *formats} | numeric & {*data.dates} | {*special} & {*formats}
     ):
         raise InputError(f"{clash[0]!r} is declared to be of two types; keep one of them")
     return data
+
+
+def loss_of(data: DataSettings) -> NumericLoss:
+    """The loss that the settings name. A setting that it would ignore is refused."""
+    kind = LOSSES[data.loss]
+    if data.task != "regression" and kind is not SquaredError:
+        raise InputError(f"The loss {data.loss} is for numbers: add --task regression (in Python, use DIWIFTRegressor)")
+    for name, losses in _SETTINGS_OF_LOSSES.items():
+        if getattr(data, name) is not None and data.loss not in losses:
+            raise InputError(f"{name} is for the loss {' or '.join(losses)}, and the loss is {data.loss}; name one")
+    given = {"quantile": data.quantile, "power": data.tweedie_power}
+    return kind(**{name: value for name, value in given.items() if value is not None})
 
 
 def assign_roles(data: DataSettings, names: Sequence[str], table: str, about_target: str) -> Roles:
@@ -180,4 +200,8 @@ def assign_roles(data: DataSettings, names: Sequence[str], table: str, about_tar
     if data.target in set_aside:
         raise InputError(f"{data.target!r} cannot be the target, because {set_aside[data.target]}")
     features = [name for name in names if name != data.target and name not in set_aside]
+    loss_of(data)
+    if (exposure := data.exposure_column) and (exposure not in features or exposure in data.special_values):
+        why = "it has special values" if exposure in features else set_aside.get(exposure, IS_TARGET)
+        raise InputError(f"{exposure!r} cannot be the exposure, because {why}")
     return Roles(data, features, set_aside, table, about_target)

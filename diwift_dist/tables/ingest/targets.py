@@ -1,6 +1,6 @@
 """The target and weight columns: which rows count and how much, their strata, and their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +24,7 @@ from diwift_dist.tables.schema.target import (
     looks_like_a_quantity,
     marked_groups,
 )
-from diwift_dist.tables.text import as_array, distinct, flags, quoted
+from diwift_dist.tables.text import as_array, as_text, distinct, flags, quoted
 from diwift_dist.tasks.numeric_losses import DEFAULT_LOSS, NumericLoss
 from diwift_dist.tasks.scaling import TargetScale
 
@@ -41,6 +41,42 @@ def has_target(block: Block, data: DataSettings) -> Flags:
         return unreadable | ~np.isnan(values)
     text, index = distinct(array)
     return (flags(text.is_valid()) & ~declared_missing(text, notation))[index]
+
+
+@dataclass(frozen=True)
+class TargetSample:
+    """[rows] of some training rows. Without a column for them, the weights and the exposures are ones."""
+
+    values: NDArray
+    weights: Values
+    exposures: Values
+
+    @staticmethod
+    def concatenate(parts: Sequence["TargetSample"]) -> "TargetSample":
+        return TargetSample(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+@dataclass(frozen=True)
+class Fault:
+    """How many cells of one column break a rule, and where the first is, with its value."""
+
+    count: int
+    example: str
+
+    @classmethod
+    def of(cls, block: Block, name: str, faulty: Flags) -> "Fault":
+        if not faulty.any():
+            return cls(0, "")
+        row = int(faulty.argmax())
+        value = as_text(as_array(block.table[name][row : row + 1]))[0].as_py()
+        return cls(int(faulty.sum()), f"{quoted([value]) if value else 'an empty cell'} ({block.place(row)})")
+
+
+def refuse_faults(faults: Sequence[Fault], rule: str) -> None:
+    """One message for all the parts of a table."""
+    if count := sum(fault.count for fault in faults):
+        example = next(fault.example for fault in faults if fault.count)
+        raise InputError(f"{rule}, and is not in {count:,} row{'s' * (count > 1)}, such as {example}")
 
 
 @dataclass(frozen=True)
@@ -80,9 +116,7 @@ class ClassTarget:
             notices.append(f"{what} holds {len(self.classes)} numbers, each read as a class. {USE_REGRESSION}.")
         return notices
 
-    def fit(
-        self, encoder: Encoder, values: NDArray, weights: Values, sample: Shortlist, what: str, notices: list[str]
-    ) -> Encoder:
+    def fit(self, encoder: Encoder, drawn: TargetSample, sample: Shortlist, what: str, notices: list[str]) -> Encoder:
         return replace(encoder, classes=self.classes)
 
     def labelled(self, rows: Rows, encoder: Encoder) -> Rows:
@@ -97,6 +131,7 @@ class NumberTarget:
     notations: tuple[Notation, ...]  # for each source
     loss: NumericLoss = DEFAULT_LOSS
     edges: tuple[float, ...] = ()
+    never_negative: bool = False  # in the rows that are given for training
 
     @property
     def n_strata(self) -> int:
@@ -121,23 +156,29 @@ class NumberTarget:
         """A split may lack any bin: the latest rows of a growing quantity all lie in the highest."""
         return []
 
-    def fit(
-        self, encoder: Encoder, values: NDArray, weights: Values, sample: Shortlist, what: str, notices: list[str]
-    ) -> Encoder:
+    def fit(self, encoder: Encoder, drawn: TargetSample, sample: Shortlist, what: str, notices: list[str]) -> Encoder:
         """The encoder with its scale and loss, from training rows. `sample` holds some with their columns."""
+        values, weights, usual = drawn.values, drawn.weights, float(np.average(drawn.exposures, weights=drawn.weights))
         if values.min() == values.max():
             raise InputError(
                 f"{what} is constant: it is {amount(values[0])} in all {len(values):,} training rows that were "
                 "sampled, so there is nothing to predict"
             )
 
+        columns = tuple(replace(column, scale=usual) if column.exposure else column for column in encoder.columns)
+        encoder, exposures = replace(encoder, columns=columns), drawn.exposures / usual
+        values = values / np.maximum(exposures, 1)
+
         def explained(scale: TargetScale) -> list[Values]:
-            if (clipped := scale.clipped(sample.values)).sum() < 2:
+            if scale.clipped(sample.values).sum() < 2:
                 return []
             cells = np.concatenate([encoder.encode(table, notations={}).cells for table in sample.tables])
-            return [sample.values[group] for group in marked_groups(cells, clipped)]
+            own = sample.values / np.fmax(encoder.exposures(cells), 1)
+            return [own[group] for group in marked_groups(cells, scale.clipped(own))]
 
-        loss, scale = self.loss.fit(values, weights, explained)
+        loss, scale = self.loss.fit(values, weights, exposures, explained)
+        if self.never_negative and not loss.multiplicative:
+            scale = replace(scale, floor=0.0)
         if (wild := values[scale.clipped(values)]).size:
             notices.append(  # it reaches the report, so it quotes no row's own target
                 f"{what} has values far beyond the others that no column explains, in {wild.size:,} of the training "
@@ -147,9 +188,8 @@ class NumberTarget:
 
     def labelled(self, rows: Rows, encoder: Encoder) -> Rows:
         """Rows whose labels are still `values`, with the labels that training sees."""
-        assert encoder.target_scale is not None
         values = rows.labels
-        return replace(rows, labels=encoder.target_scale.standardise(values), bins=self.strata(values), targets=values)
+        return replace(rows, labels=encoder.number_labels(values, rows.cells), bins=self.strata(values), targets=values)
 
 
 Target = ClassTarget | NumberTarget
@@ -172,3 +212,14 @@ def read_weights(block: Block, name: str, notation: Notation, used: NDArray[np.b
     refuse_cells(block, name, used & np.isnan(weights), "is missing, and every row needs a weight; 0 leaves a row out")
     refuse_cells(block, name, used & (weights < 0), "is negative, which a weight cannot be")
     return weights
+
+
+def read_exposures(block: Block, name: str | None, notations: Mapping[str, Notation], used: Flags) -> Values:
+    """NaN where one is missing. Without a column for them, they are ones."""
+    if name is None:
+        return np.ones(len(used))
+    if name not in block.table.schema.names:
+        raise InputError(f"{block.place(0)}: there is no exposure column {name!r}, and every row needs one")
+    exposures, unreadable = parse_numbers(as_array(block.table[name]), notations.get(name, Notation()))
+    refuse_cells(block, name, used & (unreadable | np.isinf(exposures)))
+    return exposures

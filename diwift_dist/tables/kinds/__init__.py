@@ -6,6 +6,7 @@ A new kind is a module here, an import below, a name in `ColumnKind`, and a line
 from diwift_dist.tables.kinds.category import CategoryColumn
 from diwift_dist.tables.kinds.column import KINDS, Column, ColumnKind
 from diwift_dist.tables.kinds.date import DateColumn
+from diwift_dist.tables.kinds.exposure import ExposureColumn
 from diwift_dist.tables.kinds.number import NumberColumn
 
-__all__ = ["KINDS", "CategoryColumn", "Column", "ColumnKind", "DateColumn", "NumberColumn"]
+__all__ = ["KINDS", "CategoryColumn", "Column", "ColumnKind", "DateColumn", "ExposureColumn", "NumberColumn"]

@@ -17,7 +17,7 @@ from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.parsing import Parsed
 from diwift_dist.tables.text import as_array, as_text, quoted
 
-ColumnKind = Literal["number", "category", "date"]
+ColumnKind = Literal["number", "category", "date", "exposure"]
 KINDS: dict[str, type["Column"]] = {}  # each subclass enters itself
 
 RARE = "(other)"
@@ -60,6 +60,7 @@ class Column:
     categorical: ClassVar[bool] = False  # its cells are codes of `levels`, so trees split it by sets of those
     quantity: ClassVar[bool] = False  # zero and the size of a value mean something, so it can arrive in other units
     temporal: ClassVar[bool] = False  # its values move on with time, so new rows lie beyond the training range
+    exposure: ClassVar[bool] = False  # it multiplies the prediction, and has no features
 
     def __init_subclass__(cls, kind: ColumnKind | None = None) -> None:
         if kind:
@@ -95,6 +96,9 @@ class Column:
             return math.nan
         if (cell := self._quick_cell(value)) is not None:
             return cell
+        return self._parsed_cell(value)
+
+    def _parsed_cell(self, value: object) -> float:
         array = as_array(pd.Series([value]))
         cells, bad = self.encode(array)
         if bad[0]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.config.data import EPOCHS
 from diwift_dist.errors import InputError
-from diwift_dist.tables.kinds import KINDS, CategoryColumn, Column, ColumnKind, NumberColumn
+from diwift_dist.tables.kinds import KINDS, CategoryColumn, Column, ColumnKind, ExposureColumn, NumberColumn
 from diwift_dist.tables.kinds.number import holds_durations
 from diwift_dist.tables.kinds.sample import IDENTIFIER, Hints, Sample
 from diwift_dist.tables.notation import Notation
@@ -53,6 +53,8 @@ def _column(sample: Sample, name: str) -> Column | None:
     if pa.types.is_nested(array.type):
         sample.set_aside[name] = "it holds lists or records"
         return None
+    if name == data.exposure_column:
+        return ExposureColumn.infer(sample, name, array, notation)
     numeric = name in data.numeric or name in data.special_values
     told = numeric or name in data.dates or notation.format
     if name in data.categorical or (name in sample.hints.coded and not told):
