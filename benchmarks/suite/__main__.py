@@ -5,6 +5,7 @@ import itertools
 import logging
 import sys
 import traceback
+from operator import itemgetter
 from pathlib import Path
 
 import yaml
@@ -28,6 +29,7 @@ _TABLE_GROUPS = {
     "suite": tuple(tables.TABLES),
     "design": tables.DESIGN,
     "held_out": tables.HELD_OUT,
+    "noisy": tables.NOISY,
     "cases": tuple(cases.CASES),
     "hard": tuple(cases.HARD),
     "known": tuple(cases.KNOWN),
@@ -55,7 +57,7 @@ def _arguments(argv: list[str] | None) -> argparse.Namespace:
     }
     for flag, names in filters.items():
         parser.add_argument(flag, nargs="+", choices=names, metavar="NAME", help=f"only: {', '.join(names)}")
-    parser.add_argument("--splits", nargs="+", type=int, metavar="N", help="default: 0 1 2")
+    parser.add_argument("--splits", nargs="+", type=int, metavar="N", help="default: 0 to 2, or to 9 on small tables")
     parser.add_argument("--label", default="", help="keep our results apart, under this name")
     parser.add_argument(
         "--set",
@@ -81,20 +83,25 @@ def _expanded(names: list[str], groups: dict[str, tuple[str, ...]]) -> list[str]
 
 def plan(arguments: argparse.Namespace) -> list[Run]:
     """Split by split, so that an interrupted command leaves every table equally full."""
-    settings, splits = arguments.settings or SETTINGS[OURS], arguments.splits or tables.SPLITS
-    wanted = _expanded(arguments.tables or ["suite", "cases"], _TABLE_GROUPS)
+    settings = arguments.settings or SETTINGS[OURS]
+    places = [
+        (split, table)
+        for table in _expanded(arguments.tables or ["suite", "cases"], _TABLE_GROUPS)
+        for split in arguments.splits or tables.SMALL_TABLE_SPLITS.get(table, tables.SPLITS)
+    ]
+    places.sort(key=itemgetter(0))
     if arguments.command == "ablate":
         return [
             Run(table, split, OURS, ablation.setting, label, ablation.overrides)
-            for split, table, (label, ablation) in itertools.product(splits, wanted, ABLATIONS.items())
+            for (split, table), (label, ablation) in itertools.product(places, ABLATIONS.items())
             if arguments.label in ("", label) and ablation.setting in settings and table in ablation.tables
         ]
     only_ours = arguments.label or arguments.command == "discard"
     methods = _expanded(arguments.methods or ([OURS] if only_ours else list(SETTINGS)), _METHOD_GROUPS)
-    grid = itertools.product(splits, wanted, methods, settings)
+    grid = itertools.product(places, methods, settings)
     return [
         run
-        for split, table, *pair in grid
+        for (split, table), *pair in grid
         if (run := Run(table, split, *pair, arguments.label, dict(arguments.set))).applies
     ]
 

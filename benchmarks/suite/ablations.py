@@ -31,6 +31,10 @@ ABLATIONS = {
     "no-scorecards": Ablation("No scorecards", {"growth.scorecard_conditions": 0}),
     "no-waiting": Ablation("Splits do not wait for a common column", {"growth.common_column_share": 1}),
     "no-adapting": Ablation("The surrogate does not adapt", {"selection.steps": 1}),
+    "no-refit": Ablation("No refit on training and validation rows", {"retrain.refit": False}, "default"),
+    "no-shift-folds": Ablation(
+        "The refit keeps its recipe under a shift", _constants("fit.refit", MIN_FOLD_ROWS=10**9), "default", (*SHIFTED,)
+    ),
     "no-boosting": Ablation("No boosted trees", _constants("fit.retrain", BOOSTING_ROUNDS_PER_STEP=0), "default"),
     "no-decay-trials": Ablation(
         "No further weight decay for the surrogate",
@@ -51,7 +55,7 @@ ABLATIONS = {
         (*SHIFTED, "syn3-spurious"),
     ),
     "no-rare-sampling": Ablation(
-        "Rare classes are not drawn more often", _constants("tables.batches", RARE_STRATUM_SHARE=0), "default", _RARE
+        "Rare classes are not drawn more often", _constants("tables.rows", RARE_STRATUM_SHARE=0), "default", _RARE
     ),
     "no-hard-examples": Ablation(
         "Rows that look like a rare class are not drawn more often",

@@ -79,5 +79,6 @@ HARD = {
 KNOWN = {name: Case(name, partial(_named, name), (_DEFAULT,)) for name in synthetic.NAMES}
 KNOWN |= {name: Case(name, partial(_numeric, name), (_DEFAULT,)) for name in synthetic.REGRESSION_NAMES}
 SMALL = {name: Case(name, partial(_named, name), (*_BOTH, _NONE)) for name in datasets.SMALL}
-SHIFTED = {name: Case(name, partial(_named, name), (*_BOTH, _NONE)) for name in ("coat_shift", "bank_time")}
+_BUDGETS = (("diwift", "budget"), ("lightgbm_fixed", "budget"))
+SHIFTED = {name: Case(name, partial(_named, name), (*_BOTH, _NONE, *_BUDGETS)) for name in ("coat_shift", "bank_time")}
 CASES = HARD | KNOWN | SMALL | SHIFTED

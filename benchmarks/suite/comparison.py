@@ -19,6 +19,7 @@ class Contender(NamedTuple):
 
 LIGHTGBM, CATBOOST = Contender("lightgbm_all", "none"), Contender("catboost", "none")
 FIXED, CEGB = Contender("lightgbm_fixed", "budget"), Contender("cegb", "budget")
+REFITTED = "refitted"  # the label of a peer that was trained again, on the training and validation rows together
 
 
 def ours(setting: str, label: str = "") -> Contender:
@@ -44,6 +45,8 @@ class Kept:
 
     def values(self, contender: Contender, figure: str = "points") -> pd.Series:
         """By table and split. `share` is the percentage of cells read, and `spent` that of the limit."""
+        if contender.label == REFITTED:
+            return self.values(contender._replace(label=""), "refit_points" if figure == "points" else figure)
         runs = self.runs[(self.runs[list(Contender._fields)] == list(contender)).all(axis=1)].set_index(_PLACE)
         if figure in _RATIOS:
             part, whole = (self.values(contender, name) for name in _RATIOS[figure])

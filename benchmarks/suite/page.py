@@ -10,17 +10,21 @@ from benchmarks.pages import NO_FIGURE, markdown_table, write_block
 from benchmarks.sources import SOURCES
 from benchmarks.suite import cases, prices
 from benchmarks.suite.ablations import ABLATIONS
-from benchmarks.suite.comparison import CATBOOST, CEGB, FIXED, LIGHTGBM, Contender, Kept, ours
+from benchmarks.suite.comparison import CATBOOST, CEGB, FIXED, LIGHTGBM, REFITTED, Contender, Kept, ours
 from benchmarks.suite.ours import COVERAGE
 from benchmarks.suite.runs import AGREEMENT
-from benchmarks.suite.tables import CLASSIFICATION, HELD_OUT, REGRESSION, TABLES
+from benchmarks.suite.tables import CLASSIFICATION, HELD_OUT, NOISY, REGRESSION, SPLITS, TABLES
 
+_FIXED_REFITTED, _LIGHTGBM_REFITTED = (peer._replace(label=REFITTED) for peer in (FIXED, LIGHTGBM))
 # Our setting's title, that setting, and the peer's title and runs.
 _MATCHES = (
     ("`max_columns`", "budget", "LightGBM, as many fixed columns", FIXED),
+    ("`max_columns`", "budget", "The same, refitted", _FIXED_REFITTED),
     ("`max_columns`", "budget", "CEGB, as many columns", CEGB),
     ("The default", "default", "LightGBM, all columns", LIGHTGBM),
+    ("The default", "default", "The same, refitted", _LIGHTGBM_REFITTED),
     ('`objective="none"`', "none", "LightGBM, all columns", LIGHTGBM),
+    ('`objective="none"`', "none", "The same, refitted", _LIGHTGBM_REFITTED),
     ('`objective="none"`', "none", "CatBoost, all columns", CATBOOST),
 )
 _COST_MATCHES = (
@@ -48,16 +52,23 @@ def _by_table(names: Iterable[str], columns: Mapping[str, Column]) -> str:
     return markdown_table(["Table", *columns], rows) if rows else ""
 
 
+def _mean_and_error(gaps: pd.Series, style: str = "{:+.2f}") -> str:
+    if gaps.empty:
+        return NO_FIGURE
+    return style.format(gaps.mean()) + (f" ± {gaps.sem():.2f}" if len(gaps) > 1 else "")
+
+
 def _matches(kept: Kept, matches: Iterable[tuple[str, str, str, Contender]], label: str, figure: str = "points") -> str:
     rows = []
     for title, setting, peer_title, peer in matches:
         if (gaps := kept.mean_gaps(own := ours(setting, label), peer, figure)).empty:
             continue
-        mean = f"**{gaps.mean():+.2f}**" + (f" ± {gaps.sem():.2f}" if len(gaps) > 1 else "")
-        held_out = _shown(gaps[gaps.index.isin(HELD_OUT)].mean(), "+.2f")
+        mean, is_held_out = _mean_and_error(gaps, "**{:+.2f}**"), gaps.index.isin(HELD_OUT)
+        apart = map(_mean_and_error, (gaps[~is_held_out], gaps[is_held_out]))
         share, worst = f"{kept.means(own, 'share')[gaps.index].mean():.0f}%", f"{gaps.min():+.2f} ({gaps.idxmin()})"
-        rows.append([title, share, peer_title, mean, held_out, f"{(gaps > 0).sum()} of {len(gaps)}", worst])
-    header = ["Setting", "Cells read", "Beside", f"{figure.capitalize()} ahead", "Held out", "Ahead on", "Worst table"]
+        rows.append([title, share, peer_title, mean, *apart, f"{(gaps > 0).sum()} of {len(gaps)}", worst])
+    ahead = f"{figure.capitalize()} ahead"
+    header = ["Setting", "Cells read", "Beside", ahead, "Design", "Held out", "Ahead on", "Worst table"]
     return markdown_table(header, rows) if rows else ""
 
 
@@ -91,6 +102,21 @@ def _each_table(kept: Kept, names: tuple[str, ...], label: str) -> str:
     return _by_table(names, {title: column for title, column in columns.items() if not column[0].empty})
 
 
+def _noisy(kept: Kept, label: str) -> str:
+    budget, double, default = (ours(setting, label) for setting in ("budget", "double", "default"))
+    pairs = {
+        "Budget, ahead of LightGBM fixed": (budget, FIXED),
+        "And of that refitted": (budget, _FIXED_REFITTED),
+        "Default, ahead of LightGBM on all": (default, LIGHTGBM),
+        "And of all refitted": (default, _LIGHTGBM_REFITTED),
+        "Twice the budget, ahead of the budget": (double, budget),
+        "And of the default": (double, default),
+    }
+    columns = {title: (kept.gaps(*pair).groupby("table").agg(_mean_and_error), "") for title, pair in pairs.items()}
+    columns["Cells read by default, %"] = (kept.means(default, "share"), ".0f")
+    return _joined(_matches(kept, _MATCHES, label), _by_table(NOISY, columns))
+
+
 def _coverage(kept: Kept, label: str) -> str:
     default = ours("default", label)
     error = 100 * np.sqrt(2 * COVERAGE * (1 - COVERAGE) / kept.means(default, "rows"))
@@ -119,8 +145,8 @@ def _costs(kept: Kept, label: str) -> str:
 
 
 def _seconds(kept: Kept, label: str) -> str:
-    """Of the last split alone, so that one machine can time every method without rerunning them all."""
-    kept = kept.only(TABLES, kept.runs["split"].nlargest(1))
+    """Of the last split that all tables have, so that one machine can time every method without rerunning them all."""
+    kept = kept.only(TABLES, kept.only(TABLES, SPLITS).runs["split"].nlargest(1))
     timed = {
         "Our default": kept.means(ours("default", label), "fit_seconds"),
         "Ours at the budget": kept.means(ours("budget", label), "fit_seconds"),
@@ -175,9 +201,13 @@ def _beside_no_selection(kept: Kept, names: Iterable[str], label: str) -> str:
         "Ahead of ours on all": (kept.mean_gaps(default, none), "+.2f"),
         "Its standard error": (kept.gaps(default, none).groupby("table").sem(), ".2f"),
         "LightGBM on all": (kept.means(LIGHTGBM), ".1f"),
+        "The same, refitted": (kept.means(_LIGHTGBM_REFITTED), ".1f"),
+        "Ours at the budget": (kept.means(ours("budget", label)), ".1f"),
+        "LightGBM, fixed": (kept.means(FIXED), ".1f"),
+        "That refitted": (kept.means(_FIXED_REFITTED), ".1f"),
         "Withheld": (_withheld(kept, default), ""),
     }
-    return _by_table(names, columns)
+    return _by_table(names, {title: column for title, column in columns.items() if not column[0].empty})
 
 
 def _false_alarms(kept: Kept, label: str) -> str:
@@ -194,7 +224,7 @@ def _against_defaults(kept: Kept, title: str, setting: str, label: str) -> list[
     if (gaps := kept.mean_gaps(variant, base)).empty:
         return []
     columns, seconds = (kept.mean_gaps(variant, base, figure) for figure in ("columns", "fit_seconds"))
-    mean = f"{gaps.mean():+.2f}" + (f" ± {gaps.sem():.2f}" if len(gaps) > 1 else "")
+    mean = _mean_and_error(gaps)
     extremes = f"{gaps.min():+.2f} ({gaps.idxmin()})", f"{gaps.max():+.2f} ({gaps.idxmax()})"
     return [[title, setting, mean, *extremes, f"{columns.mean():+.1f}", f"{seconds.median():+.1f}", len(gaps)]]
 
@@ -214,6 +244,7 @@ def _blocks(kept: Kept, label: str = "") -> dict[str, str]:
     return {
         "classification": _summary(classes, label),
         "classification-tables": _each_table(classes, CLASSIFICATION, label),
+        "noisy": _noisy(kept.only(NOISY), label),
         "regression": _summary(numbers, label),
         "regression-tables": _each_table(numbers, REGRESSION, label),
         "coverage": _coverage(numbers, label),

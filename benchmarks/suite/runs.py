@@ -18,9 +18,9 @@ from diwift_dist.synthetic import recovery
 
 OURS = "diwift"
 AGREEMENT = 0.99
-# Each method's settings. "none" is no selection: every column is read.
+# Each method's settings. "none" is no selection: every column is read. "double" is twice the budget.
 SETTINGS = {
-    OURS: ("budget", "default", "none", "cost", "agreement"),
+    OURS: ("budget", "default", "none", "cost", "agreement", "double"),
     "lightgbm_all": ("none",),
     "lightgbm_fixed": ("budget", "cost"),
     "cegb": ("budget", "cost"),
@@ -45,6 +45,8 @@ class Run:
             return (self.method, self.setting) in CASES[self.table].runs
         if self.setting not in SETTINGS[self.method] or (self.setting == "cost" and self.table not in prices.PRICED):
             return False
+        if self.setting == "double":
+            return self.table in tables.NOISY
         classes_only = self.method == "catboost" or self.setting == "agreement"
         return not classes_only or tables.TABLES[self.table].task != "regression"
 
@@ -93,6 +95,7 @@ class Store:
         if run.method == OURS:
             parameters = {
                 "budget": {"max_columns": limit},
+                "double": {"max_columns": 2 * limit},
                 "default": {},
                 "none": {"objective": "none"},
                 "cost": {"costs": priced.table, "max_cost": limit},

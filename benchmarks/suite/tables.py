@@ -17,6 +17,7 @@ from diwift_dist.synthetic import Synthetic
 
 MAX_ROWS = 30_000
 SPLITS = (0, 1, 2)
+SMALL_TABLE_SPLITS = dict.fromkeys(("german_credit", "heart_four_sites", "mortgage_denial"), tuple(range(10)))
 TaskName = Literal["binary", "multiclass", "regression"]
 
 
@@ -183,6 +184,11 @@ DESIGN = tuple(name for name, entry in TABLES.items() if not entry.held_out)
 HELD_OUT = tuple(name for name, entry in TABLES.items() if entry.held_out)
 CLASSIFICATION = tuple(name for name, entry in TABLES.items() if entry.task != "regression")
 REGRESSION = tuple(name for name, entry in TABLES.items() if entry.task == "regression")
+NOISY_POINTS = 30  # a binary table is noisy if LightGBM on all its columns scores less
+NOISY = (
+    *("amazon_access", "diabetes_readmission", "german_credit", "taiwan_default", "telco_churn"),
+    *("bird_strikes", "claims_fraud", "heloc", "icu_mortality", "mortgage_denial", "support2"),
+)
 
 
 class Part(NamedTuple):

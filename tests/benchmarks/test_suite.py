@@ -9,7 +9,7 @@ from benchmarks.pages import page_beside
 from benchmarks.stability.retrains import dealt
 from benchmarks.suite import peers, prices, tables
 from benchmarks.suite.__main__ import main
-from benchmarks.suite.comparison import FIXED, Kept, ours
+from benchmarks.suite.comparison import FIXED, LIGHTGBM, REFITTED, Kept, ours
 from benchmarks.suite.prices import Prices
 from benchmarks.suite.runs import Store
 from diwift_dist.errors import InputError
@@ -94,6 +94,13 @@ def test_gaps_are_paired_by_split_before_they_are_averaged():
         for number, value in enumerate(values)
     ]
     assert Kept(pd.DataFrame(runs)).mean_gaps(ours("budget"), FIXED).to_dict() == {"a": 2, "b": -2}
+
+
+def test_the_noisy_tables_are_those_on_which_the_kept_lightgbm_scores_little():
+    kept = Kept(Store().frame()).only([name for name, entry in tables.TABLES.items() if entry.task == "binary"])
+    points = kept.means(LIGHTGBM)
+    assert set(points.index[points < tables.NOISY_POINTS]) == set(tables.NOISY)
+    assert kept.gaps(LIGHTGBM._replace(label=REFITTED), LIGHTGBM).mean() > 0
 
 
 def test_disjoint_parts_share_no_row(split):
