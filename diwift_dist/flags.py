@@ -114,6 +114,8 @@ RUN_FLAGS = (
     Flag("--costs", "selection.costs", str, "FILE", "A table of column, cost, group and group_cost."),
     Flag("--max-cost", "selection.max_cost", float, "X", "Bounds the mean cost of a row."),
     Flag("--cost-cap", "selection.cost_cap", float, "X", "Bounds the cost of every row."),
+    Flag("--max-rounds", "selection.max_rounds", int, "N", "Bounds every row's rounds of calls to vendors."),
+    Flag("--max-routes", "selection.max_routes", int, "N", "Bounds the number of routes. [default: 24 with --costs]"),
     Flag("--agreement", "selection.agreement", float, "SHARE",
          "Stop reading once the decision is this likely to be settled."),
     Flag("--increasing", "selection.monotone", list[str], "COL",

@@ -57,6 +57,8 @@ def retrain(
     false_negative_cost: float | str | None = None,
     false_positive_cost: float | str | None = None,
     query: str | None = None,
+    max_rounds: Annotated[int, Field(ge=1)] | None = None,
+    max_routes: Annotated[int, Field(ge=1)] | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
@@ -103,6 +105,8 @@ def retrain(
         false_negative_cost: What a miss costs: a number, a column, or NUMBER*COLUMN.
         false_positive_cost: What a false alert costs, in the same forms.
         query: The SELECT to read, where the table is a database. Each run sees its rows anew.
+        max_rounds: Bounds every row's rounds of calls to vendors.
+        max_routes: Bounds the number of routes. With costs, the default is 24.
     """
     # Parameters are flat, because overriding one field of a nested parameter resets its siblings.
     limits = Gates(
@@ -135,6 +139,8 @@ def retrain(
         "selection.costs": costs,
         "selection.max_cost": max_cost,
         "selection.cost_cap": cost_cap,
+        "selection.max_rounds": max_rounds,
+        "selection.max_routes": max_routes,
         "selection.agreement": agreement,
         "selection.monotone": monotone,
         "selection.confirmed_directions": confirmed_directions,

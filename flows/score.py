@@ -26,6 +26,7 @@ def score(
     settings: dict | None = None,
     allow_changed: list[str] | None = None,
     query: str | None = None,
+    fees: bool = False,
 ) -> State:
     """Score a table with the current model, and report drift.
 
@@ -43,10 +44,18 @@ def score(
         settings: Any other setting by its dotted key, as `--set` takes it. It overrides all else.
         allow_changed: Columns to score though they have changed since training, or "*" for all.
         query: The SELECT to read, where the table is a database. Each run sees its rows anew.
+        fees: Also write each row's bill, with a column for each vendor.
     """
     given = {key: value for key, value in {"data.query": query, "review.allow_changed": allow_changed}.items() if value}
     reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **given, **(settings or {})})
     limits = DriftLimits(max_psi=max_psi, max_read_change=max_read_change)
     return scheduled_score(
-        reading, home, keep or [], limits, interval=interval, reasons=reasons, on_suspect_input=on_suspect_input
+        reading,
+        home,
+        keep or [],
+        limits,
+        interval=interval,
+        reasons=reasons,
+        on_suspect_input=on_suspect_input,
+        fees=fees,
     )

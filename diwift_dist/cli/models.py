@@ -36,6 +36,7 @@ def predict(
     interval: Annotated[
         float | None, typer.Option(metavar="COVERAGE", help="In regression, add an interval's ends; 0.9, say.")
     ] = None,
+    fees: Annotated[bool, typer.Option("--fees", help="Add each row's bill, with a column for each vendor.")] = False,
     engine: Annotated[str, typer.Option(metavar="local|ray", help="Score in this process, or on Ray.")] = "local",
 ) -> None:
     """Write a prediction, its probabilities, the columns read and the reasons for each row of a table."""
@@ -61,7 +62,7 @@ def predict(
 
         policy, allowed = given.get("review.on_suspect_input"), settings.review.allow_changed or None
         scorer = Scorer.load(Location.of(folder), settings.data, on_suspect_input=policy, allow_changed=allowed)
-        scoring = Scoring(scorer, source, target, keep=keep or (), reasons=reasons, interval=interval)
+        scoring = Scoring(scorer, source, target, keep=keep or (), reasons=reasons, interval=interval, fees=fees)
         with console_log(None), open_executor(settings) as executor:
             summary = scoring.run(executor)
     read = f", reading {summary.reads.total() / summary.rows:.1f} columns a row" if summary.rows else ""

@@ -24,7 +24,9 @@ PRICES = (0.002, 0.005, 0.015)
 SHAPES = (math.inf, 30.0, 10.0, 3.0, 1.0, 0.3)
 BOOTSTRAPS = {"routed": 5, "rfe": 100}
 KEEP = 20
-_ROUTED_FLAGS = named("--max-columns", "--previous", "--always", "--costs", "--max-cost", "--cost-cap")
+_ROUTED_FLAGS = named(
+    "--max-columns", "--previous", "--always", "--costs", "--max-cost", "--cost-cap", "--max-rounds", "--max-routes"
+)
 
 
 def _values(flag: str, metavar: str, what: str, default: tuple[float, ...]) -> Any:

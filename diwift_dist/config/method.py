@@ -36,8 +36,10 @@ class CostRow(Section):
     cost: float | None = None
     group: str | None = None
     group_cost: float | None = None
+    latency_ms: float | None = None
+    """How long a call to the group takes, or to the column if it has none."""
 
-    @field_validator("cost", "group_cost", mode="before")
+    @field_validator("cost", "group_cost", "latency_ms", mode="before")
     @classmethod
     def _not_a_truth_value(cls, amount: object) -> object:
         if isinstance(amount, bool):  # as YAML reads yes and no
@@ -90,6 +92,10 @@ class SelectionSettings(Section):
     """A bound on the mean cost of a row."""
     cost_cap: NonNegativeFloat | None = None
     """A bound on the cost of every row, whatever its values."""
+    max_rounds: PositiveInt | None = None
+    """A bound on every row's rounds of calls. Free columns are taken to be at hand."""
+    max_routes: PositiveInt | Literal["auto"] | None = "auto"
+    """A bound on the tree's routes; "auto" is 24 where there are costs, and else none."""
     agreement: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of rows whose decision must match that of a model on all columns. A row stops reading early."""
     monotone: dict[str, Literal[-1, 0, 1]] = Field(default_factory=dict)

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +26,14 @@ class CostModel:
 
     column_cost: [columns], paid for each cell read. group: [columns], an index into the groups, or NO_GROUP.
     group_cost: [groups], paid once by a row that reads any column of the group. group_names: [groups].
+    latency_ms: [columns], how long the call for each takes, which is the same within a group; None if not stated.
     """
 
     column_cost: Float64s
     group: NDArray[np.int64]
     group_cost: Float64s
     group_names: tuple[str, ...]
+    latency_ms: Float64s | None = None
 
     @classmethod
     def uniform(cls, columns: int) -> "CostModel":
@@ -42,6 +45,29 @@ class CostModel:
         """[groups, columns]."""
         return self.group == np.arange(len(self.group_cost))[:, None]
 
+    @cached_property
+    def priced_in_group(self) -> Masks:
+        """[columns]: those of a group that have a price of their own."""
+        return (self.group != NO_GROUP) & (self.column_cost > 0)
+
+    @cached_property
+    def at_hand(self) -> Masks:
+        """[columns]: those that need no call, since they and their group take no money and no time; unless all do."""
+        charged = self.marginal(np.zeros(len(self.group), bool)) > 0
+        called = self.with_groups(charged if self.latency_ms is None else charged | (self.latency_ms > 0))
+        return ~called & called.any()
+
+    @cached_property
+    def lines(self) -> Masks:
+        """[lines, columns]: the lines of a bill. Each group is one, and then each priced column outside a group."""
+        alone = np.flatnonzero((self.group == NO_GROUP) & (self.column_cost > 0))
+        return np.concatenate([self.members, alone[:, None] == np.arange(len(self.group))])
+
+    def line_names(self, names: Sequence[str]) -> list[str]:
+        """From the names of the columns. One that a group has too is told apart."""
+        alone = [names[at] for at in self.lines[len(self.group_names) :].argmax(1)]
+        return [*self.group_names, *(f"{name} (column)" if name in self.group_names else name for name in alone)]
+
     @property
     def full_cost(self) -> float:
         """Of a row that reads every column."""
@@ -50,6 +76,26 @@ class CostModel:
     def groups_read(self, masks: Masks) -> Masks:
         """[..., groups], from [..., columns]."""
         return self._group_counts(masks) > 0
+
+    def with_groups(self, masks: Masks) -> Masks:
+        """[..., columns]: with the whole of each group that they touch."""
+        return masks | (self.groups_read(masks) @ self.members)
+
+    def settled_by(self, columns: Sequence[int]) -> Masks:
+        """[columns]: the priced cells of these columns' groups. The one call that fetches them orders each or not."""
+        return self.priced_in_group & np.isin(self.group, self.group[list(columns)])
+
+    def with_orders(self, masks: Masks, routing: Masks, needed: Masks) -> Masks:
+        """[..., columns]: with every `needed` priced cell of a group that is called for a `routing` cell."""
+        return masks | (self.with_groups(masks & routing) & self.priced_in_group & needed)
+
+    def bill(self, masks: Masks) -> Float64s:
+        """[..., lines], which add up to `cost`. A group's line is its fee and the prices of its cells."""
+        prices, bill = masks * self.column_cost, np.zeros((*masks.shape[:-1], len(self.lines)))
+        bill[..., : len(self.group_cost)] = self.groups_read(masks) * self.group_cost
+        for line, columns in enumerate(self.lines):
+            bill[..., line] += prices[..., columns].sum(-1)
+        return np.rint(bill * self._rounding) / self._rounding
 
     def cost(self, masks: Masks) -> Float64s:
         """[...], from [..., columns]."""
@@ -82,19 +128,20 @@ class CostModel:
         """Changes whenever a cost does."""
         return hashlib.sha256(json.dumps(self.to_saved()).encode()).hexdigest()[:16]
 
-    def to_saved(self) -> dict[str, list]:
+    def to_saved(self) -> dict[str, Any]:
         return {
             "column_cost": self.column_cost.tolist(),
             "group": self.group.tolist(),
             "group_cost": self.group_cost.tolist(),
             "group_names": list(self.group_names),
-        }
+        } | ({} if self.latency_ms is None else {"latency_ms": self.latency_ms.tolist()})
 
     @classmethod
-    def from_saved(cls, saved: Mapping[str, list]) -> "CostModel":
+    def from_saved(cls, saved: Mapping[str, Any]) -> "CostModel":
         return cls(
             np.array(saved["column_cost"], np.float64),
             np.array(saved["group"], np.int64),
             np.array(saved["group_cost"], np.float64),
             tuple(saved["group_names"]),
+            np.array(saved["latency_ms"], np.float64) if "latency_ms" in saved else None,
         )

@@ -28,8 +28,9 @@ from diwift_dist.tables.schema.parsing import parse_numbers, units
 from diwift_dist.tables.text import as_text, column_at, locate, loose_name, names_of, quoted
 from diwift_dist.tables.typed_tables import header_places, is_placeholder, is_spreadsheet_error, spelling_key, tidy
 
-_HEADER = ("column", "cost", "group", "group_cost")
+_HEADER = ("column", "cost", "group", "group_cost", "latency_ms")
 _AMOUNTS = ("cost", "group_cost")
+_NUMBERS = (*_AMOUNTS, "latency_ms")
 _PRICE_WORD = re.compile(r"(?i)(?<![a-z])(cost|fee|price|charge)s?(?![a-z])")
 _TWO_READINGS = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"
 _DEAREST = 1e18
@@ -93,11 +94,14 @@ def match_costs(rows: Sequence[CostRow], names: Sequence[str], unread: Collectio
     matched = [row for place in range(len(names)) if (row := by_place.get(place, other))]
     fees = {row.group: row.group_cost for row in rows if row.group_cost is not None}
     groups = {name: index for index, name in enumerate(dict.fromkeys(row.group for row in matched if row.group))}
+    waits = {row.group: row.latency_ms for row in rows if row.group and row.latency_ms is not None}
+    latency = np.array([waits.get(row.group or "", row.latency_ms or 0.0) for row in matched])
     return CostModel(
         np.array([row.cost or 0.0 for row in matched]),
         np.array([groups[row.group] if row.group else NO_GROUP for row in matched], np.int64),
         np.array([fees.get(name, 0.0) for name in groups], np.float64),
         tuple(groups),
+        latency if any(row.latency_ms is not None for row in rows) else None,
     )
 
 
@@ -112,8 +116,8 @@ def _table_rows(table: pa.Table, delimiter: str | None, what: str) -> list[CostR
     places = _header_places(table.column_names, what)
     table = pa.table({name: column_at(table, at) for name, at in places.items()})
     texts = {name: list(map(tidy, as_text(column_at(table, at)).to_pylist())) for at, name in enumerate(places)}
-    amounts = [name for name in _AMOUNTS if name in places]
-    _refuse_other_units(table, amounts, what)
+    _refuse_other_units(table, [name for name in _AMOUNTS if name in places], what)
+    amounts = [name for name in _NUMBERS if name in places]
     notations = training_notations(gather_evidence(table, amounts), delimiter, DataSettings())
     numbers = {
         name: parse_numbers(table[name].combine_chunks(), notations.get(name, Notation()))[0] for name in amounts
@@ -158,7 +162,7 @@ def _row(cells: Mapping[str, str], numbers: Mapping[str, float], what: str) -> C
     amounts = {}
     for name, number in numbers.items():
         text = cells.get(name)
-        if text is None or (name == "group_cost" and is_placeholder(text)):  # another row must then give the fee
+        if text is None or (name != "cost" and is_placeholder(text)):  # another row must then give the fee
             continue
         if math.isnan(number) and re.search(_TWO_READINGS, text):
             raise InputError(
@@ -166,7 +170,8 @@ def _row(cells: Mapping[str, str], numbers: Mapping[str, float], what: str) -> C
                 "thousands. Write it with no mark, or with a fourth decimal"
             )
         if not math.isfinite(number) or "%" in text or text.lower() in ("true", "false"):
-            raise InputError(f"{what}: the {name} of {column!r} is {text!r}, not a number. Give a price, or 0 if free")
+            advice = "Give a price, or 0 if free" if name in _AMOUNTS else "Give milliseconds, with no unit"
+            raise InputError(f"{what}: the {name} of {column!r} is {text!r}, not a number. {advice}")
         amounts[name] = number
     return CostRow(column=column, group=None if group is None or is_placeholder(group) else group, **amounts)
 
@@ -187,12 +192,13 @@ def _check(rows: Sequence[CostRow]) -> None:
         raise InputError(f"The costs list {quoted(repeated)} more than once")
     fees: dict[str, float] = {}
     for row in rows:
-        for name, price in zip(_AMOUNTS, (row.cost, row.group_cost), strict=True):
+        for name, price in zip(_NUMBERS, (row.cost, row.group_cost, row.latency_ms), strict=True):
+            kind = "a cost" if name in _AMOUNTS else "a wait"
             if price is not None and price < 0:
-                raise InputError(f"The {name} of {row.column!r} is {amount(price)}; a cost cannot be negative")
+                raise InputError(f"The {name} of {row.column!r} is {amount(price)}; {kind} cannot be negative")
             if price is not None and not price <= _DEAREST:
                 raise InputError(
-                    f"The {name} of {row.column!r} is {amount(price)}; a cost is a number up to {amount(_DEAREST)}"
+                    f"The {name} of {row.column!r} is {amount(price)}; {kind} is a number up to {amount(_DEAREST)}"
                 )
         if row.group is None and row.group_cost:
             raise InputError(f"Column {row.column!r} has a group_cost, but names no group")
@@ -200,6 +206,7 @@ def _check(rows: Sequence[CostRow]) -> None:
             raise InputError(
                 f"Group {row.group!r} has two fees, {amount(fees[row.group])} and {amount(row.group_cost)}; give one"
             )
+    _check_latencies(rows)
     if fees:
         _require_fees(rows)
     for row in rows:
@@ -211,6 +218,18 @@ def _check(rows: Sequence[CostRow]) -> None:
                 f"The groups {one!r} and {other!r} have the same fee and nearly the same name. Spell them alike if "
                 "they are one group, or else give them clearly different names"
             )
+
+
+def _check_latencies(rows: Sequence[CostRow]) -> None:
+    """A vendor whose latency a failed look-up left blank would otherwise answer at once."""
+    waits: dict[str, float] = {}
+    for row in rows:
+        if row.group and row.latency_ms is not None and waits.setdefault(row.group, row.latency_ms) != row.latency_ms:
+            both = f"{amount(waits[row.group])} and {amount(row.latency_ms)}"
+            raise InputError(f"Group {row.group!r} has two values of latency_ms, {both}; give one")
+    for row in rows:
+        if waits and row.group and row.group_cost and row.group not in waits:
+            raise InputError(f"Group {row.group!r} has no latency_ms, while others do. Write 0 if it answers at once")
 
 
 def _require_fees(rows: Sequence[CostRow]) -> None:

@@ -17,6 +17,7 @@ from diwift_dist.tables.ingest.splits import DROPPED, IS_TARGET
 from diwift_dist.tasks import Regression
 
 LIMIT_STANDARD_ERRORS = 1.5  # the margin by which a limit on a mean is kept, so that it holds on fresh rows
+ROUTES_WITH_COSTS = 24  # the default limit where there is a cost table, so that a committee can read the policy
 
 
 @dataclass(frozen=True)
@@ -24,20 +25,26 @@ class Limits:
     """What rows may read, with `costs` in the user's unit. A limit that was not set is infinite.
 
     max_columns and max_cost bound the means over rows, and cost_cap bounds every row.
+    max_rounds bounds every row's rounds of calls, for which free cells are at hand. max_routes bounds a tree's leaves.
     """
 
     costs: CostModel
     max_columns: float = math.inf
     max_cost: float = math.inf
     cost_cap: float = math.inf
+    max_rounds: float = math.inf
+    max_routes: float = math.inf
 
     @classmethod
     def of(cls, selection: SelectionSettings, costs: CostModel) -> "Limits":
-        bounds = selection.max_columns, selection.max_cost, selection.cost_cap
+        usual = None if selection.costs is None else ROUTES_WITH_COSTS
+        routes = usual if selection.max_routes == "auto" else selection.max_routes
+        bounds = selection.max_columns, selection.max_cost, selection.cost_cap, selection.max_rounds, routes
         return cls(costs, *(math.inf if bound is None else bound for bound in bounds))
 
     @property
     def any_set(self) -> bool:
+        """Whether there is a limit on columns or cost."""
         return min(self.max_columns, self.max_cost, self.cost_cap) < math.inf
 
     @property
@@ -81,14 +88,14 @@ def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
         if selection.objective == "none" and getattr(selection, name) is not None:
             raise InputError(f"objective = 'none' reads every cell, so it cannot obey {name}")
     if selection.objective == "routed" and selection.body != "tree":
-        for name in ("cost_cap", "agreement"):
-            if getattr(selection, name) is not None:
+        for name in ("cost_cap", "agreement", "max_rounds", "max_routes"):
+            if getattr(selection, name) not in (None, "auto"):
                 raise InputError(f"Only the tree selector can keep {name}, and body is {selection.body!r}")
     if selection.objective == "paper":
         if isinstance(encoder.task, Regression):
             raise InputError("The published objective (objective = 'paper') is for classes, and cannot do regression")
-        for name in ("costs", "max_cost", "cost_cap", "agreement", "monotone"):
-            if getattr(selection, name) not in (None, {}):
+        for name in ("costs", "max_cost", "cost_cap", "agreement", "monotone", "max_routes"):
+            if getattr(selection, name) not in (None, {}, "auto"):
                 raise InputError(f"The published objective looks at every cell of a row, so it cannot obey {name}")
     cost_model(selection, encoder)
 

@@ -68,13 +68,16 @@ def score_dataset(
     keep: Sequence[str] = (),
     reasons: bool = False,
     interval: float | None = None,
+    fees: bool = False,
     allow_changed: Sequence[str] | None = None,
 ) -> Dataset:
     """A lazy dataset of the columns that `diwift predict` writes. Ray may reorder rows, so `keep` an id.
 
     The call itself reads the dataset once, to refuse changed input before anything can be written.
     """
-    scorer = BatchScorer.of(model, keep=keep, reasons=reasons, interval=interval, allow_changed=allow_changed)
+    scorer = BatchScorer.of(
+        model, keep=keep, reasons=reasons, interval=interval, fees=fees, allow_changed=allow_changed
+    )
     scorer = scorer.checked(dataset)
     return dataset.map_batches(scorer.score, batch_format="pyarrow", batch_size=_BATCH_ROWS)
 
@@ -98,11 +101,12 @@ class BatchScorer:
         keep: Sequence[str] = (),
         reasons: bool = False,
         interval: float | None = None,
+        fees: bool = False,
         allow_changed: Sequence[str] | None = None,
     ) -> "BatchScorer":
         """A saved model is loaded here and sent with the tasks, so the workers need not see its folder."""
         scorer = (model if isinstance(model, BaseDIWIFT) else load(model)).scorer()
-        outputs = OutputColumns(scorer.allowing(allow_changed), reasons, interval)
+        outputs = OutputColumns(scorer.allowing(allow_changed), reasons, interval, fees)
         kept, written = (keep,) if isinstance(keep, str) else tuple(keep), outputs.empty()
         if taken := [name for name in kept if name in written]:
             raise InputError(f"keep names {quoted(taken)}, but the output has a column of that name")

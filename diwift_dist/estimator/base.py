@@ -108,10 +108,13 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
 
     def cost(self, X: Any) -> pd.Series:
         """What each row's cells cost. Without `costs`, that is their number."""
-        masks = self._masks(self._encode(X))
-        return pd.Series(
-            self.model_.cost_model.cost(masks), X.index if isinstance(X, pd.DataFrame) else None, name="cost"
-        )
+        paid = self._paid(X)
+        return pd.Series(self.model_.cost_model.cost(paid), _index(X, len(paid)), name="cost")
+
+    def fees(self, X: Any) -> pd.DataFrame:
+        """Each row's bill, which adds up to `cost`: a column for each group, and for each priced column outside one."""
+        paid, costs = self._paid(X), self.model_.cost_model
+        return pd.DataFrame(costs.bill(paid), _index(X, len(paid)), costs.line_names(self._row_scorer().names))
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Each read cell's signed share of the prediction, and zero elsewhere.
@@ -200,7 +203,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         """Predict one row, given as a mapping in which None is a missing cell.
 
         `fetch(columns)` returns a mapping with those of the row's cells; it is called for the ones that the row needs
-        and lacks. If they cannot be had, a `FetchError` names them, and its `known` is the row so far.
+        and lacks, and asks no group twice. If they cannot be had, a `FetchError` names them, and its `known` is the
+        row so far.
         """
         return self._row_scorer().predict(row, fetch)
 
@@ -334,6 +338,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         masks = self.model_.masks(encoded.cells)
         self._check_read(encoded, masks)
         return masks
+
+    def _paid(self, X: Any) -> Masks:
+        encoded = self._encode(X)
+        return self.model_.calls.paid(encoded.cells, self._masks(encoded))
 
     def _policed(self) -> Model:
         check_is_fitted(self)

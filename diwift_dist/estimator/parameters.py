@@ -36,6 +36,8 @@ _KEYS = {
     "costs": "selection.costs",
     "max_cost": "selection.max_cost",
     "cost_cap": "selection.cost_cap",
+    "max_rounds": "selection.max_rounds",
+    "max_routes": "selection.max_routes",
     "agreement": "selection.agreement",
     "monotone": "selection.monotone",
     "confirmed_directions": "selection.confirmed_directions",
@@ -72,9 +74,11 @@ class Parameterised(BaseEstimator):
     decimal, date_order : "." or ",", and "day" or "month", for text such as 1.234 and 01/02/2024
     timezone, first_year : the zone of times that name none, and the earliest year that two digits can mean.
         These and the four above also apply when predicting, so `set_params` can describe rows written another way
-    costs : a path or a frame with column, cost, group and group_cost; or {column: cost}. By default a cell costs 1
+    costs : a path or a frame with column, cost, group, group_cost and latency_ms; or {column: cost}. Else a cell is 1
     max_cost : a bound on the mean cost of a row
     cost_cap : a bound on the cost of every row, whatever its values
+    max_rounds : a bound on every row's rounds of calls, for which free columns are taken to be at hand
+    max_routes : a bound on the number of routes, or None; "auto" is 24 where there are costs
     agreement : stop reading a row once this share of each decision matches a model on all columns; for classes only
     positive : of two classes, the one to be found; thresholds, directions, reasons and the report are about it
     false_negative_cost, false_positive_cost : what a miss and a false alert cost, which sets the threshold. Each is a
@@ -124,6 +128,8 @@ class Parameterised(BaseEstimator):
         costs: Any = None,
         max_cost: float | None = None,
         cost_cap: float | None = None,
+        max_rounds: int | None = None,
+        max_routes: int | str | None = "auto",
         agreement: float | None = None,
         positive: Any = None,
         false_negative_cost: float | str | None = None,
@@ -161,6 +167,8 @@ class Parameterised(BaseEstimator):
         self.costs = costs
         self.max_cost = max_cost
         self.cost_cap = cost_cap
+        self.max_rounds = max_rounds
+        self.max_routes = max_routes
         self.agreement = agreement
         self.positive = positive
         self.false_negative_cost = false_negative_cost

@@ -52,7 +52,7 @@ class Outcomes:
         else:
             said = rows.labels, model.decide(outputs, rows.cells), outputs
         weights, counts = rows.weights.astype(np.float64), masks.sum(axis=1, dtype=np.int32)
-        costs, at_risk = model.cost_model.cost(masks), None
+        costs, at_risk = model.calls.cost(rows.cells, masks), None
         if model.payoff is not None:
             at_risk = model.payoff.error_costs(rows.cells, rows.labels, 1 - rows.labels)
         exposures = None if model.encoder.exposure is None else model.encoder.exposures(rows.cells)

@@ -12,7 +12,6 @@ from diwift_dist.evaluation.metrics import Outcomes, outcome_estimates, reading_
 from diwift_dist.evaluation.schema import Comparison, CostSummary, Differences, GroupPaid
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
-from diwift_dist.model.tree import Tree
 from diwift_dist.review.rules import routes_taken
 from diwift_dist.tables.rows import Masks, Rows, RowSource
 from diwift_dist.tasks.metrics import Estimates, confusion, log_losses, values_of
@@ -163,9 +162,8 @@ def compared(name: str, ours: Estimates, theirs: Estimates) -> Comparison:
 
 
 def cost_summary(model: Model, scores: Scores) -> CostSummary:
-    costs, selector = model.cost_model, model.selector
+    costs = model.cost_model
     mean = replace(scores.kept.mean(scores.kept.costs), value=float(scores.mean("cost")))
-    possible = selector.reads[selector.is_leaf] if isinstance(selector, Tree) else selector.needed
     groups: list[GroupPaid] = [
         {"group": name, "fee": float(fee), "share_of_rows": float(share)}
         for name, fee, share in zip(costs.group_names, costs.group_cost, scores.mean("groups_read"), strict=True)
@@ -176,6 +174,6 @@ def cost_summary(model: Model, scores: Scores) -> CostSummary:
         "all_columns": costs.full_cost,
         "saving": max(round(1 - mean.value / costs.full_cost, 12), 0.0) if costs.full_cost else None,
         "worst_row": scores.worst_cost,
-        "worst_possible": float(costs.cost(possible).max()),
+        "worst_possible": float(model.calls.route_costs.max()),
         "groups": sorted(groups, key=lambda group: -group["fee"]),
     }

@@ -75,7 +75,8 @@ def fit_model(
     if selection.costs is None:
         return Fitted(final.model, final.key, final.facts, pretrained.network, refit)
     costs = cost_model(selection, data.encoder)
-    return Fitted(replace(final.model, costs=costs), f"{final.key}-{costs.key}", final.facts, pretrained.network, refit)
+    model = replace(final.model, costs=costs, max_rounds=selection.max_rounds)
+    return Fitted(model, f"{final.key}-{costs.key}", final.facts, pretrained.network, refit)
 
 
 def fit_reference(

@@ -16,6 +16,7 @@ from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.payoff import Payoff
 from diwift_dist.errors import InputError
 from diwift_dist.model import flat_arrays, old_pickles
+from diwift_dist.model.calls import CallPlan
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import BLOCK_ROWS, raw_in_blocks
 from diwift_dist.model.intervals import Intervals
@@ -57,6 +58,7 @@ class Model:
     intervals: Intervals | None = None  # for regression, given enough validation rows
     review: ReviewRecord = NO_RECORD
     payoff: Payoff | None = None  # None where no cost of an error was given
+    max_rounds: int | None = None  # of calls, which no row exceeds
 
     @cached_property
     def task(self) -> Task:
@@ -66,6 +68,11 @@ class Model:
     def cost_model(self) -> CostModel:
         """The costs that were given, or else 1 for each cell."""
         return self.costs or CostModel.uniform(len(self.encoder.columns))
+
+    @cached_property
+    def calls(self) -> CallPlan:
+        """How rows' cells are fetched, and what the rows pay for them."""
+        return CallPlan(self.selector, self.cost_model, free_first=self.max_rounds is not None)
 
     @cached_property
     def is_category(self) -> Masks:
@@ -167,6 +174,7 @@ class Model:
             "withheld_columns": self.withheld_columns,
             "encoder": self.encoder.to_json(),
             "costs": self.costs and self.costs.to_saved(),
+            "max_rounds": self.max_rounds,
             "intervals": self.intervals and self.intervals.to_saved(),
             "review": self.review.to_saved(),
             "selector": self.selector.to_saved(),
@@ -186,6 +194,7 @@ class Model:
             saved["threshold"],
             saved["costs"] and CostModel.from_saved(saved["costs"]),
             intervals=Intervals.from_saved(saved["intervals"]) if saved.get("intervals") else None,
+            max_rounds=saved.get("max_rounds"),
             review=ReviewRecord.from_saved(saved["review"]) if "review" in saved else NO_RECORD,
             payoff=Payoff.from_saved(saved["payoff"], encoder) if "payoff" in saved else None,
         )

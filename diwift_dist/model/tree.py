@@ -189,10 +189,14 @@ class Tree:
     @cached_property
     def surely_read(self) -> Masks:
         """[nodes, columns]: what every leaf below each node reads."""
-        surely = self.reads.copy()
+        return self.in_every_leaf(self.reads)
+
+    def in_every_leaf(self, marks: Masks) -> Masks:
+        """[nodes, columns], from marks at the leaves: those that every leaf below each node has."""
+        common = marks.copy()
         for node in np.flatnonzero(~self.is_leaf)[::-1]:
-            surely[node] = surely[self.children[node]].all(0)
-        return surely
+            common[node] = common[self.children[node]].all(0)
+        return common
 
     @cached_property
     def _split_on(self) -> list[frozenset[int]]:
@@ -235,21 +239,32 @@ class Tree:
     def masks(self, cells: Cells) -> Masks:
         return self.reads.take(self.leaves(cells), 0)
 
-    def required(self, cells: Cells, known: Set[int], node: int = 0) -> Masks:
+    def route(self, cells: Cells) -> int:
+        """The number of the one row's leaf. Leaves count from 1, in the order of the nodes."""
+        node = 0
+        while (split := self.splits[node]) is not None:
+            node = self._children[node][split.goes_right(cells).item()]
+        return np.count_nonzero(self.is_leaf[: node + 1])
+
+    def required(self, cells: Cells, known: Set[int]) -> Masks:
         """What is read by every leaf that the known cells leave within reach."""
+        return self.within_reach(self.surely_read, cells, known)
+
+    def within_reach(self, marks: Masks, cells: Cells, known: Set[int], node: int = 0) -> Masks:
+        """[rows or 1, columns]: the marks, from `in_every_leaf`, of every leaf that the known cells leave in reach."""
         split = self.splits[node]
         if split is None or self._split_on[node].isdisjoint(known):
-            return self.surely_read[node : node + 1]
+            return marks[node : node + 1]
         left, right = self._children[node]
         if any(column not in known for column in split.columns):
-            return self.required(cells, known, left) & self.required(cells, known, right)
+            return self.within_reach(marks, cells, known, left) & self.within_reach(marks, cells, known, right)
         goes_right = split.goes_right(cells)
         if (count := np.count_nonzero(goes_right)) in (0, len(cells)):
-            return self.required(cells, known, right if count else left)
-        required = np.empty(cells.shape, bool)
-        required[~goes_right] = self.required(cells[~goes_right], known, left)
-        required[goes_right] = self.required(cells[goes_right], known, right)
-        return required
+            return self.within_reach(marks, cells, known, right if count else left)
+        common = np.empty(cells.shape, bool)
+        common[~goes_right] = self.within_reach(marks, cells[~goes_right], known, left)
+        common[goes_right] = self.within_reach(marks, cells[goes_right], known, right)
+        return common
 
     def to_saved(self) -> Saved:
         splits = [None if split is None else split.to_saved() for split in self.splits]

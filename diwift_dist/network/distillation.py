@@ -123,11 +123,13 @@ class _GateTraining:
 def _keep_limits(context: TrainingContext, selector: GatedSelector, objective: Objective) -> bool:
     """Raise the bar for opening a cell until the limits are kept, if any bar makes it so."""
     bias = selector.body.output.bias
-    trained, valid = bias.clone(), context.valid_sample
+    trained, valid, turn = bias.clone(), context.valid_sample, selector.turn.cpu().numpy()
 
     def within(shift: float) -> bool:
         bias.copy_(trained - shift)
-        return objective.limits.allow_means(selector.masks(valid.cells).cpu().numpy(), valid.row_weights)
+        masks = selector.masks(valid.cells).cpu().numpy()
+        paid = objective.costs.with_orders(masks, turn < Turn.LAST, turn < Turn.NEVER)
+        return objective.limits.allow_means(paid, valid.row_weights)
 
     if within(0.0):
         return True

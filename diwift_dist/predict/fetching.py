@@ -1,7 +1,7 @@
-"""Fetching cells on demand, for one row or many: only those of a row's mask, each once, in as few rounds as can be."""
+"""Fetching cells on demand, for one row or many, in the rounds that `model/calls.py` plans."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.model import Model
+from diwift_dist.model.calls import by_pattern
+from diwift_dist.model.tree import Tree
 from diwift_dist.predict.suspect_input import SoundCells, screen_inputs
+from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.frames import as_frame
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.reading import unseen_warning
@@ -44,6 +47,7 @@ class RowPrediction:
     """prediction: a class, or a number. probabilities: by class, in the order of `classes_`; None in regression.
 
     columns: those that were read. cost: what they cost, whether they were given or fetched.
+    fees: that cost by vendor, as a row of `fees`. route: its number in `rules`; None if the selector is no tree.
     flags: for each read cell that is suspect, "missing", "unseen" or "out_of_range".
     referred: whether the model's policy holds the row for review; `prediction` is then None.
     """
@@ -55,6 +59,8 @@ class RowPrediction:
     _find_reasons: Callable[[], list[Reason]] = field(repr=False, compare=False)
     flags: dict[str, str] = field(default_factory=dict)
     referred: bool = False
+    fees: dict[str, float] = field(default_factory=dict)
+    route: int | None = None
 
     @cached_property
     def reasons(self) -> list[Reason]:
@@ -75,7 +81,7 @@ class RowScorer:
         classes = model.encoder.classes
         self._classes = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
         self._sound = {at: SoundCells.of(model, at) for at in np.flatnonzero(model.selector.needed).tolist()}
-        self._costs: dict[bytes, float] = {}  # by mask
+        self._bills: dict[int | bytes, tuple[float, dict[str, float]]] = {}  # by route, or else by mask
         self._key_sets: dict[tuple[Hashable, ...], dict[int, Hashable]] = {}
 
     def next_columns(self, known: Row) -> list[str]:
@@ -109,7 +115,7 @@ class RowScorer:
         return {column: row[key] for column, key in found.items()}
 
     def _advance(self, values: Mapping[int, object], cells: Cells, encoded: set[int]) -> tuple[Masks, list[int]]:
-        """Fill `cells` as far as `values` allow. Returns the cells that the row is sure to read, and those it lacks."""
+        """Fill `cells` as far as `values` allow. Returns the cells that the row is sure to read, and those to fetch."""
         columns = self.model.encoder.columns
         for column in self._routing.intersection(values) - encoded:
             try:
@@ -117,14 +123,18 @@ class RowScorer:
             except InputError:  # raised again below, if the row does read this cell
                 continue
             encoded.add(column)
-        required, lacking = self.model.selector.required(cells, encoded), []
+        required, done = self.model.selector.required(cells, encoded), True
         for column in required[0].nonzero()[0].tolist():
             if column not in values:
-                lacking.append(column)
+                done = False
             elif column not in encoded:
                 cells[0, column] = columns[column].encode_one(values[column])
                 encoded.add(column)
-        return required, lacking
+        if done:
+            return required, []
+        had = np.zeros_like(required)
+        had[0, list(values)] = True
+        return required, self.model.calls.next_round(cells, encoded, required, had)[0].nonzero()[0].tolist()
 
     def _fetch(self, fetch: Fetch | None, lacking: list[int], row: dict[Any, object]) -> dict[int, object]:
         """The values of the `lacking` columns, which are also added to `row`."""
@@ -167,11 +177,20 @@ class RowScorer:
             return [Reason(self.names[column], values[column], shares.item(0, column)) for column in strongest]
 
         names = [self.names[column] for column in read]
-        if (cost := self._costs.get(key := masks.tobytes())) is None:
-            cost = model.cost_model.cost(masks).item()
-            if len(self._costs) < _REMEMBERED:
-                self._costs[key] = cost
-        return RowPrediction(None if referred else prediction, probabilities, names, cost, reasons, flags, referred)
+        route = model.selector.route(cells) if isinstance(model.selector, Tree) else None
+        cost, fees = self._bill(route, cells, masks)
+        prediction = None if referred else prediction
+        return RowPrediction(prediction, probabilities, names, cost, reasons, flags, referred, dict(fees), route)
+
+    def _bill(self, route: int | None, cells: Cells, masks: Masks) -> tuple[float, dict[str, float]]:
+        """The row's cost, and its lines."""
+        if (bill := self._bills.get(key := route or masks.tobytes())) is None:
+            costs, paid = self.model.cost_model, self.model.calls.paid(cells, masks)[0]
+            lines = zip(costs.line_names(self.names), costs.bill(paid).tolist(), strict=True)
+            bill = costs.cost(paid).item(), dict(lines)
+            if len(self._bills) < _REMEMBERED:
+                self._bills[key] = bill
+        return bill
 
     def _screen(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> tuple[dict[str, str], bool]:
         """The row's flags, and whether it is referred."""
@@ -217,17 +236,22 @@ class Collection:
         encoded = model.encoder.encode(self.frame, needed=())
         self.given, self.cells = encoded, encoded.cells
         self.usable = self.has_value & ~encoded.bad
+        self.required = np.zeros_like(self.has_value)
+        self.unreadable: list[tuple[Encoded, Positions]] = []  # answers with a bad cell that no row was sure to read
 
     def run(self, fetch: FetchRows) -> pd.DataFrame:
         rows = np.arange(len(self.frame))
         while len(rows):
-            required = np.zeros_like(self.has_value)
-            for known, members in _by_pattern(self.usable[rows] & self.model.selector.routing, rows):
-                required[members] = self.model.selector.required(self.cells[members], set(known))
-            self.given.refuse_bad(required)
-            lacking = required & ~self.has_value
-            rows = np.flatnonzero(lacking.any(1))
-            for columns, members in _by_pattern(lacking[rows], rows):
+            asked = np.zeros_like(self.has_value)
+            for columns, members in by_pattern(self.usable[rows] & self.model.selector.routing, rows):
+                cells, known = self.cells[members], set(columns)
+                self.required[members] = required = self.model.selector.required(cells, known)
+                asked[members] = self.model.calls.next_round(cells, known, required, self.has_value[members])
+            self.given.refuse_bad(self.required)
+            for answer in self.unreadable:
+                self._refuse_unreadable(*answer)
+            rows = np.flatnonzero(asked.any(1))
+            for columns, members in by_pattern(asked[rows], rows):
                 self._fetch(fetch, members, columns)
         return self._assembled()
 
@@ -262,23 +286,31 @@ class Collection:
             raise FetchError(f"{message}; give missing cells where there is no record", names, self._so_far())
 
     def _keep(self, frame: pd.DataFrame, rows: Positions, columns: list[int]) -> None:
-        """Record the cells that can be read, and refuse the others."""
+        """Record the cells that can be read. Any other is refused once its row is sure to read it."""
         encoded = self.model.encoder.encode(frame, needed=())
         readable, block = ~encoded.bad[:, columns], (rows[:, None], columns)
         self.cells[block] = encoded.cells[:, columns]
-        self.has_value[block] = self.usable[block] = readable
+        self.has_value[block], self.usable[block] = True, readable
         for place, column in enumerate(columns):
             self.pieces.setdefault(column, []).append(frame.iloc[:, place].set_axis(rows)[readable[:, place]])
+        if not readable.all():
+            self.unreadable.append((encoded, rows))
+            self._refuse_unreadable(encoded, rows)
+
+    def _refuse_unreadable(self, answer: Encoded, rows: Positions) -> None:
+        read = self.required[rows]
         try:
-            encoded.refuse_bad(
-                place=lambda row: f"The fetched row {quoted([self.frame.index[rows[row]]])}", python=True
-            )
+            answer.refuse_bad(read, lambda row: f"The fetched row {quoted([self.frame.index[rows[row]]])}", python=True)
         except InputError as error:
-            names = [self.names[column] for column in compress(columns, ~np.logical_and.reduce(readable))]
+            names = list(compress(self.names, np.logical_or.reduce(answer.bad & read)))
             raise FetchError(str(error), names, self._so_far()) from None
 
     def _so_far(self) -> PartialTable:
-        return PartialTable(self._assembled(), pd.DataFrame(self.has_value.copy(), self.frame.index, self.names))
+        """A cell that could not be read counts as not fetched, so it is never taken for a missing one."""
+        fetched = self.has_value.copy()
+        for answer, rows in self.unreadable:
+            fetched[rows] &= ~answer.bad
+        return PartialTable(self._assembled(), pd.DataFrame(fetched, self.frame.index, self.names))
 
     def _assembled(self) -> pd.DataFrame:
         """The given frame, then the model's other columns. A cell that was not fetched is missing."""
@@ -293,14 +325,6 @@ class Collection:
                 earlier = series[self.places[column]].drop(np.concatenate([piece.index for piece in pieces]))
                 series[self.places[column]] = _joined([earlier, *pieces], positions)
         return pd.concat(series, axis=1).set_axis(labels, axis=1).set_axis(self.frame.index)
-
-
-def _by_pattern(marks: Masks, rows: Positions) -> Iterator[tuple[list[int], Positions]]:
-    """Each distinct set of marked columns, with the rows that have it."""
-    packed = np.ascontiguousarray(np.packbits(marks, axis=1))
-    _, first, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-    members = np.split(rows[np.argsort(pattern, kind="stable")], np.bincount(pattern).cumsum()[:-1])
-    yield from zip((np.flatnonzero(marks[row]).tolist() for row in first), members, strict=False)
 
 
 def _row_order(frame: pd.DataFrame, index: pd.Index, labelled: bool) -> Positions | None:

@@ -58,6 +58,7 @@ class OutputColumns:
     scorer: Scorer
     reasons: bool = True
     interval: float | None = None  # in regression, the coverage of "lower" and "upper"
+    fees: bool = False  # whether each line of the bill is a column
 
     @property
     def model(self) -> Model:
@@ -81,8 +82,13 @@ class OutputColumns:
                 pa.array, model.interval_bounds(predictions, masks, self.interval).T
             )
         outputs["columns_used"] = _joined(pa.array(encoder.names).take(masks.nonzero()[1]), masks)
-        if model.costs is not None:
-            outputs["cost"] = pa.array(model.costs.cost(masks))
+        if (costs := model.costs) is not None:
+            outputs["cost"] = pa.array(costs.cost(paid := model.calls.paid(cells, masks)))
+            if self.fees:
+                lines = zip(costs.line_names(encoder.names), costs.bill(paid).T, strict=True)
+                outputs |= {f"fee_{name}": pa.array(line) for name, line in lines}
+        elif self.fees:
+            raise InputError("This model was fitted without costs, so it has no fees to write")
         if self.reasons:
             shares = explanation.shares if explanation else np.zeros(masks.shape)
             strengths = model.task.strengths(shares, model.decide(predictions, cells))
@@ -190,6 +196,7 @@ class Scoring:
         keep: Sequence[str] = (),
         reasons: bool = True,
         interval: float | None = None,
+        fees: bool = False,
         edges: Edges | None = None,
         remedy: str = "--allow-changed {!r}",
     ) -> None:
@@ -198,7 +205,7 @@ class Scoring:
         self._table = IncomingTable(table, scorer.model, keep, scorer.data)
         check_output_file(out, [table])
         typed = all(file.typed for file in self._table.files)
-        self._score = _BlockScorer(OutputColumns(scorer, reasons, interval), self._table.keep, typed, edges or {})
+        self._score = _BlockScorer(OutputColumns(scorer, reasons, interval, fees), self._table.keep, typed, edges or {})
         self._nothing = self._score.outputs.empty()
         if taken := [name for name in self._table.keep if name in self._nothing]:
             raise InputError(f"--keep {quoted(taken)}: the output has a column of that name; rename it in the table")

@@ -63,6 +63,7 @@ def score_batch(
     interval: float | None = None,
     reasons: bool = True,
     on_suspect_input: Policy | None = None,
+    fees: bool = False,
 ) -> ScoredBatch:
     """Score the settings' one table, unless this model already has. Raises FolderBusyError if another run is at it.
 
@@ -75,6 +76,7 @@ def score_batch(
     asked = {"run": run.name, "data": settings.data, "keep": list(keep), "limits": limits}
     asked |= {"interval": interval, "reasons": reasons, "on_suspect_input": on_suspect_input}
     asked |= {"allow_changed": list(review.allow_changed)} if review.allow_changed else {}
+    asked |= {"fees": True} if fees else {}
     key = stage_key("score", asked | {"input": fingerprint_table(source)})[:12]
     # The lock is for this table alone, so that schedules for other tables do not turn each other away.
     turn = home / SCORES / ".locks" / stage_key("score", {"table": table, "query": settings.data.query})
@@ -94,6 +96,7 @@ def score_batch(
                 keep=keep,
                 reasons=reasons,
                 interval=interval,
+                fees=fees,
                 edges=profile.edges,
                 remedy="the parameter allow_changed: [{!r}]",
             )

@@ -214,7 +214,9 @@ class Candidate:
         if rival.run not in self._rival_estimates:
             cells = self.table.encoder.translate(self.rows.cells, rival.model.encoder)
             estimates = model_estimates(rival.model, replace(self.rows, cells=cells))
-            masks = pd.DataFrame(rival.model.masks(cells), columns=rival.model.encoder.names)
+            masks = pd.DataFrame(
+                rival.model.calls.paid(cells, rival.model.masks(cells)), columns=rival.model.encoder.names
+            )
             paid = self.model.cost_model.cost(masks.reindex(columns=self.model.encoder.names, fill_value=False).values)
             self._rival_estimates[rival.run] = estimates | {"cost_per_row": mean(paid, self.rows.weights)}
         return self._rival_estimates[rival.run]

@@ -43,7 +43,7 @@ def routes(model: Model) -> list[Route]:
             number,
             _conditions(model, path, score_names),
             list(compress(model.encoder.names, tree.reads[leaf])),
-            float(model.cost_model.cost(tree.reads[leaf])),
+            float(model.calls.route_costs[number - 1]),
         )
         for number, (leaf, path) in enumerate(paths(tree).items(), 1)
     ]

@@ -90,8 +90,8 @@ class BackwardGrower:
         ranked = self._ranked_splits(node, samples, opened)
         for gain, split in ranked[: self.growth.root_splits if depth == 0 else 1]:
             if gain > max(node.split_penalty, self.growth.runner_up_share * ranked[0][0]):
-                sides = samples.split(split)
-                left, right = (self.grow(side, _with(opened, split), depth + 1) for side in sides)
+                grower, below = self._below(split, opened, node.best_set(self.price))
+                left, right = (grower.grow(side, below, depth + 1) for side in samples.split(split))
                 node.branches.append((split, left, right))
         return node
 
@@ -100,9 +100,16 @@ class BackwardGrower:
         node = self._node(samples, opened)
         if (split := tree.splits[at]) is not None:
             sides = zip(samples.split(split), tree.children[at].tolist(), strict=True)
-            left, right = (self.regrow(tree, side, _with(opened, split), child) for side, child in sides)
+            grower, below = self._below(split, opened, tree.surely_read[at])
+            left, right = (grower.regrow(tree, side, below, child) for side, child in sides)
             node.branches.append((split, left, right))
         return node
+
+    def _below(self, split: Split, opened: Masks, wanted: Masks) -> tuple["BackwardGrower", Masks]:
+        """The grower below a split, and what is open there. The call to its vendor orders the `wanted` cells."""
+        settled = self.objective.costs.settled_by(split.columns)
+        opened = opened | np.isin(np.arange(len(opened)), split.columns) | (settled & wanted)
+        return replace(self, candidates=self.candidates & (opened | ~settled)), opened
 
     def _node(self, samples: Samples, opened: Masks) -> Node:
         """A split must also save a share of a column, or the tree would skip true columns where the label is sure."""
@@ -121,7 +128,3 @@ class BackwardGrower:
         surplus = samples.gains(shown, moves) - self.price * samples.weights[:, None] * fee_shares.astype(np.float32)
         columns, routable = np.flatnonzero(self.candidates).tolist(), self.objective.routable
         return best_splits(samples.cells, surplus, columns, opened, self.categorical, routable, self.min_samples_leaf)
-
-
-def _with(opened: Masks, split: Split) -> Masks:
-    return opened | np.isin(np.arange(len(opened)), split.columns)

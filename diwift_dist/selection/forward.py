@@ -64,6 +64,12 @@ class _Options:
         wanted = (surplus > growth.common_column_share * surplus.max(1, keepdims=True).clip(min=0)).all(0)
         return self.moves[single][np.where(wanted, surplus.sum(0), -np.inf).argmax()] if wanted.any() else None
 
+    def best_among(self, columns: Masks, price: float) -> Masks | None:
+        """That of these columns which earns most beyond its price, if any does."""
+        inside = (self.moves.sum(1) == 1) & (self.moves & columns).any(1)
+        surplus = np.where(inside, self.gains.sum(0) - price * self.weights.sum() * self.costs, 0)
+        return self.moves[surplus.argmax()] if surplus.max() > 0 else None
+
 
 @dataclass(frozen=True)
 class ForwardGrower:
@@ -85,7 +91,8 @@ class ForwardGrower:
     def grow(self, samples: Samples, index: Indices, opened: Masks, promising: Masks, depth: int = 0) -> Node:
         """`promising`, bool [columns], marks the candidates that are still worth measuring.
 
-        A split divides the rows for good, so it waits while there is a column that both its sides want.
+        A split divides the rows for good, so it waits while there is a column that both its sides want. It also
+        closes the order to its vendor, so it waits for that vendor's priced cells that pay, and shuts the others.
         """
         sets, few = [opened], samples.first(self.growth.forward_rows)
         may_split = depth < self.max_depth and len(samples) >= 2 * self.min_samples_leaf
@@ -93,8 +100,10 @@ class ForwardGrower:
             promising = self._promising(options, opened)
             if may_split and (split := self._best_split(few, index, opened, options)):
                 column = options.common_column(split.goes_right(few.cells), self.price, self.growth)
-                if column is None:
-                    sides = (self.grow(*side, opened, promising, depth + 1) for side in _sides(samples, index, split))
+                shut = self.objective.costs.settled_by(split.columns) & ~opened
+                if column is None and (column := options.best_among(shut, self.price)) is None:
+                    below, promising = replace(self, candidates=self.candidates & ~shut), promising & ~shut
+                    sides = (below.grow(*side, opened, promising, depth + 1) for side in _sides(samples, index, split))
                     return self._inner_node(samples, np.stack(sets), split, *sides)
             elif (column := self._next_column(options)) is None:
                 break
@@ -109,7 +118,9 @@ class ForwardGrower:
             return self.grow(samples, index, column_sets[0], self.candidates, depth)
         ((split, *children),) = top.branches
         sides = zip(children, _sides(samples, index, split), strict=True)
-        low, high = (self.grow_below(child, *side, depth + 1) for child, side in sides)
+        shut = self.objective.costs.settled_by(split.columns) & ~children[0].column_sets.any(0)
+        below = replace(self, candidates=self.candidates & ~shut)
+        low, high = (below.grow_below(child, *side, depth + 1) for child, side in sides)
         return self._inner_node(samples, column_sets, split, low, high)
 
     def _inner_node(self, samples: Samples, column_sets: Masks, split: Split, low: Node, high: Node) -> Node:

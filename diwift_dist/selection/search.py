@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from diwift_dist.arrays import Float32s
+from diwift_dist.model.calls import as_paid
 from diwift_dist.model.tree import Tree
 from diwift_dist.selection.backward import BackwardGrower, elimination_path
 from diwift_dist.selection.candidates import Judge
@@ -65,6 +66,7 @@ class TreeSearch:
         objective, growth = self.objective, self.growth
         samples = train.for_growing(growth.forward_label_share, self.influence)
         labelled = train.for_growing(growth.leaf_label_share, self.influence)
+        previous = previous and as_paid(previous, objective.costs)
         roots = {} if previous is None else {"previous": self._following(previous, samples)}  # first, to win a tie
         roots["fixed"] = self._elimination(labelled)
         if draft.routing.any():

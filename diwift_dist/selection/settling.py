@@ -45,7 +45,8 @@ class SettlingTrees:
         objective, allowed = search.objective, search.allowed
         samples = judge.train.for_growing(search.growth.forward_label_share)
         grown = search.forward_grower.grow(samples, np.arange(len(samples)), objective.always, allowed)
-        return cls(judge, allowed, pareto_front(_by_disagreement(grown, samples, objective, allowed), objective.limits))
+        settled = _by_disagreement(grown, samples, objective, allowed, np.zeros_like(allowed))
+        return cls(judge, allowed, pareto_front(settled, objective.limits))
 
     def teacher_decisions(self, tree: Tree, rows: Evaluator) -> Decisions:
         return self._chances(tree, rows).argmax(1)
@@ -112,20 +113,22 @@ def _class_chances(outputs: Float32s) -> Float32s:
     return softmax(np.pad(outputs, ((0, 0), (1, 0))) if outputs.shape[1] == 1 else outputs, 1)
 
 
-def _by_disagreement(node: Node, samples: Samples, objective: Objective, allowed: Masks) -> Node:
+def _by_disagreement(node: Node, samples: Samples, objective: Objective, allowed: Masks, ordered: Masks) -> Node:
     """The same tree, with the share of rows decided otherwise as its loss, and every column as one more option.
 
     A leaf's few rows say little about a rare error, so each counts partly by what the teacher expects.
+    Any row may go on to read every column, so a vendor that a split calls is `ordered` whole.
     """
     losses = []
-    for shown in node.column_sets:
+    for shown in node.column_sets | ordered:
         chances = _class_chances(samples.evaluator.outputs(shown))
         seen, expected = chances.argmax(1) != samples.evaluator.labels, 1 - chances.max(1)
         losses.append(float((expected + SEEN_ERROR_SHARE * (seen - expected)) @ samples.weights))
-    column_sets = np.vstack([node.column_sets, allowed])
+    column_sets = np.vstack([node.column_sets | ordered, allowed])
     settled = Node(column_sets, np.array([*losses, 0.0]), samples.weights.sum() * objective.cost(column_sets))
     for split, *children in node.branches:
         sides = zip(children, samples.split(split), strict=True)
-        left, right = (_by_disagreement(child, side, objective, allowed) for child, side in sides)
+        below = ordered | (allowed & objective.costs.settled_by(split.columns))
+        left, right = (_by_disagreement(child, side, objective, allowed, below) for child, side in sides)
         settled.branches.append((split, left, right))
     return settled

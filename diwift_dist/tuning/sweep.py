@@ -89,7 +89,7 @@ def measure_trial(data: Dataset, settings: Settings, stages: Stages, changes: Ch
     model, rows = fitted.model, scored_rows(data.valid, len(data.encoder.names), settings.seed)
     return Figures(
         **fitted.facts["valid"],
-        cost_per_row=mean(model.cost_model.cost(model.masks(rows.cells)), rows.weights).value,
+        cost_per_row=mean(model.calls.cost(rows.cells, model.masks(rows.cells)), rows.weights).value,
         score=model_score(model, rows, fitted.facts["null_loss"]).value,
     )
 

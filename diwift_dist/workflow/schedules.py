@@ -68,6 +68,7 @@ def scheduled_score(
     interval: float | None = None,
     reasons: bool = True,
     on_suspect_input: Policy | None = None,
+    fees: bool = False,
 ) -> State:
     """Scores `settings.data.tables` with the current model. Ends as Scored, Drifted or Skipped."""
     try:
@@ -75,7 +76,7 @@ def scheduled_score(
             batch = as_task(
                 "score",
                 lambda: score_batch(
-                    read, Location.of(home), keep, limits, open_executor, interval, reasons, on_suspect_input
+                    read, Location.of(home), keep, limits, open_executor, interval, reasons, on_suspect_input, fees
                 ),
             )
     except FolderBusyError as error:

@@ -24,6 +24,11 @@ def records(frame):
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
+def paid_for(model, rows):
+    cells = model.model_.encoder.encode(rows).cells
+    return model.model_.calls.paid(cells, model.model_.masks(cells))
+
+
 def reading(*names):
     return Tree.leaf(np.isin(built.NAMES, names))
 
@@ -44,7 +49,7 @@ def case(request):
     return load(NEURAL / request.param), pd.read_csv(NEURAL / "rows.csv")
 
 
-def test_one_row_asks_once_for_each_cell_of_its_mask_and_answers_as_the_batch_does(case):
+def test_one_row_asks_once_for_each_cell_that_it_pays_for_and_answers_as_the_batch_does(case):
     model, rows = case
     selected, predicted, costs = model.select(rows), model.predict(rows), model.cost(rows)
     for place, row in enumerate(records(rows)):
@@ -55,7 +60,8 @@ def test_one_row_asks_once_for_each_cell_of_its_mask_and_answers_as_the_batch_do
             return {name: row[name] for name in columns}
 
         result = model.predict_one({}, fetch)
-        assert sorted(asked) == sorted(result.columns) == sorted(selected.columns[selected.iloc[place]])
+        assert sorted(result.columns) == sorted(selected.columns[selected.iloc[place]])
+        assert sorted(asked) == sorted(selected.columns[paid_for(model, rows[place : place + 1])[0]])
         assert (result.prediction, result.cost) == (predicted[place], costs.iloc[place])
         assert result == model.predict_one(row)
         assert model.next_columns({name: row[name] for name in asked}) == []
@@ -131,7 +137,7 @@ class Source:
 
 
 def cells_read(model, rows, given=()):
-    marks = model.select(rows).drop(columns=list(given)).stack()
+    marks = (model.select(rows) | paid_for(model, rows)).drop(columns=list(given)).stack()
     return Counter(marks.index[marks])
 
 

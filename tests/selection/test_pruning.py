@@ -1,11 +1,14 @@
 """Exact fronts, limits and prices on a tree of three nodes."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.limits import Limits
-from diwift_dist.model.tree import ThresholdSplit
+from diwift_dist.model.calls import CallPlan, as_paid
+from diwift_dist.model.tree import ThresholdSplit, Tree
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.pruning import Node, pareto_front
 
@@ -63,3 +66,51 @@ def test_a_limit_on_a_mean_keeps_a_margin_only_where_rows_differ():
     limits, weights = Limits(BUREAU, max_columns=2.0), np.ones(4)
     assert limits.allow_means(sets(*["110"] * 4), weights)
     assert not limits.allow_means(sets("100", "111", "100", "111"), weights)
+
+
+VENDORS = CostModel(
+    np.array([0.0, 0, 0, 1, 1, 0, 2]), np.array([-1, 0, 0, 1, 1, 1, -1]), np.array([5.0, 1]), ("a", "b")
+)
+
+
+def grown(rng, depth, opened):
+    """A random tree, which takes no notice of vendors. Each column that is open lowers the loss."""
+    column_sets = np.logical_or.accumulate(np.vstack([opened, rng.random((2, len(opened))) < 0.2]))
+    weight = 2.0**depth
+    losses = weight * (rng.random(3) - column_sets.sum(1))
+    found = Node(column_sets, losses, weight * VENDORS.cost(column_sets))
+    if depth:
+        column = int(rng.integers(len(opened)))
+        below = column_sets[rng.integers(2)] | (np.arange(len(opened)) == column)
+        found.branches.append((ThresholdSplit(column, 0.0), grown(rng, depth - 1, below), grown(rng, depth - 1, below)))
+    return found
+
+
+def subtrees(root):
+    """Every one, with its cost and loss."""
+    yield from zip(map(Tree.leaf, root.column_sets), root.costs, root.losses, strict=True)
+    for split, *sides in root.branches:
+        for left, right in product(*map(subtrees, sides)):
+            yield Tree.branch(split, left[0], right[0]), left[1] + right[1], left[2] + right[2]
+
+
+@pytest.mark.parametrize("max_rounds", [1, 2])
+def test_no_pruned_tree_takes_more_rounds_than_allowed_or_pays_for_a_cell_that_it_does_not_read(max_rounds):
+    cells, most = np.float32(list(product([-1, 1], repeat=7))), 0
+    for seed in range(12):
+        root = grown(np.random.default_rng(seed), 4, np.zeros(7, bool))
+        front = pareto_front(root, Limits(VENDORS, max_rounds=max_rounds))
+        for tree in map(front.tree, range(len(front) - 1, -1, -4)):
+            np.testing.assert_array_equal(as_paid(tree, VENDORS).reads, tree.reads)
+            most = max(most, CallPlan(tree, VENDORS).rounds(cells).max())
+    assert most == max_rounds
+
+
+@pytest.mark.parametrize("max_routes", [1, 2, 3])
+def test_a_limit_on_routes_leaves_the_best_subtree_that_keeps_it(max_routes):
+    for seed in range(5):
+        root = grown(np.random.default_rng(seed), 2, np.zeros(7, bool))
+        front = pareto_front(root, Limits(CostModel.uniform(7), max_routes=max_routes))
+        allowed = [loss + 0.2 * cost for tree, cost, loss in subtrees(root) if tree.is_leaf.sum() <= max_routes]
+        assert (front.losses + 0.2 * front.costs).min() == pytest.approx(min(allowed))
+        assert max(front.tree(index).is_leaf.sum() for index in range(len(front))) <= max_routes

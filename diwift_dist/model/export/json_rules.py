@@ -64,7 +64,7 @@ def to_json(model: Model, names: Sequence[str]) -> str:
     def node(index: int) -> Saved:
         if (split := tree.splits[index]) is None:
             reads = tree.reads[index]
-            cost = float(model.cost_model.cost(reads))
+            cost = float(model.calls.route_costs[route_numbers[index] - 1])
             return {"route": route_numbers[index], "read": list(compress(names, reads)), "cost": cost}
         card, (left, right) = as_scorecard(split), tree.children[index].tolist()
         terms = [term for pair in zip(card.conditions, card.points, strict=True) for term in terms_of(*pair)]

@@ -60,7 +60,7 @@ def _statement(
         "columns_used": write.look_up(route, ["; ".join(compress(names, row)) for row in reads]),
     }
     if model.costs is not None:
-        by_route["cost"] = write.look_up(route, model.costs.cost(reads).astype(float).tolist())
+        by_route["cost"] = write.look_up(route, model.calls.route_costs.astype(float).tolist())
     outputs |= {name: _unless(program.lost, term, write) for name, term in by_route.items()}
     if predicts and model.review.on_suspect_input == "refer":
         outputs["referred"] = _unless(program.unreadable, query("({0} IS TRUE)", *write(program.stopped)), write)
