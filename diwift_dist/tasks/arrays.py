@@ -12,7 +12,7 @@ Array = Any
 
 def library(x: Array) -> Any:
     """`numpy` or `torch`, for what they spell alike: `library(x).exp(x)`. A tensor's owner has imported torch."""
-    return np if isinstance(x, np.ndarray) else sys.modules["torch"]
+    return np if isinstance(x, np.ndarray | np.generic) else sys.modules["torch"]
 
 
 def sigmoid(x: Array) -> Array:

@@ -112,7 +112,8 @@ def test_a_limit_holds_for_the_mean_over_rows_and_not_over_exposure():
 @pytest.mark.parametrize(("loss", "spread"), [("gamma", 0.7), ("gamma", 0.02), ("tweedie", 0.7)])
 def test_amounts_are_learned_in_any_unit_and_however_little_they_vary(loss, spread):
     X, rng = policies(2000)[0], np.random.default_rng(1)
-    expected = 1e6 * np.exp(spread * X["a"].to_numpy())
+    X["region"] = rng.choice(["north", "south", "west"], len(X))
+    expected = 1e6 * np.exp(spread * (X["a"] + (X["region"] == "west")).to_numpy())
     y = expected * rng.gamma(2 / spread**2, spread**2 / 2, len(X))
     y *= 2 * (rng.random(len(X)) < 0.5) if loss == "tweedie" else 1
     predicted = DIWIFTRegressor(loss=loss, settings=QUICK).fit(X, y).predict(X)
