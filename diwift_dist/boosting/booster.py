@@ -53,34 +53,38 @@ def train_booster(
     import lightgbm  # after torch, and always on one thread: see docs/install.md
 
     settings = {**task.loss.lightgbm, **_REPEATABLE, "seed": seed % 2**31, **parameters}
-    training = lightgbm.Dataset(**train, params=settings)
+    training, *validation = (lightgbm.Dataset(**rows, params=settings) for rows in (train, valid) if rows)
+    if not task.loss.lightgbm:
+        settings |= {"objective": _derivatives(task.loss, train), "metric": "None", "max_delta_step": _LONGEST_STEP}
+        if not any(map(training.construct().feature_num_bin, range(training.num_feature()))):
+            # Where no input can be split, LightGBM takes only an objective of its own. This tree adds nothing.
+            settings["objective"] = "regression"
+            training.set_label(np.zeros(training.num_data()))
     if valid is None:
         return lightgbm.train(settings, training, max_rounds)
-    validation = lightgbm.Dataset(**valid, params=settings)
     stop = lightgbm.early_stopping(patience, verbose=False, min_delta=min_gain)
-    if task.loss.lightgbm:
-        return lightgbm.train(settings, training, max_rounds, [validation], callbacks=[stop])
-    derivatives, measure = _own_objective(task.loss, train, valid)
-    settings |= {"objective": derivatives, "metric": "None", "max_delta_step": _LONGEST_STEP}
-    if not any(map(training.construct().feature_num_bin, range(training.num_feature()))):
-        # Where no input can be split, LightGBM takes only an objective of its own. This gives a tree that adds nothing.
-        settings["objective"] = "regression"
-        training.set_label(np.zeros(training.num_data()))
-    return lightgbm.train(settings, training, max_rounds, [validation], feval=measure, callbacks=[stop])
+    measure = None if task.loss.lightgbm else _measure(task.loss, valid)
+    return lightgbm.train(settings, training, max_rounds, validation, feval=measure, callbacks=[stop])
 
 
-def _own_objective(loss: Loss, train: Arguments, valid: Arguments) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """A loss of one output as LightGBM's objective on the training rows, and its metric on the validation rows."""
+def _derivatives(loss: Loss, train: Arguments) -> Callable[..., Any]:
+    """A loss of one output as LightGBM's objective."""
     targets, weights = loss.targets(np.asarray(train["label"], np.float64)), train.get("weight", 1.0)
 
     def derivatives(raw: Float64s, _: object) -> tuple[Float64s, Float64s]:
         gradient, curvature = (of(raw[:, None], targets)[:, 0] for of in (loss.soft_gradient, loss.curvature))
         return weights * gradient, weights * curvature
 
+    return derivatives
+
+
+def _measure(loss: Loss, valid: Arguments) -> Callable[..., Any]:
+    """The same as its metric."""
+
     def measure(raw: Float64s, _: object) -> tuple[str, float, bool]:
         return "loss", float(np.average(loss.value(raw[:, None], valid["label"]), weights=valid.get("weight"))), False
 
-    return derivatives, measure
+    return measure
 
 
 @dataclass(frozen=True)

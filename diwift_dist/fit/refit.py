@@ -3,14 +3,12 @@
 Until then no predictor has seen a validation row. So whatever is measured on those rows uses the one from before.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from diwift_dist.config.method import RetrainSettings
-from diwift_dist.estimates import Estimate, mean
 from diwift_dist.executor import Executor
 from diwift_dist.fit.method import directions
 from diwift_dist.fit.retrain import Recipe, Retraining
@@ -24,7 +22,7 @@ from diwift_dist.tables.folds import Fold, folds_of
 from diwift_dist.tables.rows import MemorySource, Rows, in_memory
 
 REFIT_ROWS = 100_000  # the most training and validation rows; beyond, the gain is not worth the time
-SHIFT_STANDARD_ERRORS = 3.0  # by which the validation rows' labels, or errors, must differ from the training rows'
+CALIBRATION_PRIOR_ROWS = 1000  # effective validation rows at which, if they do not differ, half their calibration holds
 SHIFT_FOLDS = 2  # of the validation rows, where they differ
 MIN_FOLD_ROWS = 20
 
@@ -38,7 +36,8 @@ class Refit(Stage[Retrained]):
     """Replay the recipe of `retrained` on all the rows, from the network of `start`.
 
     That recipe makes up for how the validation rows differ from the training rows, which a predictor that trains on
-    both has partly learned. So where they differ, folds of the validation rows choose the recipe anew.
+    both has partly learned. So where they differ, folds of the validation rows choose the recipe anew. Where they do
+    not, the calibration that a few of them found is mostly chance, so it is shrunk.
     """
 
     start: Selected | Screened
@@ -53,7 +52,10 @@ class Refit(Stage[Retrained]):
         valid = replace(valid, ids=valid.ids + train.ids.max() + 1)  # rows from two frames may share an id
         recipe, folds = self.retrained.recipe, []
         assert recipe is not None
-        if len(valid) >= SHIFT_FOLDS * MIN_FOLD_ROWS and self._differ(train, valid):
+        if not self.retrained.facts["rows_differ"]:
+            effective_rows = len(valid) * self.retrained.facts["null_loss"] / math.log(2)
+            recipe = recipe.with_calibration_share(effective_rows / (effective_rows + CALIBRATION_PRIOR_ROWS))
+        elif len(valid) >= SHIFT_FOLDS * MIN_FOLD_ROWS:
             folds = folds_of(valid, SHIFT_FOLDS, derive_seed(self.settings.seed, "folds"), always_training=train)
             chosen = executor.map(partial(self._choose, recipe.steps), list(enumerate(folds)), uses_device=True)
             recipe = Recipe.mean([one for one in chosen if one is not None] or [recipe])
@@ -61,22 +63,6 @@ class Refit(Stage[Retrained]):
         model = replace(self.retrained.model, predictor=self._retraining(Fold(rows, valid)).replay(recipe))
         model = with_true_total(model, self.data.train, self.data.valid, derive_seed(self.settings.seed, "total"))
         return Retrained(model, FitFacts(refit=RefitFacts(rows=len(rows), folds=len(folds))))
-
-    def _differ(self, train: Rows, valid: Rows) -> bool:
-        """Whether the screen found a shift, or the labels' mean differs, or that of the predictions does."""
-        model, facts = self.retrained.model, self.retrained.facts
-        if facts.get("withheld") or facts.get("withheld_in_part"):
-            return True
-
-        def means(rows: Rows) -> list[Estimate]:
-            outputs = model.raw_predict(rows.cells, model.masks(rows.cells))
-            values = np.c_[model.task.loss.targets(rows.labels), model.task.inverse_link(outputs)]
-            return [mean(column, rows.weights, rows.groups) for column in values.T]
-
-        return any(
-            abs(one.value - other.value) > SHIFT_STANDARD_ERRORS * np.hypot(one.standard_error, other.standard_error)
-            for one, other in zip(means(train.take(slice(None, None, 2))), means(valid), strict=True)
-        )
 
     def _choose(self, steps: int, numbered: tuple[int, Fold]) -> Recipe | None:
         number, fold = numbered

@@ -56,6 +56,12 @@ class Recipe:
     weights: Sequence[float]
     intercept: Sequence[float]
 
+    def with_calibration_share(self, share: float) -> Self:
+        """With none of it, the weights add up to one and there is no intercept."""
+        factor = share + (1 - share) / sum(self.weights)
+        weights, intercept = [factor * one for one in self.weights], [share * one for one in self.intercept]
+        return replace(self, weights=weights, intercept=intercept)
+
     @classmethod
     def mean(cls, recipes: Sequence[Self]) -> Self:
         checks = [one.checks for one in recipes if one.checks is not None]

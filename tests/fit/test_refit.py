@@ -1,19 +1,25 @@
 """The refit on training and validation rows, and the folds that it and selection use."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
+from diwift_dist.config.data import DataSettings
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.fit import fit_model
 from diwift_dist.fit.record import ready_to_save, with_record
+from diwift_dist.fit.retrain import Retraining
 from diwift_dist.fit.train import train
+from diwift_dist.model.tree import Tree
+from diwift_dist.network.runtime import seeded
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.tables.folds import fold_numbers
 from diwift_dist.tables.frames import dataset_from_frames
+from tests.support import pretrained_context
 
 
 def table(rows, seed, shift=0.0):
@@ -81,3 +87,20 @@ def test_folds_share_out_the_strata_and_keep_groups_and_periods_whole():
     assert fold_numbers(strata, 4, 0, periods=units).tolist() == (np.arange(240) // 60).tolist()
     by_both = fold_numbers(strata, 2, 0, groups=np.arange(240) % 120, periods=units)
     assert by_both.tolist() == (np.arange(240) % 120 // 60).tolist()
+
+
+@pytest.mark.parametrize("loss", [{}, {"loss": "quantile", "quantile": 0.9}])
+def test_a_replay_on_the_same_rows_predicts_as_the_first_predictor_did(loss, brief_settings):
+    frame = table(600, 0)[0]
+    target = frame["x"] + np.random.default_rng(1).normal(size=600) * (1 + (frame["y"] > 0))
+    data = dataset_from_frames(frame, target, task="regression", settings=DataSettings(**loss))
+    context, surrogate = pretrained_context(data, brief_settings)
+    retraining = Retraining(context, data.encoder, surrogate, Tree.leaf(np.ones(2, bool)), np.array([1, 0]))
+    with seeded(0):
+        first, recipe = retraining.choose(40)
+        only_trees = replace(recipe, weights=[0, 0, 1], intercept=[0.0], rounds_per_row=0.1)
+        again, trees = retraining.replay(recipe), retraining.replay(only_trees)
+    rows = data.train.shard(0)
+    expected, found, of_trees = (one.raw_predict(rows.cells, rows.cells < np.inf) for one in (first, again, trees))
+    assert np.abs(found - expected).mean() < 0.1 * expected.std()
+    assert np.mean(rows.labels < of_trees[:, 0]) == pytest.approx(loss.get("quantile", 0.5), abs=0.07)
