@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from diwift_dist.amounts import amount
+from diwift_dist.baselines import NAMES
 from diwift_dist.baselines.data import BenchmarkData
 from diwift_dist.baselines.methods import METHODS, measure, tune
 from diwift_dist.baselines.network import judge
@@ -45,12 +46,13 @@ _METRICS: dict[str, tuple[str, Callable[[float], str]]] = {  # heading and forma
     "mae": ("MAE", amount),
     "columns_per_row": ("Columns", "{:.1f}".format),
     "cost_per_row": ("Cost", amount),
+    "errors_plus_fees": ("Errors + fees", amount),
     "flip_rate": ("Flips", "{:.1%}".format),
     "judged_auc": ("Judged AUC", "{:.4f}".format),
     "judged_d2": ("Judged D²", "{:.4f}".format),
     "judged_r2": ("Judged R²", "{:.4f}".format),
 }
-_MARKERS = "*osDv^<>PXh"
+_MARKERS = "*osDpv^<>PXh"
 
 
 def _result(name: str, table: BenchmarkData, trials: int) -> Result:
@@ -68,14 +70,22 @@ def _result(name: str, table: BenchmarkData, trials: int) -> Result:
         inputs |= settings.model_dump(mode="json", exclude={"data", "engine"})
     else:
         inputs |= {"seed": table.seed} | settings.selection.model_dump(mode="json", include={"costs", "always"})
+        inputs |= settings.model_dump(mode="json", include={"decision"})
     return {"method": name, "title": method.title, **table.stages.run("compare", inputs, compute).facts}
 
 
-def _spending_as_much(table: BenchmarkData, routed: Result) -> BenchmarkData:
-    """With no bound of the user's, the fixed set may spend what the routed method did."""
-    if Limits.of(table.settings.selection, table.costs).any_set:
+def _spending_as_much(name: str, table: BenchmarkData, routed: Result) -> BenchmarkData:
+    """With no bound of the user's, the fixed set may spend what the routed method did.
+
+    So may the waterfall, unless errors have costs to weigh its fees against.
+    """
+    if name == "waterfall":
+        bounded = table.payoff is not None or table.settings.selection.max_cost is not None
+    else:
+        bounded = name != "lightgbm-fixed" or Limits.of(table.settings.selection, table.costs).any_set
+    if bounded:
         return table
-    if routed.get("cost_per_row"):
+    if routed.get("cost_per_row") or name == "waterfall":
         bound = {"selection.max_cost": routed["cost_per_row"] * (1 + 1e-9)}
     else:
         bound = {"selection.max_columns": max(1, math.ceil(routed["columns_per_row"] - 1e-6))}
@@ -89,16 +99,18 @@ def compare(table: BenchmarkData, names: Sequence[str], trials: int) -> list[Res
     for name, method in METHODS.items():
         if name not in names:
             continue
-        if method.classes_only and isinstance(table.task, Regression):
+        if method.needs_costs and table.settings.selection.costs is None:
+            skipped += [f"{method.title}: it needs --costs"] * (names is not NAMES)  # said only if it was asked for
+        elif method.classes_only and isinstance(table.task, Regression):
             skipped.append(f"{method.title}: it cannot do regression")
         elif not method.any_loss and table.data.encoder.loss != DEFAULT_LOSS:
             skipped.append(f"{method.title}: it trains on squared error alone")
         elif not method.is_installed:
             skipped.append(f'{method.title}. In the clone, run: pip install ".[baselines]"')
         else:
-            matched = name == "lightgbm-fixed" and "routed" in results
+            own = _spending_as_much(name, table, results["routed"]) if "routed" in results else table
             try:
-                results[name] = _result(name, _spending_as_much(table, results["routed"]) if matched else table, trials)
+                results[name] = _result(name, own, trials)
             except DivergenceError as error:
                 skipped.append(f"{method.title}: {error}")
     if not results:
@@ -129,7 +141,7 @@ def draw(axes: Axes, results: Results) -> None:
                 result[metric],
                 s=50 if index else 220,
                 marker=_MARKERS[index % len(_MARKERS)],
-                color=colormaps["tab10"](index - 1) if index else "black",
+                color=colormaps["tab10"]((index - 1) % 10) if index else "black",
                 label=METHODS[result["method"]].title,
             )
     axes.set(xlabel=f"{_METRICS[size][0]} per row", ylabel=f"Test {_METRICS[metric][0]}")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.cost_table import cost_model
+from diwift_dist.costs.payoff import Payoff
 from diwift_dist.estimates import mean
 from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.seeds import derive_seed
@@ -68,8 +69,15 @@ class BenchmarkData:
     def costs(self) -> CostModel:
         return cost_model(self.settings.selection, self.data.encoder)
 
+    @cached_property
+    def payoff(self) -> Payoff | None:
+        return Payoff.of(self.settings.decision, self.data.encoder)
+
     def estimates(self, rows: Rows, predictions: NDArray[np.float64], masks: Masks) -> Estimates:
-        """The task's metrics, columns per row and, if the settings have costs, cost per row."""
+        """The task's metrics, columns per row and, if the settings have costs, cost per row.
+
+        If errors have costs too, there is their sum with the fees, with every method deciding at the same threshold.
+        """
         counted = rows.weights > 0
         rows, predictions, masks = rows.take(counted), predictions[counted], masks[counted]
         weights, encoder = rows.weights.astype(np.float64), self.data.encoder
@@ -81,6 +89,10 @@ class BenchmarkData:
         estimates["columns_per_row"] = mean(masks.sum(1), weights)
         if self.settings.selection.costs is not None:
             estimates["cost_per_row"] = mean(self.costs.cost(masks), weights)
+            if (payoff := self.payoff) is not None:
+                errors = payoff.error_costs(rows.cells, rows.labels, predictions[:, 1] >= payoff.thresholds(rows.cells))
+                paid = masks | np.isin(encoder.names, self.settings.decision.stakes)
+                estimates["errors_plus_fees"] = mean(errors + self.costs.cost(paid), weights)
         return estimates
 
     @cached_property

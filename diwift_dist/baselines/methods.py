@@ -8,6 +8,7 @@ from diwift_dist.baselines import boosting, tabnet
 from diwift_dist.baselines.data import BenchmarkData, Judge, MaskedPredictor, Trial, flip_rate
 from diwift_dist.baselines.network import sized_trials
 from diwift_dist.baselines.selectors import fit_cl2x, fit_invase, fit_l2x, fit_lasso, fit_tree, invase_trials
+from diwift_dist.baselines.waterfall import WaterfallSearch
 from diwift_dist.estimates import mean
 from diwift_dist.fit.fit import fit_model, fit_reference
 from diwift_dist.network.runtime import one_thread, seeded
@@ -24,6 +25,7 @@ class Method:
     module: str | None = None  # of an optional package
     is_diwift: bool = False  # the others depend on no setting but the seed, the costs and the bounds
     classes_only: bool = False
+    needs_costs: bool = False
     any_loss: bool = True  # or else, in regression, squared error alone
 
     @property
@@ -42,7 +44,17 @@ class Tuned:
 
 
 def _fit_routed(table: BenchmarkData) -> MaskedPredictor:
-    return fit_model(table.data, table.settings.updated({"selection.objective": "routed"}), stages=table.stages).model
+    objective = "profit" if table.settings.selection.objective == "profit" else "routed"
+    return fit_model(table.data, table.settings.updated({"selection.objective": objective}), stages=table.stages).model
+
+
+def _fit_waterfall(table: BenchmarkData, **limits: float) -> MaskedPredictor:
+    return WaterfallSearch.of(table.data, table.settings.updated({"selection": limits})).waterfall()
+
+
+def _waterfall_trials(table: BenchmarkData) -> list[Trial]:
+    """One, since it tunes itself. It names the limits, so that a kept result follows them."""
+    return [table.settings.selection.model_dump(include={"max_cost", "cost_cap"}, exclude_none=True)]
 
 
 def _fit_without_selection(table: BenchmarkData) -> MaskedPredictor:
@@ -51,7 +63,7 @@ def _fit_without_selection(table: BenchmarkData) -> MaskedPredictor:
 
 def _fit_published(table: BenchmarkData, **changes: float) -> MaskedPredictor:
     unpriced: dict[str, object] = {"objective": "paper", "price": "auto", "monotone": {}}
-    unpriced |= dict.fromkeys(("max_columns", "costs", "max_cost", "cost_cap", "agreement"))
+    unpriced |= dict.fromkeys(("max_columns", "costs", "max_cost", "cost_cap", "agreement", "max_routes"))
     settings = table.settings.updated({"selection": unpriced, "paper": changes})
     return fit_model(table.data, settings, stages=table.stages).model
 
@@ -65,6 +77,7 @@ METHODS = {
     "none": Method("No-selection", _fit_without_selection, is_diwift=True),
     "lightgbm": Method("LightGBM, all columns", boosting.fit, boosting.trials),
     "lightgbm-fixed": Method("LightGBM, fixed columns", boosting.fit, boosting.fixed_trials),
+    "waterfall": Method("Waterfall", _fit_waterfall, _waterfall_trials, needs_costs=True),
     "lasso": Method("Lasso", fit_lasso, sized_trials),
     "tree": Method("Tree", fit_tree, sized_trials),
     "l2x": Method("L2X", fit_l2x, sized_trials),

@@ -1,4 +1,4 @@
-"""Accuracy against cost over a range of budgets, beside the best fixed set of columns: as text, JSON and a plot."""
+"""Accuracy against cost at several budgets, beside the best fixed set and a waterfall: as text, JSON and a plot."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +15,7 @@ from diwift_dist.amounts import amount
 from diwift_dist.baselines import TRIALS
 from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor
 from diwift_dist.baselines.methods import METHODS, Tuned, tune
+from diwift_dist.baselines.waterfall import WaterfallSearch
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.costs.limits import check_constraints
@@ -38,7 +39,10 @@ JSON, PLOT = "tradeoff.json", "tradeoff.png"
 
 
 class BudgetPoint(TypedDict):
-    """One budget, on test rows. `gain` is the routed model's primary metric less the fixed set's, paired by row."""
+    """One budget, on test rows. `gain` is the routed model's primary metric less the fixed set's, paired by row.
+
+    With costs there is also the waterfall that has the least loss within the budget, and the same gain over it.
+    """
 
     budget: float
     routed: Metrics
@@ -47,6 +51,9 @@ class BudgetPoint(TypedDict):
     fixed_method: str
     gain: float | None
     gain_interval: list[float] | None
+    waterfall: NotRequired[Metrics]
+    waterfall_gain: NotRequired[float | None]
+    waterfall_gain_interval: NotRequired[list[float] | None]
     command: NotRequired[str]
 
 
@@ -125,7 +132,7 @@ def _measure(table: BenchmarkData, budget: float) -> BudgetPoint:
         table.estimates(rows, predictions, masks),
     )
     gain = _difference(ours[metric], theirs[metric])
-    return BudgetPoint(
+    point = BudgetPoint(
         budget=budget,
         routed=values_of(ours),
         fixed=values_of(theirs),
@@ -134,6 +141,13 @@ def _measure(table: BenchmarkData, budget: float) -> BudgetPoint:
         gain=None if gain is None else gain.value,
         gain_interval=None if gain is None else gain.interval(),
     )
+    if table.settings.selection.costs is not None:
+        waterfall = replace(WaterfallSearch.of(table.data, table.settings), payoff=None).waterfall()
+        by_hand = table.estimates(rows, *waterfall.predict_with_mask(rows.cells))
+        gain = _difference(ours[metric], by_hand[metric])
+        point["waterfall"], point["waterfall_gain"] = values_of(by_hand), None if gain is None else gain.value
+        point["waterfall_gain_interval"] = None if gain is None else gain.interval()
+    return point
 
 
 def _best_fixed(table: BenchmarkData) -> tuple[str, MaskedPredictor]:
@@ -156,14 +170,20 @@ def as_text(tradeoff: Tradeoff) -> str:
     metric, title, unit = tradeoff["metric"], TITLES[tradeoff["metric"]], "cost" if tradeoff["has_costs"] else "columns"
 
     def line(point: BudgetPoint) -> dict[str, str]:
-        interval = point["gain_interval"]
-        return {
+        cells = {
             "budget": amount(point["budget"]),
             f"routed: {unit}": amount(_cost(point["routed"])),
             f"routed: {title}": _number(point["routed"][metric]),
             f"fixed: {unit}": amount(_cost(point["fixed"])),
             f"fixed: {title}": _number(point["fixed"][metric]),
-            "gain [95%]": f"{point['gain']:+.4f} [{interval[0]:+.4f}, {interval[1]:+.4f}]" if interval else "-",
+            "gain [95%]": _gain(point["gain"], point["gain_interval"]),
+        }
+        if "waterfall" not in point:
+            return cells
+        return cells | {
+            f"waterfall: {unit}": amount(_cost(point["waterfall"])),
+            f"waterfall: {title}": _number(point["waterfall"][metric]),
+            "gain over it [95%]": _gain(point["waterfall_gain"], point["waterfall_gain_interval"]),
         }
 
     everything = f"{title} {_number(tradeoff['no_selection'][metric])}, {unit} {amount(tradeoff['full_cost'])}"
@@ -179,6 +199,8 @@ def figure(tradeoff: Tradeoff) -> Figure:
         "Routed": ([point["routed"] for point in tradeoff["points"]], "o-"),
         "Best fixed set": ([point["fixed"] for point in tradeoff["points"]], "s--"),
     }
+    if tradeoff["has_costs"]:
+        curves["Waterfall"] = [point["waterfall"] for point in tradeoff["points"]], "^-."
     for label, (results, style) in curves.items():
         known = sorted((_cost(result), value) for result in results if (value := result[metric]) is not None)
         axes.plot([cost for cost, _ in known], [value for _, value in known], style, label=label)
@@ -203,6 +225,10 @@ def save(tradeoff: Tradeoff, out: Location) -> None:
 
 def _cost(metrics: Metrics) -> float:
     return metrics.get("cost_per_row", metrics["columns_per_row"]) or 0.0
+
+
+def _gain(value: float | None, interval: list[float] | None) -> str:
+    return f"{value:+.4f} [{interval[0]:+.4f}, {interval[1]:+.4f}]" if interval else "-"
 
 
 def _number(value: float | None) -> str:

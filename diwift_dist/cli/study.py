@@ -53,7 +53,11 @@ def open_study(
 
 
 @app.command()
-@with_flags(*TABLE_FLAGS, *named("--max-columns", "--price", "--costs", "--max-cost", "--cost-cap"))
+@with_flags(
+    *TABLE_FLAGS,
+    *named("--max-columns", "--price", "--costs", "--max-cost", "--cost-cap", "--max-rounds", "--max-routes"),
+    *named("--objective", "--positive", "--false-positive-cost", "--false-negative-cost"),
+)
 def compare(
     tables: Tables,
     out: Out,
@@ -95,7 +99,7 @@ def compare(
 @app.command()
 @with_flags(
     *TABLE_FLAGS,
-    *named("--segment-column", "--always", "--costs", "--cost-cap"),
+    *named("--segment-column", "--always", "--costs", "--cost-cap", "--max-rounds", "--max-routes"),
     *named("--engine", "--address", "--workers"),
 )
 def tradeoff(
@@ -114,7 +118,7 @@ def tradeoff(
     assignments: Set = None,
     verbose: Verbose = False,
 ) -> None:
-    """Show accuracy against cost over a range of budgets, beside the best fixed set of columns at each."""
+    """Show accuracy against cost over a range of budgets, beside the best fixed set and, with costs, a waterfall."""
     from diwift_dist.runs.checks import check_run
     from diwift_dist.storage import Location
 

@@ -18,7 +18,7 @@ from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
 from tests.baselines.tables import mixed
 
-BASELINES = [name for name, method in METHODS.items() if not method.is_diwift]
+BASELINES = [name for name, method in METHODS.items() if not (method.is_diwift or method.needs_costs)]
 
 
 def task_for(table, **changes):

@@ -22,11 +22,12 @@ def command(tmp_path):
 def test_every_method_is_compared_and_a_second_run_fits_nothing(command, tmp_path):
     printed, progress = diwift(*command, "--verbose")
     table = pd.read_csv(tmp_path / "out" / "compare.csv", index_col="method")
-    assert list(table.index) == list(METHODS)
+    methods = {name: method for name, method in METHODS.items() if not method.needs_costs}
+    assert list(table.index) == list(methods)
     assert table["auc"].drop(["tabnet", "paper"]).min() > 0.7  # those two need more steps than these few
     assert table.loc[["routed", "lasso", "lightgbm-fixed"], "flip_rate"].tolist() == [0, 0, 0]
     assert table["columns_per_row"]["lightgbm-fixed"] < table["columns_per_row"]["routed"] + 1
-    assert all(method.title in printed and f"Fitting {method.title}" in progress for method in METHODS.values())
+    assert all(method.title in printed and f"Fitting {method.title}" in progress for method in methods.values())
     assert (tmp_path / "out" / "compare.png").read_bytes().startswith(b"\x89PNG")
 
     again, progress = diwift(*command, "--verbose")
@@ -38,6 +39,19 @@ def test_a_changed_bound_is_not_answered_from_the_kept_result(command, tmp_path)
     for columns in (1, 2):
         diwift(*command, "--method", "lightgbm-fixed", "--max-columns", columns)
         assert pd.read_csv(tmp_path / "out" / "compare.csv")["columns_per_row"].tolist() == [columns]
+
+
+def test_the_waterfall_needs_costs_and_follows_those_of_errors(command, tmp_path):
+    with pytest.raises(InputError, match="Waterfall: it needs --costs"):
+        diwift(*command, "--method", "waterfall")
+    (tmp_path / "costs.csv").write_text("column,cost\nkind,0\n*,1\n")
+    spent = []
+    for error in (0.5, 500):
+        errors = ["--false-positive-cost", error, "--false-negative-cost", error]
+        printed, _ = diwift(*command, "--method", "waterfall", "--costs", tmp_path / "costs.csv", *errors)
+        spent.append(pd.read_csv(tmp_path / "out" / "compare.csv")["cost_per_row"].item())
+    assert spent[0] == 0 < spent[1]
+    assert "Errors + fees" in printed
 
 
 def test_a_method_without_its_package_is_skipped_with_a_notice(command, monkeypatch):

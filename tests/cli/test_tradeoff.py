@@ -25,11 +25,11 @@ def command(tmp_path):
 
 @pytest.mark.slow
 def test_each_budget_is_kept_and_its_printed_command_finds_the_fit_done(command, tmp_path):
-    printed, _ = diwift(*command, "--budget", 7, "--budget", 2, *QUICK_FLAGS)
+    printed, _ = diwift(*command, "--budget", 7, "--budget", 2, "--set=retrain.refit=false", *QUICK_FLAGS)
     result = read_json(tmp_path / "out" / "tradeoff.json")
     tight, ample = result["points"]
     assert (result["metric"], result["full_cost"], tight["budget"], ample["budget"]) == ("r2", 10, 2, 7)
-    for method in ("routed", "fixed"):
+    for method in ("routed", "fixed", "waterfall"):
         assert tight[method]["cost_per_row"] <= 2.1
         assert ample[method]["cost_per_row"] <= 7.2
         assert ample[method]["r2"] > tight[method]["r2"] + 0.2
