@@ -124,7 +124,7 @@ RUN_FLAGS = (
          "The target, or the positive class's probability, may only fall with this column.", _direction(-1)),
     Flag("--confirm-direction", "selection.confirmed_directions", list[str], "COL",
          "Keep this column's direction although the training rows contradict it."),
-    Flag("--objective", "selection.objective", str, "routed|paper|none", "How to select. [default: routed]"),
+    Flag("--objective", "selection.objective", str, "routed|profit|paper|none", "How to select. [default: routed]"),
     Flag("--positive", "decision.positive", str, "LABEL", "Of two classes, the one to be found: the adverse one."),
     Flag("--false-positive-cost", "decision.false_positive_cost", str, "COST",
          "What a false alert costs: a number, a column, or NUMBER*COLUMN."),

@@ -54,6 +54,7 @@ def retrain(
     random_split: bool | None = None,
     special_values: dict[str, list[float]] | None = None,
     gates: dict | None = None,
+    objective: Literal["routed", "profit"] | None = None,
     false_negative_cost: float | str | None = None,
     false_positive_cost: float | str | None = None,
     query: str | None = None,
@@ -102,6 +103,7 @@ def retrain(
         confirmed_directions: Columns whose direction is to hold although the training rows contradict it.
         special_values: By column of numbers, the codes that are each a category of their own.
         gates: Any limit of the gates by its name. It overrides the parameter of that name.
+        objective: How to select. "profit" buys a cell only where it saves more in errors than it costs.
         false_negative_cost: What a miss costs: a number, a column, or NUMBER*COLUMN.
         false_positive_cost: What a false alert costs, in the same forms.
         query: The SELECT to read, where the table is a database. Each run sees its rows anew.
@@ -135,6 +137,7 @@ def retrain(
         "data.special_values": special_values,
         "data.weight_column": weight_column,
         "data.audit_columns": audit_columns,
+        "selection.objective": objective,
         "selection.max_columns": max_columns,
         "selection.costs": costs,
         "selection.max_cost": max_cost,

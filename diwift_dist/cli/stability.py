@@ -92,7 +92,7 @@ def stability(
             budgeted = (
                 settings.selection.max_columns or settings.selection.max_cost or settings.selection.price != "auto"
             )
-            swept = sorted(set(prices or (() if budgeted else PRICES)))
+            swept = sorted(set(prices or (() if budgeted or settings.selection.objective == "profit" else PRICES)))
             _show(_routed_front(settings, folder, sorted(set(alphas or ALPHAS)), swept, halves, verbose), folder)
 
 
@@ -110,7 +110,7 @@ def _check_shapes(shapes: list[float], fit: bool) -> None:
 
 
 def _check_points(settings: "Settings", alphas: list[float], prices: list[float]) -> None:
-    if settings.selection.objective != "routed":
+    if settings.selection.objective in ("paper", "none"):
         raise InputError(f"The {settings.selection.objective!r} objective has no prices for alpha to scale")
     for bound in ("max_columns", "max_cost"):
         if prices and getattr(settings.selection, bound) is not None:

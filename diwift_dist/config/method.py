@@ -77,7 +77,7 @@ class InfluenceSettings(Section):
 
 
 class SelectionSettings(Section):
-    objective: Literal["routed", "paper", "none"] = "routed"
+    objective: Literal["routed", "profit", "paper", "none"] = "routed"
     body: Literal["tree", "mlp", "attention"] = "tree"
     depth: NonNegativeInt = 16
     """The most splits on a row's route. At 0, every row reads the same columns."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float64s
+from diwift_dist.config import Settings
 from diwift_dist.config.positive_class import positive_index, required_positive
 from diwift_dist.config.run import DecisionSettings
 from diwift_dist.costs.limits import require_column
@@ -25,14 +26,19 @@ class Stake:
     at: int
     column: Column
 
+    @property
+    def zero(self) -> np.float32:
+        """The cell of an amount of zero."""
+        return np.float32(self.column.cell_of(0))
+
     def usable(self, cells: Cells) -> Masks:
         """[rows]."""
-        return cells[:, self.at] >= np.float32(self.column.cell_of(0))
+        return cells[:, self.at] >= self.zero
 
     def amounts(self, cells: Cells) -> Float64s:
         """[rows]. Zero where the amount is not usable."""
         own = cells[:, self.at]
-        return np.where(own > np.float32(self.column.cell_of(0)), np.asarray(self.column.decode(own)).clip(0), 0.0)
+        return np.where(own > self.zero, np.asarray(self.column.decode(own)).clip(0), 0.0)
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,38 @@ class Payoff:
             return ErrorCost(factor, None if column is None else Stake(column, encoder.columns[column]))
 
         return cls(saved["positive"], cost(**saved["false_negative"]), cost(**saved["false_positive"]))
+
+
+def check_profit(settings: Settings) -> None:
+    """Refuse a profit objective that has nothing to weigh, or settings that it cannot keep."""
+    selection = settings.selection
+    if selection.objective != "profit":
+        return
+    if settings.data.task == "regression":
+        raise InputError("The profit objective weighs the costs of wrong decisions, so it needs two classes")
+    if selection.costs is None:
+        raise InputError("The profit objective needs the fees: give a cost table with --costs (in Python, costs=)")
+    if None in (settings.decision.false_negative_cost, settings.decision.false_positive_cost):
+        raise InputError(
+            "The profit objective needs the costs of both errors, in the currency of the fees: give "
+            "--false-negative-cost and --false-positive-cost (in Python, false_negative_cost= and false_positive_cost=)"
+        )
+    for name, usual in (("max_columns", None), ("agreement", None), ("price", "auto"), ("body", "tree")):
+        if getattr(selection, name) != usual:
+            raise InputError(
+                f"The profit objective grows a tree that buys whatever pays for its fee, so it takes no {name}. "
+                "To spend less, give max_cost or cost_cap"
+            )
+
+
+def profit_advice(settings: Settings) -> list[str]:
+    """A notice for a fit that is given both fees and costs of errors, and does not weigh them."""
+    if settings.selection.objective == "profit" or settings.selection.costs is None or not settings.decision.has_costs:
+        return []
+    return [
+        "The costs of errors only set the threshold here, so a row may buy cells that do not pay. If they are in the "
+        "currency of the fees, --objective profit (in Python, objective='profit') weighs the one against the other."
+    ]
 
 
 def _stake(name: str | None, encoder: Encoder) -> Stake | None:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from diwift_dist.config import Settings
 from diwift_dist.config.positive_class import required_adverse
+from diwift_dist.costs.payoff import profit_advice
 from diwift_dist.errors import InputError
 from diwift_dist.estimator import parameters
 from diwift_dist.estimator.columns import InputColumns
@@ -79,13 +80,14 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         of_rows = {"sample_weight": sample_weight, "sample_weight_val": sample_weight_val, "groups": groups}
         data = _dataset(settings, X, y, X_val, y_val, **of_rows)
         check_saving(data, settings)
-        for notice in data.notices:
+        notices = [*data.notices, *profit_advice(settings)]
+        for notice in notices:
             logger.warning("%s", notice)
         trained = train(data, settings, SerialExecutor(), MemoryStages())
         model = ready_to_save(trained.fitted, data, settings, SerialExecutor())
         self._adopt(model.without_unread_values(), InputColumns.of(X))
         self.facts_ = parameters.as_json(
-            {**trained.fitted.facts, **trained.facts, "notices": data.notices, "split": data.facts["split_reason"]}
+            {**trained.fitted.facts, **trained.facts, "notices": notices, "split": data.facts["split_reason"]}
         )
         return self
 

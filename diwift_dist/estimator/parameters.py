@@ -61,7 +61,8 @@ class Parameterised(BaseEstimator):
 
     Parameters
     ----------
-    objective : "routed", "paper" (the published DIWIFT, without the guarantee) or "none" (read every column)
+    objective : "routed"; "profit", which buys a cell only where it saves more in errors than it costs;
+        "paper" (the published DIWIFT, without the guarantee) or "none" (read every column)
     price : what reading one cell must earn, as a share of the null loss; "auto" follows the task, width and limits
     max_columns : a bound on the mean number of columns read per row
     random_state : the seed; None draws a fresh one

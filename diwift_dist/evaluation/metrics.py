@@ -116,7 +116,7 @@ def model_estimates(model: Model, rows: Rows) -> Estimates:
 
     Classification: auc, average_precision, log_loss and accuracy (at the model's threshold). Regression: its
     loss's, in the target's units. Both: columns_per_row, cost_per_row, and d2, the share of the best constant
-    prediction's loss that the model saves.
+    prediction's loss that the model saves. Under the profit objective: total_cost, a row's errors and fees together.
     """
     rows = rows.take(rows.weights > 0)
     outcomes, _ = Outcomes.of(model, rows)
@@ -125,6 +125,8 @@ def model_estimates(model: Model, rows: Rows) -> Estimates:
         return estimates | {"d2": estimates[model.task.primary_metric]}
     accuracy = outcomes.mean(outcomes.decisions == outcomes.truth) if len(rows) else None
     d2 = log_loss_saved(outcomes.truth, outcomes.probabilities, outcomes.weights)
+    if model.objective == "profit":
+        estimates["total_cost"] = outcomes.mean(outcomes.error_costs + outcomes.costs) if len(rows) else None
     return estimates | {"accuracy": accuracy, "d2": d2 and replace(d2, clusters=outcomes.clusters)}
 
 
@@ -147,8 +149,14 @@ def model_score(model: Model, rows: Rows, null_loss: float) -> Estimate:
     """loss / null loss + REFERENCE_PRICE * a row's cost in average columns, as a mean over rows. Lower is better.
 
     An average column costs the full row's cost over the number of columns, so the currency does not matter, and
-    without costs the second term counts columns.
+    without costs the second term counts columns. Under the profit objective, the score is the cost of errors and
+    fees, as a share of that of the better constant decision.
     """
+    if model.objective == "profit":
+        outcomes = Outcomes.of(model, rows)[0]
+        assert outcomes.at_risk is not None
+        constant = np.bincount(outcomes.truth, outcomes.weights * outcomes.at_risk, 2).min() / outcomes.weights.sum()
+        return outcomes.mean((outcomes.error_costs + outcomes.costs) / (constant or 1.0))
     rows = as_rates(rows, model.encoder)
     predictions, masks = model.predict_with_mask(rows.cells)
     costs = model.cost_model

@@ -52,7 +52,7 @@ def _column_sets(model: Model, rows: Rows, positive: int) -> tuple[list[RouteSum
     for number, index in enumerate(listed, 1):
         members, mask = group == index, masks[first[index]]
         # A routed selector's choice rests only on routing columns that it read.
-        deciding = np.flatnonzero(routing & mask if model.objective == "routed" else routing).tolist()
+        deciding = np.flatnonzero(routing & mask if model.objective in ("routed", "profit") else routing).tolist()
         columns, cost = list(compress(model.encoder.names, mask)), float(outcomes.costs[first[index]])
         summary = _summary(number, columns, cost, outcomes, members, positive, hidden[number - 1])
         described = deciding if sizes[index] >= MIN_GROUP_ROWS else []  # a rule for a few rows would give their values

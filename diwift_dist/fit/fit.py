@@ -7,9 +7,11 @@ from functools import partial
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import cost_model, with_cost_rows
 from diwift_dist.costs.limits import check_constraints
+from diwift_dist.costs.payoff import check_profit
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.fit.decisions import for_second_class
 from diwift_dist.fit.method import NoSelection, Pretrain, Retrain, Screen, Select, Settle
+from diwift_dist.fit.profit import Buy, for_profit
 from diwift_dist.fit.refit import Refit, suits_refit
 from diwift_dist.fit.stage import Fitted, Retrained, Screened, Selected, TrainedSurrogate
 from diwift_dist.model import Model
@@ -39,7 +41,8 @@ def fit_model(
     data, settings = per_exposure(data, settings)
     settings = for_second_class(with_cost_rows(settings).with_chain_count().reading_stakes(), data.encoder)
     training, selection, alpha = settings.training, settings.selection, settings.stability.alpha
-    retrain, monotone = settings.retrain, selection.monotone
+    retrain, monotone, influence, decision = settings.retrain, selection.monotone, settings.influence, settings.decision
+    check_profit(settings)
     check_constraints(selection, data.encoder)
     if selection.objective == "paper":
         return fit_published(data, settings, executor, stages)
@@ -53,14 +56,17 @@ def fit_model(
         final = NoSelection(data, training, pretrained, retrain, monotone).run(executor, stages)
         refit = refit_of(pretrained, final)
     else:
-        by_rows = selection.influence_weight > 0 and selection.agreement is None
-        screened = Screen(data, training, pretrained, settings.influence, selection.always, by_rows).run(
-            executor, stages
-        )
+        profit = selection.objective == "profit"
+        by_rows = selection.influence_weight > 0 and selection.agreement is None and not profit
+        screened = Screen(data, training, pretrained, influence, selection.always, by_rows).run(executor, stages)
         penalty = StabilityPenalty(prior, alpha) if prior is not None and alpha else None
         if selection.agreement is None:
-            selected = Select(data, training, screened, selection, settings.influence, penalty).run(executor, stages)
+            if profit:
+                selected = Buy(data, training, screened, selection, decision, penalty).run(executor, stages)
+            else:
+                selected = Select(data, training, screened, selection, influence, penalty).run(executor, stages)
             final = Retrain(data, training, selected, retrain, selection.always, monotone).run(executor, stages)
+            final = replace(final, model=for_profit(final.model, decision)) if profit else final
             refit = refit_of(selected, final)
         else:
             network = pretrained if screened.allowed.all() else screened  # the first is the reference's own stage

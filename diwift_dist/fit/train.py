@@ -132,7 +132,7 @@ def usable_previous(data: Dataset, settings: Settings) -> Model | None:
 def make_prior(
     data: Dataset, settings: Settings, runs: Sequence[BootstrapRun], previous: Model | None
 ) -> SelectorPrior | None:
-    if not settings.stability.alpha or not (runs or previous) or settings.selection.objective != "routed":
+    if not settings.stability.alpha or not (runs or previous) or settings.selection.objective in ("paper", "none"):
         return None
     return SelectorPrior(data.encoder, tuple(run.model for run in runs), previous)
 

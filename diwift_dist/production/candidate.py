@@ -89,6 +89,11 @@ class Candidate:
     def title(self) -> str:
         return TITLES[self.metric]
 
+    @property
+    def seeks_profit(self) -> bool:
+        """Then it may rightly give up accuracy to save fees, or pay more to save errors."""
+        return self.model.objective == "profit"
+
     @cached_property
     def estimates(self) -> Estimates:
         return model_estimates(self.model, self.rows)
@@ -126,6 +131,7 @@ class Candidate:
         current = self.current
         names = ["auc"] if self.metric == "auc" else [self.metric, "rmse", "mae"]
         names += ["cost_per_row"] * (self.model.costs is not None)
+        names += ["total_cost"] * self.seeks_profit
         found: dict = {"rows": len(self.rows)} | {name: values_of(self.estimates)[name] for name in names}
         if current is not None:
             found |= {f"current_{name}": values_of(self._estimates_of(current))[name] for name in names}
@@ -218,6 +224,10 @@ class Candidate:
                 rival.model.calls.paid(cells, rival.model.masks(cells)), columns=rival.model.encoder.names
             )
             paid = self.model.cost_model.cost(masks.reindex(columns=self.model.encoder.names, fill_value=False).values)
+            if self.seeks_profit and (payoff := self.model.payoff):
+                decisions = rival.model.decide(rival.model.predict_with_mask(cells)[0], cells)
+                errors = payoff.error_costs(self.rows.cells, self.rows.labels, decisions)
+                estimates["total_cost"] = mean(errors + paid, self.rows.weights)
             self._rival_estimates[rival.run] = estimates | {"cost_per_row": mean(paid, self.rows.weights)}
         return self._rival_estimates[rival.run]
 

@@ -5,7 +5,7 @@ To add one, write it here, give any limit a field in `Gates`, and list it in `GA
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pydantic import Field, NonNegativeFloat
 
@@ -40,6 +40,8 @@ class Gates(Section):
     """The lowest per-row Phi between the columns that the two models read."""
     max_cost_rise: NonNegativeFloat = 0.2
     """With column costs: the share by which a row's mean cost may rise, unless the score rises too."""
+    max_total_cost_rise: NonNegativeFloat = 0.02
+    """Under the profit objective, the share by which errors plus fees may rise, whatever AUC and cost do."""
     max_column_gain: float = Field(default=0.15, ge=0, le=1)
     """The share of the way to a perfect score that one new or changed column may bring."""
     max_column_score: float = Field(default=0.98, ge=0, le=1)
@@ -86,6 +88,8 @@ def leak(candidate: Candidate, limits: Gates) -> Iterator[str]:
 
 def drop(candidate: Candidate, limits: Gates) -> Iterator[str]:
     """The score is below a rival's on the same rows."""
+    if candidate.seeks_profit:
+        return
     score, allowed = candidate.estimate(candidate.metric), limits.allowed_drop(candidate.metric)
     for name, rival in candidate.rivals.items():
         theirs = candidate.estimate(candidate.metric, rival)
@@ -104,6 +108,9 @@ def total_drop(candidate: Candidate, limits: Gates) -> Iterator[str]:
     standard, allowed = candidate.incumbent.standard, max(limits.max_total_drop, limits.allowed_drop(candidate.metric))
     if not limits.is_past(loss := standard.score.less(candidate.score), allowed):
         return
+    current_loss = replace(loss, value=loss.value + candidate.gain_over(candidate.current).value)
+    if candidate.seeks_profit and not limits.is_past(current_loss, allowed):
+        return  # the current model scores as it did, so the table is sound, and this one has chosen to buy less
     yield (
         f"{candidate.title} {candidate.score.value:.4f} is {loss.value:.4f} below the {standard.score.value:.4f} that "
         f"{standard.run} scored when it was promoted; {allowed:g} is allowed in all."
@@ -115,7 +122,7 @@ def total_drop(candidate: Candidate, limits: Gates) -> Iterator[str]:
 
 def cost_rise(candidate: Candidate, limits: Gates) -> Iterator[str]:
     """A row costs more than under a rival, at today's prices. That is allowed for a clearly better score."""
-    if candidate.model.costs is None:
+    if candidate.model.costs is None or candidate.seeks_profit:
         return
     for name, rival in candidate.rivals.items():
         now, before = candidate.estimate("cost_per_row"), candidate.estimate("cost_per_row", rival)
@@ -125,6 +132,18 @@ def cost_rise(candidate: Candidate, limits: Gates) -> Iterator[str]:
             yield (
                 f"A row costs {amount(now.value)} against {name}'s {amount(before.value)}, for no clear gain in "
                 f"{candidate.title}; {limits.max_cost_rise:.0%} more is allowed."
+            )
+            return
+
+
+def lost_profit(candidate: Candidate, limits: Gates) -> Iterator[str]:
+    """Under the profit objective: errors and fees come to more than a rival's, at today's costs of both."""
+    for name, rival in candidate.rivals.items() if candidate.seeks_profit else ():
+        now, before = candidate.estimate("total_cost"), candidate.estimate("total_cost", rival)
+        if limits.is_past(now - before, limits.max_total_cost_rise * before.value):
+            yield (
+                f"Errors and fees come to {amount(now.value)} a row against {name}'s {amount(before.value)} on the "
+                f"same rows; {limits.max_total_cost_rise:.0%} more is allowed."
             )
             return
 
@@ -143,6 +162,7 @@ GATES: dict[str, Callable[[Candidate, Gates], Iterator[str]]] = {
     "drop": drop,
     "total drop": total_drop,
     "cost": cost_rise,
+    "profit": lost_profit,
     "stability": instability,
 }
 """Every gate, in the order in which a verdict gives its reasons."""

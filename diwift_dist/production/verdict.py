@@ -34,6 +34,8 @@ class Figures(TypedDict, total=False):
     current_mae: float | None
     cost_per_row: float | None
     current_cost_per_row: float | None
+    total_cost: float | None
+    current_total_cost: float | None
     stability: float | None
     share_of_rows_changed: float
     columns_came: list[str]

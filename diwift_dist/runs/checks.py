@@ -3,7 +3,7 @@
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import match_costs, read_costs
 from diwift_dist.costs.limits import check_named_columns, require_column
-from diwift_dist.costs.payoff import AS_STAKE
+from diwift_dist.costs.payoff import AS_STAKE, check_profit
 from diwift_dist.errors import InputError
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.runs.folder import check_writable, holds_model
@@ -23,6 +23,7 @@ def check_run(settings: Settings, out: Location) -> None:
 
 
 def check_settings(settings: Settings) -> None:
+    check_profit(settings)
     if settings.tuning.trials and settings.engine.kind == "local":
         raise InputError("--tune runs on Ray Tune, so it cannot be used with --engine local")
     if settings.engine.address and settings.engine.kind == "local":

@@ -10,6 +10,7 @@ from typing import NotRequired, cast
 
 from diwift_dist.boosting.booster import require_lightgbm
 from diwift_dist.config import Settings
+from diwift_dist.costs.payoff import profit_advice
 from diwift_dist.evaluation.rivals import evaluate, fit_challenger, fit_rivals
 from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import Executor
@@ -50,7 +51,7 @@ def run_stages(
 ) -> RunMetrics:
     """The stages in order, into a folder that the caller holds."""
     require_lightgbm()
-    stages, warnings = TrackedStages(folder.stages, run_step), previous_warnings(settings)
+    stages, warnings = TrackedStages(folder.stages, run_step), previous_warnings(settings) + profit_advice(settings)
     for warning in warnings:
         log.warning("%s", warning)
     data = ingested(settings, stages, executor)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diwift_dist.config import Settings
-from diwift_dist.evaluation.metrics import model_estimates
+from diwift_dist.evaluation.metrics import model_estimates, model_score
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted, fit_model
 from diwift_dist.fit.stage import ValidationScore
@@ -106,5 +106,8 @@ def _prior_holds(steady: Fitted, free: Fitted, data: Dataset, settings: Settings
     if steady.facts.get("candidate") != "previous":
         return steady.facts.get("prior_held", True)
     rows = scored_rows(data.valid, len(data.encoder.names), settings.seed)
+    if steady.model.objective == "profit":
+        cost, without_prior = (model_score(fit.model, rows, fit.facts["null_loss"]) for fit in (steady, free))
+        return tolerates(settings.stability.alpha, cost - without_prior)
     with_prior, without = (model_estimates(fit.model, rows)["d2"] for fit in (steady, free))
     return with_prior is None or without is None or tolerates(settings.stability.alpha, without - with_prior)

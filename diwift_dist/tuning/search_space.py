@@ -21,6 +21,7 @@ _BUILT_IN: Space = {
     "paper.damping": Range(low=0.1, high=10),
 }
 _READ_BY_THE_PAPER = ("selection.always", "influence.chains")
+_NOT_READ_FOR_PROFIT = ("selection.price", "selection.temperature", "selection.influence_weight")
 _SWITCHES = ("selection.objective", "selection.body", "selection.influence_weight", "influence.screen")
 """The settings that decide whether others have any effect."""
 
@@ -50,7 +51,9 @@ def _why_ignored(settings: Settings, key: str) -> str | None:
         return None
     if selection.objective == "paper" and (section == "paper" or key in _READ_BY_THE_PAPER):
         return None
-    if selection.objective != "routed" or section == "paper":
+    if selection.objective == "profit" and key in _NOT_READ_FOR_PROFIT:
+        return "the 'profit' objective does not read it"
+    if selection.objective not in ("routed", "profit") or section == "paper":
         return f"the {selection.objective!r} objective does not read it"
     if key == "selection.temperature" and selection.body == "tree":
         return "a tree has no gates; set selection.body to mlp or attention"

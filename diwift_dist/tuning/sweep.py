@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 Changes = Mapping[str, object]
 
 _OUTSIDE_A_TRIAL = {"data", "decision", "stability", "tuning", "engine"}
-"""The sections that a trial's fit does not read. The table is known by its own key."""
+"""The sections that most trials' fits do not read. The table is known by its own key."""
 
 
 class Figures(TypedDict, total=False):
@@ -146,6 +146,8 @@ def _sweep(data: Dataset, settings: Settings, stages: Stages, sweeper: Sweeper) 
         "space": list(space.items()),
         "trials": count,
     }
+    if settings.decision.stakes or settings.selection.objective == "profit" or settings.selection.agreement:
+        inputs["decision"] = settings.decision.model_dump(mode="json")
     measure = partial(measure_trial, data, settings, stages)
     key = stage_key("sweep", inputs)
     sweep = Sweep(key, space, tuning.search, count, tuning.rungs, tuning.reduction, settings.seed, measure)

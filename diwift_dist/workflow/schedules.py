@@ -38,6 +38,8 @@ _WHOSE = {"": "of the new model", "current_": "of the current model", "promoted_
 _FIGURES = {
     "rows": "Held-out rows",
     **{f"{whose}{name}": f"{title} {words}" for name, title in TITLES.items() for whose, words in _WHOSE.items()},
+    "total_cost": "Errors and fees per row of the new model",
+    "current_total_cost": "Errors and fees per row of the current model",
     "stability": "Per-row stability",
     "share_of_rows_changed": "Share of rows whose columns changed",
     "columns_came": "Columns that came",

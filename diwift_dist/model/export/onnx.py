@@ -50,7 +50,8 @@ def to_onnx(model: Model, names: Sequence[str]) -> bytes:
     inputs = dict(compress(zip(names, model.encoder.columns, strict=True), needed))
     if not inputs:
         raise InputError("This model reads no column, so its graph would have no input to count the rows by")
-    if taken := {result, "mask"} & set(inputs):
+    by_row = model.has_threshold and model.threshold is None
+    if taken := {result, "mask", *["threshold"] * by_row} & set(inputs):
         raise InputError(f"Column {taken.pop()!r} has the name of one of the graph's outputs; rename it and retrain")
 
     graph = _Graph(list(inputs))
@@ -59,6 +60,8 @@ def to_onnx(model: Model, names: Sequence[str]) -> bytes:
         result: np.where(program.unreadable | program.stopped, np.nan, program.predictions),
         "mask": program.masks[needed] & ~program.lost,
     }
+    if by_row:
+        outputs["threshold"] = program.threshold
     for name, values in outputs.items():
         tensor = graph.tensor(values, every_row=True)
         graph.nodes.append(helper.make_node("Transpose", [tensor], [name]))
@@ -78,7 +81,7 @@ def to_onnx(model: Model, names: Sequence[str]) -> bytes:
         "columns": list(inputs),
         "forms": {name: "text" if column.categorical else form_needed(column) for name, column in inputs.items()},
         "classes": model.encoder.to_json()["classes"],
-        "threshold": model.threshold,
+        "threshold": "by row" if by_row else model.threshold,
         "on_suspect_input": model.review.on_suspect_input,
     }
     helper.set_model_props(built, {key: json.dumps(fact) for key, fact in facts.items()})

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from diwift_dist.costs.payoff import ErrorCost
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.boosted import BoostedHead, tree_inputs
@@ -141,10 +142,12 @@ class Program:
 
     @cached_property
     def stopped(self) -> Any:
-        """Whether the policy for suspect input refers or refuses the row."""
-        review = self.model.review
+        """Whether the row lacks its stake, or the policy for suspect input refers or refuses it."""
+        review, stopped = self.model.review, expression(False, bool)
+        for stake in self.model.payoff.stakes if self.model.payoff else ():
+            stopped = stopped | np.isnan(self.cells[stake.at]) | (self.cells[stake.at] < stake.zero)
         if review.on_suspect_input == "flag":
-            return expression(False, bool)
+            return stopped
         suspect = []
         for at, column in enumerate(self.model.encoder.columns):
             sound, cell = SoundCells.of(self.model, at), self.cells[at]
@@ -154,7 +157,7 @@ class Program:
             suspect.append(
                 np.where(np.isnan(cell), "missing" in review.suspect_kinds and not sound.may_be_missing, far)
             )
-        return self._any_read(np.concatenate(suspect), self.read)
+        return stopped | self._any_read(np.concatenate(suspect), self.read)
 
     def _any_read(self, marks: Any, columns: Masks) -> Any:
         return across(np.bitwise_or, marks[columns] & self.masks[columns]) if columns.any() else expression(False, bool)
@@ -173,11 +176,27 @@ class Program:
         return scale.floored(labels * scale.scale + scale.center)
 
     @cached_property
+    def threshold(self) -> Any:
+        """Of the second class's probability: a number, an expression where it follows the stake, or None."""
+        if self.model.payoff is None or self.model.threshold is not None:
+            return self.model.threshold
+
+        def cost(error: ErrorCost) -> Any:
+            if (stake := error.stake) is None:
+                return expression(error.factor, np.float64)
+            above_zero = self.cells[stake.at].astype(np.float64) - float(stake.zero)
+            return np.where(above_zero > 0, above_zero * (stake.column.scale * error.factor), 0.0)
+
+        first, second = map(cost, self.model.payoff.by_class)
+        at_stake = first + second > 0
+        return np.where(at_stake, first, 1.0) / np.where(at_stake, first + second, 2.0)
+
+    @cached_property
     def chosen(self) -> Any:
         """For each class, a test. The first that holds gives the decision."""
-        if self.model.threshold is None:
+        if self.threshold is None:
             return self._odds == 1
-        second = self.predictions[1] >= self.model.threshold
+        second = self.predictions[1] >= self.threshold
         return np.concatenate([~second, second])
 
     @cached_property

@@ -62,7 +62,7 @@ def _statement(
     if model.costs is not None:
         by_route["cost"] = write.look_up(route, model.calls.route_costs.astype(float).tolist())
     outputs |= {name: _unless(program.lost, term, write) for name, term in by_route.items()}
-    if predicts and model.review.on_suspect_input == "refer":
+    if predicts and model.may_refer:
         outputs["referred"] = _unless(program.unreadable, query("({0} IS TRUE)", *write(program.stopped)), write)
     if taken := [name for name in keep if name.casefold() in map(str.casefold, outputs)]:
         raise InputError(f"--keep {quoted(taken)}: the query has a column of that name")
@@ -89,6 +89,6 @@ def _prediction(program: Program, write: Writer) -> dict[str, Term]:
     labels = encoder.to_json()["classes"]
     branches = " ".join(f"WHEN {{{at}}} THEN {{{at + len(labels)}}}" for at in range(len(labels)))
     decision = write.query(f"CASE {branches} END", *write(program.chosen), *labels)
-    hidden = program.unreadable if program.model.review.on_suspect_input == "refer" else withheld
+    hidden = withheld if program.model.review.on_suspect_input == "refuse" else program.unreadable
     named = {f"p_{label}": _unless(hidden, term, write) for label, term in zip(encoder.classes, values, strict=True)}
     return {"prediction": _unless(withheld, decision, write)} | named
