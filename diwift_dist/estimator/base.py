@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from diwift_dist.config.positive_class import required_adverse
 from diwift_dist.costs.payoff import profit_advice
 from diwift_dist.errors import InputError
 from diwift_dist.estimator import parameters
+from diwift_dist.estimator.by_column import by_name
 from diwift_dist.estimator.columns import InputColumns
 from diwift_dist.estimator.review import (
     audit_values,
@@ -32,7 +32,7 @@ from diwift_dist.model import Model
 from diwift_dist.model.format import save_model
 from diwift_dist.model.saved import Saved
 from diwift_dist.predict.fetching import Collection, Fetch, FetchRows, PartialTable, Row, RowPrediction, RowScorer
-from diwift_dist.predict.scorer import Scorer
+from diwift_dist.predict.scorer import HOW_WRITTEN, Scorer
 from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.review.reason_codes import for_model, read_reason_codes
 from diwift_dist.review.reasons import adverse_reasons
@@ -44,7 +44,7 @@ from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.frames import as_frame, dataset_from_frames
 from diwift_dist.tables.ingest.shortlist import data_to_ingest
 from diwift_dist.tables.rows import Masks, MemorySource
-from diwift_dist.tables.text import clean_name
+from diwift_dist.tables.text import clean_name, is_categorical
 
 logger = logging.getLogger("diwift_dist.estimator")
 
@@ -72,11 +72,13 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         sample_weight_val : the weights of X_val's rows, which need them if X's have any
         groups : a value for each row of X, such as its customer; rows that share one are held out together
         """
+        from diwift_dist.boosting.booster import require_lightgbm
         from diwift_dist.fit.record import check_saving, ready_to_save
         from diwift_dist.fit.train import train
         from diwift_dist.runs.stages import MemoryStages
 
-        settings = self._resolved_settings()
+        require_lightgbm()
+        settings = self._resolved_settings(InputColumns.of(X))
         of_rows = {"sample_weight": sample_weight, "sample_weight_val": sample_weight_val, "groups": groups}
         data = _dataset(settings, X, y, X_val, y_val, **of_rows)
         check_saving(data, settings)
@@ -184,7 +186,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         challenger : any fitted estimator of the same target, to set beside this one
         """
         frame, source = self._frame(X), self._labelled(X, y, sample_weight)
-        settings = parameters.as_settings(self.get_params() | _UNFILED, self._task)
+        settings = parameters.as_settings(self._by_name(self.get_params() | _UNFILED), self._task)
         audit = audit_values(frame, settings.data.audit_columns if audit_columns is None else audit_columns)
         rival = None if challenger is None else challenger_of(challenger, X, self.model_)
         facts = getattr(self, "facts_", {})
@@ -194,6 +196,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         """X's fitted columns with every unselected cell missing: a DataFrame for a frame, or else an array."""
         selected = self.select(X)
         frame = self._columns.in_fitted_order(self._frame(X))
+        types = {name: _with_gaps(dtype, X) for name, dtype in frame.dtypes.items()}
+        frame = frame.astype({name: dtype for name, dtype in types.items() if dtype is not None})
         hidden = frame.where(selected.to_numpy()).set_axis(selected.columns, axis=1)
         return hidden if hasattr(X, "columns") else hidden.infer_objects().to_numpy()
 
@@ -234,7 +238,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         require_curvature(self.model_.task)
         frame = self._columns.in_fitted_order(self._frame(X))
         held_out = None if X_val is None else self._columns.in_fitted_order(self._frame(X_val))
-        settings = parameters.as_settings(self.get_params() | _UNFILED, self._task)
+        settings = parameters.as_settings(self._by_name(self.get_params() | _UNFILED), self._task)
         data = _dataset(settings, frame if self._columns.named else frame.to_numpy(), y, held_out, y_val)
         values, trained_on = np.zeros((len(frame), len(data.encoder.names))), np.zeros(len(frame), bool)
         for ids, influence in cell_influence(pretrain_network(data, settings), data, settings):
@@ -247,7 +251,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         """Write a folder, local or on any pyarrow filesystem, that `load` and `diwift predict` both take."""
         check_is_fitted(self)
         saved = {
-            "parameters": parameters.to_json(self.get_params()),
+            "parameters": parameters.to_json(self._by_name(self.get_params())),
             "columns": self._columns.names,
             "named": self._columns.named,
             "textual": self._columns.textual,
@@ -280,7 +284,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         """The fitted model under the present parameters: how cells are written, and what suspect input leads to."""
         return Scorer.of(
             self._policed(),
-            parameters.reading_settings(self),
+            parameters.reading_settings(self._by_name({name: getattr(self, name) for name in HOW_WRITTEN})),
             names=self._columns.as_spelled(self.model_.encoder.names),
         )
 
@@ -311,8 +315,11 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _resolved_settings(self) -> Settings:
-        return parameters.as_settings(self.get_params(), self._task)
+    def _resolved_settings(self, columns: InputColumns | None = None) -> Settings:
+        return parameters.as_settings(self._by_name(self.get_params(), columns), self._task)
+
+    def _by_name(self, given: parameters.Parameters, columns: InputColumns | None = None) -> parameters.Parameters:
+        return by_name(given, (columns or self._columns).names)
 
     def _adopt(self, model: Model, columns: InputColumns) -> None:
         self.model_, self._columns, self.n_features_in_ = model, columns, len(columns.names)
@@ -326,7 +333,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         model, written, scorer = vars(self).get("_scorer", (None, None, None))
         if scorer is None or model is not self.model_ or written != parameters.live(self):
             scorer = self.scorer().rows
-            self._scorer = self.model_, deepcopy(parameters.live(self)), scorer
+            self._scorer = self.model_, parameters.live(self), scorer
         return scorer
 
     def _frame(self, X: Any) -> pd.DataFrame:
@@ -347,7 +354,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
 
     def _policed(self) -> Model:
         check_is_fitted(self)
-        return Scorer.of(self.model_, on_suspect_input=self.on_suspect_input, allow_changed=self.allow_changed).model
+        allowed = self._by_name({"allow_changed": self.allow_changed})
+        return Scorer.of(self.model_, on_suspect_input=self.on_suspect_input, **allowed).model
 
     def _labelled(self, X: Any, y: Any, weights: Any = None) -> MemorySource:
         if X is None or y is None:
@@ -355,7 +363,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         frame, encoded = self._frame(X), self._encode(X)
         self._check_read(encoded, self.model_.masks(encoded.cells))
         if weights is None and self.weight_column is not None:
-            weights = frame.get(clean_name(self.weight_column))
+            weights = frame.get(clean_name(self._by_name(self.get_params())["weight_column"]))
         source = labelled_rows(self.model_, encoded.cells, y, weights)
         if self.model_.payoff is not None:
             self.model_.payoff.check_stakes(source.rows)
@@ -363,6 +371,16 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
 
     def _check_read(self, encoded: Encoded, masks: Masks) -> None:
         self.scorer().check_read(encoded, masks)
+
+
+def _with_gaps(dtype: Any, X: Any) -> str | None:
+    """A type in which one of X's columns can have gaps, and which other estimators take; None to keep its own."""
+    if dtype == np.dtype(bool):
+        return "boolean" if hasattr(X, "columns") else "float64"
+    if isinstance(dtype, pd.ArrowDtype) and not isinstance(X, pd.DataFrame):  # it was not the user's choice
+        nullable = {"b": "boolean", "i": "Int64", "u": "UInt64", "f": "float64"}
+        return "category" if is_categorical(dtype) else nullable.get(dtype.kind)
+    return None
 
 
 def _index(X: Any, rows: int) -> pd.Index:

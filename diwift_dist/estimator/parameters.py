@@ -50,10 +50,7 @@ _KEYS = {
     "reason_codes": "review.reason_codes",
     "device": "device",
 }
-how_written = attrgetter(*HOW_WRITTEN)
-"""An estimator's parameters that say how cells are written."""
-live = attrgetter(*HOW_WRITTEN, "on_suspect_input")
-"""Those that take effect without a new fit."""
+_live = attrgetter(*HOW_WRITTEN, "on_suspect_input")
 
 
 class Parameterised(BaseEstimator):
@@ -101,6 +98,8 @@ class Parameterised(BaseEstimator):
     device : "cpu", "cuda" or "auto"
     settings : any other settings by dotted key, such as {"decision.alert_budget": 0.01}
 
+    Columns are chosen by name, by position or by a mask. A value for each is a dict, a Series, or a list in X's order.
+
     Attributes
     ----------
     model_ : the fitted selector, predictor, schema, costs and threshold
@@ -119,8 +118,8 @@ class Parameterised(BaseEstimator):
         categorical: Any = (),
         numeric: Any = (),
         dates: Any = (),
-        special_values: Mapping[str, Any] | None = None,
-        formats: Mapping[str, str] | None = None,
+        special_values: Any = None,
+        formats: Any = None,
         missing: Any = None,
         decimal: str | None = None,
         date_order: str | None = None,
@@ -135,7 +134,7 @@ class Parameterised(BaseEstimator):
         positive: Any = None,
         false_negative_cost: float | str | None = None,
         false_positive_cost: float | str | None = None,
-        monotone: Mapping[str, int] | None = None,
+        monotone: Any = None,
         confirmed_directions: Any = (),
         loss: str = "squared_error",
         quantile: float | None = None,
@@ -191,10 +190,9 @@ class Parameterised(BaseEstimator):
 
 
 def as_settings(parameters: Parameters, task: str) -> Settings:
+    """parameters: with their columns `by_name`."""
     others, monotone = parameters["settings"] or {}, parameters["monotone"] or {}
     _refuse_misplaced(others)
-    if not isinstance(monotone, Mapping):
-        raise InputError(f'monotone must map columns to 1 or -1, such as {{"income": 1}}, and not be {monotone!r}')
     values = parameters | {
         name: _names(parameters[name]) for name in ("always", "categorical", "numeric", "dates", "audit_columns")
     }
@@ -234,10 +232,14 @@ def of_loss(encoder: Encoder) -> Parameters:
     }
 
 
-def reading_settings(estimator: object) -> DataSettings | None:
-    """How new rows are written, if the estimator's parameters say."""
-    values = zip(HOW_WRITTEN, how_written(estimator), strict=True)
-    given = {f"data.{name}": _plain(value) for name, value in values if value is not None}
+def live(estimator: object) -> list[Any]:
+    """A copy of the parameters that take effect without a new fit, in types that can be compared."""
+    return [value if value is None else _plain(value) for value in _live(estimator)]
+
+
+def reading_settings(parameters: Parameters) -> DataSettings | None:
+    """How new rows are written, if the parameters say."""
+    given = {f"data.{name}": _plain(parameters[name]) for name in HOW_WRITTEN if parameters[name] is not None}
     return Settings().updated(given).data if given else None
 
 
@@ -300,6 +302,4 @@ def _seed(random_state: int | np.random.RandomState | None) -> int:
 
 
 def _names(columns: Any) -> tuple[str, ...]:
-    if isinstance(columns, bool):
-        raise InputError(f"Give the names of columns, not {columns}")
     return tuple(map(clean_name, [columns] if isinstance(columns, str) else () if columns is None else columns))

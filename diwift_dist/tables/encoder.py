@@ -18,6 +18,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.tables.kinds.column import LARGEST_CELL, RARE, Column, is_special, ordinary
 from diwift_dist.tables.kinds.inference import kind_of
 from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.pandas_spellings import other_spellings
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.conventions import Evidence, declared
 from diwift_dist.tables.schema.parsing import parse_numbers
@@ -226,7 +227,10 @@ class Encoder:
             Column(**_tupled(entry) | {"notation": Notation(**_tupled(entry["notation"]))})
             for entry in saved["columns"]
         )
-        classes = np.array(saved["classes"], saved["class_type"])
+        classes = saved["classes"]
+        if np.dtype(saved["class_type"]).kind == "m" and ":" in classes[0]:  # NumPy reads only counts as durations
+            classes = pd.to_timedelta([other_spellings(text)[0] for text in classes])
+        classes = np.array(classes, saved["class_type"])
         scale = TargetScale(**saved["target_scale"]) if "target_scale" in saved else None
         loss = NumericLoss.from_json(saved["loss"]) if "loss" in saved else DEFAULT_LOSS
         return cls(columns, classes, dict(saved["set_aside"]), tuple(saved["header"]), saved["target"], scale, loss)

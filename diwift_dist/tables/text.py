@@ -67,8 +67,6 @@ def column_at(table: Table, position: int) -> pa.Array:
 def as_array(values: "pd.Series | NDArray | pa.Array | pa.ChunkedArray") -> pa.Array:
     """Numbers, dates and truth values keep their type; a mixture becomes text."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        if getattr(values.type, "extension_name", "") == "pandas.period":
-            return as_array(pa.table({"": values}).to_pandas()[""])
         array = values
     elif values.dtype.kind == "c":
         raise InputError("Complex data not supported")
@@ -86,6 +84,9 @@ def as_array(values: "pd.Series | NDArray | pa.Array | pa.ChunkedArray") -> pa.A
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if pa.types.is_dictionary(array.type):
         return as_array(array.dictionary).take(array.indices)
+    if (extension := getattr(array.type, "extension_name", "")) in ("pandas.period", "pandas.interval"):
+        series = pa.table({"": array}).to_pandas()[""]
+        return as_array(series) if extension == "pandas.period" else _spelled(series)
     if isinstance(array.type, pa.BaseExtensionType) or array.type == pa.binary_view():  # such as a UUID
         return _spelled(array.to_pylist())
     return array.cast(pa.string()) if array.type == pa.string_view() else array  # a view's rows cannot be filtered

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.filters import ArtifactFilter, DeploymentFilter
-from prefect.exceptions import PrefectHTTPStatusError
+from prefect.deployments.runner import DeploymentApplyError
 from prefect.flows import load_flow_from_entrypoint
 
 from benchmarks.servers import eventually
@@ -165,5 +165,5 @@ def test_each_scheduled_run_queries_anew_and_prefect_keeps_no_password(project, 
     (project / "prefect.yaml").write_text(yaml.safe_dump({"deployments": [entry]}))
     with pytest.raises(InputError, match="set PGPASSWORD"):
         read_deployments(project / "prefect.yaml")
-    with pytest.raises(PrefectHTTPStatusError, match="Validation failed for field 'table'"):
+    with pytest.raises(DeploymentApplyError, match="Validation failed"):
         score.to_deployment("secret", parameters=given).apply()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -14,6 +15,8 @@ from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.text import as_array, clean_name
 
 _INDEXES = ("__index_level_", "__null_dask_index__")
+# pandas tells Arrow of its periods and intervals when it first converts one. Until then they are read as numbers.
+pa.array(pd.PeriodIndex([], freq="D").array)
 
 
 def recognises(file: Opening) -> bool:

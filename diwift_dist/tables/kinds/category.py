@@ -14,6 +14,7 @@ from diwift_dist.tables.kinds.column import RARE, Column
 from diwift_dist.tables.kinds.sample import CONSTANT, EMPTY, FREE_TEXT, ROWS_TO_JUDGE_IDS, Sample
 from diwift_dist.tables.limits import MAX_LEVELS
 from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.pandas_spellings import other_spellings
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.conventions import ROUNDED_CODE, lenient
 from diwift_dist.tables.schema.parsing import FEW_VALUES, Values, bare, parse_numbers, plain_numbers
@@ -137,11 +138,14 @@ def count_levels(array: pa.Array, missing: Sequence[str], verbatim: bool) -> lis
 class LevelIndex:
     """The code of any spelling: i + 1 for `levels[i]`, NaN for a missing value, and 0 for anything else.
 
-    exact: by the level's own text. loose: by `loose_keys`, where only one level has that key.
+    exact: by the level's own text, or another that pandas gives it.
+    loose: by `loose_keys`, where only one level has that key.
     """
 
     def __init__(self, levels: Sequence[str], missing: Sequence[str]) -> None:
-        self.exact: dict[str | None, float] = {level: code + 1.0 for code, level in enumerate(levels)}
+        spellings = [(other, code) for code, level in enumerate(levels) for other in other_spellings(level)]
+        spellings += [(level, code) for code, level in enumerate(levels)]
+        self.exact: dict[str | None, float] = {text: code + 1.0 for text, code in spellings}
         keys = loose_keys(pa.array(levels, pa.string()))
         sharing = Counter(keys)
         self.loose = {key: code + 1.0 for code, key in enumerate(keys) if sharing[key] == 1}

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from diwift_dist.errors import InputError
 from diwift_dist.tables.limits import MAX_CLASSES
 from diwift_dist.tables.notation import Notation
+from diwift_dist.tables.pandas_spellings import other_spellings
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.schema.parsing import parse_numbers
 from diwift_dist.tables.text import as_array, distinct, keys_of, quoted
@@ -111,7 +112,14 @@ def label_codes(array: pa.Array, classes: NDArray) -> NDArray[np.int64]:
     """Each row's index in `classes`, NO_LABEL or UNKNOWN_LABEL."""
     text, index = distinct(array)
     known, order = distinct(as_array(classes))
-    codes = pc.index_in(_label_keys(text), _label_keys(known.take(order))).fill_null(UNKNOWN_LABEL)
+    names = known.take(order).to_pylist()
+    codes = pc.index_in(_label_keys(text), _label_keys(pa.array(names, pa.string())))
+    if codes.null_count > text.null_count:
+        places = {spelling: at for at, name in enumerate(names) for spelling in (name, *other_spellings(name))}
+        found = ((places.get(each) for each in (cell, *other_spellings(cell or ""))) for cell in text.to_pylist())
+        others = [next((at for at in each if at is not None), None) for each in found]
+        codes = pc.coalesce(codes, pa.array(others, codes.type))
+    codes = codes.fill_null(UNKNOWN_LABEL)
     return pc.if_else(text.is_valid(), codes, NO_LABEL).to_numpy().astype(np.int64)[index]
 
 
