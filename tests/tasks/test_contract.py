@@ -85,13 +85,15 @@ def test_the_intercept_is_the_best_constant_and_has_the_null_loss(case):
     assert loss.value(outputs, labels).mean() == pytest.approx(loss.null_loss(counts), rel=1e-5)
 
 
-def test_lightgbm_ends_at_the_least_loss(case):
+@pytest.mark.parametrize("stopping", [True, False])
+def test_lightgbm_ends_at_the_least_loss(case, stopping):
     task, _, labels = case
     rows = {
         "data": np.repeat([[0.0], [1.0]], [12, 14], axis=0),
         "label": np.r_[labels, labels, labels, labels, labels[:2]],
     }
-    booster = train_booster(task, {"min_data_in_leaf": 1, "learning_rate": 0.5}, rows, rows, 60, seed=0, patience=60)
+    shape = {"min_data_in_leaf": 1, "learning_rate": 0.5 if task.loss.curved else 0.1}
+    booster = train_booster(task, shape, rows, rows if stopping else None, 60, seed=0, patience=60)
     outputs = booster.predict(rows["data"], raw_score=True, num_threads=1).reshape(26, -1)
     for part in (slice(12), slice(12, None)):
         assert_no_shift_helps(task.loss, outputs[part], rows["label"][part], 1e-6 if task.loss.curved else 3e-4)
