@@ -23,7 +23,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.estimates import Estimate
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import fit_reference
-from diwift_dist.fit.train import set_aside
+from diwift_dist.fit.intervals import set_aside
 from diwift_dist.logs import progress_logger
 from diwift_dist.network.runtime import one_thread
 from diwift_dist.runs.stages import Artifact, Stages

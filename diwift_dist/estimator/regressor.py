@@ -20,4 +20,4 @@ class DIWIFTRegressor(RegressorMixin, BaseDIWIFT):
     def predict_interval(self, X: Any, coverage: float = 0.9) -> NDArray[np.float64]:
         """[rows, 2]: a low and a high end, between which that share of new rows' targets fall."""
         found = self.scorer().predict(self._frame(X))
-        return self.model_.interval_bounds(found.values, found.masks, coverage)
+        return self.model_.interval_bounds(found.values, found.masks, found.cells, coverage)

@@ -6,65 +6,30 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypedDict
 
-import numpy as np
-
-from diwift_dist.arrays import Float64s
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted
+from diwift_dist.fit.intervals import fit_intervals, set_aside
 from diwift_dist.model import Model
-from diwift_dist.model.intervals import Intervals, Spread
 from diwift_dist.runs.carry_over import holds_out_the_same_rows
 from diwift_dist.runs.stages import Stages
 from diwift_dist.runs.tracking import StepRunner, run_directly
 from diwift_dist.stability.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
 from diwift_dist.stability.previous import compare_models, fit_with_prior, load_previous
 from diwift_dist.stability.prior import SelectorPrior
-from diwift_dist.stability.summary import Agreement, PartSource
-from diwift_dist.tables.dataset import Dataset, uniform_rows
-from diwift_dist.tables.rows import Masks, RowSource
-from diwift_dist.tasks import Regression
+from diwift_dist.stability.summary import Agreement
+from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tuning.search_space import search_space
 from diwift_dist.tuning.sweep import Sweeper, TuningSummary, tune
 
-INTERVAL_PARTS = 3  # one in so many validation rows is set aside for them
-INTERVAL_ROWS = 5000  # but about this many at most, which pins a coverage of 90% to within a point
-INTERVAL_MIN_VALID_ROWS = 27  # with fewer, the rows set aside could not vouch for 90%
-
-_SEED = 0  # the split follows the run's seed already, and every fit on one table must leave out the same rows
 logger = logging.getLogger(__name__)
 
 _NOTES = {
     "bootstraps": "Agreement between bootstrap fits, which are trained without the stability penalty.",
     "previous": "Agreement with the previous model, given that model: it is not that of two independent fits.",
 }
-
-
-def set_aside(data: Dataset) -> tuple[Dataset, RowSource | None]:
-    """The table that fits may see, and the validation rows that they may not. Classes and tiny tables keep them all."""
-    if not isinstance(data.encoder.task, Regression) or len(data.valid) < INTERVAL_MIN_VALID_ROWS:
-        return data, None
-    parts = max(INTERVAL_PARTS, round(len(data.valid) / INTERVAL_ROWS))
-    aside = PartSource(data.valid, 0, parts, _SEED)
-    return replace(data, valid=replace(aside, complement=True), key=f"{data.key}/intervals-{parts}"), aside
-
-
-def with_intervals(fitted: Fitted, valid: RowSource, aside: RowSource) -> Model:
-    """The spread is fitted on `valid`, and the rows in `aside` calibrate it for the final predictor."""
-    model, spread = fitted.model, Spread.fit(*_errors(fitted.before_refit, valid))
-    return replace(model, intervals=Intervals.calibrate(spread, *_errors(model, aside)))
-
-
-def _errors(model: Model, source: RowSource) -> tuple[Float64s, Masks, Float64s, Float64s]:
-    """Predictions, masks, absolute errors in the target's units, and weights."""
-    rows = uniform_rows(source, 2 * INTERVAL_ROWS, _SEED)
-    rows = rows.take(rows.weights > 0)
-    assert rows.targets is not None
-    predictions, masks = model.predict_with_mask(rows.cells)
-    answers = model.answers(predictions)
-    return answers, masks, np.abs(rows.targets - answers), rows.weights.astype(np.float64)
 
 
 class TrainFacts(TypedDict, total=False):
@@ -118,7 +83,8 @@ def train(
         facts["stability"] = _describe(data, settings, fitted.model, runs, previous) | {"penalty": penalty}
     fitted = fitted.refitted(executor, stages)
     if aside is not None:
-        fitted = replace(fitted, model=with_intervals(fitted, data.valid, aside))
+        intervals = fit_intervals(fitted.model, fitted.before_refit, data, aside)
+        fitted = replace(fitted, model=replace(fitted.model, intervals=intervals))
     return Trained(fitted, settings, facts, data)
 
 

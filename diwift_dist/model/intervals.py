@@ -1,24 +1,31 @@
 """Prediction intervals for regression, by normalised split conformal prediction.
 
-A row's interval is its prediction plus or minus q * spread. The spread depends on the row's prediction and its mask,
-and so on no cell that it did not read. q is a quantile of |error| / spread over rows that shaped neither the model nor
-the spread, which is what makes the coverage hold however good or bad the spread is.
+A row's interval runs from q * below under its prediction to q * above over it. Both reaches depend on the prediction
+and the cells read, and so on no other cell. q is a quantile of the scores, error / reach, of rows that shaped neither
+the model nor the reaches, which is what makes the coverage hold however good or bad the reaches are.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, ndtr, ndtri
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.errors import InputError
+from diwift_dist.model.boosted import BoostedHead
+from diwift_dist.model.head import raw_in_blocks
 from diwift_dist.model.saved import Saved
-from diwift_dist.tables.rows import Masks
+from diwift_dist.tables.encoder import LARGEST_CELL
+from diwift_dist.tables.rows import Cells, Masks
 
-_MAX_KNOTS = 8
+TAIL = 0.05  # the share of targets beyond each reach, which other coverages scale
+FLOOR_MARGIN = 1.25  # on the chance of a target at the floor, since too low a chance costs more than too high a one
+
+_MAX_KNOTS = 12
 _ROWS_PER_KNOT = 100
 _MIN_ROUTE_ROWS = 10
 _MIN_RELATIVE_SPREAD = 0.05  # of the mean error, so that a group that happened to be fitted exactly keeps some width
@@ -42,7 +49,8 @@ class Spread:
         """From [rows] of predictions, absolute errors and weights above zero."""
         typical = float(np.average(errors, weights=weights)) or 1.0
         bins = min(max(len(errors) // _ROWS_PER_KNOT, 1), _MAX_KNOTS)
-        edges = np.quantile(predictions, np.arange(1, bins) / bins)
+        outer = ndtri(min(_ROWS_PER_KNOT / len(errors), 0.5))  # the ends get fewer rows, as errors change most there
+        edges = np.quantile(predictions, ndtr(np.linspace(outer, -outer, bins - 1)))
         bin_of = np.unique(np.searchsorted(edges, predictions), return_inverse=True)[1]
         knots, curve = (
             np.bincount(bin_of, weights * values) / np.bincount(bin_of, weights) for values in (predictions, errors)
@@ -52,6 +60,13 @@ class Spread:
         factors = _pooled_ratios(errors / np.interp(predictions, knots, curve), route_of, weights)
         kept = sizes >= _MIN_ROUTE_ROWS
         return cls(knots, curve, masks[first[kept]], np.maximum(factors[kept], _MIN_RELATIVE_SPREAD))
+
+    def evened(self, masks: Masks, missed: NDArray[np.bool_], weights: Float64s) -> Self:
+        """Wider in the routes where new rows are `missed` more often than chance explains, and narrower where less."""
+        routes, route_of = np.unique(_keys(masks), return_inverse=True)
+        tails = np.clip(TAIL * _pooled_ratios(missed.astype(np.float64), route_of, weights), TAIL / 4, 4 * TAIL)
+        widening = dict(zip(routes.tolist(), ndtri(TAIL) / ndtri(tails), strict=True))
+        return replace(self, factors=self.factors * [widening.get(route, 1.0) for route in _keys(self.routes).tolist()])
 
     @cached_property
     def _factor_of(self) -> dict[bytes, float]:
@@ -88,26 +103,68 @@ def _pooled_ratios(values: Float64s, group_of: NDArray[np.intp], weights: Float6
     return 1 + between / (between + within / sizes) * (means / overall - 1)
 
 
+class Predicted(NamedTuple):
+    """values: [rows], in the target's units. cells, masks: [rows, columns]."""
+
+    values: Float64s
+    cells: Cells
+    masks: Masks
+
+
+def with_prediction(predicted: Predicted, spread: Spread) -> tuple[Cells, Masks]:
+    """The cells and masks with the prediction as a last column, in expected errors."""
+    last = np.clip((predicted.values - spread.knots[0]) / spread.errors.mean(), -LARGEST_CELL, LARGEST_CELL)
+    return np.c_[predicted.cells, last.astype(np.float32)], np.c_[predicted.masks, np.ones(len(last), bool)]
+
+
+@dataclass(frozen=True, eq=False)
+class Sides:
+    """What the cells read say of a row's error, beyond its `Spread`. The trees take cells `with_prediction`.
+
+    Their outputs, plus `offsets`, are the logarithms of three factors: on both reaches, on that below, and on that
+    above. If training had targets at the floor, such as claims of zero, a fourth is the log-odds of being one.
+    """
+
+    trees: BoostedHead
+    offsets: Float64s
+
+    def __call__(self, predicted: Predicted, spread: Spread) -> tuple[Float64s, Float64s, Float64s]:
+        """[rows]: the factor below, the factor above, and the score from which the low end is the floor itself.
+
+        That is where the chance of the floor would fill a normal tail, as an end just above it would miss them all.
+        """
+        outputs = raw_in_blocks(self.trees, *with_prediction(predicted, spread), len(self.offsets)) + self.offsets
+        below, above = np.exp(outputs[:, :1] + outputs[:, 1:3]).T
+        chance = expit(outputs[:, 3]) if len(self.offsets) > 3 else np.zeros(len(outputs))
+        return below, above, ndtri(np.minimum(FLOOR_MARGIN * chance, 0.5)) / ndtri(TAIL)
+
+
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """scores: [calibration rows], their |error| / spread, ascending. coverages: what each score covers of new rows."""
+    """scores: [calibration rows], ascending. coverages: what each score covers of new rows.
+
+    Without `sides`, as in format 2, both reaches are the spread.
+    """
 
     spread: Spread
     scores: Float64s
     coverages: Float64s
+    sides: Sides | None = None
 
-    @classmethod
-    def calibrate(
-        cls, spread: Spread, predictions: Float64s, masks: Masks, errors: Float64s, weights: Float64s
-    ) -> Self:
+    def calibrated(self, predicted: Predicted, targets: Float64s, weights: Float64s) -> Self:
         """With equal weights, the k-th smallest of n scores covers k / (n + 1) of new rows."""
-        scores = errors / spread(predictions, masks)
+        scores = self.scores_of(predicted, targets)
         order = np.argsort(scores)
         new_row = weights @ weights / weights.sum()  # the weight of a typical row, drawn by weight
-        return cls(spread, scores[order], np.cumsum(weights[order]) / (weights.sum() + new_row))
+        return replace(self, scores=scores[order], coverages=np.cumsum(weights[order]) / (weights.sum() + new_row))
 
-    def bounds(self, predictions: Float64s, masks: Masks, coverage: float) -> Float64s:
-        """[rows, 2]: the low and the high end, from predictions [rows] in the target's units."""
+    def scores_of(self, predicted: Predicted, targets: Float64s) -> Float64s:
+        """[rows]: the least q at which each interval would hold its target."""
+        (below, above, to_floor), residuals = self._reaches(predicted), targets - predicted.values
+        return np.where(residuals < 0, np.minimum(-residuals / below, to_floor), residuals / above)
+
+    def bounds(self, predicted: Predicted, coverage: float, floor: float = -np.inf) -> Float64s:
+        """[rows, 2]: the low and the high end."""
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
             raise InputError(f"The coverage must lie between 0 and 1, such as 0.9, and not {coverage!r}")
         rank = int(np.searchsorted(self.coverages, coverage - 1e-12))
@@ -116,8 +173,15 @@ class Intervals:
                 f"{len(self.scores):,} validation rows were set aside for intervals, which vouches for a coverage of "
                 f"at most {np.floor(1e4 * self.coverages[-1]) / 1e4:g}; ask for less, or train with more rows"
             )
-        reach = self.scores[rank] * self.spread(predictions, masks)
-        return np.stack([predictions - reach, predictions + reach], axis=1)
+        (below, above, to_floor), score = self._reaches(predicted), self.scores[rank]
+        low = np.where(score >= to_floor, floor, np.maximum(predicted.values - score * below, floor))
+        return np.stack([low, predicted.values + score * above], axis=1)
+
+    def _reaches(self, predicted: Predicted) -> tuple[Float64s, Float64s, Float64s | float]:
+        """[rows]: below and above, in the target's units, and the score from which the low end is the floor."""
+        spread = self.spread(predicted.values, predicted.masks)
+        below, above, to_floor = self.sides(predicted, self.spread) if self.sides else (1.0, 1.0, np.inf)
+        return spread * below, spread * above, to_floor
 
     def to_saved(self) -> Saved:
         return {
@@ -127,9 +191,10 @@ class Intervals:
             "route_factors": self.spread.factors,
             "scores": self.scores,
             "coverages": self.coverages,
-        }
+        } | ({"sides": {"trees": self.sides.trees.to_saved(), "offsets": self.sides.offsets}} if self.sides else {})
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         spread = Spread(saved["knots"], saved["errors"], saved["routes"], saved["route_factors"])
-        return cls(spread, saved["scores"], saved["coverages"])
+        sides = saved.get("sides") and Sides(BoostedHead.from_saved(saved["sides"]["trees"]), saved["sides"]["offsets"])
+        return cls(spread, saved["scores"], saved["coverages"], sides)

@@ -19,7 +19,7 @@ from diwift_dist.model import flat_arrays, old_pickles
 from diwift_dist.model.calls import CallPlan
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import BLOCK_ROWS, raw_in_blocks
-from diwift_dist.model.intervals import Intervals
+from diwift_dist.model.intervals import Intervals, Predicted
 from diwift_dist.model.predictors import Blend
 from diwift_dist.model.saved import NO_RECORD, Arrays, ReviewRecord, Saved, by_kind, insert_arrays, separate_arrays
 from diwift_dist.model.selectors import SELECTORS, Selector
@@ -126,15 +126,20 @@ class Model:
 
     def predict_interval(self, cells: Cells, coverage: float = 0.9) -> Float64s:
         """[rows, 2]: ends in the target's units, between which this share of new rows' targets lie."""
-        return self.interval_bounds(*self.predict_with_mask(cells), coverage)
+        return self.interval_bounds(*self.predict_with_mask(cells), cells, coverage)
 
-    def interval_bounds(self, predictions: Float64s, masks: Masks, coverage: float) -> Float64s:
+    def interval_bounds(self, predictions: Float64s, masks: Masks, cells: Cells, coverage: float) -> Float64s:
         """The same, from what `predict_with_mask` returned."""
         if isinstance(self.task, Classification):
             raise InputError("Intervals are for regression; this model predicts classes")
         if self.intervals is None:
             raise InputError("This model has no intervals: too few validation rows to set any aside for them")
-        return self.intervals.bounds(self.answers(predictions), masks, coverage)
+        return self.intervals.bounds(Predicted(self.answers(predictions), cells, masks), coverage, self.lowest_answer)
+
+    @property
+    def lowest_answer(self) -> float:
+        """In regression: the value that no prediction and no interval goes below."""
+        return float(self.encoder.decode_targets(np.array(0.0 if self.encoder.loss.multiplicative else -np.inf)))
 
     def explain(self, cells: Cells) -> Explanation:
         predictions, masks = self.predict_with_mask(cells)

@@ -79,7 +79,7 @@ class OutputColumns:
             outputs = {"prediction": pa.array(model.answers(predictions))}
         if self.interval is not None:
             outputs["lower"], outputs["upper"] = map(
-                pa.array, model.interval_bounds(predictions, masks, self.interval).T
+                pa.array, model.interval_bounds(predictions, masks, cells, self.interval).T
             )
         outputs["columns_used"] = _joined(pa.array(encoder.names).take(masks.nonzero()[1]), masks)
         if (costs := model.costs) is not None:

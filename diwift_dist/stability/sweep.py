@@ -10,7 +10,8 @@ from diwift_dist.amounts import amount
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.executor import Executor, SerialExecutor
-from diwift_dist.fit.train import make_prior, set_aside, train, usable_previous
+from diwift_dist.fit.intervals import set_aside
+from diwift_dist.fit.train import make_prior, train, usable_previous
 from diwift_dist.logs import progress_logger
 from diwift_dist.model import Model
 from diwift_dist.runs.stages import Stages

@@ -7,17 +7,19 @@ import pandas as pd
 import pytest
 from sklearn.metrics import r2_score
 
+from diwift_dist import DIWIFTRegressor
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.fit.train import set_aside, train
+from diwift_dist.fit.intervals import set_aside
+from diwift_dist.fit.train import train
 from diwift_dist.influence.table import cell_influence
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.synthetic import generate
 from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
 from tests.flow_support import QUICK_FLAGS, diwift, read_json
-from tests.support import recovered
+from tests.support import QUICK, recovered
 
 
 def table_of(rows, seed=0):
@@ -57,6 +59,31 @@ def test_a_skewed_count_is_learned_and_covered(result, fresh):
     low, high = model.predict_interval(cells, 0.9).T
     assert np.mean((low <= targets) & (targets <= high)) == pytest.approx(0.9, abs=0.05)
     assert np.mean((high - low)[predictions > 8]) > 1.5 * np.mean((high - low)[predictions < 1.5])
+
+
+def test_an_interval_holds_its_prediction_is_never_negative_and_survives_saving(result, fresh):
+    cells, model = fresh[0][:500], result.fitted.model
+    (low, high), predictions = model.predict_interval(cells).T, model.answers(model.predict_with_mask(cells)[0])
+    assert ((low >= 0) & (low <= predictions) & (predictions <= high)).all()
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_interval(cells[:7]), np.c_[low, high][:7])
+
+
+def shops(rows, seed):
+    """One shop is five times as noisy, one has a long upper tail, and most of a third one's sales are zero."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"x": rng.normal(size=rows), "shop": rng.choice(["calm", "noisy", "skewed", "idle"], rows)})
+    noise = np.where(X["shop"] == "skewed", 3 * rng.exponential(size=rows), rng.normal(size=rows))
+    y = 40 + 3 * X["x"] + noise * np.where(X["shop"] == "noisy", 5, 1)
+    return X, y.where((X["shop"] != "idle") | (rng.random(rows) < 0.3), 0)
+
+
+def test_each_group_that_a_read_column_marks_is_covered_whatever_its_noise():
+    model, (X, y) = DIWIFTRegressor(always=["shop"], settings=QUICK).fit(*shops(8000, 0)), shops(12_000, 1)
+    (low, high), predictions = model.predict_interval(X).T, model.predict(X)
+    assert y.between(low, high).groupby(X["shop"]).mean().tolist() == pytest.approx([0.9] * 4, abs=0.05)
+    sides = pd.DataFrame({"below": predictions - low, "above": high - predictions}).groupby(X["shop"]).mean()
+    assert sides.loc["skewed", "above"] > 1.5 * sides.loc["skewed", "below"]
+    assert not low[X["shop"] == "idle"].any()
 
 
 def test_no_hidden_cell_changes_an_interval(result, fresh):

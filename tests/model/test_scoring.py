@@ -148,7 +148,7 @@ def assert_batches_agree(model, cells):
     def everything(batch):
         predictions, masks = model.predict_with_mask(batch)
         found = [predictions, masks, model.cost_model.cost(masks)]
-        found += [model.interval_bounds(predictions, masks, 0.8)] if model.intervals else []
+        found += [model.interval_bounds(predictions, masks, batch, 0.8)] if model.intervals else []
         return found + ([body(batch, masks)] if (body := getattr(model.selector, "body", None)) else [])
 
     expected, shares, rng = everything(cells), model.explain(cells[:12]).shares, np.random.default_rng(0)

@@ -11,13 +11,14 @@ from typer.testing import CliRunner
 from diwift_dist.cli import app
 from diwift_dist.errors import InputError
 from diwift_dist.model.format import save_model
-from diwift_dist.model.intervals import Intervals, Spread
+from diwift_dist.model.intervals import Spread
 from diwift_dist.predict.incoming import IncomingBlock, IncomingSpan
 from diwift_dist.predict.scorer import Scorer
 from diwift_dist.predict.table import Scoring
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
 from tests.model import built
+from tests.model.test_intervals import calibrated
 from tests.tables.samples import Elsewhere
 
 MODEL = built.model()
@@ -87,7 +88,7 @@ def test_regression_writes_numbers_intervals_and_reasons_in_the_targets_units(tm
     np.testing.assert_allclose([row.sum() for row in shares], out["prediction"] - model.explain(cells).base, atol=0.1)
 
     errors = (out["prediction"].to_numpy(), model.masks(cells), np.arange(1.0, 31), np.ones(30))
-    model = replace(model, intervals=Intervals.calibrate(Spread.fit(*errors), *errors))
+    model = replace(model, intervals=calibrated(Spread.fit(*errors), *errors))
     out = predict(model, "--interval", "0.8")
     np.testing.assert_allclose(out[["lower", "upper"]], model.predict_interval(cells, 0.8))
     with pytest.raises(InputError, match="Intervals are for regression"):
