@@ -1,7 +1,7 @@
 """Tables of awkward values get the same mask and prediction from every path, or no prediction."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -19,13 +19,14 @@ import pytest
 from diwift_dist.distributed.ray_data import BatchScorer
 from diwift_dist.errors import InputError
 from diwift_dist.model.saved import ReviewRecord
+from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.notation import Notation
 from tests.flow_support import diwift
 from tests.model import built
-from tests.postgres import postgres  # noqa: F401
 
 TABLE, ROWS = 'the "new"; rows --', 240
+ROWS_ONE_BY_ONE = 12
 NAMES = ["a'b\"; DROP TABLE x; --\\", "select", "{0} %s $1 ?", "k", "v1", "Größe", "/* t", "email"]
 JUNK = ["n/a 7", "1e999", "1e-999", "--5", "1.2.3", "1,,2", "e5", "()", "inf", "'; --", "9" * 400, "na|?", "2024-13-45"]
 
@@ -111,8 +112,8 @@ ORDERED = [
 CATEGORIES = [
     Case(
         levels("Pay as you go", "x'); --", 'it\'s "pro"', "NA", "50% {0}", missing=("Not given",)),
-        ["Pay  as you   go ", " PAY AS\u00a0YOU\tGO\r\n", "x'); --", "It\u2019s \u201cPRO\u201d", "NA", "na", "null", "  ",
-         "not GIVEN", "50% {0}", "unheard of", "Pay as you", "naïve"],
+        ["Pay  as you   go ", " PAY AS\u00a0YOU\tGO\r\n", "x'); --", "It\u2019s \u201cPRO\u201d", "NA", "na", "null",
+         "  ", "not GIVEN", "50% {0}", "unheard of", "Pay as you", "naïve"],
     ),
     Case(
         levels("7", "12", "1.5", "-3", "0"),
@@ -121,7 +122,7 @@ CATEGORIES = [
     ),
     Case(
         levels("Zürich", "Москва", "İzmir", "東京", "Genève"),
-        ["ZÜRICH", "zürich ", "МОСКВА", "Омск", "İZMIR", "東京\u3000", "大阪", "Zurich"],
+        ["ZÜRICH", "zürich ", "Москва".upper(), "Омск", "İZMIR", "東京\u3000", "大阪", "Zurich"],
         ["Zu\u0308rich", "GENE\u0300VE"],
     ),
     Case(levels("a", "A", "07", "7"), ["a", " A", "7 ", "07", "007", "b"]),
@@ -135,16 +136,16 @@ DRAWS = range(len(ORDERED) // 4)
 
 @dataclass(frozen=True)
 class Drawn:
-    """answers: for each row, what `predict_one` gave, or None if it refused. plain: the rows that read no odd value."""
+    """accepted: the rows that Python does not refuse. wanted: the outcomes of those that it does not refer either.
+
+    plain: whether each row reads no odd value.
+    """
 
     estimator: object
     table: pa.Table
-    answers: list
+    accepted: pa.Table
+    wanted: pd.DataFrame
     plain: np.ndarray
-
-    @property
-    def accepted(self):
-        return self.table.filter([answer is not None for answer in self.answers])
 
 
 @cache
@@ -171,25 +172,43 @@ def drawn(seed):
     review = ReviewRecord(policy, ("unseen", "out_of_range"), {names[0]: (-1.0, 50.0)}, allow_changed=("*",))
     model = built.with_every_part(replace(model, selector=selector), seed)
     estimator = built.estimator(replace(model, encoder=encoder, review=review))
-    answers = []
-    for row in table.to_pylist():
-        try:
-            answers.append(estimator.predict_one(row))
-        except InputError:
-            answers.append(None)
-    read = np.array([np.isin(names, answer.columns if answer else names) for answer in answers])
-    plain = ~(np.transpose(odd) & read).any(1) & np.array([answer is not None for answer in answers])
-    return Drawn(estimator, table, answers, plain)
+    model, encoded = estimator.model_, encoder.encode(table)
+    values, masks = model.predict_with_mask(encoded.cells)
+    stopped = suspect_cells(model, encoded.cells, masks).stopped
+    accepted = ~(encoded.bad & masks).any(1) & ~(stopped & (policy == "refuse"))
+    wanted = outcomes(estimator, range(ROWS), model.answers(values), masks, names, values)[accepted & ~stopped]
+    return Drawn(estimator, table, table.filter(accepted), wanted, ~(np.transpose(odd) & masks).any(1))
+
+
+def outcomes(estimator, ids, predictions, masks, names, probabilities):
+    used = ["; ".join(compress(names, mask)) for mask in masks]
+    by_class = {f"p_{label}": probabilities[:, at] for at, label in enumerate(getattr(estimator, "classes_", []))}
+    return pd.DataFrame({"id": ids, "prediction": predictions, "columns_used": used, **by_class})
+
+
+def one_by_one(case, folder):
+    """The first rows only, since reading one odd text takes milliseconds."""
+    results = []
+    for row in case.table.slice(0, ROWS_ONE_BY_ONE).to_pylist():
+        with suppress(InputError):
+            answer = case.estimator.predict_one(row)
+            by_class = {f"p_{label}": p for label, p in (answer.probabilities or {}).items()}
+            results.append(
+                {
+                    "id": row["id"],
+                    "prediction": answer.prediction,
+                    "columns_used": "; ".join(answer.columns),
+                    **by_class,
+                }
+            )
+    return pd.DataFrame(results, columns=case.wanted.columns)
 
 
 def in_python(case, folder):
     model, rows = case.estimator, case.accepted.to_pandas(integer_object_nulls=True)
     X = rows.drop(columns="id")
-    used = ["; ".join(compress(X, mask)) for mask in model.select(X).to_numpy()]
-    result = pd.DataFrame({"id": rows["id"], "prediction": model.predict(X), "columns_used": used})
-    if hasattr(model, "classes_"):
-        result[[f"p_{label}" for label in model.classes_]] = model.predict_proba(X)
-    return result
+    probabilities = model.predict_proba(X) if hasattr(model, "classes_") else None
+    return outcomes(model, rows["id"], model.predict(X), model.select(X).to_numpy(), X.columns, probabilities)
 
 
 def by_command(case, folder):
@@ -218,11 +237,8 @@ def in_onnx(case, folder):
             values = np.where(column.encode(array)[1], np.inf, bare)
         inputs[column.name] = values[:, None]
     values, masks = session.run(None, inputs)
-    result = pd.DataFrame({"id": range(ROWS), "columns_used": ["; ".join(compress(inputs, mask)) for mask in masks]})
-    if not hasattr(model, "classes_"):
-        return result.assign(prediction=values[:, 0])
-    result[[f"p_{label}" for label in model.classes_]] = values
-    return result.assign(prediction=np.where(np.isnan(values[:, 0]), None, model.model_.answers(values)))
+    answers = model.model_.answers(values) if hasattr(model, "classes_") else values[:, 0]
+    return outcomes(model, range(ROWS), np.where(np.isnan(values[:, 0]), None, answers), masks, inputs, values)
 
 
 def statement(case, folder, dialect):
@@ -260,6 +276,7 @@ def in_postgresql(case, folder, server):
 
 PATHS = {
     "estimator": in_python,
+    "predict_one": one_by_one,
     "command": by_command,
     "batches": in_batches,
     "onnx": in_onnx,
@@ -273,19 +290,15 @@ PATHS = {
 @pytest.mark.filterwarnings("ignore::diwift_dist.errors.ChangedInputWarning")
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("seed", DRAWS)
-def test_each_row_gets_the_answer_of_predict_one_or_none(seed, path, tmp_path, request):
+def test_each_row_gets_the_models_answer_or_none(seed, path, tmp_path, request):
     case, server = drawn(seed), [request.getfixturevalue("postgres")] if path == "postgresql" else []
-    result = PATHS[path](case, tmp_path, *server).set_index("id", verify_integrity=True).to_dict("index")
-    assert case.plain.sum() >= 20
-    assert None in case.answers
-    for at, (answer, plain) in enumerate(zip(case.answers, case.plain, strict=True)):
-        got, row = result.get(at, {"prediction": None}), case.table.slice(at, 1).to_pylist()
-        if answer is None or answer.referred:
-            assert pd.isna(got["prediction"]), row
-        elif pd.isna(got["prediction"]):
-            assert not plain, row
-        else:
-            assert got["columns_used"] == "; ".join(answer.columns), row
-            wanted = {f"p_{label}": p for label, p in (answer.probabilities or {}).items()}
-            wanted["prediction"] = answer.prediction
-            assert {name: got[name] for name in wanted} == pytest.approx(wanted, rel=1e-5, abs=1e-5), row
+    got = PATHS[path](case, tmp_path, *server).dropna(subset="prediction").set_index("id").sort_index()
+    wanted = case.wanted.set_index("id")
+    owed = wanted.index[case.plain[wanted.index]]
+    assert len(owed) >= 20
+    assert len(wanted) < ROWS
+    assert got.index.is_unique
+    assert set(owed[owed < (ROWS_ONE_BY_ONE if path == "predict_one" else ROWS)]) <= set(got.index) <= set(wanted.index)
+    for name, column in wanted.loc[got.index].items():
+        expected = pytest.approx(column.tolist(), rel=1e-5, abs=1e-5) if column.dtype == float else column.tolist()
+        assert got[name].tolist() == expected, name

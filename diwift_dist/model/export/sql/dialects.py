@@ -48,7 +48,6 @@ PORTABLE = Dialect(
 DUCKDB = replace(
     PORTABLE,
     engines="DuckDB",
-    step="AS NOT MATERIALIZED (\n{0}\n)",
     single="CAST(CAST({0} AS FLOAT) AS DOUBLE)",
     character="chr({0})",
     inner_product="list_inner_product({0}, {1})",

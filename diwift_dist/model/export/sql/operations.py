@@ -130,17 +130,20 @@ class Writer:
         return self.query(_branches(0, children, test, lambda node: str(routes[node])), *answers)
 
     def _trees(self, inputs: Sequence[Term], head: BoostedHead, output: int) -> Term:
+        """Each input comes twice, with a gap as the greatest and as the least number, so a node is one comparison."""
+        filled = [self.query("coalesce({0}, {1})", value, end) for value in inputs for end in (np.inf, -np.inf)]
+
         def one(tree: tuple[int, int]) -> str:
             def test(node: int, right: bool) -> str:
-                value, threshold = f"{{{head.feature[tree][node]}}}", self.query.literal(head.threshold[tree][node])
-                missing = f" OR {value} IS NULL" * bool(head.default_left[tree][node] != right)
-                return f"{value} {'>' if right else '<='} {threshold}{missing}"
+                place = 2 * int(head.feature[tree][node]) + int(head.default_left[tree][node])
+                threshold = np.clip(float(head.threshold[tree][node]), -1e300, 1e300)
+                return f"{{{place}}} {'>' if right else '<='} {self.query.literal(threshold)}"
 
             children = dict(enumerate(head.children[tree][head.feature[tree] != NO_NODE].tolist()))
             self._count(2 * len(children))
             return _branches(0 if children else ~0, children, test, lambda leaf: self._weight(head.values[tree][~leaf]))
 
-        return self.query(total([one((output, at)) for at in range(head.values.shape[1])]), *inputs)
+        return self.query(total([one((output, at)) for at in range(head.values.shape[1])]), *filled)
 
     def _network(self, values: list[Term], network: Network) -> list[Term]:
         query = self.query
