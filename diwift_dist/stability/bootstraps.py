@@ -8,6 +8,7 @@ import numpy as np
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import model_metrics
 from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.fit.stage import TrainedSurrogate
 from diwift_dist.logs import progress_logger
 from diwift_dist.model import Model
 from diwift_dist.runs.stages import Artifact, Stages
@@ -34,11 +35,17 @@ class Bootstrap:
 
 @dataclass(frozen=True)
 class BootstrapRun:
-    """One bootstrap's model, with its metrics on validation rows and on the training rows that it never drew."""
+    """One bootstrap's model, with its metrics on validation rows and on the training rows that it never drew.
+
+    seed: that of its draw. misled: whether the screen withheld any cells.
+    """
 
     model: Model
     valid: Metrics
     out_of_bag: Metrics
+    pretrained: TrainedSurrogate
+    seed: int
+    misled: bool
 
 
 class BootstrapSummary(summary.Agreement):
@@ -62,7 +69,8 @@ def run_bootstrap(job: Bootstrap) -> BootstrapRun:
         )
 
     facts = job.stages.run("bootstrap", {"model": fitted.key}, score).facts
-    return BootstrapRun(fitted.model, facts["valid"], facts["out_of_bag"])
+    misled = bool(fitted.facts.get("withheld") or fitted.facts.get("withheld_in_part"))
+    return BootstrapRun(fitted.model, facts["valid"], facts["out_of_bag"], fitted.pretrained, seed, misled)
 
 
 def run_bootstraps(data: Dataset, settings: Settings, executor: Executor, stages: Stages) -> list[BootstrapRun]:

@@ -1,6 +1,7 @@
 """An earlier run: loading it, staying close to it while that costs no accuracy, and what changed since."""
 
 import logging
+from dataclasses import replace
 from itertools import compress
 from typing import TypedDict
 
@@ -11,7 +12,7 @@ from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import model_estimates, model_score
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted, fit_model
-from diwift_dist.fit.stage import ValidationScore
+from diwift_dist.fit.stage import FitFacts, ValidationScore
 from diwift_dist.model import Model
 from diwift_dist.model.format import load_model
 from diwift_dist.runs.stages import Stages
@@ -93,8 +94,10 @@ def fit_with_prior(
     fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=warm_start)
     held = _prior_holds(fitted, free, data, settings)
     if not held:
-        logger.info("The earlier selection no longer suits these rows, so the stability penalty is dropped")
+        logger.info("The earlier selection does not suit these rows, so the stability penalty is dropped")
         fitted = free
+    elif prior.consensus is not None and fitted.facts.get("candidate") == "previous":
+        fitted = replace(fitted, facts=fitted.facts | FitFacts(candidate="consensus"))
     return fitted, {"held": held, "valid": fitted.facts["valid"], "valid_without_penalty": free.facts["valid"]}
 
 

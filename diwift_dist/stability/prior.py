@@ -28,18 +28,26 @@ def masks_of(model: Model, encoder: Encoder, cells: Cells) -> Masks:
 
 @dataclass(frozen=True)
 class SelectorPrior:
-    """Selection frequencies among bootstrap selectors, a previous model, or both, for cells coded by `encoder`."""
+    """Selection frequencies among bootstrap selectors, a previous model, or both, for cells coded by `encoder`.
+
+    Or else the bootstraps' `consensus`, bool [columns], which stands for a previous model that reads just those.
+    """
 
     encoder: Encoder
     bootstraps: tuple[Model, ...] = ()
     previous: Model | None = None
+    consensus: Masks | None = None
 
     @property
     def key(self) -> str:
+        if self.consensus is not None:
+            return f"consensus {np.flatnonzero(self.consensus).tolist()}"
         bootstraps = ",".join(model.digest for model in self.bootstraps)
         return f"{bootstraps};{self.previous.digest if self.previous else ''}"
 
     def __call__(self, cells: Cells) -> NDArray[np.float32]:
+        if self.consensus is not None:
+            return np.tile(self.consensus.astype(np.float32), (len(cells), 1))
         frequencies = np.full(cells.shape, 0 if self.bootstraps else NEUTRAL, np.float32)
         for model in self.bootstraps:
             frequencies += model.masks(cells)
@@ -60,6 +68,8 @@ class SelectorPrior:
 
         It reads only the allowed columns, and ends wherever a split needs one that is gone or may not route.
         """
+        if self.consensus is not None:
+            return Tree.leaf(self.consensus & allowed)
         if self.previous is None or not isinstance(tree := self.previous.selector, Tree):
             return None
         theirs = self.encoder.translate(cells, self.previous.encoder)
