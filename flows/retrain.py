@@ -60,6 +60,10 @@ def retrain(
     query: str | None = None,
     max_rounds: Annotated[int, Field(ge=1)] | None = None,
     max_routes: Annotated[int, Field(ge=1)] | None = None,
+    loss: Literal["squared_error", "poisson", "gamma", "tweedie", "quantile"] | None = None,
+    quantile: Share | None = None,
+    tweedie_power: float | None = None,
+    exposure_column: str | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
@@ -90,6 +94,10 @@ def retrain(
         unchecked_columns: Columns that may change in any way, and bring any gain.
         require_approval: Hold a model that passes, for `diwift approve` or `diwift decline`.
         task: Classification (the default) or regression.
+        loss: What a regression lowers; by default the squared error.
+        quantile: What the quantile loss predicts.
+        tweedie_power: Of the Tweedie loss, between 1 and 2.
+        exposure_column: What a count or an amount is in proportion to.
         drop: Columns to leave out.
         costs: A table of what each column and group costs.
         max_cost: Bounds the mean cost of a row.
@@ -129,7 +137,11 @@ def retrain(
         "data.tables": [table],
         "data.query": query,
         "data.target": target,
-        "data.task": task,
+        "data.task": task or (loss and "regression"),
+        "data.loss": loss,
+        "data.quantile": quantile,
+        "data.tweedie_power": tweedie_power,
+        "data.exposure_column": exposure_column,
         "data.id_column": id_column,
         "data.time_column": time_column,
         "data.random_split": random_split,

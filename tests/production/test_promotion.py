@@ -15,6 +15,7 @@ from diwift_dist.production.candidate import Incumbent, Promoted
 from diwift_dist.production.drift import Profile
 from diwift_dist.production.gates import Gates, judge
 from diwift_dist.tables.frames import dataset_from_table
+from diwift_dist.tasks.numeric_losses import Quantile
 
 pytestmark = pytest.mark.slow
 
@@ -230,3 +231,15 @@ def test_a_table_in_sorted_order_is_no_fault(task):
     for column in ("label", "income", "home"):
         before, now = (loans(rows, task).sort_values(column) for rows in (3000, ROWS))
         assert failures(now, first(before)) == {}
+
+
+def test_another_loss_is_judged_by_its_own_d2_and_never_against_squared_error():
+    table = loans(task="regression")
+    squared, data = first(table), dataset_from_table(table, task="regression")
+    data = replace(data, encoder=replace(data.encoder, loss=Quantile()))
+    model = replace(squared.current.model, encoder=data.encoder)
+    alone = judge("median", model, data, None, Gates(), by_time=False)
+    assert (alone.reasons, alone.figures["d2"]) == ([], pytest.approx(0.6, abs=0.05))
+    assert judge("median", model, data, None, Gates(min_r2=0.7), by_time=False).reasons[0].startswith("D² 0.")
+    (reason,) = judge("median", model, data, squared, Gates(), by_time=False).failures["classes"]
+    assert "is quantile 0.5, and the current model's is squared_error" in reason
