@@ -12,6 +12,7 @@ Anything else raises a TypeError. A slice is a copy, so assign a result back ins
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -116,10 +117,15 @@ def look_up(tables: NDArray, index: Any) -> Any:
     """[..., width, rows]: each column's entry in its own table. tables: [..., width, entries]. index: [width, rows]."""
     *stacked, width, entries = tables.shape
     if not isinstance(index, Expression):
-        return tables.reshape(*stacked, -1).take(index + np.arange(0, width * entries, entries)[:, None], -1)
+        return tables.reshape(*stacked, -1).take(index + _table_starts(width, entries), -1)
     if stacked:
         return [look_up(each, index) for each in tables]
     return record("look_up", [index.astype(np.int64)], tables.dtype, tables, width)
+
+
+@lru_cache(maxsize=256)
+def _table_starts(width: int, entries: int) -> NDArray:
+    return np.arange(0, width * entries, entries)[:, None]
 
 
 def count_passed(values: Any, edges: NDArray) -> Any:
