@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from benchmarks.suite.cases import HARD, SHIFTED, SMALL
-from benchmarks.suite.tables import CLASSIFICATION, DESIGN
+from benchmarks.suite.tables import CLASSIFICATION, DESIGN, NOISY
 
 _CLASSES = tuple(name for name in DESIGN if name in CLASSIFICATION)
+_NOISY = tuple(name for name in DESIGN if name in NOISY)
+_FEW = ("heart_four_sites", "hmeq", "polish_bankruptcy", "spambase")
 _RARE = ("credit", "amazon_access", "thyroid_ann")
 
 
@@ -34,6 +36,27 @@ ABLATIONS = {
     "no-refit": Ablation("No refit on training and validation rows", {"retrain.refit": False}, "default"),
     "no-shift-folds": Ablation(
         "The refit keeps its recipe under a shift", _constants("fit.refit", MIN_FOLD_ROWS=10**9), "default", (*SHIFTED,)
+    ),
+    "no-calibration-prior": Ablation(
+        "The refit keeps the whole calibration", _constants("fit.refit", CALIBRATION_PRIOR_ROWS=0), "default", _NOISY
+    ),
+    "no-plain-set": Ablation(
+        "No additive model or plain set", _constants("network.additive", ADDITIVE_ROWS=0), "budget", (*_NOISY, *_FEW)
+    ),
+    "no-boosted-teacher": Ablation(
+        "The plain set's teacher has no trees",
+        _constants("boosting.teacher", TEACHER_ROUNDS=0),
+        "budget",
+        (*_NOISY, *_FEW),
+    ),
+    "no-simpler-wins": Ablation(
+        "Routing needs no clear lead", _constants("selection.candidates", SIMPLER_STANDARD_ERRORS=0)
+    ),
+    "no-signal-price": Ablation(
+        "The price does not follow the signal",
+        _constants("selection.objective", LEAST_SIGNAL_PRICE=1),
+        "default",
+        _NOISY,
     ),
     "no-boosting": Ablation("No boosted trees", _constants("fit.retrain", BOOSTING_ROUNDS_PER_STEP=0), "default"),
     "no-decay-trials": Ablation(

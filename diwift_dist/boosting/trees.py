@@ -123,7 +123,7 @@ class BoostingStart:
         outputs = np.tile(self.offset, (len(rows), 1))
         if self.network is not None and self.share:
             features = self.network.features
-            inputs = features(rows.cells, masks, features.out_of_fold(rows.ids) if out_of_fold else 0)
+            inputs = features(rows.cells, masks, features.out_of_fold(rows.units) if out_of_fold else 0)
             outputs += self.share * self.network.from_inputs(inputs)
         return outputs
 
@@ -133,6 +133,6 @@ def boosting_rows(features: FeatureMap, start: BoostingStart, rows: Rows, masks:
     inputs, outputs = [], []
     for first in range(0, len(rows), _BLOCK_ROWS):
         block, shown = rows.take(slice(first, first + _BLOCK_ROWS)), masks[first : first + _BLOCK_ROWS]
-        inputs.append(tree_inputs(features, block.cells, shown, features.out_of_fold(block.ids) if training else 0))
+        inputs.append(tree_inputs(features, block.cells, shown, features.out_of_fold(block.units) if training else 0))
         outputs.append(start.outputs(block, shown, training))
     return BoostingRows(np.concatenate(inputs), rows.labels, rows.weights, np.concatenate(outputs))

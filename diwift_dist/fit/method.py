@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from diwift_dist.boosting.teacher import BoostedTeacher
 from diwift_dist.config.method import InfluenceSettings, RetrainSettings, SelectionSettings
 from diwift_dist.config.run import DecisionSettings
 from diwift_dist.costs.cost_table import cost_model
@@ -159,8 +160,10 @@ class Select(Stage[Selected]):
         estimator = InfluenceEstimator(context.loss, self.influence, executor, context.seed("selection influence"))
         allowed, h = self.screened.allowed.cpu().numpy(), self.screened.direction
         h = None if h is None else h.to(context.features.device)
+        teacher = BoostedTeacher(self.data.encoder, executor, context.seed("teacher"))
+        regions, differ = self.screened.regions, self.screened.facts["rows_differ"]
         chosen = select(
-            context, self.selection, surrogate, allowed, objective, self.prior, h, self.screened.regions, estimator
+            context, self.selection, surrogate, allowed, objective, self.prior, h, regions, estimator, teacher, differ
         )
         network = TrainedSurrogate(
             context.features.kept(context.features.tensor(chosen.selector.needed))[0], chosen.surrogate

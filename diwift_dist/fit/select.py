@@ -9,7 +9,7 @@ Column masks have fixed names: `allowed` may be read by some row, `opened` has b
 3. Grow a forward tree and, where a limit binds, one under each of the backward tree's leaves. With the one fixed set
    of columns and a previous model's tree, these are the candidates.
 4. Prune each to the price and the limits, and choose one on validation rows. Where rows are few, it must clearly beat
-   the set that an additive model chooses.
+   the set that a cross-fitted teacher chooses, out of fold on all the rows.
 5. If the settings ask for a neural body, train it from that tree.
 """
 
@@ -21,6 +21,7 @@ import numpy as np
 from torch import Tensor
 
 from diwift_dist.arrays import Float32s
+from diwift_dist.boosting.teacher import BoostedTeacher
 from diwift_dist.config.method import SelectionSettings
 from diwift_dist.influence.screen import Region
 from diwift_dist.influence.solvers import InfluenceEstimator
@@ -69,8 +70,13 @@ def select(
     direction: Tensor | None,
     regions: Sequence[Region],
     estimator: InfluenceEstimator,
+    teacher: BoostedTeacher,
+    rows_differ: bool,
 ) -> Selection:
     """`allowed`, `direction` (influence's h) and `regions` come from `influence/screen.py`."""
+    growing = objective  # trees that grew for a weak signal's low price would be slow, and mostly noise
+    if settings.price == "auto":
+        objective = objective.for_signal(_explained(context, surrogate, allowed))
     h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
     influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
     prior = partial(_prior_penalties, stability, objective.null_loss)
@@ -80,13 +86,14 @@ def select(
     )
     plain, protected = None, influence.involved | (judge.train.penalties < 0).any(0)
     if not regions and suits_additive(context, surrogate):  # one set for all rows cannot route round a region
-        plain = plain_sets(context, objective, allowed, prior)
+        plain = plain_sets(context, surrogate, teacher, objective, allowed, prior, rows_differ)
+    if plain is not None:
         protected = protected | judge.plain_tree(plain).needed
     context, surrogate, allowed = narrow(context, surrogate, allowed, protected, objective)
 
     judge, categorical = _judge(context, surrogate, objective, prior), context.features.fitted.categorical
     search = TreeSearch(
-        GROWTH, objective, judge.train, allowed, categorical, settings.depth, influence.values, influence.involved
+        GROWTH, growing, judge.train, allowed, categorical, settings.depth, influence.values, influence.involved
     )
     draft = search.backward_draft(judge)
     surrogate = adapted(context, surrogate, draft, context.steps(settings.steps, ADAPTATION_STEPS))
@@ -105,7 +112,8 @@ def select(
     kind = best.kind if best.kind == "previous" or best.tree.routing.any() else "fixed"
     rise = None if kind == "previous" else previous_shortfall(candidates)
     prior_held = stability is None or rise is None or tolerates(stability.alpha, rise, objective.null_loss)
-    return Selection(selector, surrogate, kind, search.price / objective.null_loss, prior_held)
+    price = search.price if search.limited else objective.price
+    return Selection(selector, surrogate, kind, price / objective.null_loss, prior_held)
 
 
 def settling_trees(
@@ -125,6 +133,13 @@ def settling_trees(
     draft = Tree.leaf(search.fixed.best_set(search.price))
     surrogate = adapted(context, surrogate, draft, steps)
     return SettlingTrees.grow(search, _judge(context, surrogate, objective, prior))
+
+
+def _explained(context: TrainingContext, surrogate: Surrogate, allowed: Masks) -> float:
+    """The mean loss that the surrogate removes on the training sample."""
+    rows = context.train_sample
+    outputs = surrogate(context.features.apply_mask(rows.inputs, context.features.tensor(allowed)))
+    return context.null_loss - rows.mean(context.loss.value(outputs, rows.labels))
 
 
 def _prior_penalties(stability: StabilityPenalty | None, null_loss: float, cells: Cells) -> Float32s:

@@ -19,7 +19,7 @@ from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.tables.folds import fold_numbers
 from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, Masks, Rows, sample
 
-ADDITIVE_ROWS = 2500  # training rows, or effective ones if fewer, up to which selection and the blend use it
+ADDITIVE_ROWS = 8000  # training rows, or effective ones if fewer, times outputs, up to which it is used
 ADDITIVE_WIDTH = 1200  # the most features, as it inverts a matrix of this size
 ADDITIVE_FOLDS = 5
 FLAT_SPREAD = 0.02  # a network whose outputs have a smaller standard deviation has learned nothing
@@ -45,7 +45,8 @@ _LEVEL_PRIOR_ROWS = 10.0  # added to each level's count, so that those of a few 
 class Additive:
     """predictor: fitted on all the rows. held_out: [rows, n_outputs], each from a fit without the row's fold.
 
-    penalties: [width], on each feature's squared weight, beside a loss that is summed over the rows.
+    penalties: [fits, width], on each feature's squared weight, beside a loss that is summed over the rows. The first
+    fit is that on all of them.
     """
 
     predictor: Surrogate
@@ -55,7 +56,7 @@ class Additive:
 
 def suits_additive(context: TrainingContext, surrogate: Surrogate) -> bool:
     """Whether rows are few, or too few for the surrogate to have learned anything, and features not too many."""
-    few = min(context.effective_sample_size, len(context.train)) <= ADDITIVE_ROWS
+    few = min(context.effective_sample_size, len(context.train)) * context.task.n_outputs <= ADDITIVE_ROWS
     return 0 < context.features.width <= ADDITIVE_WIDTH and (few or is_flat(context, surrogate))
 
 
@@ -81,7 +82,13 @@ def fit_additive(context: TrainingContext, rows: Batch) -> Additive:
     bias, matrix = best.weights[0, 0], best.weights[0, 1:]
     weights = torch.cat([matrix.T.flatten(), bias - problem.means @ matrix]).float()
     predictor = Surrogate((len(matrix), len(bias)), weights)
-    return Additive(predictor, problem.held_out(best.weights).float(), best.penalties[0].float())
+    return Additive(predictor, problem.held_out(best.weights).float(), best.penalties.float())
+
+
+def held_out_outputs(context: TrainingContext, rows: Batch, penalties: Tensor) -> Tensor:
+    """[rows, n_outputs], under the penalties that an earlier fit on these rows chose for these inputs."""
+    problem = _Folds.of(context, rows)
+    return problem.held_out(problem.solved(problem.start(), penalties)).float()
 
 
 def fit_directed(context: TrainingContext, rows: Batch, directions: NDArray[np.int64]) -> Surrogate:
@@ -140,7 +147,7 @@ class _Folds:
     def of(cls, context: TrainingContext, rows: Batch) -> "_Folds":
         rows = replace(rows, weights=rows.weights / rows.weights.mean())
         means = rows.weights @ rows.inputs / len(rows)
-        design = torch.cat([torch.ones_like(rows.inputs[:, :1]), rows.inputs - means], 1)
+        design = torch.cat([rows.inputs.new_ones(len(rows), 1), rows.inputs - means], 1)
         folds = row_folds(rows, ADDITIVE_FOLDS, context.seed("folds"))
         shares = rows.weights * (folds != torch.arange(-1, ADDITIVE_FOLDS, device=folds.device)[:, None])
         return cls(context, rows, means, design, ((design.T * rows.weights) @ design).double(), folds, shares)
@@ -169,17 +176,17 @@ class _Folds:
         """From these weights and the strongest penalty down, until the loss out of fold has clearly turned."""
         found: list[_Fits] = []
         for strength in (one for one in _PENALTIES if one <= strongest):
-            weights = self._solved(weights, strength / variances)
+            weights = self.solved(weights, strength / variances)
             loss = self.rows.mean(self.context.loss.value(self.held_out(weights), self.rows.labels))
             found.append(_Fits(weights, strength, strength / variances, loss))
             if loss > min(one.loss for one in found) + 1 / len(self.rows):
                 break
         return min(found, key=lambda one: one.loss)
 
-    def _solved(self, weights: Tensor, penalties: Tensor) -> Tensor:
+    def solved(self, weights: Tensor, penalties: Tensor) -> Tensor:
         """Conjugate gradients with Newton's step length, preconditioned as if all rows had the mean curvature."""
         loss, shares, outputs = self.context.loss, self.shares[:, :, None], self.outputs(weights)
-        penalties = torch.cat([torch.full_like(penalties[:, :1], 1e-3), penalties], 1)
+        penalties = torch.cat([penalties.new_full((len(penalties), 1), 1e-3), penalties], 1)
         targets = loss.targets(self.rows.labels)
         curvature = self.rows.mean(loss.curvature(outputs[0], targets).mean(1))
         factor = torch.linalg.cholesky((curvature + 1e-4) * self.gram + penalties[0].double().diag())

@@ -35,7 +35,7 @@ def level_statistics(task: Task, rows: Rows, column: int, codes: int, out_of_fol
     Out of fold there is one more statistic, the log of the count. Otherwise every version is the first.
     """
     rows = rows.take(~np.isnan(rows.cells[:, column]))
-    places = fold_of(rows.ids, LEVEL_FOLDS) * codes + rows.cells[:, column].astype(np.int64)
+    places = fold_of(rows.units, LEVEL_FOLDS) * codes + rows.cells[:, column].astype(np.int64)
 
     def totals(values: NDArray) -> Array:
         by_fold = np.bincount(places, values * rows.weights, LEVEL_FOLDS * codes).reshape(-1, codes)
@@ -45,6 +45,7 @@ def level_statistics(task: Task, rows: Rows, column: int, codes: int, out_of_fol
     for target in _targets(task, rows.labels):
         mean, sums = np.average(target, weights=rows.weights), totals(target)
         variance = np.average((target - mean) ** 2, weights=rows.weights)
+        variance *= _repeats(rows.groups, rows.cells[:, column], target)
         prior_rows = _prior_rows(counts[0], sums[0] - mean * counts[0], variance)
         means = (sums + prior_rows * mean) / (counts + prior_rows)
         statistics.append(task.linked(means) - task.linked(mean))
@@ -61,6 +62,19 @@ def _targets(task: Task, labels: NDArray) -> list[Array]:
         return [labels.astype(np.float64)]
     commonest = np.argsort(-np.bincount(labels), kind="stable")[:MAX_RATE_CLASSES]
     return [(labels == label).astype(np.float64) for label in commonest]
+
+
+def _repeats(groups: NDArray | None, values: NDArray, target: NDArray) -> float:
+    """How many rows are worth one independent row, where those of a group share a value and have labels alike.
+
+    This is the design effect: by how much the variance of a sum of labels grows.
+    """
+    if groups is None or not np.ptp(target):
+        return 1.0
+    group, value = (np.unique(each, return_inverse=True)[1] for each in (groups, values))
+    deviations = target - target.mean()
+    totals = np.bincount(np.unique(group * (value.max() + 1) + value, return_inverse=True)[1], deviations)
+    return max(float(totals @ totals / (deviations @ deviations)), 1.0)
 
 
 def _prior_rows(counts: Array, deviations: Array, variance: float) -> float:
@@ -132,8 +146,9 @@ def design_features(encoder: Encoder, rows: Rows) -> Features:
         else:
             knots[index], scores[index] = _normal_scores(values, rows.weights[present].astype(np.float64))
             smooth = np.interp(values, knots[index], scores[index])
+            groups = None if rows.groups is None else rows.groups[present]
             design.add(index, (FeatureKind.SHOWN, 0, 0), (FeatureKind.SMOOTH, 0, 0), *_value(values))
-            design.add(index, *_steps(encoder.task, values, smooth, rows.labels[present]), *_waves(column))
+            design.add(index, *_steps(encoder.task, values, smooth, rows.labels[present], groups), *_waves(column))
     features = design.finish(knots, scores)
     first = rows.take(slice(_CENTRING_ROWS))
     means = np.average(features(first.cells), 0, first.weights) * (features.kind == FeatureKind.RAMP)
@@ -183,7 +198,7 @@ def _normal_scores(values: Array, weights: Array) -> tuple[Array, Array]:
     return np.pad(distinct, padding, "edge"), np.pad(exact, padding, "edge")
 
 
-def _steps(task: Task, values: Array, smooth: Array, labels: NDArray) -> Iterator[Feature]:
+def _steps(task: Task, values: Array, smooth: Array, labels: NDArray, groups: NDArray | None) -> Iterator[Feature]:
     """Thresholds at which the labels' mean jumps in a way that a smooth curve misses."""
     distinct, position, counts = np.unique(values, return_inverse=True, return_counts=True)
     if len(distinct) > MAX_STEP_CANDIDATES:
@@ -196,7 +211,9 @@ def _steps(task: Task, values: Array, smooth: Array, labels: NDArray) -> Iterato
         return
     means = (_bin_means if isinstance(task, Regression) else _bin_rates)(bins, labels, size)
     starts = np.flatnonzero(np.diff(bin_of)) + 1
-    for cut in _jumps(np.bincount(bins, smooth) / size, means, size):
+    for cut in _jumps(
+        np.bincount(bins, smooth) / size, means, size / _repeats(groups, bins, labels.astype(np.float64))
+    ):
         low, high = distinct[starts[cut] - 1], distinct[starts[cut]]
         yield FeatureKind.RAMP, low, 1 / (high - low)
 

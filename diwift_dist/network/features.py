@@ -118,7 +118,7 @@ class Features:
     def batch(self, rows: Rows, inputs: Tensor | None = None) -> Batch:
         """A row's label rates come from the other folds. A caller that has the rows' features may give them."""
         if inputs is None:
-            computed = self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.ids))
+            computed = self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.units))
             inputs = torch.from_numpy(np.ascontiguousarray(computed)).to(self.device)
         cells, labels, weights = map(self.tensor, (rows.cells, rows.labels, rows.weights))
         given = {name: self.tensor(array) for name, array in rows.arrays().items() if name in ("groups", "exposures")}

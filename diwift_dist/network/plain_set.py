@@ -1,37 +1,78 @@
-"""The plain candidate: one set of columns for all rows, chosen by the additive model on every row there is."""
+"""The plain candidate: one set of columns for all rows, chosen and judged out of fold on every row there is.
+
+Its teacher is the additive model, with boosted trees on top for what that misses. Both are cheap to cross-fit, and on
+few rows they beat the surrogate.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from diwift_dist.arrays import Float32s
-from diwift_dist.network.additive import Additive, fit_additive
+from diwift_dist.boosting.teacher import BoostedTeacher
+from diwift_dist.estimates import STANDARD_ERRORS
+from diwift_dist.model.tree import Tree
+from diwift_dist.network.additive import Additive, fit_additive, held_out_outputs
+from diwift_dist.network.calibration import paired_gain, recentred_losses
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.features import Batch
+from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.selection.backward import cheapest_first
 from diwift_dist.selection.candidates import PlainSets
 from diwift_dist.selection.objective import FREE_COLUMN_PENALTY, Objective
 from diwift_dist.selection.pruning import Node
-from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, Masks, Rows, sample
 
+PLAIN_VALID_ROWS = 4000  # the most validation rows that join the training sample
 PROJECTION_PENALTY_SHARE = 0.3  # of its penalty, when the columns that stay are refitted to its predictions
 
 
 def plain_sets(
-    context: TrainingContext, objective: Objective, allowed: Masks, prior: Callable[[Cells], Float32s]
-) -> PlainSets:
-    """`prior` gives the penalties of some rows' cells, in units of the loss."""
-    rows = Batch.concatenate([context.train_sample, context.valid_sample])
-    rows = replace(rows, inputs=context.features.apply_mask(rows.inputs, context.features.tensor(allowed)))
-    additive = fit_additive(context, rows)
-    path = _projection_path(context, objective, additive, rows, allowed, prior(rows.cells.cpu().numpy()))
-    return PlainSets(path, additive.held_out[len(context.train_sample) :].cpu().numpy())
+    context: TrainingContext,
+    surrogate: Surrogate,
+    teacher: BoostedTeacher,
+    objective: Objective,
+    allowed: Masks,
+    prior: Callable[[Cells], Float32s],
+    rows_differ: bool,
+) -> PlainSets | None:
+    """None if the surrogate clearly knows more than the teacher, as where columns matter only together.
+
+    `prior` gives the penalties of some rows' cells, in units of the loss. Validation rows that differ judge alone.
+    """
+    features, loss = context.features, context.loss
+    train = sample(context.train, SAMPLE_ROWS, context.seed("train sample"))
+    rows = Rows.concatenate([train, sample(context.valid, PLAIN_VALID_ROWS, context.seed("valid sample"))])
+    whole, valid = features.batch(rows), slice(len(train), None)
+    judging = valid if rows_differ else slice(None)
+
+    shown = replace(whole, inputs=features.apply_mask(whole.inputs, features.tensor(allowed)))
+    additive = fit_additive(context, shown)
+    trees = teacher.cross_fit(rows, np.tile(allowed, (len(rows), 1)), additive.held_out.cpu().numpy(), with_worths=True)
+
+    def losses(outputs: Float32s, part: slice) -> Tensor:
+        return recentred_losses(loss, features.tensor(outputs[part]), whole.take(part))
+
+    def held_out_losses(tree: Tree) -> Float32s:
+        masks, used = tree.masks(rows.cells), features.tensor(tree.needed)[features.column]
+        masked = replace(whole, inputs=features.apply_mask(whole.inputs, features.tensor(masks))[:, used])
+        start = held_out_outputs(context, masked, additive.penalties[:, used]).cpu().numpy()
+        return losses(teacher.cross_fit(rows, masks, start).outputs, judging).cpu().numpy()
+
+    of_surrogate = recentred_losses(loss, surrogate(shown.inputs[valid]), whole.take(valid))
+    lead, error = paired_gain(losses(trees.outputs, valid), of_surrogate, whole.take(valid))
+    if lead > STANDARD_ERRORS * error:
+        return None
+    path = _projection_path(context, objective, additive, shown, allowed, prior(rows.cells) - trees.worths)
+    return PlainSets(path, rows.take(judging), held_out_losses)
 
 
 def _projection_path(
-    context: TrainingContext, objective: Objective, additive: Additive, rows: Batch, allowed: Masks, penalties: Float32s
+    context: TrainingContext, objective: Objective, additive: Additive, rows: Batch, allowed: Masks, penalties: NDArray
 ) -> Node:
     """Backward elimination, in which the columns that stay are refitted to the whole model's predictions.
 
@@ -42,7 +83,7 @@ def _projection_path(
     outputs, targets = additive.predictor(rows.inputs), context.loss.targets(rows.labels)
     curvature = (shares * context.loss.curvature(outputs, targets).mean(1)).double()
     centred = rows.inputs.double() - curvature @ rows.inputs.double() / curvature.sum()
-    ridge = PROJECTION_PENALTY_SHARE * additive.penalties.double().diag() / len(rows)
+    ridge = PROJECTION_PENALTY_SHARE * additive.penalties[0].double().diag() / len(rows)
     inverse = torch.linalg.inv((centred.T * curvature) @ centred + ridge).cpu().numpy()
     weights = additive.predictor.layers[0][0].T.double().cpu().numpy()
     charges = shares.cpu().numpy() @ penalties

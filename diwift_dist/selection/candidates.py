@@ -1,6 +1,6 @@
 """Choose among the pruned trees, on validation rows, to which none of them was fitted."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -9,14 +9,14 @@ import numpy as np
 
 from diwift_dist.arrays import Float32s
 from diwift_dist.costs.limits import LIMIT_STANDARD_ERRORS
-from diwift_dist.estimates import Estimate, mean
+from diwift_dist.estimates import STANDARD_ERRORS, Estimate, mean
 from diwift_dist.model.tree import Tree
 from diwift_dist.selection.evaluator import Samples
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.pruning import Node, pareto_front
-from diwift_dist.tables.rows import Masks
+from diwift_dist.tables.rows import Rows
 
-PLAIN_STANDARD_ERRORS = 1.0  # by which a tree that was grown on the teacher must beat the plain set
+SIMPLER_STANDARD_ERRORS = 1.0  # by which a tree must beat a fixed set, and either must beat the plain set
 PRIOR_CHOICE_FACTOR = 8.0  # on the prior when candidates are compared; they grow under less, to find a real change
 PRUNING_PRICE_FACTORS = (1.0, 2.5, 6.0)  # on the price; each gives a candidate
 FIXED_PRICE_FACTOR = 0.2  # and this too for the fixed set, since weak columns are worth more than they seem alone
@@ -39,18 +39,15 @@ class Candidate:
 
 @dataclass(frozen=True)
 class PlainSets:
-    """Sets of columns for all rows, as a model that is plainer than the teacher ranks them.
+    """Sets of columns for all rows, as a model that is plainer than the surrogate ranks them.
 
     path: the sets, from all that are allowed down to those that are always read.
-    valid_outputs: [validation rows, n_outputs], that model's, out of fold and from all the allowed columns.
+    held_out_losses: [rows], those of `rows` when that model is cross-fitted behind a tree's masks.
     """
 
     path: Node
-    valid_outputs: Float32s
-
-    def shortfall(self, columns: Masks) -> float:
-        """The loss that one of the path's sets adds to that of all the columns."""
-        return float(self.path.losses[(self.path.column_sets == columns).all(1).argmax()])
+    rows: Rows
+    held_out_losses: Callable[[Tree], Float32s]
 
 
 @dataclass(frozen=True)
@@ -89,31 +86,40 @@ class Judge:
         return [Candidate(kind, tree, self._score(tree), self._prior(tree)) for tree in trees]
 
     def best(self, candidates: list[Candidate]) -> Candidate:
-        """The least score, with each doubling of a tree's leaves charged a little: a simpler tree is steadier."""
+        """The least score, with each doubling of a tree's leaves charged a little: a simpler tree is steadier.
+
+        A new tree that routes must beat the best fixed set by more than its noise.
+        """
         charge = LEAF_DOUBLING_PRICE * self.objective.null_loss
-        return min(
-            candidates,
-            key=lambda one: (
-                one.score.value + PRIOR_CHOICE_FACTOR * one.prior + charge * np.log2(one.tree.is_leaf.sum())
-            ),
-        )
+
+        def total(one: Candidate) -> float:
+            return one.score.value + PRIOR_CHOICE_FACTOR * one.prior + charge * np.log2(one.tree.is_leaf.sum())
+
+        best = min(candidates, key=total)
+        fixed = min((one for one in candidates if not one.tree.routing.any()), key=total, default=best)
+        return best if best.kind == "previous" or _beats(best, fixed, SIMPLER_STANDARD_ERRORS) else fixed
 
     def plain_tree(self, plain: PlainSets) -> Tree:
         """The plain set that suits the price and the limits."""
         return next(self.pruned(plain.path, [self.objective.price]), Tree.leaf(self.objective.always))
 
     def or_plain(self, best: Candidate, plain: PlainSets) -> Candidate:
-        """The plain set, unless the validation rows clearly prefer `best`: few of them err by chance."""
-        if best.kind == "previous":
+        """The plain set, unless `best` is clearly the better out of fold.
+
+        With no limit a route can save only its price, so it must be clearer still.
+        """
+        objective, rows = self.objective, plain.rows
+
+        def cross_fitted(kind: str, tree: Tree) -> Candidate:
+            scores = plain.held_out_losses(tree) + objective.price * objective.cost(tree.masks(rows.cells))
+            return Candidate(kind, tree, mean(scores, rows.weights, rows.groups), self._prior(tree))
+
+        tree = self.plain_tree(plain)
+        if best.kind == "previous" or (tree.masks(rows.cells) == best.tree.masks(rows.cells)).all():
             return best
-        objective, valid, tree = self.objective, self.valid, self.plain_tree(plain)
-        added = plain.shortfall(tree.needed) + objective.price * objective.cost(tree.needed)
-        score, prior = mean(valid.evaluator.realised(plain.valid_outputs) + added, valid.weights), self._prior(tree)
-        lead = score - self._score_on(best.tree, valid)
-        margin = PLAIN_STANDARD_ERRORS * lead.standard_error - PRIOR_CHOICE_FACTOR * (prior - best.prior)
-        if lead.value > margin and best.tree.needed.any():  # whether to read nothing is for all the rows to say
-            return best
-        return Candidate("fixed", tree, score, prior)
+        simple = cross_fitted("fixed", tree)
+        margin = SIMPLER_STANDARD_ERRORS if objective.limits.any_set else STANDARD_ERRORS
+        return best if _beats(cross_fitted(best.kind, best.tree), simple, margin) else simple
 
     def _prior(self, tree: Tree) -> float:
         valid = self.valid
@@ -131,6 +137,11 @@ class Judge:
             return score
         on_train = self._score_on(tree, self.train).value
         return Estimate(share * score.value + (1 - share) * on_train, share * score.errors)
+
+
+def _beats(one: Candidate, simpler: Candidate, standard_errors: float) -> bool:
+    lead = simpler.score - one.score
+    return lead.exceeds(PRIOR_CHOICE_FACTOR * (one.prior - simpler.prior), standard_errors)
 
 
 def previous_shortfall(candidates: list[Candidate]) -> Estimate | None:

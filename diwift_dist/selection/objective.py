@@ -7,7 +7,7 @@ influence belong to rows, so they come with `Samples`.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ DEFAULT_PRICE = 0.002  # relative; of an average column
 WHOLE_ROW_PRICE = 0.04  # relative; on a wide table the price falls to keep this, since weak columns add up
 LOW_PRICE = 0.0007  # relative; where that ends, and the price in regression, whose fits leave little of the null loss
 PRICE_WITH_A_LIMIT = 0.0003  # relative; where columns or cost are limited, which says that columns are affordable
+SIGNAL_PRICE = 0.005  # the most, as a share of the loss that all the columns remove
+LEAST_SIGNAL_PRICE = 0.0004  # relative; where that ends
 FREE_CELL_COST = 0.05  # in average columns; what a free cell counts for, so that it must still be of some use
 COLUMN_PENALTY = 2.0  # for each column, in parameters' worth of chance gain
 FREE_COLUMN_PENALTY = 20.0  # the same for a free column, which has no price to offset all that it gains by chance
@@ -53,6 +55,10 @@ class Objective:
             unlimited = LOW_PRICE if isinstance(task, Regression) else for_classes
             price = PRICE_WITH_A_LIMIT if limits.any_set else unlimited
         return cls(price * null_loss, limits, always, ~monotone, null_loss)
+
+    def for_signal(self, explained: float) -> "Objective":
+        """With a lower price where all the columns together remove little loss. `explained` is in its units."""
+        return replace(self, price=min(self.price, max(SIGNAL_PRICE * explained, LEAST_SIGNAL_PRICE * self.null_loss)))
 
     @property
     def costs(self) -> CostModel:

@@ -66,6 +66,11 @@ class Rows:
         return self.periods if self.groups is None else self.groups
 
     @property
+    def units(self) -> NDArray[np.int64]:
+        """[rows]. What a row's label rates must leave out: its group, or else the row itself."""
+        return self.ids if self.groups is None else self.groups
+
+    @property
     def row_weights(self) -> NDArray[np.float32]:
         """[rows]. The weights without the exposures, for means of what a row reads and costs."""
         return self.weights if self.exposures is None else self.weights / self.exposures

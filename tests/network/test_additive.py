@@ -8,9 +8,13 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from diwift_dist.boosting.teacher import BoostedTeacher
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.limits import Limits
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.model.features import FeatureKind
+from diwift_dist.model.tree import Tree
 from diwift_dist.network.additive import columns_beat_chance, fit_additive, fit_directed, row_folds
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.feature_design import design_features
@@ -38,7 +42,7 @@ def test_it_is_scikit_learns_model_at_the_penalties_that_it_chose(task):
     rows = context.train_sample
     additive = fit_additive(context, rows)
     ours = context.loss.inverse_link(additive.predictor(rows.inputs)).numpy()
-    scaled = (rows.inputs / additive.penalties.sqrt()).double().numpy()
+    scaled = (rows.inputs / additive.penalties[0].sqrt()).double().numpy()
     if task == "regression":
         theirs = Ridge().fit(scaled, rows.labels).predict(scaled)[:, None]
     else:
@@ -72,12 +76,37 @@ def test_a_direction_binds_it_against_the_data():
         assert outputs[-1] - outputs[0] >= least_rise
 
 
+def plain_of(frame, labels, strength=0):
+    """Beside a surrogate that multiplies the columns, and `strength`."""
+    data, every = dataset_from_frames(frame, labels), np.ones(frame.shape[1], bool)
+    context = context_of(frame, labels)
+
+    def surrogate(inputs):
+        return strength * inputs[:, context.features.fitted.kind == FeatureKind.SMOOTH].prod(1, keepdim=True)
+
+    objective = Objective(0.005, Limits(CostModel.uniform(len(every))), ~every, every)
+    teacher = BoostedTeacher(data.encoder, SerialExecutor(), 0)
+    return plain_sets(context, surrogate, teacher, objective, every, np.zeros_like, rows_differ=False)
+
+
+def test_the_plain_set_keeps_a_pair_that_only_trees_can_use_and_judges_it_out_of_fold():
+    frame, rng = numbers(1200, 5)
+    plain = plain_of(frame, frame["x0"] + 2 * np.sign(frame["x1"] * frame["x2"]) > rng.logistic(size=1200))
+    assert np.flatnonzero(plain.path.best_set(0.005)).tolist() == [0, 1, 2]
+    useful, noise = (plain.held_out_losses(Tree.leaf((np.arange(5) < 3) == first)) for first in (True, False))
+    assert len(useful) == 1200
+    assert useful.mean() < 0.6 < 0.685 < noise.mean()
+
+
+def test_there_is_no_plain_set_where_the_surrogate_knows_more():
+    frame, rng = numbers(1500, 3)
+    assert plain_of(frame, 6 * frame.prod(axis=1) > rng.logistic(size=1500), 6) is None
+
+
 def test_the_plain_set_keeps_one_of_two_near_copies_and_drops_noise():
     frame, rng = numbers(600, 8)
     frame["x2"] = frame["x0"] + 0.05 * frame["x2"]
-    context, every = context_of(frame, 2 * frame["x0"] + frame["x1"] > rng.logistic(size=600)), np.ones(8, bool)
-    objective = Objective(0.005, Limits(CostModel.uniform(8)), ~every, every)
-    chosen = plain_sets(context, objective, every, np.zeros_like).path.best_set(objective.price)
+    chosen = plain_of(frame, 2 * frame["x0"] + frame["x1"] > rng.logistic(size=600)).path.best_set(0.005)
     assert np.flatnonzero(chosen).tolist() in ([0, 1], [1, 2])
 
 

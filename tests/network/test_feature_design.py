@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,3 +62,15 @@ def test_no_training_row_is_shown_its_own_label():
     assert np.corrcoef(whole, labels)[0, 1] > 0.3
     assert abs(np.corrcoef(out_of_fold, labels)[0, 1]) < 0.08
     assert np.abs(whole).max() < 0.3
+
+
+def test_the_luck_of_an_entity_earns_no_step_and_no_rate():
+    rng = np.random.default_rng(0)
+    customers = pd.DataFrame({"age": rng.normal(size=400), "town": [f"town {n}" for n in rng.integers(40, size=400)]})
+    groups = np.arange(400).repeat(8)
+    labels = (rng.random(400) < 0.5)[groups] ^ (rng.random(3200) < 0.05)
+    data = dataset_from_frames(customers.iloc[groups].assign(x=rng.normal(size=3200)), labels, groups=groups)
+    rows = data.train.shard(0)
+    together, apart = (design_features(data.encoder, one).fitted for one in (rows, replace(rows, groups=None)))
+    assert (together.kind == FeatureKind.RAMP).sum() == 0 < (apart.kind == FeatureKind.RAMP).sum()
+    assert together.tables[0, 0].std() < 0.3 * apart.tables[0, 0].std()
