@@ -4,7 +4,7 @@ BIN := .venv/bin
 PARALLEL_PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 	$(BIN)/pytest --numprocesses auto --maxprocesses 6 --dist loadfile
 
-.PHONY: install demo demo-full test test-core test-engine test-quick lint wheel-check floors
+.PHONY: install demo demo-full test test-core test-engine test-quick lint wheel-check ends-check floors
 
 install: .venv/installed
 
@@ -37,6 +37,9 @@ lint: install
 
 wheel-check: install
 	bash .ci/check-install
+
+ends-check: install
+	bash .ci/check-ends
 
 floors:
 	PYTHON=$(PYTHON) bash .ci/check-floors

@@ -206,7 +206,8 @@ class Encoder:
 
     def to_json(self) -> dict[str, Any]:
         plain = self.classes.dtype.kind not in "mM"
-        classes = [value.item() if isinstance(value, np.generic) else value for value in self.classes]
+        values = self.classes if plain else self.classes.astype(f"{self.classes.dtype.kind}8[us]")  # ns would be counts
+        classes = [value.item() if isinstance(value, np.generic) else value for value in values]
         return {
             "format_version": FORMAT_VERSION,
             "columns": [_saved(column) for column in self.columns],

@@ -41,14 +41,16 @@ def _spellings(text: str) -> Iterator[str]:
 
 def _ends(left: str, right: str) -> list[str]:
     """Whole numbers become floats as soon as the column has a gap."""
-    if left.startswith("datetime."):
+    if left.endswith(")"):
         return [f"{_from_repr(left)}, {_from_repr(right)}"]
     low, high = float(left), float(right)
     whole = [f"{int(low)}, {int(high)}"] if low.is_integer() and high.is_integer() else []
     return [f"{low}, {high}", *whole]
 
 
-def _from_repr(text: str) -> pd.Timestamp | pd.Timedelta:
+def _from_repr(text: str) -> str | pd.Timestamp | pd.Timedelta:
+    if text.startswith(("Timestamp('", "Timedelta('")):
+        return text.split("'")[1]
     if text.startswith("datetime.timedelta"):
         return pd.Timedelta(timedelta(**{unit: int(count) for unit, count in re.findall(r"(\w+)=(-?\d+)", text)}))
     return pd.Timestamp(datetime(*map(int, text.partition("(")[2].rstrip(")").split(","))))  # type: ignore[arg-type]

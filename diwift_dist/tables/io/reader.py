@@ -25,6 +25,7 @@ from diwift_dist.tables.limits import block_rows, refuse_many_columns
 from diwift_dist.tables.text import quoted
 
 _PIECE = 1 << 20
+_BYTE_ORDER_MARKS = {b"\xff\xfe\0\0": "utf_32", b"\0\0\xfe\xff": "utf_32", b"\xff\xfe": "utf_16", b"\xfe\xff": "utf_16"}
 _DECOMPRESSORS = {rb"BZh[1-9]": bz2.BZ2Decompressor, rb"\xfd7zXZ\0": lzma.LZMADecompressor}
 
 
@@ -92,11 +93,13 @@ class _Streams(io.RawIOBase):
 
 
 def encoding_of(location: Location) -> str:
-    """Judged by the first megabyte that is not ASCII, among the first 256."""
+    """Judged by its byte-order mark, or else by the first megabyte that is not ASCII, among the first 256."""
     from charset_normalizer import from_bytes
 
     with open_bytes(location) as stream:
         sample = next((piece for _ in range(256) if not (piece := stream.read(_PIECE)).isascii()), b"")
+    if marked := next((name for mark, name in _BYTE_ORDER_MARKS.items() if sample.startswith(mark)), None):
+        return marked
     if len(sample) == _PIECE:  # end on a whole character, of one byte or of two
         sample = sample[: 2 * len(sample[1::2].rstrip(bytes(range(128, 256))))]
     found = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1)

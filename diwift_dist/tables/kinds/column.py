@@ -99,7 +99,7 @@ class Column:
         return self._parsed_cell(value)
 
     def _parsed_cell(self, value: object) -> float:
-        array = as_array(pd.Series([value]))
+        array = as_array(pd.Series([value], dtype=object if type(value) is int else None))  # of any size
         cells, bad = self.encode(array)
         if bad[0]:
             raise InputError(f"Column {self.name!r}: {self.refusal(array, python=True)}")
