@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from diwift_dist.evaluation.classes import add_class_figures
 from diwift_dist.evaluation.effects import effect_curves, typical_cases
 from diwift_dist.evaluation.groups import as_segment, by_group
 from diwift_dist.evaluation.metrics import outcome_estimates
+from diwift_dist.evaluation.money import Alternatives, money
 from diwift_dist.evaluation.numbers import add_number_figures, loss_facts
 from diwift_dist.evaluation.outcomes import (
     ScoredSplit,
@@ -32,6 +34,7 @@ from diwift_dist.evaluation.schema import (
     RowCounts,
     SuspectInputs,
 )
+from diwift_dist.evaluation.vendors import calls, has_vendors
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
 from diwift_dist.predict.suspect_input import suspect_cells
@@ -49,11 +52,15 @@ GroupReader = Callable[[Rows], Mapping[str, Groups]]
 
 @dataclass(frozen=True)
 class Rivals:
-    """What a model is set beside: itself with every column, itself without monotone directions, another method."""
+    """What a model is set beside: itself with every column, itself without monotone directions, another method.
+
+    alternatives: other ways of buying its data, where both cells and errors have costs.
+    """
 
     no_selection: Model | None = None
     unconstrained: Model | None = None
     challenger: Challenger | None = None
+    alternatives: Alternatives | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,8 @@ def assess(
     evaluation: Evaluation = {
         "task": "regression" if ours.kept.is_regression else "classification",
         "objective": model.objective,
+        "model_id": model.digest,
+        "date": datetime.now(UTC).date().isoformat(),
         "target": settings.data.target or model.encoder.target,
         "classes": classes,
         "rows": held_out.counts,
@@ -115,6 +124,10 @@ def assess(
         evaluation["agreement_asked"] = settings.selection.agreement
     if priced:
         evaluation["cost"] = cost_summary(model, ours)
+    if has_vendors(model):
+        evaluation["calls"] = calls(model, ours, split.examples, positive)
+    if priced and model.payoff is not None:
+        evaluation["money"] = money(model, ours, theirs.get("no_selection"), rivals.alternatives, held_out.source)
 
     if "no_selection" in theirs:
         reference = split_estimates(theirs["no_selection"], positive, priced)

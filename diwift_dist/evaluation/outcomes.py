@@ -99,13 +99,14 @@ def _score_shard(models: Sequence[Model], source: RowSource, example_share: floa
     for model in models:
         outcomes, masks = Outcomes.of(model, rows)
         thinned = replace(outcomes.take(places), weights=outcomes.weights[places] * stands_for, stands_for=stands_for)
-        sums, worst = _sums(model, outcomes, masks), float(outcomes.costs.max(initial=0))
+        sums = _sums(model, outcomes, masks, model.calls.paid(rows.cells, masks))
+        worst = float(outcomes.costs.max(initial=0))
         scores.append(Scores(thinned, routes_taken(model, kept.cells), sums, worst))
     examples = rows.take(np.arange(int(np.ceil(example_share * len(rows)))))  # a copy: a view would hold the shard
     return ScoredSplit(replace(kept, cells=kept.cells[:, :0].copy()), scores, examples)
 
 
-def _sums(model: Model, outcomes: Outcomes, masks: Masks) -> dict[str, Float64s]:
+def _sums(model: Model, outcomes: Outcomes, masks: Masks, paid: Masks) -> dict[str, Float64s]:
     weights = outcomes.weights
     sums = {
         "weight": weights.sum(),
@@ -113,6 +114,9 @@ def _sums(model: Model, outcomes: Outcomes, masks: Masks) -> dict[str, Float64s]
         "groups_read": np.einsum("i,ij->j", weights, model.cost_model.groups_read(masks)),  # by group
         "cost": weights @ outcomes.costs,
     }
+    if (costs := model.costs) is not None:  # by line of the bill
+        sums["lines_read"] = np.array([weights @ paid[:, line].any(1) for line in costs.lines])
+        sums["bill"] = weights @ costs.bill(paid)
     if (scale := model.encoder.target_scale) is not None:
         centred = outcomes.truth - scale.center  # or the variance of large targets would cancel
         return sums | {

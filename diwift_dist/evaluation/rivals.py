@@ -7,6 +7,7 @@ import torch
 from diwift_dist.config import Settings
 from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
 from diwift_dist.evaluation.challenger import Challenger, boosted_trees
+from diwift_dist.evaluation.money import Alternatives
 from diwift_dist.evaluation.schema import Details, Evaluation, RowCounts
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted, fit_model, fit_reference
@@ -57,10 +58,12 @@ def evaluate(
         audit_groups=lambda rows: read_groups(settings.data, rows.ids),
         segment_column=settings.data.segment_column,
     )
+    if fitted.model.costs is not None and fitted.model.payoff is not None:
+        rivals = replace(rivals, alternatives=Alternatives.fit(fitted.before_refit, data, settings))
     evaluation, details = assess(
         fitted.model if data.test else fitted.before_refit, rivals, held_out, settings, executor
     )
-    evaluation["notices"] = list(data.notices)
+    evaluation["model_id"], evaluation["notices"] = fitted.model.digest, list(data.notices)
     if not data.test and fitted.first_predictor:
         evaluation["notices"].append(_BEFORE_REFIT)
     if reason := data.facts.get("split_reason"):

@@ -138,10 +138,81 @@ class CostSummary(TypedDict):
     groups: list[GroupPaid]
 
 
+class VendorUse(TypedDict):
+    """A group, or a priced column outside one. Its fee for a call includes its cells' own prices, as a mean."""
+
+    name: str
+    share_of_rows: float
+    fee_per_call: float
+    fee_per_row: float
+    latency_ms: float | None
+
+
+class CallPath(TypedDict):
+    """The rows that call the same vendors in the same rounds. Where `rounds` is None, it pools the rare paths."""
+
+    rounds: list[list[str]] | None
+    routes: list[int]
+    rows: int
+    share: float
+    fee: float
+    positive_rate: NotRequired[float | None]  # None where it would give away a small route's
+    alert_rate: NotRequired[float | None]
+    mean_stake: NotRequired[float]
+
+
+class Wait(TypedDict):
+    mean: float
+    p95: float
+
+
+class Calls(TypedDict):
+    """Free columns are taken to be at hand."""
+
+    vendors: list[VendorUse]
+    paths: list[CallPath]
+    mean_rounds: float
+    most_rounds: int
+    wait_ms: NotRequired[Wait]
+
+
+class PolicyCost(TypedDict):
+    """Means over rows, but for `total`. `per_row` is errors plus fees, and `model_saves` that less the model's."""
+
+    errors: float
+    fees: float
+    per_row: float
+    interval: Interval
+    total: float
+    model_saves: Measured
+
+
+class WaterfallRule(TypedDict):
+    """It buys from `vendors` where the free probability of the positive class is in `band`, and `stake` >= `floor`."""
+
+    vendors: list[str]
+    band: list[float]
+    stake: str | None
+    floor: float
+
+
+class Money(TypedDict):
+    """policies: "model" and "no_model" and, in a run, "buy_nothing", "buy_everything" and "waterfall".
+
+    lost_without: for each vendor that the model can call, the rise in errors plus fees for each row.
+    """
+
+    rows: int
+    policies: dict[str, PolicyCost]
+    waterfall: NotRequired[WaterfallRule]
+    lost_without: NotRequired[dict[str, Measured | None]]
+
+
 class GroupMetrics(TypedDict):
     """One value of an audit column. `decision_rates` has the share of its rows that is given each class.
 
-    A `pooled` group holds the rows of values that are too rare to be reported apart.
+    A `pooled` group holds the rows of values that are too rare to be reported apart. Of two classes,
+    `approval_ratio` is its share of rows that are not called positive, over the highest such share of any group.
     """
 
     group: str
@@ -150,6 +221,7 @@ class GroupMetrics(TypedDict):
     metrics: Metrics
     intervals: dict[str, Interval | None]
     decision_rates: list[Measured]
+    approval_ratio: NotRequired[Measured]
 
 
 class Audit(TypedDict):
@@ -280,6 +352,8 @@ class Evaluation(TypedDict):
 
     task: Literal["classification", "regression"]
     objective: str
+    model_id: str
+    date: str  # of the evaluation, in UTC
     target: str | None
     classes: list[str]
     rows: RowCounts
@@ -301,6 +375,8 @@ class Evaluation(TypedDict):
     set_aside_columns: dict[str, str]
     column_shares: dict[str, float]
     cost: NotRequired[CostSummary]
+    calls: NotRequired[Calls]
+    money: NotRequired[Money]
     cliffs: list[Cliff]
     suspect_inputs: SuspectInputs
 

@@ -4,12 +4,16 @@ import base64
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+from typing import Literal
 
 from matplotlib.ticker import MaxNLocator
 
 from diwift_dist.amounts import plain
 from diwift_dist.evaluation.schema import (
     CalibrationBin,
+    CallPath,
     ClassCurves,
     Curves,
     Decision,
@@ -17,7 +21,7 @@ from diwift_dist.evaluation.schema import (
     PredictionBand,
     RouteSummary,
 )
-from diwift_dist.report.summary import MINUS
+from diwift_dist.report.figures import MINUS
 from diwift_dist.stability.front import StabilityFront, front_png
 
 Point = Sequence[float]
@@ -196,3 +200,27 @@ def runs_of_ones(bits: str) -> str:
 
 def bar_width(value: float, largest: float) -> str:
     return f"{100 * abs(value) / largest if largest else 0:.1f}%"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A share of the rows in one round: they call some vendors, are decided, were decided before, or are pooled."""
+
+    share: float
+    kind: Literal["call", "decided", "gap", "pooled"]
+    vendors: Sequence[str] = ()
+
+
+def call_flow(paths: Sequence[CallPath]) -> list[list[Step]]:
+    """For each round, steps from left to right. Rows that have made the same calls so far lie side by side."""
+    known = sorted((path["rounds"], path["share"]) for path in paths if path["rounds"] is not None)
+    pooled = [Step(path["share"], "pooled") for path in paths if path["rounds"] is None]
+    flow = []
+    for done in range(max((len(rounds) for rounds, _ in known), default=0)):
+        steps = []
+        for calls, members in groupby(((rounds[: done + 1], share) for rounds, share in known), itemgetter(0)):
+            share = sum(map(itemgetter(1), members))
+            ended = Step(share, "decided" if len(calls) == done else "gap")
+            steps.append(Step(share, "call", calls[done]) if len(calls) > done else ended)
+        flow.append(steps + pooled * (not done))
+    return flow

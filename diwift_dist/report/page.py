@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.evaluation.schema import Details, Evaluation
-from diwift_dist.report import charts, summary
+from diwift_dist.report import charts, figures, pays, summary
 from diwift_dist.tasks.metrics import TITLES
 
 
@@ -24,7 +24,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     for name in ("number", "signed", "money", "significant", "percent", "span", "counted"):
-        environment.filters[name] = getattr(summary, name)
+        environment.filters[name] = getattr(figures, name)
     return environment
 
 
@@ -46,6 +46,7 @@ def render_report(run: Evaluation, details: Details, config: Mapping[str, object
             fewest_rows=MIN_GROUP_ROWS,
             summary=summary,
             charts=charts,
+            pays=pays,
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )

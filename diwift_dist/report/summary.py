@@ -1,53 +1,13 @@
 """A run's result in plain words. These return text, which the caller escapes."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from diwift_dist.amounts import amount, plain
+from diwift_dist.amounts import plain
 from diwift_dist.evaluation.schema import Comparison, Evaluation, Measured
+from diwift_dist.report import pays
+from diwift_dist.report.figures import counted, money, number, percent, signed, significant, span
 from diwift_dist.tasks.metrics import TITLES, Metrics
-
-UNDEFINED = "n/a"
-MINUS = "\N{MINUS SIGN}"
-
-
-def number(value: float | None, digits: int = 3) -> str:
-    return UNDEFINED if value is None else f"{value:z,.{digits}f}".replace("-", MINUS)
-
-
-def signed(value: float | None, digits: int = 3) -> str:
-    return UNDEFINED if value is None else f"{value:+z,.{digits}f}".replace("-", MINUS)
-
-
-def money(value: float | None) -> str:
-    return UNDEFINED if value is None else amount(value).replace("-", MINUS)
-
-
-def significant(value: object) -> str:
-    if isinstance(value, float):
-        return plain(value, 3).replace("-", MINUS)
-    return UNDEFINED if value is None else str(value)
-
-
-def percent(share: float | None, digits: int = 0) -> str:
-    """Only an exact 0 or 1 reads as 0% or 100%."""
-    if share is None:
-        return UNDEFINED
-    step = 10.0**-digits
-    if 0 < 100 * share < step / 2 + 1e-12:
-        return f"<{step:.{digits}f}%"
-    if 100 - step / 2 - 1e-12 < 100 * share < 100 - 1e-9:
-        return f">{100 - step:.{digits}f}%"
-    return f"{100 * share:z.{digits}f}%"
-
-
-def span(interval: Sequence[float] | None, digits: int = 3) -> str:
-    return UNDEFINED if interval is None else f"{number(interval[0], digits)} to {number(interval[1], digits)}"
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
 class Tile(NamedTuple):
@@ -217,7 +177,10 @@ def summary_lines(run: Evaluation) -> list[str]:
         lines.append(_in_a_line(cost_tiles(run)))
         if paid := [f"{each['group']} {percent(each['share_of_rows'])}" for each in run["cost"]["groups"][:8]]:
             lines.append(f"Rows that pay for: {', '.join(paid)}")
-    return [line for line in (*lines, _in_a_line(result_tiles(run)), agreement(run)) if line]
+    if "calls" in run and (wait := run["calls"].get("wait_ms")):
+        lines.append(f"Mean wait: {number(wait['mean'], 0)} ms; 95th percentile: {number(wait['p95'], 0)} ms")
+    lines += [_in_a_line(result_tiles(run)), agreement(run), *(pays.summary_lines(run) if "money" in run else ())]
+    return [line for line in lines if line]
 
 
 def _in_a_line(tiles: list[Tile]) -> str:

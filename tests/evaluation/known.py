@@ -31,7 +31,7 @@ class Formula(Head):
         return raw if raw.ndim == 2 else raw[:, None]
 
     def to_saved(self):
-        raise NotImplementedError
+        return {"kind": "formula"}
 
 
 def hand_made(encoder, tree, function, **fields):

@@ -67,7 +67,7 @@ def test_monotone_directions_are_set_beside_the_same_fit_without_them():
     directed = run.settings.updated({"selection.monotone": {MARKUP["balance"]: -1}})
     assert run.rivals.unconstrained is None
     free = fit_rivals(run.data, directed, SerialExecutor(), run.stages).unconstrained
-    assert free.digest == run.fitted.model.digest
+    assert free.digest == run.fitted.refitted(SerialExecutor(), run.stages).model.digest
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])

@@ -1,6 +1,6 @@
 import pytest
 
-from diwift_dist.report.summary import MINUS, number, percent, signed
+from diwift_dist.report.figures import MINUS, number, percent, signed
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from diwift_dist.tables.rows import MemorySource
 from tests.evaluation import runs
 from tests.evaluation.known import ENCODER, PRICES, assessed, calibrated_rows, hand_made, known_model, priced_rows
 from tests.evaluation.runs import MARKUP
+from tests.evaluation.test_money import lender
 
 pytestmark = pytest.mark.slow
 HOSTILE = "</pre><script id=injected>document.title = 'ran'</script>"
@@ -132,6 +133,22 @@ def full(tmp_path_factory):
     }, details
 
 
+@pytest.mark.parametrize("size", [(1280, 720), (390, 844)])
+def test_with_fees_and_costs_of_errors_the_first_screen_says_whether_the_data_pays(show, size):
+    page, (run, _) = show(results := lender(HOSTILE), objective="profit"), results
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    ours, nothing = (run["money"]["policies"][name]["per_row"] for name in ("model", "buy_nothing"))
+    assert page.inner_text("h1") == (
+        f"The data pays: errors plus fees come to {ours:.3f} a row, against {nothing:.3f} with nothing bought."
+    )
+    box = page.locator("#policies").bounding_box()
+    assert box["y"] + box["height"] < size[1]
+    assert page.evaluate("document.documentElement.scrollWidth") <= size[0]
+    assert all(HOSTILE in page.inner_text(place) for place in ("#waterfall", "#flow", "#paths", "#groups-paid"))
+    assert f"{run['date']} · model {run['model_id']}" in page.inner_text("#stamp")
+    assert "at most 350 ms" in page.inner_text("#rounds")
+
+
 def test_it_leads_with_the_result_and_shows_users_text_as_text(show, full):
     page, run = show(full), full[0]
     assert page.inner_text("h1") == (
@@ -143,6 +160,7 @@ def test_it_leads_with_the_result_and_shows_users_text_as_text(show, full):
     for place, text in [
         (".lead", "99% was asked for"),
         ("#cost", f"Saving\n{run['cost']['saving']:.0%}"),
+        ("#answer", "The data does not pay"),
         ("#cost", "Worst row\n7\n"),
         ("#results", f"Called {MARKUP['yes']}\n{run['decision']['alert_rate']:.1%}\nat a threshold of"),
         ("#results", "Cost of errors"),
