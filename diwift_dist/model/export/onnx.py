@@ -193,7 +193,8 @@ class _Graph:
         if name in ("route", "network", "trees"):
             (inputs,) = operation.operands
             by_row = self.op("Transpose", self.tensor(expression(inputs, np.float32), every_row=True))
-            results = {"route": self._route, "network": self._network, "trees": self._trees}[name](by_row, parameter)
+            writers: dict[str, Any] = {"route": self._route, "network": self._network, "trees": self._trees}
+            results = writers[name](by_row, parameter)
             return self.op("Transpose", self.cast(results, operation.dtype))
         operands = [self.tensor(operand) for operand in operation.operands]
         if all(source in self._fixed for operand in operation.operands for source, _ in operand.parts):

@@ -89,6 +89,7 @@ class Program:
         if column.kind not in ("number", "date", "category", "exposure"):
             raise InputError(f"This model reads {name!r} as {column.kind}, which cannot be exported")
         values: Any
+        bad: Any
         values, bad = self.reader(name, column)
         if not isinstance(column, OrderedColumn):
             return values.astype(np.float32), bad
@@ -212,7 +213,7 @@ class Program:
         if isinstance(head, Blend):
             return _weighted_sum(head.weights, [self._head(part) for part in head.heads]) + head.intercept
         if isinstance(head, CompleteRowHead):
-            whole = (self.tree.reads[self.tree.is_leaf] | ~head.columns).all(1)
+            whole = np.logical_and.reduce(self.tree.reads[self.tree.is_leaf] | ~head.columns, 1)
             return np.where(look_up(whole[None], self.route), self._head(head.complete), self._head(head.partial))
         if isinstance(head, BoostedHead):
             inputs: Any = tree_inputs(head.features, self.cells, self.masks)
