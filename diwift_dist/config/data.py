@@ -49,7 +49,7 @@ class DataSettings(Section):
     valid_query: str | None = None
     """What to read as validation rows: from `valid`, which is by default the first table's database."""
     test_query: str | None = None
-    query_folder: str | None = Field(None, exclude=True)
+    query_folder: str | None = Field(default=None, exclude=True)
     """Where the rows of the queries are, once they have run. Like `secrets`, it is never saved."""
     secrets: dict[str, SecretStr] = Field(default_factory=dict, exclude=True)
     """By database, the passwords that were taken out of its address."""

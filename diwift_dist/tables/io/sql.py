@@ -147,6 +147,7 @@ def _from_duckdb(file: Path, text: str) -> Iterator[pa.RecordBatch]:
     with duckdb.connect(str(file.absolute()), read_only=True, config=config) as connection:
         if [each.type for each in connection.extract_statements(text)] != [duckdb.StatementType.SELECT]:
             raise ValueError("it must be one SELECT")  # even a read-only connection lets COPY write files
+        connection.execute("SET enable_progress_bar = false")
         result = connection.sql(text)
         yield from _at_least_one(result.to_arrow_reader(block_rows(len(result.columns))))
 
