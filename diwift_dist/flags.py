@@ -136,6 +136,7 @@ RUN_FLAGS = (
          "For rows that read a missing, unseen or out-of-range cell."),
     Flag("--allow-changed", "review.allow_changed", list[str], "COL",
          "Score a batch though this column has changed since training; '*' for all."),
+    Flag("--explore", "review.explore", float, "SHARE", "In use, fetch every cell for this share of the rows."),
     Flag("--reason-codes", "review.reason_codes", str, "FILE", "A table of column, code and reason, for letters."),
     Flag("--tune", "tuning.trials", int, "[TRIALS]", "Tune the settings with Ray Tune. [default: 20]"),
     Flag("--bootstraps", "stability.bootstraps", int, "B", "Bootstrap runs that measure and steady the selection."),

@@ -12,7 +12,7 @@ from diwift_dist.boosting.booster import Arguments, train_booster
 from diwift_dist.model.boosted import MAX_LEAVES, NO_NODE, BoostedHead, tree_inputs
 from diwift_dist.model.features import FeatureKind, FeatureMap
 from diwift_dist.model.predictors import NetworkHead
-from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.tables.rows import Masks, Rows, is_unfetched
 from diwift_dist.tasks import Task
 
 BOOSTING_RATE = 0.09  # with one output; it rises slowly with more
@@ -130,7 +130,7 @@ class BoostingStart:
 
 def boosting_rows(features: FeatureMap, start: BoostingStart, rows: Rows, masks: Masks, training: bool) -> BoostingRows:
     """Training rows get their levels' statistics out of fold."""
-    inputs, outputs = [], []
+    inputs, outputs, masks = [], [], masks & ~is_unfetched(rows.cells)
     for first in range(0, len(rows), _BLOCK_ROWS):
         block, shown = rows.take(slice(first, first + _BLOCK_ROWS)), masks[first : first + _BLOCK_ROWS]
         inputs.append(tree_inputs(features, block.cells, shown, features.out_of_fold(block.units) if training else 0))

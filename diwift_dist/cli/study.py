@@ -38,6 +38,7 @@ def open_study(
     from diwift_dist.network.runtime import one_thread
     from diwift_dist.runs.folder import RunFolder
     from diwift_dist.runs.tracking import ingested
+    from diwift_dist.tables.scorable import require_whole
 
     require_lightgbm()
     with (
@@ -49,7 +50,7 @@ def open_study(
         data = ingested(settings, folder.stages, executor)
         for notice in data.notices:
             logger.info("%s", notice)
-        yield data, executor, folder.stages
+        yield require_whole(data, "A comparison of methods"), executor, folder.stages
 
 
 @app.command()

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.ingest.preview import Preview
+from diwift_dist.tables.rows import is_unfetched
 from diwift_dist.tables.text import quoted
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
@@ -42,7 +43,9 @@ def _opening(found: Preview) -> str:
 
 
 def _row(column: Column, cells: NDArray) -> tuple[str, str, str, str]:
-    values, gaps = column.summary(cells), np.isnan(cells)
+    values, gaps = column.summary(cells), np.isnan(cells[~is_unfetched(cells)])
+    if is_unfetched(cells).any():
+        values += f" ({is_unfetched(cells).mean():.0%} not fetched)"
     if written := column.notation_facts():
         values += f" ({'; '.join(written)})"
     return column.name, column.kind, f"{gaps.mean():.1%}" if gaps.any() else "", values

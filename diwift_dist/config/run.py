@@ -103,6 +103,8 @@ class ReviewSettings(Section):
     """The most training rows to flag for missing or unseen cells. Columns where those are commoner flag none."""
     allow_changed: tuple[str, ...] = ()
     """Columns with which a batch is scored though they have changed since training, or "*" for all."""
+    explore: float = Field(default=0.0, ge=0, le=1)
+    """The share of rows for which every cell is fetched, so that a model trained on the log can judge every column."""
     range_margin: NonNegativeFloat = 0.5
     """How far past the training range a value is still in range, as a share of that range."""
     adverse: str | None = None

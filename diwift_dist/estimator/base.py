@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -43,7 +44,9 @@ from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.frames import as_frame, dataset_from_frames
 from diwift_dist.tables.ingest.shortlist import data_to_ingest
+from diwift_dist.tables.log_columns import as_logged, chances
 from diwift_dist.tables.rows import Masks, MemorySource
+from diwift_dist.tables.scorable import lacks, scorable
 from diwift_dist.tables.text import clean_name, is_categorical
 
 logger = logging.getLogger("diwift_dist.estimator")
@@ -119,6 +122,11 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         """Each row's bill, which adds up to `cost`: a column for each group, and for each priced column outside one."""
         paid, costs = self._paid(X), self.model_.cost_model
         return pd.DataFrame(costs.bill(paid), _index(X, len(paid)), costs.line_names(self._row_scorer().names))
+
+    def exploration_cost(self, X: Any) -> pd.Series:
+        """For a result of `collect`, what each row's exploration added to its `cost`; zero for the other rows."""
+        extra = (self.model_.cost_model.full_cost - self.cost(X)) * (chances(self._frame(X)) > 0)
+        return extra.rename("exploration_cost")
 
     def explain(self, X: Any) -> pd.DataFrame:
         """Each read cell's signed share of the prediction, and zero elsewhere.
@@ -201,24 +209,27 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         hidden = frame.where(selected.to_numpy()).set_axis(selected.columns, axis=1)
         return hidden if hasattr(X, "columns") else hidden.infer_objects().to_numpy()
 
-    def next_columns(self, known: Row) -> list[str]:
+    def next_columns(self, known: Row, key: Any = None) -> list[str]:
         """The columns to fetch now for one row, or [] when it is done. In `known`, None is a missing cell."""
-        return self._row_scorer().next_columns(known)
+        return self._row_scorer().next_columns(known, key)
 
-    def predict_one(self, row: Row, fetch: Fetch | None = None) -> RowPrediction:
+    def predict_one(self, row: Row, fetch: Fetch | None = None, key: Any = None) -> RowPrediction:
         """Predict one row, given as a mapping in which None is a missing cell.
 
         `fetch(columns)` returns a mapping with those of the row's cells; it is called for the ones that the row needs
         and lacks, and asks no group twice. If they cannot be had, a `FetchError` names them, and its `known` is the
-        row so far.
+        row so far. `key`, such as an application's number, decides whether the row is explored; without one it is not.
         """
-        return self._row_scorer().predict(row, fetch)
+        return self._row_scorer().predict(row, fetch, key)
 
     def collect(self, X: Any, fetch: FetchRows) -> pd.DataFrame:
         """X, which holds the columns that are known already, with the other cells that each of its rows reads.
 
         `fetch(index, columns)` returns a frame of those rows and columns. It is called once for each round and set of
         columns. If it fails, a `FetchError` names the columns, and its `known` can be passed as X to carry on.
+
+        The result is a log that `fit` can learn from: `diwift_unfetched` lists the cells that each row lacks, and
+        `diwift_explored` holds the chance of an explored row. A row's key is its label in the index.
         """
         scorer = self._row_scorer()
         if not isinstance(X, pd.DataFrame | PartialTable):
@@ -236,8 +247,11 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
 
         check_is_fitted(self)
         require_curvature(self.model_.task)
-        frame = self._columns.in_fitted_order(self._frame(X))
-        held_out = None if X_val is None else self._columns.in_fitted_order(self._frame(X_val))
+
+        def ordered(given: pd.DataFrame) -> pd.DataFrame:
+            return self._columns.in_fitted_order(given).assign(**as_logged(given))
+
+        frame, held_out = ordered(self._frame(X)), None if X_val is None else ordered(self._frame(X_val))
         settings = parameters.as_settings(self._by_name(self.get_params() | _UNFILED), self._task)
         data = _dataset(settings, frame if self._columns.named else frame.to_numpy(), y, held_out, y_val)
         values, trained_on = np.zeros((len(frame), len(data.encoder.names))), np.zeros(len(frame), bool)
@@ -291,7 +305,11 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
     @classmethod
     def _restore(cls, model: Model, saved: Saved | None) -> Self:
         """`saved` is what `save` kept beside the model; a run folder has none."""
-        saved = saved or {"parameters": {"objective": model.objective}, "columns": model.encoder.names, "named": True}
+        saved = saved or {
+            "parameters": {"explore": model.review.explore, "objective": model.objective},
+            "columns": model.encoder.names,
+            "named": True,
+        }
         estimator = cls(**(parameters.of_loss(model.encoder) | parameters.from_json(saved["parameters"])))
         estimator._adopt(
             model, InputColumns(saved["columns"], saved["named"], bool(saved.get("textual", saved["named"])))
@@ -355,16 +373,22 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
     def _policed(self) -> Model:
         check_is_fitted(self)
         allowed = self._by_name({"allow_changed": self.allow_changed})
-        return Scorer.of(self.model_, on_suspect_input=self.on_suspect_input, **allowed).model
+        return Scorer.of(self.model_, on_suspect_input=self.on_suspect_input, **allowed).exploring(self.explore).model
 
     def _labelled(self, X: Any, y: Any, weights: Any = None) -> MemorySource:
         if X is None or y is None:
             raise InputError("Give both X and y")
         frame, encoded = self._frame(X), self._encode(X)
-        self._check_read(encoded, self.model_.masks(encoded.cells))
+        masks = self.model_.masks(encoded.cells)
+        self._check_read(encoded, masks & ~lacks(encoded.cells, masks)[:, None])
         if weights is None and self.weight_column is not None:
             weights = frame.get(clean_name(self._by_name(self.get_params())["weight_column"]))
         source = labelled_rows(self.model_, encoded.cells, y, weights)
+        if encoded.unfetched is not None:
+            rows = replace(source.rows, explored=chances(frame)[source.rows.ids].astype(np.float32))
+            source = replace(source, rows=scorable(rows, masks[rows.ids]))
+            if not len(source):
+                self._check_read(encoded, masks)
         if self.model_.payoff is not None:
             self.model_.payoff.check_stakes(source.rows)
         return source

@@ -9,12 +9,14 @@ import pandas as pd
 
 from diwift_dist.errors import InputError
 from diwift_dist.tables.frames import as_frame, column_labels
+from diwift_dist.tables.log_columns import log_columns
 from diwift_dist.tables.text import clean_name, locate
 
 
 @dataclass(frozen=True)
 class InputColumns:
-    """names: every column of the training input as it was spelled, even those that the model set aside.
+    """names: every column of the training input as it was spelled, even those that the model set aside, but
+    for the two that make it a log.
 
     named: whether that input had labels for its columns. textual: whether they were all text, which is when
     scikit-learn counts them as feature names.
@@ -28,6 +30,8 @@ class InputColumns:
     def of(cls, X: Any) -> "InputColumns":
         if (labels := column_labels(X)) is None:
             return cls(list(as_frame(X).columns), named=False, textual=False)
+        logged = log_columns(labels).values()
+        labels = [label for at, label in enumerate(labels) if at not in logged]
         return cls([str(label) for label in labels], textual=_all_text(labels))
 
     @cached_property
@@ -43,6 +47,8 @@ class InputColumns:
         """Columns go by name if both this input and the training input have names, or else by position."""
         frame, labels = as_frame(X), column_labels(X)
         if self.named and labels is not None:
+            return frame
+        if log_columns(frame.columns):  # a result of `collect`, which has the model's own names
             return frame
         if frame.shape[1] != len(self.names):
             raise InputError(
@@ -66,7 +72,7 @@ class InputColumns:
         if not isinstance(X, pd.DataFrame):
             return result.set_axis(self.names, axis=1)
         labels = {str(label): label for label in X.columns}  # which need not be text
-        columns = [labels.get(name, name) for name in self.names] if self.named else X.columns
+        columns = [labels.get(name, name) for name in self.names] if self.named or log_columns(labels) else X.columns
         return result.set_axis(X.index).set_axis(columns, axis=1)
 
 

@@ -47,10 +47,11 @@ _KEYS = {
     "audit_columns": "data.audit_columns",
     "on_suspect_input": "review.on_suspect_input",
     "allow_changed": "review.allow_changed",
+    "explore": "review.explore",
     "reason_codes": "review.reason_codes",
     "device": "device",
 }
-_live = attrgetter(*HOW_WRITTEN, "on_suspect_input")
+_live = attrgetter(*HOW_WRITTEN, "on_suspect_input", "explore")
 
 
 class Parameterised(BaseEstimator):
@@ -92,6 +93,8 @@ class Parameterised(BaseEstimator):
     audit_columns : columns of X that the model is never given, for the report to compare groups by
     on_suspect_input : for a row that reads a missing, unseen or far-out-of-range cell, "flag" (the default) predicts
         as usual, "refer" gives it no prediction, and "refuse" raises. `set_params` changes this without a new fit
+    explore : the share of rows for which `collect` and `predict_one` fetch every cell, by a hash of the row's key. No
+        decision uses the extra cells. `set_params` changes it without a new fit
     allow_changed : columns, or "*", that a batch may have in other units, empty or constant. Otherwise predicting gives
         a `ChangedInputWarning`, or raises under "refuse". `set_params` changes this too
     reason_codes : the wording of `reasons`: a path or a frame with column, code and reason; or {column: (code, reason)}
@@ -145,6 +148,7 @@ class Parameterised(BaseEstimator):
         audit_columns: Any = (),
         on_suspect_input: Policy | None = None,
         allow_changed: Any = None,
+        explore: float = 0.0,
         reason_codes: Any = None,
         device: str = "cpu",
         settings: Parameters | None = None,
@@ -184,6 +188,7 @@ class Parameterised(BaseEstimator):
         self.audit_columns = audit_columns
         self.on_suspect_input = on_suspect_input
         self.allow_changed = allow_changed
+        self.explore = explore
         self.reason_codes = reason_codes
         self.device = device
         self.settings = settings

@@ -141,7 +141,10 @@ def write_report(
     evaluation, details = assess(model, Rivals(challenger=challenger), held_out, settings, SerialExecutor())
     evaluation["notices"] = list(cast(list[str], facts.get("notices", [])))
     if left_out := row_count - len(source):
-        evaluation["notices"].append(f"Rows left out of this report for having no target or no weight: {left_out:,}.")
+        or_lacking = ", or for lacking a cell that the model reads" * (source.rows.explored is not None)
+        evaluation["notices"].append(
+            f"Rows left out of this report for having no target or no weight{or_lacking}: {left_out:,}."
+        )
     from diwift_dist.report.page import render_report  # the light install has no Jinja
 
     page = render_report(cast(Evaluation, {**facts, **evaluation}), details)

@@ -93,7 +93,7 @@ def assess(
     evaluation: Evaluation = {
         "task": "regression" if ours.kept.is_regression else "classification",
         "objective": model.objective,
-        "model_id": model.digest,
+        "model_id": model.model_id,
         "date": datetime.now(UTC).date().isoformat(),
         "target": settings.data.target or model.encoder.target,
         "classes": classes,

@@ -8,6 +8,7 @@ from diwift_dist.config import Settings
 from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
 from diwift_dist.evaluation.challenger import Challenger, boosted_trees
 from diwift_dist.evaluation.money import Alternatives
+from diwift_dist.evaluation.on_log import assess_on_log
 from diwift_dist.evaluation.schema import Details, Evaluation, RowCounts
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted, fit_model, fit_reference
@@ -17,6 +18,7 @@ from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.ingest.plan import read_groups
 from diwift_dist.tables.rows import scan
+from diwift_dist.tables.scorable import is_log, whole_dataset
 
 _BEFORE_REFIT = (
     "There are no test rows, so the figures are those of the predictor before it trained on the validation rows too. "
@@ -30,6 +32,8 @@ def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: St
     def model(fitted: Fitted) -> Model:
         return (fitted.refitted(executor, stages) if data.test else fitted).model
 
+    if whole_dataset(data) is None:
+        return Rivals()
     rivals = Rivals(model(fit_reference(data, settings, executor, stages)))
     if any(settings.selection.monotone.values()):
         free = fit_model(data, settings.updated({"selection.monotone": {}}), executor, stages)
@@ -37,11 +41,13 @@ def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: St
     return rivals
 
 
-def fit_challenger(data: Dataset, seed: int, stages: Stages) -> Challenger:
-    """Only its predictions for the held-out rows are kept."""
+def fit_challenger(data: Dataset, seed: int, stages: Stages) -> Challenger | None:
+    """Only its predictions for the held-out rows are kept. Of a log it has only the whole rows, if those are enough."""
+    if (whole := whole_dataset(data)) is None:
+        return None
 
     def compute() -> Artifact:
-        found = boosted_trees(data, _held_out(data).source, seed)
+        found = boosted_trees(whole, _held_out(whole).source, seed)
         tensors = {"ids": torch.from_numpy(found.ids), "predictions": torch.from_numpy(found.predictions)}
         return Artifact(tensors, {"name": found.name, "training_rows": found.training_rows})
 
@@ -58,12 +64,15 @@ def evaluate(
         audit_groups=lambda rows: read_groups(settings.data, rows.ids),
         segment_column=settings.data.segment_column,
     )
-    if fitted.model.costs is not None and fitted.model.payoff is not None:
-        rivals = replace(rivals, alternatives=Alternatives.fit(fitted.before_refit, data, settings))
-    evaluation, details = assess(
-        fitted.model if data.test else fitted.before_refit, rivals, held_out, settings, executor
-    )
-    evaluation["model_id"], evaluation["notices"] = fitted.model.digest, list(data.notices)
+    model, whole = fitted.model if data.test else fitted.before_refit, whole_dataset(data)
+    if whole is not None and fitted.model.costs is not None and fitted.model.payoff is not None:
+        rivals = replace(rivals, alternatives=Alternatives.fit(fitted.before_refit, whole, settings))
+    if is_log(data):
+        whole_rows = None if whole is None else _held_out(whole).source
+        evaluation, details = assess_on_log(model, rivals, held_out, whole_rows, settings, executor)
+    else:
+        evaluation, details = assess(model, rivals, held_out, settings, executor)
+    evaluation["model_id"], evaluation["notices"] = fitted.model.model_id, [*data.notices, *evaluation["notices"]]
     if not data.test and fitted.first_predictor:
         evaluation["notices"].append(_BEFORE_REFIT)
     if reason := data.facts.get("split_reason"):

@@ -21,6 +21,7 @@ from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Column, Encoder, ordinary
 from diwift_dist.tables.rows import Cells, RowSource, sample, scan
+from diwift_dist.tables.scorable import measured_on
 from diwift_dist.tables.text import quoted
 from diwift_dist.tasks.metrics import Ranking
 
@@ -137,7 +138,7 @@ def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -
         if payoff.stakes:
             return model
     positive = positive_index(classes, settings)
-    kept = score_split([model], valid, SerialExecutor()).scores[0].kept
+    kept = score_split([model], measured_on(valid, model.masks), SerialExecutor()).scores[0].kept
     # A saved threshold is always on the second class. Negating, unlike 1 - p, keeps every score distinct.
     sign = 1 if positive else -1
     is_positive, scores = kept.truth == positive, sign * kept.probabilities[:, 1]

@@ -11,6 +11,7 @@ from diwift_dist.costs.payoff import check_profit
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.fit.decisions import for_second_class
 from diwift_dist.fit.method import NoSelection, Pretrain, Retrain, Screen, Select, Settle
+from diwift_dist.fit.own_log import check_log
 from diwift_dist.fit.profit import Buy, for_profit
 from diwift_dist.fit.refit import Refit, suits_refit
 from diwift_dist.fit.stage import Fitted, Retrained, Screened, Selected, TrainedSurrogate
@@ -20,6 +21,7 @@ from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.stability.prior import SelectorPrior, StabilityPenalty
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.exposure import per_exposure
+from diwift_dist.tables.scorable import require_whole
 
 __all__ = ["Fitted", "TrainedSurrogate", "fit_model", "fit_reference", "pretrain_network"]
 
@@ -44,8 +46,9 @@ def fit_model(
     retrain, monotone, influence, decision = settings.retrain, selection.monotone, settings.influence, settings.decision
     check_profit(settings)
     check_constraints(selection, data.encoder)
+    check_log(data, selection)
     if selection.objective == "paper":
-        return fit_published(data, settings, executor, stages)
+        return fit_published(require_whole(data, "The published objective"), settings, executor, stages)
 
     def refit_of(start: Selected | Screened, retrained: Retrained) -> Callable[[Executor, Stages], Retrained] | None:
         wanted = retrained.recipe is not None and suits_refit(data, retrain)

@@ -19,6 +19,7 @@ from diwift_dist.stability.summary import PartSource
 from diwift_dist.tables.dataset import Dataset, uniform_rows
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.rows import Rows, RowSource
+from diwift_dist.tables.scorable import measured_on
 from diwift_dist.tasks import Binary, Regression, Task
 from diwift_dist.tasks.numeric_losses import Gamma, Quantile
 from diwift_dist.tasks.scaling import weighted_quantile
@@ -52,8 +53,8 @@ def fit_intervals(model: Model, before_refit: Model, data: Dataset, aside: RowSo
     The rows in `aside` calibrate them for `model`.
     """
     count = rows_to_hold(len(model.encoder.names), _TRAINING_ROWS)
-    valid = _rows(data.valid, count // 2)
-    errors = _Errors.of(before_refit, _rows(data.train, count), valid)
+    valid = _rows(model, data.valid, count // 2)
+    errors = _Errors.of(before_refit, _rows(model, data.train, count), valid)
     spread = Spread.fit(errors.predicted.values, errors.predicted.masks, np.abs(errors.residuals), errors.weights)
     intervals = Intervals(spread, np.zeros(0), np.zeros(0), _fit_sides(model, spread, errors))
 
@@ -62,11 +63,11 @@ def fit_intervals(model: Model, before_refit: Model, data: Dataset, aside: RowSo
     scores = intervals.scores_of(predicted, targets)
     missed = scores > weighted_quantile(scores, weights, 1 - 2 * TAIL)
     intervals = replace(intervals, spread=spread.evened(predicted.masks, missed, weights))
-    return intervals.calibrated(*_outcomes(model, _rows(aside, 2 * INTERVAL_ROWS)))
+    return intervals.calibrated(*_outcomes(model, _rows(model, aside, 2 * INTERVAL_ROWS)))
 
 
-def _rows(source: RowSource, count: int) -> Rows:
-    rows = uniform_rows(source, count, _SEED)
+def _rows(model: Model, source: RowSource, count: int) -> Rows:
+    rows = uniform_rows(measured_on(source, model.masks), count, _SEED)
     return rows.take(rows.weights > 0)
 
 

@@ -15,7 +15,9 @@ from diwift_dist.config.run import DecisionSettings
 from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.estimates import proportion
 from diwift_dist.executor import Executor
+from diwift_dist.fit.completion import completed
 from diwift_dist.fit.decisions import with_threshold
+from diwift_dist.fit.own_log import on_explored_rows
 from diwift_dist.fit.retrain import Recipe, Retraining, constant_predictor
 from diwift_dist.fit.select import select, settling_trees
 from diwift_dist.fit.stage import (
@@ -52,6 +54,7 @@ from diwift_dist.selection.settling import Decisions, within_decisions
 from diwift_dist.stability.prior import StabilityPenalty
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, MemorySource, RowSource, sample
+from diwift_dist.tables.scorable import ever_fetched, is_log, require_whole
 from diwift_dist.tasks import Classification
 
 SETTLING_ROWS = 50_000  # the most training rows, and validation rows, that the all-columns model decides for it
@@ -110,6 +113,8 @@ class Screen(Stage[Screened]):
 
     def compute(self, executor: Executor) -> Screened:
         context, predictor = self.open(self.pretrained.network, self.pretrained.allowed)
+        if is_log(self.data) and not (self.pretrained.facts.get("rows_differ") or shows_harm(context, predictor)):
+            context = on_explored_rows(context, self.data)  # any other shift is plainer in all the validation rows
         solves = self.pretrained.facts.get("rows_differ", True) or self.settings.workers > 1
         if self.influence.screen and not solves and not shows_harm(context, predictor):
             nothing = FitFacts(withheld=[], withheld_in_part=[], influence_skipped=True)
@@ -162,6 +167,9 @@ class Select(Stage[Selected]):
         h = None if h is None else h.to(context.features.device)
         teacher = BoostedTeacher(self.data.encoder, executor, context.seed("teacher"))
         regions, differ = self.screened.regions, self.screened.facts["rows_differ"]
+        if is_log(self.data):
+            allowed = allowed & ever_fetched(self.data)
+            context = completed(context, surrogate, self.data.encoder, objective.costs, allowed)
         chosen = select(
             context, self.selection, surrogate, allowed, objective, self.prior, h, regions, estimator, teacher, differ
         )
@@ -222,7 +230,7 @@ class NoSelection(Stage[Retrained]):
 
     def compute(self, executor: Executor) -> Retrained:
         context, surrogate = self.open(self.pretrained.network, self.pretrained.allowed)
-        allowed = self.pretrained.allowed.to(context.features.device)
+        allowed = self.pretrained.allowed.to(context.features.device) & context.features.tensor(ever_fetched(self.data))
         context, surrogate = context.restricted(surrogate, allowed)
         selector, encoder = Tree.leaf(allowed.cpu().numpy().copy()), self.data.encoder
         retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
@@ -331,10 +339,11 @@ class Settle(Stage[Retrained]):
             rows = sample(source, count, context.seed("decided"))
             return MemorySource(replace(rows, labels=_decisions(reference, rows.cells)), len(source.stratum_counts))
 
-        train = relabelled(self.data.train)
+        whole = require_whole(self.data, "agreement")
+        train = relabelled(whole.train)
         if np.count_nonzero(train.stratum_counts) < 2:  # one decision for all teaches nothing, and needs no column
             train = context.train
-        return replace(context, train=train, valid=relabelled(self.data.valid))
+        return replace(context, train=train, valid=relabelled(whole.valid))
 
 
 def _settling(partial: Blend, reference: Model) -> Blend:

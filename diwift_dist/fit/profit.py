@@ -12,6 +12,7 @@ from diwift_dist.config.method import SelectionSettings
 from diwift_dist.config.run import DecisionSettings
 from diwift_dist.costs.payoff import Payoff
 from diwift_dist.executor import Executor
+from diwift_dist.fit.completion import complete
 from diwift_dist.fit.method import directions, objective_of
 from diwift_dist.fit.select import ADAPTATION_STEPS
 from diwift_dist.fit.stage import FitFacts, Screened, Selected, Stage, TrainedSurrogate
@@ -29,7 +30,8 @@ from diwift_dist.selection.splitting import Conditions
 from diwift_dist.stability.prior import StabilityPenalty, tolerates
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.folds import fold_numbers
-from diwift_dist.tables.rows import Cells, Masks, Rows, sample
+from diwift_dist.tables.rows import UNFETCHED_CELL, Cells, Masks, Rows, sample
+from diwift_dist.tables.scorable import ever_fetched, is_log
 
 POLICY_ROWS = 16_000  # the most training and validation rows on which a policy is grown
 MIN_PART_ROWS = 1000  # of either kind, if there are so many
@@ -116,15 +118,23 @@ class Buy(Stage[Selected]):
         encoder, selection = self.data.encoder, self.selection
         objective, payoff = objective_of(context, encoder, selection), Payoff.of(self.decision, encoder)
         assert payoff is not None
-        limits, allowed = objective.limits, self.screened.allowed.cpu().numpy() | objective.always
+        limits, allowed = (
+            objective.limits,
+            (self.screened.allowed.cpu().numpy() & ever_fetched(self.data)) | objective.always,
+        )
         held = in_full(objective.always, limits.costs, allowed)
         on_offer = offers(held, limits.costs, allowed)
         rows, valid = self._rows(context)
         rounds, signs = context.steps(selection.steps, TEACHER_ROUNDS), directions(encoder, selection.monotone)
         teacher = CrossFittedTrees.fit(encoder, rows, held, on_offer, signs, rounds, context.seed("teacher"))
 
+        known = None
+        if is_log(self.data):
+            cells, guessed = complete(rows, context, surrogate, encoder, limits.costs, allowed)
+            rows, teacher = replace(rows, cells=cells), replace(teacher, cells=cells)
+            known = replace(teacher, cells=np.where(guessed, UNFETCHED_CELL, cells))
         rows = replace(rows, weights=rows.weights / rows.weights.sum())
-        book = Book(rows, valid | (not self.screened.facts.get("rows_differ")), payoff, teacher)
+        book = Book(rows, valid | (not self.screened.facts.get("rows_differ")), payoff, teacher, known)
         previous = self._previous_tree(rows.cells, allowed, objective, held)
         earlier = () if previous is None else previous.surely_read
         baskets = Baskets.search(book, held, on_offer, limits, teacher.usage, earlier)

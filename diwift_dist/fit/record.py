@@ -21,6 +21,7 @@ from diwift_dist.review.reason_codes import for_model, read_reason_codes
 from diwift_dist.review.rules import routes_taken, tree_of
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import RowSource, scan
+from diwift_dist.tables.scorable import measured_on
 
 
 def check_saving(data: Dataset, settings: Settings) -> None:
@@ -60,6 +61,7 @@ def with_record(model: Model, data: Dataset, settings: Settings, executor: Execu
         scores,
         usual=usual,
         allow_changed=allowed_columns(model.encoder, review.allow_changed),
+        explore=review.explore,
     )
     return replace(model, review=record)
 
@@ -68,7 +70,7 @@ def measure_routes(model: Model, source: RowSource) -> tuple[tuple[int, ...], tu
     """For each route, its rows and its accuracy or mean absolute error; None where that is withheld."""
     count = int(tree_of(model).is_leaf.sum())
     totals = np.zeros((3, count))
-    for rows in scan(source):
+    for rows in scan(measured_on(source, model.masks)):
         outcomes, taken = Outcomes.of(model, rows)[0], routes_taken(model, rows.cells)
         scores = np.abs(outcomes.residuals) if outcomes.is_regression else outcomes.decisions == outcomes.truth
         weights = outcomes.weights

@@ -138,7 +138,10 @@ def settling_trees(
 def _explained(context: TrainingContext, surrogate: Surrogate, allowed: Masks) -> float:
     """The mean loss that the surrogate removes on the training sample."""
     rows = context.train_sample
-    outputs = surrogate(context.features.apply_mask(rows.inputs, context.features.tensor(allowed)))
+    shown = context.features.tensor(allowed)
+    outputs = surrogate(
+        context.features.apply_mask(rows.inputs, shown if rows.guessed is None else shown & ~rows.guessed)
+    )
     return context.null_loss - rows.mean(context.loss.value(outputs, rows.labels))
 
 

@@ -12,6 +12,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted
 from diwift_dist.fit.intervals import fit_intervals, set_aside
+from diwift_dist.fit.own_log import LogSummary, log_summary, log_warnings
 from diwift_dist.model import Model
 from diwift_dist.runs.carry_over import holds_out_the_same_rows
 from diwift_dist.runs.stages import Stages
@@ -38,6 +39,7 @@ class TrainFacts(TypedDict, total=False):
 
     tuning: TuningSummary
     stability: dict[str, object]
+    log: LogSummary
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ def train(
     previous = usable_previous(data, settings)
     data, aside = set_aside(data)
     facts = TrainFacts()
+    if summary := log_summary(data, settings.selection):
+        facts["log"] = summary
+        for warning in log_warnings(summary):
+            logger.warning("%s", warning)
     if settings.tuning.trials:
         if sweeper is None:
             raise InputError("Tuning runs on Ray Tune: use `diwift run --tune` with --engine ray")

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float32s
 from diwift_dist.model.saved import Saved
-from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.rows import Cells, Masks, is_unfetched
 
 BLOCK_ROWS = 1536
 """Rows that pass through the predictor together: few enough for the processor's cache."""
@@ -57,11 +57,12 @@ class Head(ABC):
 
 
 def raw_in_blocks(head: Head, cells: Cells, masks: Masks, outputs: int) -> NDArray[np.float64]:
-    """`raw_predict` on any number of rows, whose hidden cells are blanked first."""
+    """`raw_predict` on any number of rows, whose hidden cells are blanked first. One never fetched is hidden."""
     raw = np.empty((len(cells), outputs))
     for start in range(0, len(cells), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
-        raw[rows] = head.raw_predict(np.where(masks[rows], cells[rows], 0), masks[rows])
+        shown = masks[rows] > is_unfetched(cells[rows])
+        raw[rows] = head.raw_predict(np.where(shown, cells[rows], 0), shown)
     return raw
 
 

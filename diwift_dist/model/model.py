@@ -236,6 +236,11 @@ class Model:
             digest.update(name.encode() + array.tobytes())
         return digest.hexdigest()[:16]
 
+    @cached_property
+    def model_id(self) -> str:
+        """What reports and answers call it. No policy for its use changes it."""
+        return replace(self, review=NO_RECORD).digest
+
     def __getstate__(self) -> Saved:
         """A pickle holds the saved form, so that it outlives any change to these classes."""
         return {"saved": self.to_saved()}

@@ -91,6 +91,7 @@ class ReviewRecord:
     route_rows, route_scores: [routes], from the validation rows. A score is the accuracy, or else the MAE.
     usual: for each column that can be read, what a batch is set against. Formats 1 and 2 have none.
     allow_changed: the columns that the batch rule passes over, or "*" for all.
+    explore: the share of rows that fetch every cell.
     """
 
     on_suspect_input: Policy = "flag"
@@ -103,9 +104,10 @@ class ReviewRecord:
     route_scores: tuple[float | None, ...] = ()
     usual: dict[str, UsualCells] = field(default_factory=dict)
     allow_changed: tuple[str, ...] = ()
+    explore: float = 0.0
 
     def to_saved(self) -> Saved:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if key != "explore" or value}
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "ReviewRecord":
@@ -120,6 +122,7 @@ class ReviewRecord:
             tuple(saved["route_scores"]),
             usual={name: UsualCells.from_saved(each) for name, each in saved.get("usual", {}).items()},
             allow_changed=tuple(saved.get("allow_changed", ())),
+            explore=saved.get("explore", 0.0),
         )
 
 

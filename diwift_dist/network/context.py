@@ -46,6 +46,7 @@ class TrainingContext:
     valid: RowSource
     settings: TrainingSettings
     fixed_samples: tuple[Batch, Batch] | None = None  # stand in for freshly drawn training and validation samples
+    completed: tuple[RowSource, RowSource] | None = None  # of a log, those samples' rows with their cells filled in
 
     @classmethod
     def of(cls, data: Dataset, features: Features, settings: TrainingSettings) -> "TrainingContext":

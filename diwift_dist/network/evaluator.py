@@ -82,7 +82,8 @@ class NetworkEvaluator:
     @classmethod
     def of(cls, surrogate: Surrogate, features: Features, loss: Loss, rows: Batch) -> Self:
         """It chooses by the training loss. Replace its `criterion` to choose by another."""
-        outputs = _recentred(loss, surrogate(rows.inputs), rows)
+        known = rows.inputs if rows.guessed is None else features.apply_mask(rows.inputs, ~rows.guessed)
+        outputs = _recentred(loss, surrogate(known), rows)
         predictions = loss.inverse_link(outputs)
         residuals = (predictions - loss.targets(rows.labels)).cpu().numpy()
         criterion = LossCriterion.of(loss, outputs, rows.labels)

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from diwift_dist.model.features import MANY_LEVELS, MAX_RATE_CLASSES, FeatureKind, FeatureMap, fold_of
 from diwift_dist.network.features import Features
 from diwift_dist.tables.encoder import Column, Encoder, is_special, ordinary
-from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.tables.rows import Masks, Rows, is_unfetched
 from diwift_dist.tasks import Regression, Task
 
 KNOTS = 17  # of the piecewise-linear map from a number to its normal score
@@ -103,7 +103,7 @@ class _Design:
     def begin_column(self, index: int) -> Masks:
         """Add the MISSING and SPECIAL features that it needs, and return the rows in which it has an ordinary value."""
         cells = self.rows.cells[:, index]
-        if np.isnan(cells).any():
+        if (np.isnan(cells) & ~is_unfetched(cells)).any():
             self.add(index, (FeatureKind.MISSING, 0, 0))
         self.add(index, *((FeatureKind.SPECIAL, cell, 0) for cell in np.unique(cells[is_special(cells)])))
         return ~np.isnan(ordinary(cells))

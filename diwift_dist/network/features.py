@@ -15,7 +15,7 @@ from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.flat_arrays import under
 from diwift_dist.model.saved import Arrays
 from diwift_dist.model.selectors import Selector
-from diwift_dist.tables.rows import Rows
+from diwift_dist.tables.rows import Rows, is_unfetched
 
 _SPREAD_BY_PRODUCT_BELOW = 48
 _CPU = torch.device("cpu")
@@ -36,7 +36,7 @@ def tensor_masks(selector: Selector, cells: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows as the networks take them, with every cell shown."""
+    """Rows as the networks take them, with every cell shown. One that was never fetched is hidden under any mask."""
 
     cells: Tensor
     inputs: Tensor
@@ -44,6 +44,7 @@ class Batch:
     weights: Tensor  # of mean one, or of expectation one
     groups: Tensor | None = None  # as in `Rows`
     exposures: Tensor | None = None  # as in `Rows`
+    guessed: Tensor | None = None  # [rows, columns]: cells of a log that were filled in without regard to the label
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -96,8 +97,9 @@ class Features:
         return one_hot(self.column, self.column_count).T.float().contiguous()
 
     def __call__(self, cells: Tensor) -> Tensor:
-        """The features with every cell shown, [rows, width]."""
-        return torch.from_numpy(self.fitted(cells.cpu().numpy())).to(cells.device)
+        """The features with every fetched cell shown, [rows, width]."""
+        values = cells.cpu().numpy()
+        return torch.from_numpy(self.fitted(values, ~is_unfetched(values))).to(cells.device)
 
     def apply_mask(self, inputs: Tensor, masks: Tensor) -> Tensor:
         """The inputs with hidden cells zeroed. Masks are per column, for each row or for all, and may be soft."""
@@ -118,7 +120,7 @@ class Features:
     def batch(self, rows: Rows, inputs: Tensor | None = None) -> Batch:
         """A row's label rates come from the other folds. A caller that has the rows' features may give them."""
         if inputs is None:
-            computed = self.fitted(rows.cells, versions=self.fitted.out_of_fold(rows.units))
+            computed = self.fitted(rows.cells, ~is_unfetched(rows.cells), self.fitted.out_of_fold(rows.units))
             inputs = torch.from_numpy(np.ascontiguousarray(computed)).to(self.device)
         cells, labels, weights = map(self.tensor, (rows.cells, rows.labels, rows.weights))
         given = {name: self.tensor(array) for name, array in rows.arrays().items() if name in ("groups", "exposures")}

@@ -45,8 +45,9 @@ def plain_sets(
     `prior` gives the penalties of some rows' cells, in units of the loss. Validation rows that differ judge alone.
     """
     features, loss = context.features, context.loss
-    train = sample(context.train, SAMPLE_ROWS, context.seed("train sample"))
-    rows = Rows.concatenate([train, sample(context.valid, PLAIN_VALID_ROWS, context.seed("valid sample"))])
+    training, validation = context.completed or (context.train, context.valid)
+    train = sample(training, SAMPLE_ROWS, context.seed("train sample"))
+    rows = Rows.concatenate([train, sample(validation, PLAIN_VALID_ROWS, context.seed("valid sample"))])
     whole, valid = features.batch(rows), slice(len(train), None)
     judging = valid if rows_differ else slice(None)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -15,9 +15,11 @@ from diwift_dist.errors import FetchError, InputError
 from diwift_dist.model import Model
 from diwift_dist.model.calls import by_pattern
 from diwift_dist.model.tree import Tree
+from diwift_dist.predict.exploration import explored_rows, is_explored
 from diwift_dist.predict.suspect_input import SoundCells, screen_inputs
 from diwift_dist.tables.encoder import Encoded
 from diwift_dist.tables.frames import as_frame
+from diwift_dist.tables.log_columns import EXPLORED, UNFETCHED, Unfetched, chances, listed, listing, log_columns
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import clean_name, locate, names_of, quoted
@@ -28,6 +30,7 @@ logger = logging.getLogger(__name__)
 Row = Mapping[Any, object]
 Fetch = Callable[[list[str]], Row]
 
+_NOT_EXPLORED = "Exploring failed, so only what the decision needs is fetched: %s"
 _REMEMBERED = 1024
 """How many sets of keys, and how many masks, keep what was worked out for them."""
 Positions = NDArray[np.int64]
@@ -50,6 +53,8 @@ class RowPrediction:
     fees: that cost by vendor, as a row of `fees`. route: its number in `rules`; None if the selector is no tree.
     flags: for each read cell that is suspect, "missing", "unseen" or "out_of_range".
     referred: whether the model's policy holds the row for review; `prediction` is then None.
+    explored: whether the row bought every cell. exploration_cost: what that adds to `cost`, which never includes it.
+    model_id: the same for the same selector, predictor, costs and threshold.
     """
 
     prediction: Any
@@ -61,6 +66,15 @@ class RowPrediction:
     referred: bool = False
     fees: dict[str, float] = field(default_factory=dict)
     route: int | None = None
+    explored: bool = False
+    exploration_cost: float = 0.0
+    model_id: str = ""
+    _find_record: Callable[[], dict[Any, object]] = field(default=dict, repr=False, compare=False)
+
+    @cached_property
+    def record(self) -> dict[Any, object]:
+        """The row as a line of a log, as `collect` gives it: all that was given or fetched, and the two columns."""
+        return self._find_record()
 
     @cached_property
     def reasons(self) -> list[Reason]:
@@ -84,13 +98,24 @@ class RowScorer:
         self._bills: dict[int | bytes, tuple[float, dict[str, float]]] = {}  # by route, or else by mask
         self._key_sets: dict[tuple[Hashable, ...], dict[int, Hashable]] = {}
 
-    def next_columns(self, known: Row) -> list[str]:
-        lacking = self._advance(self._values(_as_dict(known)), self._blank_row(), set())[1]
-        return [self.names[column] for column in lacking]
+    def next_columns(self, known: Row, key: object = None) -> list[str]:
+        """For an explored row, all that it lacks."""
+        values = self._values(_as_dict(known))
+        lacking = self._advance(values, self._blank_row(), set())[1]
+        explores = is_explored(key, self.model.review.explore)
+        return [self.names[column] for column in (self._unfetched(values) if explores else lacking)]
 
-    def predict(self, row: Row, fetch: Fetch | None = None) -> RowPrediction:
+    def predict(self, row: Row, fetch: Fetch | None = None, key: object = None) -> RowPrediction:
+        """An explored row asks for all its cells at once, so it too calls each vendor only once."""
         row = _as_dict(row)
         values, cells, encoded = self._values(row), self._blank_row(), set[int]()
+        explores = is_explored(key, self.model.review.explore)
+        if explores and fetch is not None and (lacking := self._unfetched(values)):
+            try:
+                self._fetch(fetch, lacking, row)
+            except FetchError as error:
+                logger.warning(_NOT_EXPLORED, error)
+            values = self._values(row)
         masks, lacking = self._advance(values, cells, encoded)
         while lacking:
             values |= self._fetch(fetch, lacking, row)
@@ -98,7 +123,11 @@ class RowScorer:
                 masks, lacking = self._advance(values, cells, encoded)
             except InputError as error:  # what was fetched has been paid for, so it is handed back
                 raise FetchError(str(error), [self.names[column] for column in lacking], row) from None
-        return self._answer(values, cells, self.model.masks(cells) if self._inspects else masks)
+        masks = self.model.masks(cells) if self._inspects else masks
+        return self._answer(row, values, cells, masks, explores and len(values) == len(self.names))
+
+    def _unfetched(self, values: Mapping[int, object]) -> list[int]:
+        return [column for column in range(len(self.names)) if column not in values]
 
     def _blank_row(self) -> Cells:
         return np.zeros((1, len(self.names)), np.float32)
@@ -159,7 +188,9 @@ class RowScorer:
             )
         return fetched
 
-    def _answer(self, values: Mapping[int, object], cells: Cells, masks: Masks) -> RowPrediction:
+    def _answer(
+        self, row: Row, values: Mapping[int, object], cells: Cells, masks: Masks, explored: bool
+    ) -> RowPrediction:
         model, read = self.model, masks[0].nonzero()[0].tolist()
         sound = all(self._sound[column].holds(cells.item(0, column)) for column in read)
         flags, referred = ({}, False) if sound else self._screen(values, cells, masks)
@@ -176,11 +207,22 @@ class RowScorer:
             strongest = sorted(read, key=model.task.strengths(shares, decision)[0].item, reverse=True)
             return [Reason(self.names[column], values[column], shares.item(0, column)) for column in strongest]
 
+        def record() -> dict[Any, object]:
+            unfetched = [self.names[column] for column in self._unfetched(values)]
+            chance = model.review.explore if explored else None
+            return {**row, **dict.fromkeys(unfetched), UNFETCHED: listing(unfetched), EXPLORED: chance}
+
         names = [self.names[column] for column in read]
         route = model.selector.route(cells) if isinstance(model.selector, Tree) else None
         cost, fees = self._bill(route, cells, masks)
         prediction = None if referred else prediction
-        return RowPrediction(prediction, probabilities, names, cost, reasons, flags, referred, dict(fees), route)
+        return RowPrediction(
+            *(prediction, probabilities, names, cost, reasons, flags, referred, dict(fees), route),
+            explored=explored,
+            exploration_cost=model.cost_model.full_cost - cost if explored else 0.0,
+            model_id=model.model_id,
+            _find_record=record,
+        )
 
     def _bill(self, route: int | None, cells: Cells, masks: Masks) -> tuple[float, dict[str, float]]:
         """The row's cost, and its lines."""
@@ -204,12 +246,17 @@ class RowScorer:
 def _as_dict(row: Row) -> dict[Any, object]:
     if not hasattr(row, "keys") or hasattr(row, "columns"):
         raise InputError(f"One row must map columns to values, as a dict does, and not be a {type(row).__name__}")
-    return dict(row)
+    cells = dict(row)
+    if UNFETCHED in cells:  # a line of a log, whose listed cells are not there
+        keys = list(cells)
+        places = locate(listed(cells[UNFETCHED]), list(map(clean_name, keys))).values()
+        return {key: cells[key] for at, key in enumerate(keys) if at not in places and key not in (UNFETCHED, EXPLORED)}
+    return cells
 
 
 @dataclass(frozen=True)
 class PartialTable:
-    """What `collect` had when a fetch failed. A frame alone cannot tell a missing cell from one not fetched yet.
+    """What `collect` had when a fetch failed.
 
     frame: every column of the model, and any others that were given. fetched: bool, for the model's columns.
     """
@@ -232,14 +279,18 @@ class Collection:
         self.has_value[:, list(self.places)] = True
         if isinstance(given, PartialTable):
             self.has_value = given.fetched.to_numpy(bool, copy=True)
+        self.chances = chances(self.frame)  # of the rows that a log has explored
         self.pieces: dict[int, list[pd.Series]] = {}  # by column: what was fetched, indexed by position
         encoded = model.encoder.encode(self.frame, needed=())
         self.given, self.cells = encoded, encoded.cells
+        if encoded.unfetched is not None:
+            self.has_value &= ~encoded.unfetched
         self.usable = self.has_value & ~encoded.bad
         self.required = np.zeros_like(self.has_value)
         self.unreadable: list[tuple[Encoded, Positions]] = []  # answers with a bad cell that no row was sure to read
 
     def run(self, fetch: FetchRows) -> pd.DataFrame:
+        self._explore(fetch)
         rows = np.arange(len(self.frame))
         while len(rows):
             asked = np.zeros_like(self.has_value)
@@ -254,6 +305,20 @@ class Collection:
             for columns, members in by_pattern(asked[rows], rows):
                 self._fetch(fetch, members, columns)
         return self._assembled()
+
+    def _explore(self, fetch: FetchRows) -> None:
+        """The explored rows ask for all their cells at once. One that does not get them goes on as any other does."""
+        if not (share := self.model.review.explore):
+            return
+        rows = np.flatnonzero(explored_rows(self.frame.index.tolist(), share))
+        lacking = rows[~self.has_value[rows].all(1)]
+        for columns, members in by_pattern(~self.has_value[lacking], lacking) if len(lacking) else ():
+            try:
+                self._fetch(fetch, members, columns)
+            except FetchError as error:
+                logger.warning(_NOT_EXPLORED, error)
+        whole = rows[self.has_value[rows].all(1)]
+        self.chances[whole] = np.maximum(self.chances[whole], share)
 
     def _locate(self, frame: pd.DataFrame) -> dict[int, int]:
         """The place in `frame` of each of the model's columns that it has."""
@@ -288,6 +353,8 @@ class Collection:
     def _keep(self, frame: pd.DataFrame, rows: Positions, columns: list[int]) -> None:
         """Record the cells that can be read. Any other is refused once its row is sure to read it."""
         encoded = self.model.encoder.encode(frame, needed=())
+        # A model keeps too little of a column that it never reads to judge its cells.
+        encoded = replace(encoded, bad=encoded.bad & (self.model.selector.needed | self.model.selector.inspected))
         readable, block = ~encoded.bad[:, columns], (rows[:, None], columns)
         self.cells[block] = encoded.cells[:, columns]
         self.has_value[block], self.usable[block] = True, readable
@@ -306,14 +373,28 @@ class Collection:
             raise FetchError(str(error), names, self._so_far()) from None
 
     def _so_far(self) -> PartialTable:
+        return PartialTable(self._assembled(), pd.DataFrame(self._fetched(), self.frame.index, self.names))
+
+    def _fetched(self) -> Masks:
         """A cell that could not be read counts as not fetched, so it is never taken for a missing one."""
         fetched = self.has_value.copy()
         for answer, rows in self.unreadable:
             fetched[rows] &= ~answer.bad
-        return PartialTable(self._assembled(), pd.DataFrame(fetched, self.frame.index, self.names))
+        return fetched
+
+    def _listings(self) -> pd.Series:
+        """`diwift_unfetched`. A log keeps what it lists of columns that this model does not have."""
+        texts, rows = np.full(len(self.frame), "", object), np.arange(len(self.frame))
+        names, unfetched = self.names, ~self._fetched()
+        if earlier := Unfetched.of(self.frame):
+            others = [name for name in earlier.names if not locate([name], self.model.encoder.names)]
+            names, unfetched = [*names, *others], np.c_[unfetched, earlier.masks(others)]
+        for columns, members in by_pattern(unfetched, rows) if len(rows) else ():
+            texts[members] = listing([names[column] for column in columns])
+        return pd.Series(texts, dtype=str)
 
     def _assembled(self) -> pd.DataFrame:
-        """The given frame, then the model's other columns. A cell that was not fetched is missing."""
+        """The given frame, the model's other columns, and the two of a log. A cell that was not fetched is empty."""
         positions = pd.RangeIndex(len(self.frame))
         labels, series = list(self.frame.columns), [column.set_axis(positions) for _, column in self.frame.items()]
         for column, name in enumerate(self.names):
@@ -324,6 +405,10 @@ class Collection:
             elif pieces:
                 earlier = series[self.places[column]].drop(np.concatenate([piece.index for piece in pieces]))
                 series[self.places[column]] = _joined([earlier, *pieces], positions)
+        for at in sorted(log_columns(labels).values(), reverse=True):
+            del labels[at], series[at]
+        labels += [UNFETCHED, EXPLORED]
+        series += [self._listings(), pd.Series(self.chances).where(self.chances > 0)]
         return pd.concat(series, axis=1).set_axis(labels, axis=1).set_axis(self.frame.index)
 
 

@@ -14,6 +14,7 @@ from diwift_dist.tables.ingest.spool import Span, spans_of
 from diwift_dist.tables.io.files import open_table
 from diwift_dist.tables.io.reader import Block, TableFile
 from diwift_dist.tables.limits import block_rows
+from diwift_dist.tables.log_columns import UNFETCHED, log_columns
 from diwift_dist.tables.schema.conventions import Evidence
 from diwift_dist.tables.schema.reading import Selecting, read_cells
 from diwift_dist.tables.text import locate, quoted
@@ -86,6 +87,8 @@ class IncomingTable:
             raise InputError(f"{file.location}: {error}") from None
         if absent := [name for name in self.keep if name not in columns]:
             raise InputError(f"{file.location} has no column {quoted(absent)} for --keep")
+        if UNFETCHED not in columns and (at := log_columns(file.names).get(UNFETCHED)) is not None:
+            columns[UNFETCHED] = at
         return columns or {"": 0}  # even a model that reads nothing gives a line for each row
 
     def jobs(self, for_workers: bool = False) -> Iterator[Incoming]:

@@ -16,6 +16,7 @@ from diwift_dist.errors import ChangedInputError, ChangedInputWarning, InputErro
 from diwift_dist.model import Model
 from diwift_dist.model.format import load_with_estimator
 from diwift_dist.model.saved import Policy
+from diwift_dist.predict.exploration import checked_share
 from diwift_dist.predict.fetching import RowScorer
 from diwift_dist.predict.suspect_input import Change, SuspectCells, Tally, changes, screen_inputs, with_policy
 from diwift_dist.storage import Location
@@ -96,6 +97,12 @@ class Scorer:
         review = replace(self.model.review, allow_changed=allowed_columns(self.model.encoder, columns))
         return replace(self, model=replace(self.model, review=review))
 
+    def exploring(self, share: float) -> "Scorer":
+        """The same scorer, for which this share of the rows fetch every cell."""
+        if (share := checked_share(share)) == self.model.review.explore:
+            return self
+        return replace(self, model=replace(self.model, review=replace(self.model.review, explore=share)))
+
     @cached_property
     def rows(self) -> RowScorer:
         """For one row at a time, which is no batch to judge."""
@@ -164,6 +171,7 @@ class Scorer:
         return review.on_suspect_input == "refer" and change.flagged and kinds <= set(review.suspect_kinds)
 
     def _refuse_unreadable(self, encoded: Encoded, masks: Masks, place: Place | None, python: bool = False) -> None:
+        encoded.refuse_unfetched(masks | self.model.selector.inspected, place)
         encoded.refuse_bad(masks | self.model.selector.inspected, place, python)
 
     def _log_unseen(self, encoded: Encoded, masks: Masks) -> None:

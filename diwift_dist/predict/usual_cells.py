@@ -17,7 +17,7 @@ from diwift_dist.model.saved import SuspectKind, UsualCells
 from diwift_dist.predict.suspect_input import MISSING_CODES, tally_column
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import LARGEST_CELL, Column, is_special
-from diwift_dist.tables.rows import Cells, Masks, RowSource
+from diwift_dist.tables.rows import Cells, Masks, RowSource, is_unfetched
 
 _MOST_CELLS, _MOST_ROWS = 20_000_000, 500_000  # in the sample of one split
 _BEYOND_RANGE = 0.001  # the share of new rows that may be out of range by chance
@@ -52,8 +52,10 @@ def profile_columns(
     unseen = np.zeros_like(masks)
     for at in np.flatnonzero(~numbers).tolist():
         unseen[:, at] = np.r_[_stand_for_unseen(train.cells[:, at]), valid.cells[:, at] == 0]
+    lacking, masks = masks & is_unfetched(cells), masks & ~is_unfetched(cells)
     marks: dict[SuspectKind, Masks] = {"missing": np.isnan(cells) & masks, "unseen": unseen & masks}
-    ordinary = _ordinary(marks, len(train.cells), review.suspect_share)
+    expected = {kind: _as_if_fetched(marked, masks, lacking) for kind, marked in marks.items()}
+    ordinary = _ordinary(expected, len(train.cells), review.suspect_share)
 
     plausible, usual = {}, {}
     for at, column in enumerate(columns):
@@ -85,6 +87,14 @@ def _needed_cells(model: Model, source: RowSource, most: int, index: int) -> tup
     rows, needed = source.shard(index), model.selector.needed
     rows = rows.take(slice(None, None, max(len(rows) // most, 1)))
     return rows.cells[:, needed], model.masks(rows.cells)[:, needed], rows.ids
+
+
+def _as_if_fetched(marked: Masks, fetched: Masks, lacking: Masks) -> Masks:
+    """With the cells that a log lacks marked as often as those of their column that it has."""
+    if not lacking.any():
+        return marked
+    rates = marked.sum(axis=0) / fetched.sum(axis=0).clip(min=1)
+    return marked | (lacking & (np.random.default_rng(0).random(marked.shape, np.float32) < rates))
 
 
 def _stand_for_unseen(codes: Cells) -> Masks:

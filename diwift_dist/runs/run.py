@@ -14,6 +14,7 @@ from diwift_dist.costs.payoff import profit_advice
 from diwift_dist.evaluation.rivals import evaluate, fit_challenger, fit_rivals
 from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import Executor
+from diwift_dist.fit.own_log import log_warnings
 from diwift_dist.fit.record import check_saving, ready_to_save
 from diwift_dist.fit.train import TrainFacts, train
 from diwift_dist.model.format import save_model
@@ -79,7 +80,7 @@ def run_stages(
     }
     kept = stages.run("evaluate", inputs, measure)
     metrics = cast(RunMetrics, {**fitted.facts, **kept.facts["evaluation"], **trained.facts})
-    metrics["warnings"], metrics["seconds"] = warnings, dict(stages.seconds)
+    metrics["warnings"], metrics["seconds"] = [*warnings, *log_warnings(metrics.get("log"))], dict(stages.seconds)
     if front := _front(folder.location, data):
         metrics["front"] = front
     config = _config(settings, tuned, data, kept.key)

@@ -47,12 +47,14 @@ class Book:
     """Rows with their stakes, and a teacher for them. Their weights add up to one.
 
     current: bool [rows], those whose labels speak for new rows. Where the rows shift, the training rows' do not.
+    known: for a log, the teacher without the cells that were guessed. Only its answers say anything of the labels.
     """
 
     rows: Rows
     current: Masks
     payoff: Payoff
     teacher: Teacher
+    known: Teacher | None = None
 
     @cached_property
     def at_risk(self) -> Float64s:
@@ -75,9 +77,10 @@ class Book:
 
     def log_odds(self, columns: Masks) -> Float64s:
         """[rows]: the teacher's, calibrated."""
-        return self.stacked(self.teacher(columns)[:, None])
+        answers = self.teacher(columns)[:, None]
+        return self.stacked(answers) if self.known is None else self.stacked(self.known(columns)[:, None], answers)
 
-    def stacked(self, log_odds: NDArray) -> Float64s:
+    def stacked(self, log_odds: NDArray, applied_to: NDArray | None = None) -> Float64s:
         """[rows], from [rows, models]: their logistic regression on the labels, drawn towards the last model."""
         rows = self.rows.take(self.current)
         weights = rows.weights * len(self.rows)
@@ -90,7 +93,7 @@ class Book:
             gradient = (weights * (chances - rows.labels)) @ inputs + ridge @ (found - prior)
             step = np.linalg.solve((inputs.T * (weights * chances * (1 - chances))) @ inputs + ridge, gradient)
             found -= step / max(np.abs(step).max(), 1.0)
-        return design @ found
+        return (design if applied_to is None else np.c_[design[:, 0], applied_to - centre]) @ found
 
     def margins(self, log_odds: Float64s) -> Float64s:
         """By how much log-odds [rows, baskets] are above each row's threshold."""
@@ -129,12 +132,13 @@ class Baskets:
         usage: [columns], how much the teacher rests on each, which shortlists the offers. also: baskets to include.
         """
         everything = held | on_offer.any(0)
-        fullest, measured = book.log_odds(everything), {}
+        fullest, measured = book.stacked((book.known or book.teacher)(everything)[:, None]), {}
         outcomes = book.outcomes(expit(fullest), LABEL_SHARE)
 
         def errors(basket: Masks) -> float:
             if (key := basket.tobytes()) not in measured:
-                measured[key] = basket, fullest if (basket == everything).all() else book.log_odds(basket)
+                is_fullest = book.known is None and (basket == everything).all()
+                measured[key] = basket, fullest if is_fullest else book.log_odds(basket)
             return float(book.error_costs(measured[key][1][:, None], outcomes).sum())
 
         errors(held)

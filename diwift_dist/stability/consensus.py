@@ -27,6 +27,7 @@ from diwift_dist.stability.prior import PRIOR_TOLERANCE
 from diwift_dist.tables.dataset import Dataset, out_of_bag_rows, probe_rows
 from diwift_dist.tables.exposure import per_exposure
 from diwift_dist.tables.rows import BootstrapSource, Masks, MemorySource
+from diwift_dist.tables.scorable import is_log
 
 NAME_BIAS = 0.4  # at alpha 1, the most by which a name raises or lowers the logarithm of a column's merit
 ALONE_SHARE = 0.4  # of that logarithm, which is the column's gain alone; the rest is its gain beside those chosen
@@ -42,9 +43,10 @@ _LEAST_COST = 0.5  # in average columns, for which even a free one must pay; noi
 def consensus(runs: Sequence[BootstrapRun], data: Dataset, settings: Settings) -> Masks | None:
     """bool [columns], or None where no one set will do, since most bootstraps found routes that matter.
 
-    Nor will one where most found a column that misleads, as their surrogates have leaned on it.
+    Nor will one where most found a column that misleads, as their surrogates have leaned on it. Nor on a log,
+    whose rows cannot say what a column would gain where it was not fetched.
     """
-    if _most([run.misled for run in runs]) or _agree_on_routes(runs, data, settings.seed):
+    if is_log(data) or _most([run.misled for run in runs]) or _agree_on_routes(runs, data, settings.seed):
         return None
     data, settings = per_exposure(data, settings.reading_stakes())
     contexts = [TrainingContext.of(data, run.pretrained.features, settings.training) for run in runs]

@@ -33,6 +33,15 @@ class Fingerprint(TypedDict):
 Fingerprints = dict[str, Fingerprint | list[Fingerprint]]  # "tables", and any of "valid", "test" and "names"
 
 
+class LogFacts(TypedDict):
+    """Of a table in which some cells were not fetched. The counts are over all its splits."""
+
+    rows: int
+    explored: int
+    unfetched: dict[str, int]  # by column, the rows that lack it
+    never_fetched: list[str]  # the columns that next to no training row has, and so no model may read
+
+
 class DatasetFacts(TypedDict, total=False):
     """Where a dataset's rows came from."""
 
@@ -42,6 +51,7 @@ class DatasetFacts(TypedDict, total=False):
     grouped_by: list[str]  # the columns that keep rows together, where the ingest found them itself
     rows: dict[str, int]  # by split
     files: list[FileRows]
+    log: LogFacts
     seen_until: float  # if split by time: the latest time outside the test split
     test_from: float  # and the earliest in it
     fingerprints: Fingerprints  # in a run folder

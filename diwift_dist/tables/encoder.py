@@ -17,9 +17,10 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.kinds.column import LARGEST_CELL, RARE, Column, is_special, ordinary
 from diwift_dist.tables.kinds.inference import kind_of
+from diwift_dist.tables.log_columns import Unfetched, blanked
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.pandas_spellings import other_spellings
-from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.rows import UNFETCHED_CELL, Cells, Masks, is_unfetched
 from diwift_dist.tables.schema.conventions import Evidence, declared
 from diwift_dist.tables.schema.parsing import parse_numbers
 from diwift_dist.tables.schema.target import NO_LABEL, label_codes
@@ -53,6 +54,7 @@ class Encoded:
     columns: tuple[Column, ...]
     arrays: Mapping[int, pa.Array]  # the values as they were given, by the column's position
     evidence: Evidence = field(default_factory=dict)  # what the cells that are read showed, if that was looked into
+    unfetched: Masks | None = None  # in a log, the cells that its own column lists; each is `UNFETCHED_CELL`
 
     def refuse_bad(
         self, masks: Masks | bool = True, place: Callable[[int], str] | None = None, python: bool = False
@@ -65,6 +67,17 @@ class Encoded:
             column, where = self.columns[index], place(row) if place else f"Row {row + 1:,}"
             refusal = column.refusal(self.arrays[index][row : row + 1], python or place is None)
             raise InputError(f"{where}, column {column.name!r}: {refusal}")
+
+    def refuse_unfetched(self, masks: Masks, place: Callable[[int], str] | None = None) -> None:
+        """Raise if a cell in `masks` was never fetched, since it must not pass for a missing one."""
+        if self.unfetched is not None and (lacking := self.unfetched & masks).any():
+            rows = np.flatnonzero(lacking.any(axis=1))
+            names = [self.columns[at].name for at in np.flatnonzero(lacking[rows[0]])]
+            others = f", and {len(rows) - 1:,} more rows lack a cell too" if len(rows) > 1 else ""
+            raise InputError(
+                f"{place(rows[0]) if place else f'Row {rows[0] + 1:,}'} needs {quoted(names)}, which was not fetched "
+                f"for it{others}. The log is another model's; fetch what this one reads with collect(log, fetch)"
+            )
 
     def unseen_values(self, masks: Masks) -> dict[str, list[str]]:
         """By column, the commonest few of the unseen categories within `masks`."""
@@ -134,16 +147,20 @@ class Encoder:
         refuse_absent(self.names if needed is None else needed, positions, names)
         cells = np.full((len(self.columns), len(frame)), np.nan, np.float32)
         bad, arrays = np.zeros(cells.shape, bool), {}
+        unfetched = None if (listed := Unfetched.of(frame)) is None else listed.masks(self.names)
         for index, column in enumerate(self.columns):
             if column.name in positions:
-                arrays[index] = array = column_at(frame, positions[column.name])
+                array = column_at(frame, positions[column.name])
+                arrays[index] = array = array if unfetched is None else blanked(array, unfetched[:, index])
                 notation = None if notations is None else column.notation
                 if notations and is_text(array.type) and column.name in notations:
                     notation = column.written(notations[column.name])
                 cells[index], bad[index] = column.encode(array, notation)
         cells = np.ascontiguousarray(cells.T)
+        if unfetched is not None:
+            cells[unfetched] = UNFETCHED_CELL
         unseen = (cells == 0) & self.categorical
-        return Encoded(cells, bad.T, unseen, self.columns, arrays)
+        return Encoded(cells, bad.T, unseen, self.columns, arrays, unfetched=unfetched)
 
     def declared(self, data: DataSettings | None) -> "Encoder":
         """This schema, for rows that are written as the settings say."""
@@ -202,6 +219,7 @@ class Encoder:
                 continue
             source, values = self.columns[positions[column.name]], cells[:, positions[column.name]]
             translated[:, index] = values if source == column else column.translate(values, source)
+            translated[is_unfetched(values), index] = UNFETCHED_CELL
         return translated
 
     def to_json(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from diwift_dist.tables.ingest.sequence import prepare
 from diwift_dist.tables.ingest.splits import TEST, TRAIN, UNUSED, VALID, Roles, assign_roles, by_name, with_exact_names
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.limits import refuse_many_columns
+from diwift_dist.tables.log_columns import as_logged
 from diwift_dist.tables.rows import MemorySource, Rows
 from diwift_dist.tables.schema.target import USE_REGRESSION, classes_from_values, count_spellings
 from diwift_dist.tables.text import as_array, clean_name, is_categorical, locate, names_of, quoted
@@ -226,7 +227,7 @@ def _part(
     names, values = frame.columns.tolist(), _columns(frame)
     positions = {name: at for at, name in enumerate(names)} if split == TRAIN else locate(wanted, names)
     columns = {name: values[positions[name]] for name in wanted if name in positions}
-    table = pa.table({name: as_array(values) for name, values in {**columns, **added}.items()})
+    table = pa.table({name: as_array(values) for name, values in {**columns, **added, **as_logged(frame)}.items()})
     block = Block(table, np.arange(1, len(frame) + 1), f"{what}, row")
     return Part(_InMemory(block), index, index, split, 0, len(frame), whole=True)
 

@@ -23,12 +23,22 @@ RARE_STRATUM_SHARE = 0.1
 _FAR_LABEL = 5.0  # standard deviations, beyond which a target is drawn in proportion to its square
 _MAX_SAMPLED_SHARDS = 8
 
+_UNFETCHED_BITS = np.uint32(0x7FC0_D1F7)
+UNFETCHED_CELL = _UNFETCHED_BITS.view(np.float32)
+"""A cell of a log that was never fetched. It is a NaN of its own, so it is no value to any code and survives any copy.
+What learns from gaps must tell it from a missing cell, and hide it."""
+
+
+def is_unfetched(cells: NDArray) -> Masks:
+    return cells.astype(np.float32, copy=False).view(np.uint32) == _UNFETCHED_BITS
+
 
 @dataclass(frozen=True)
 class Rows:
     """Encoded rows.
 
-    cells: [rows, columns]. A standardised value or a category's code, and NaN where it is missing.
+    cells: [rows, columns]. A standardised value or a category's code, and NaN where it is missing or, in a log,
+        `UNFETCHED_CELL`.
     labels: [rows]. int64 class codes, or a regression target as float32, from `Encoder.number_labels`.
     weights: [rows]. Their mean over a table is one.
     ids: [rows]. Positions in the user's input, from zero.
@@ -38,6 +48,7 @@ class Rows:
         rested on it would change with those units.
     groups: [rows], if rows belong together, as one customer's do. Equal for the rows of a group, in any shard.
     periods: [rows], under a split by time. Which of about 50 spans of time, from the earliest, each row is in.
+    explored: [rows], in a log. The chance that an explored row had of being one, and zero for the others.
     exposures: [rows], of mean one, once `tables.exposure` has moved them from the cells into the weights.
     """
 
@@ -50,6 +61,7 @@ class Rows:
     targets: NDArray[np.float64] | None = None
     groups: NDArray[np.int64] | None = None
     periods: NDArray[np.int32] | None = None
+    explored: NDArray[np.float32] | None = None
     exposures: NDArray[np.float32] | None = None
 
     def __len__(self) -> int:

@@ -10,7 +10,7 @@ from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.ingest.splits import TEST, VALID
 from diwift_dist.tables.ingest.splitter import Splitter
-from diwift_dist.tables.rows import Cells, Rows, RowSource
+from diwift_dist.tables.rows import Cells, Rows, RowSource, is_unfetched
 from diwift_dist.tables.text import quoted
 
 _ROWS = 20_000
@@ -67,11 +67,13 @@ def _giveaways(columns: tuple[Column, ...], train: Rows, valid: Rows) -> list[st
 
 def _partial_giveaways(columns: tuple[Column, ...], rows: Rows) -> list[str]:
     """Columns that are filled, or emptied, for much of one outcome and hardly any other, as a recovered amount is."""
-    outcomes = rows.labels if rows.bins is None else rows.labels != _commonest(rows.labels)
-    totals, found = np.bincount(outcomes := outcomes.astype(np.int64)), dict[str, str]()
-    others = len(rows) - totals
+    every_outcome = (rows.labels if rows.bins is None else rows.labels != _commonest(rows.labels)).astype(np.int64)
+    found = dict[str, str]()
     for at, column in enumerate(columns):
-        missing = np.isnan(cells := rows.cells[:, at])
+        fetched = ~is_unfetched(rows.cells[:, at])
+        cells, outcomes = rows.cells[fetched, at], every_outcome[fetched]
+        totals, missing = np.bincount(outcomes), np.isnan(cells)
+        others = len(cells) - totals
         marks = {"filled": ~missing, "missing": missing} if missing.any() else {}
         if not missing.all():
             marks["other than its usual value"] = ~missing & (cells != _commonest(cells[~missing]))

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from diwift_dist.tables.dataset import LogFacts
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest.logged import LogCounts
 from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, UNUSED, Roles, Splits
@@ -26,6 +28,7 @@ from diwift_dist.tables.ingest.targets import (
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.kinds.inference import varies
 from diwift_dist.tables.limits import SAMPLE_ROWS, sample_rows
+from diwift_dist.tables.log_columns import LOG_COLUMNS, chances
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Rows
 from diwift_dist.tables.schema.conventions import Evidence, gather_evidence
@@ -51,7 +54,7 @@ def survey(roles: Roles, part: Part) -> Survey:
     data, block = roles.data, part.stored.read()
     splits = splits_of(block, part, data)
     used, spellings = splits != UNUSED, []
-    unparsed = {data.id_column, data.group_column, *data.categorical}
+    unparsed = {data.id_column, data.group_column, *data.categorical, *LOG_COLUMNS}
     if data.task == "classification":
         target = as_array(block.table[data.target])
         spellings = [count_spellings(target.filter(splits == split)) for split in range(len(SPLITS))]
@@ -101,6 +104,7 @@ class Sample:
     counts: NDArray[np.int64]  # [splits, strata]
     weighted: tuple[float, int]  # the total of the weight column, and the rows that it is over
     times: tuple[float, float]  # the latest outside the test split, and the earliest in it
+    log: LogCounts
 
 
 def sample(roles: Roles, splitter: Splitter, notations: Notations, train_rows: float, part: Part) -> Sample:
@@ -133,6 +137,7 @@ def sample(roles: Roles, splitter: Splitter, notations: Notations, train_rows: f
         np.array(counts),
         (0.0, 0) if weights is None else (float(weights[used].sum()), int(used.sum())),
         _time_bounds(splitter, block, part, splits),
+        LogCounts.of(block, splits),
     )
 
 
@@ -159,6 +164,7 @@ class RowEncoder:
     segments: Segments | None
     notations: Notations
     mean_weight: float
+    log: LogFacts | None = None
 
     def __call__(self, part: Part) -> tuple[Rows, Splits]:
         """The part's usable rows, and the split of each."""
@@ -177,4 +183,5 @@ class RowEncoder:
         rows = Rows(
             encoded.cells, values, weights.astype(np.float32), part.ids, segments, groups=groups, periods=periods
         )
+        rows = replace(rows, explored=chances(block.table).astype(np.float32)) if self.log else rows
         return self.splitter.target.labelled(rows if used.all() else rows.take(used), self.encoder), splits[used]

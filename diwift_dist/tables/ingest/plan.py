@@ -18,6 +18,7 @@ from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID, Roles, assign_r
 from diwift_dist.tables.io.files import open_table
 from diwift_dist.tables.io.reader import TableFile
 from diwift_dist.tables.io.sql import Sources
+from diwift_dist.tables.log_columns import LOG_COLUMNS, log_columns
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import gather_evidence, training_notations
 from diwift_dist.tables.text import as_array, clean_name, locate, loose_name, quoted, stack
@@ -67,12 +68,13 @@ def make_plan(data: DataSettings) -> Plan:
             file,
             split,
             _columns(file, everywhere + roles.splitting if split == TRAIN else everywhere, first)
-            | _dropped_keys(file, roles),
+            | _dropped_keys(file, roles)
+            | log_columns(file.names),
             _columns(file, list(data.audit_columns), first),
         )
         for file, split in files
     ]
-    known = set(map(loose_name, first.names))
+    known = set(map(loose_name, [*first.names, *LOG_COLUMNS]))
     for at, source in enumerate(inputs):
         if source.file.names != first.names and (extra := [n for n in source.file.names if loose_name(n) not in known]):
             notice = f"Left out {quoted(extra)}, which {first.location.name} lacks; the first file sets the columns."

@@ -24,6 +24,7 @@ from diwift_dist.tables.ingest.splitter import given_splits
 from diwift_dist.tables.ingest.targets import NumberTarget, read_weights
 from diwift_dist.tables.ingest.write import write_dataset
 from diwift_dist.tables.kinds.sample import Hints
+from diwift_dist.tables.log_columns import without_unfetched
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.schema import target as labelling
@@ -100,7 +101,7 @@ def _from_first_block(plan: Plan) -> Preview:
     if data.weight_column is not None:
         read_weights(block, data.weight_column, labelling.ANY_READING, used)
     rows = np.flatnonzero(used) if used.any() else np.arange(len(used))
-    table, notices = block.table.take(rows), list(plan.first.notices)
+    table, notices = without_unfetched(block.table.take(rows), plan.roles.features), list(plan.first.notices)
     found = gather_evidence(table, set(plan.roles.features))
     encoder = fit_encoder(plan.roles, [table], rows, Hints(notations=_any_notations(found, plan)), notices)
     encoded = encoder.encode(block.table, notations={})

@@ -16,6 +16,7 @@ from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest import passes
 from diwift_dist.tables.ingest.copies import compared_columns, fold_copies, has_copies
 from diwift_dist.tables.ingest.glance import Glance
+from diwift_dist.tables.ingest.logged import Fetched, log_facts
 from diwift_dist.tables.ingest.parts import Part, Table
 from diwift_dist.tables.ingest.passes import Notations, RowEncoder, Sample, Survey
 from diwift_dist.tables.ingest.segments import Segments
@@ -53,12 +54,14 @@ class Prepared:
 def prepare(table: Table, seed: int, executor: Executor) -> Prepared:
     """The result does not depend on the executor."""
     roles, notices = table.roles, list[str]()
-    surveys = executor.map(partial(passes.survey, roles), table.parts)
+    features = frozenset(roles.features)
+    parts: Sequence[Part] = [replace(part, stored=Fetched(part.stored, features)) for part in table.parts]
+    surveys = executor.map(partial(passes.survey, roles), parts)
     notations = _notations(table, surveys)
     target = _target(table, surveys, notations, executor, notices)
     notices += _left_out(table, surveys)
 
-    parts, glance = table.parts, Glance.of(roles, table.parts, executor)
+    glance = Glance.of(roles, parts, executor)
     if folded := _folded(roles, target, parts, glance, executor, notices):
         parts, glance = folded, Glance.of(roles, folded, executor)
         surveys = executor.map(partial(passes.survey, roles), parts)
@@ -79,7 +82,10 @@ def prepare(table: Table, seed: int, executor: Executor) -> Prepared:
         raise InputError(f"{error}. {choice.reason}" if choice.unasked else str(error)) from None
 
     encode = _row_encoder(roles, splitter, samples, notations, notices)
-    return Prepared(encode, parts, counts, notices, _facts(replace(choice, splitter=splitter), samples, counts))
+    facts = _facts(replace(choice, splitter=splitter), samples, counts)
+    if encode.log:
+        facts["log"] = encode.log
+    return Prepared(encode, parts, counts, notices, facts)
 
 
 def _folded(
@@ -207,7 +213,10 @@ def _row_encoder(
     varying = set().union(*(sample.varying for sample in samples))
     train_rows = sum(int(sample.counts[TRAIN].sum()) for sample in samples)
     shortlist = Shortlist(tables, np.concatenate([sample.values for sample in samples]), train_rows)
-    hints = Hints(varying=varying, notations=notations[0])
+    all_rows = sum(int(sample.counts.sum()) for sample in samples)
+    log = log_facts(roles, [sample.log for sample in samples], all_rows, train_rows, notices)
+    # A column that was seldom fetched stays in the schema, or no later model could explore it.
+    hints = Hints(varying=varying | set(log["unfetched"] if log else ()), notations=notations[0])
     encoder = fit_encoder(shortlist.before_inference(roles), tables, ids, hints, notices)
     targets = TargetSample.concatenate([sample.targets for sample in samples])
     encoder = splitter.target.fit(encoder, targets, shortlist, roles.about_target, notices)
@@ -216,13 +225,16 @@ def _row_encoder(
     if name := roles.data.segment_column:
         segments = Segments.fit(name, stack([table[name] for table in tables]), notations[0].get(name, Notation()))
     total, rows = np.sum([sample.weighted for sample in samples], axis=0)
-    return RowEncoder(splitter, encoder, segments, notations, total / rows if rows else 1.0)
+    return RowEncoder(splitter, encoder, segments, notations, total / rows if rows else 1.0, log)
 
 
 def fit_encoder(roles: Roles, tables: list[pa.Table], ids: NDArray, hints: Hints, notices: list[str]) -> Encoder:
     """An encoder of the columns, still without its classes or its target's scale, from some training rows."""
     data = roles.data
     columns = {name: stack([table[name] for table in tables]) for name in roles.features}
+    for name in set(data.directed).intersection(hints.varying, columns):
+        if columns[name].null_count == len(columns[name]):  # never fetched, and only numbers have a direction
+            columns[name] = pa.nulls(len(columns[name]), pa.float64())
     hints = replace(hints, data=data, coded=roles.coded, find_ids=roles.find_ids, typed=roles.typed)
     try:
         schema = infer_schema(columns, ids, hints)

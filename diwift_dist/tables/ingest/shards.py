@@ -29,6 +29,7 @@ _COLUMNS = {
     "targets": "target",
     "groups": "group",
     "periods": "period",
+    "explored": "explored",
 }
 FORMAT_VERSION = 2
 MANIFEST = "dataset.json"

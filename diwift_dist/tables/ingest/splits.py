@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
+from diwift_dist.tables.log_columns import LOG_COLUMNS, log_columns
 from diwift_dist.tables.schema.times import TIME_NAME
 from diwift_dist.tables.text import distinct, keys_of
 from diwift_dist.tasks.numeric_losses import LOSSES, NumericLoss, SquaredError
@@ -196,6 +197,7 @@ def assign_roles(data: DataSettings, names: Sequence[str], table: str, about_tar
         raise InputError(f"{data.target!r} is the target, which cannot have special values")
     dropped = {*data.drop, *data.audit_columns}
     set_aside = {name: DROPPED for name in names if name in dropped}
+    set_aside |= {names[at]: LOG_COLUMNS[name] for name, at in log_columns(names).items()}
     set_aside |= {getattr(data, role): why for role, why in _ROLES.items() if getattr(data, role)}
     if data.target in set_aside:
         raise InputError(f"{data.target!r} cannot be the target, because {set_aside[data.target]}")

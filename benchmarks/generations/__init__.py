@@ -1,0 +1,1 @@
+"""Models that are each trained only on the log of the one before."""
