@@ -6,7 +6,7 @@ deltalake's own scan keeps no order of rows, which the splits and the gates depe
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -71,7 +71,7 @@ def _field_ids(location: Location) -> dict[int, str]:
 
 
 def _read_pieces(
-    read: Callable[..., Iterator[Piece]],
+    read: Callable[..., Iterable[Piece]],
     sources: Sequence[int | pa.Scalar],
     kept: bytes | None,
     positions: Sequence[int],
