@@ -135,7 +135,7 @@ def _fit_sides(model: Model, spread: Spread, errors: _Errors) -> Sides:
     unbounded = np.zeros(len(weights), bool)  # the rows whose low end is the floor, so that none is missed below
     if _FEWEST_AT_FLOOR <= at_floor[~held_out].sum() < (~held_out).sum():
         floor_offset = [float(logit(np.average(at_floor, weights=weights)))]
-        trees, log_odds = boosted(Binary(), _SIZE_TREES, at_floor.astype(np.float64), *floor_offset)
+        trees, log_odds = boosted(Binary(), _SIZE_TREES, at_floor.astype(np.float64), floor_offset[0])
         floor_trees, unbounded = [trees], FLOOR_MARGIN * expit(log_odds) > TAIL
 
     for sign, doubled in ((-1, every[:0]), (1, every[unbounded])):

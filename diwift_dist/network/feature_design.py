@@ -48,7 +48,7 @@ def level_statistics(task: Task, rows: Rows, column: int, codes: int, out_of_fol
         variance *= _repeats(rows.groups, rows.cells[:, column], target)
         prior_rows = _prior_rows(counts[0], sums[0] - mean * counts[0], variance)
         means = (sums + prior_rows * mean) / (counts + prior_rows)
-        statistics.append(task.linked(means) - task.linked(mean))
+        statistics.append(task.linked(means) - task.linked(np.array([mean])))
     if out_of_fold:
         frequency = np.log1p(counts / counts.sum(1, keepdims=True).clip(min=1) * len(rows))
         frequency[:, 0] = 0  # code 0 pools the rarest values

@@ -184,8 +184,8 @@ class Tweedie(NumericLoss):
         scale = TargetScale.relative_to(float(level), standard.highest, positive=self.power == 2)
         rates = scale.standardise(values) / covered
         deviance = float(np.average(self._half_deviance(np.zeros(1), rates), weights=weights))
-        pearson = weights @ (covered * (rates - 1) ** 2) / (weights @ (covered / exposures))
-        dispersion = max(min(pearson, 4 * deviance / np.average(rates > 0, weights=weights)), _LEAST_DISPERSION)
+        pearson = float(weights @ (covered * (rates - 1) ** 2) / (weights @ (covered / exposures)))
+        dispersion = max(min(pearson, 4 * deviance / float(np.average(rates > 0, weights=weights))), _LEAST_DISPERSION)
         dispersion, null = (float(np.float32(one)) for one in (dispersion, max(deviance / dispersion, 1e-6)))
         return replace(self, dispersion=dispersion, null=null), scale
 
@@ -321,5 +321,6 @@ class Quantile(NumericLoss):
         return self._slope * self._density
 
 
-LOSSES: dict[str, type[NumericLoss]] = {loss.name: loss for loss in [SquaredError, Poisson, Gamma, Tweedie, Quantile]}
+_KINDS: list[type[NumericLoss]] = [SquaredError, Poisson, Gamma, Tweedie, Quantile]
+LOSSES = {loss.name: loss for loss in _KINDS}
 DEFAULT_LOSS = SquaredError()
