@@ -35,6 +35,7 @@ MIN_REPLAYED_CHECKS = 2  # or the network would learn nothing from the rows that
 VARIED_MASK_SHARE = 0.25  # of the network's rows, whose masks are not their own
 ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
 KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
+ADDITIVE_VALUES = 2_000_000  # rows times features, up to which the additive model takes more than the usual sample
 BOOSTING_ROUNDS_PER_STEP = 1.5  # the most rounds, for each retraining step
 BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
 BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
@@ -192,7 +193,10 @@ class Retraining:
 
     def _additive(self) -> NetworkHead:
         """A network with no hidden layer."""
-        context, rows = self.context, self.context.train_sample
+        context = self.context
+        rows = context.sample(
+            context.train, "train sample", max(ADDITIVE_VALUES // context.features.width, SAMPLE_ROWS)
+        )
         view = context.features.apply_mask(rows.inputs, self._masks(rows.cells))
         additive = fit_directed(context, replace(rows, inputs=view), self.directions)
         return additive.as_head(context.features.fitted)

@@ -1,12 +1,15 @@
-"""Which trees keep a limit on the mean."""
+"""Which trees keep a limit on the mean, and which is chosen."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.limits import Limits
+from diwift_dist.estimates import Estimate
 from diwift_dist.model.tree import ThresholdSplit, Tree
-from diwift_dist.selection.candidates import Judge
+from diwift_dist.selection.candidates import Candidate, Judge
 from diwift_dist.selection.objective import Objective
 from tests.selection.known import known_samples
 
@@ -39,3 +42,18 @@ def judge_of(valid_share, limit):
 def test_a_new_tree_needs_a_margin_and_a_previous_one_must_not_clearly_fail(valid_share, limit, new, previous):
     judge = judge_of(valid_share, limit)
     assert (judge.allows(TREE), judge.allows(TREE, fitted_elsewhere=True)) == (new, previous)
+
+
+@pytest.mark.parametrize(
+    ("kind", "lead", "winner"),
+    [("forward", 0.009, "fixed"), ("forward", 0.012, "forward"), ("previous", 0.001, "previous")],
+)
+def test_a_new_route_must_beat_the_fixed_set_by_more_than_its_noise(kind, lead, winner):
+    errors = np.resize([0.001, -0.001], 100)  # a standard error of 0.01
+    fixed = Candidate("fixed", Tree.leaf(COLUMNS < 2), Estimate(0.5, 0 * errors), 0.0)
+    assert judge_of(0.5, 3).best([Candidate(kind, TREE, Estimate(0.5 - lead, errors), 0.0), fixed]).kind == winner
+
+
+def test_a_weak_signal_lowers_the_price_to_a_floor_and_a_strong_one_leaves_it():
+    objective = replace(judge_of(0.5, 3).objective, price=0.002)
+    assert [objective.for_signal(explained).price for explained in (0.8, 0.2, -0.1)] == [0.002, 0.001, 0.0004]
