@@ -85,7 +85,7 @@ def money(model: Model, ours: Scores, everything: Scores | None, others: Alterna
 
     by_hand: dict[str, Score | Waterfall] = {"buy_nothing": others.nothing, "waterfall": others.waterfall}
     spent: dict[str, list[Spent]] = {name: [] for name in by_hand}
-    losses, callers, start = np.zeros((len(others.without), len(kept)), np.float32), np.zeros(len(others.without)), 0
+    losses, callers, start = np.zeros((len(others.without), len(kept))), np.zeros(len(others.without)), 0
     for part in filter(len, kept_rows(rows)):
         for name, each in by_hand.items():
             spent[name].append(_spent(model, part, *each.predict_with_mask(part.cells)))
@@ -143,6 +143,6 @@ def _rule(waterfall: Waterfall, model: Model) -> WaterfallRule:
     return {
         "vendors": [names[vendor] for vendor in sorted(waterfall.bought.vendors)],
         "band": (band if model.payoff.positive else 1 - band[::-1]).tolist(),
-        "stake": waterfall.stake and waterfall.stake.column.name,
+        "stake": None if waterfall.stake is None else waterfall.stake.column.name,
         "floor": waterfall.floor,
     }

@@ -14,7 +14,7 @@ from diwift_dist.review.rules import routes_taken
 from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.tasks import Binary
 
-_MOST_PATHS = 12
+_MOST_PATHS = 24
 
 
 def has_vendors(model: Model) -> bool:

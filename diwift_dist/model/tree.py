@@ -244,7 +244,7 @@ class Tree:
         node = 0
         while (split := self.splits[node]) is not None:
             node = self._children[node][split.goes_right(cells).item()]
-        return np.count_nonzero(self.is_leaf[: node + 1])
+        return int(np.count_nonzero(self.is_leaf[: node + 1]))
 
     def required(self, cells: Cells, known: Set[int]) -> Masks:
         """What is read by every leaf that the known cells leave within reach."""

@@ -224,3 +224,8 @@ def call_flow(paths: Sequence[CallPath]) -> list[list[Step]]:
             steps.append(Step(share, "call", calls[done]) if len(calls) > done else ended)
         flow.append(steps + pooled * (not done))
     return flow
+
+
+def tint(index: int) -> str:
+    """A colour for each of any number of things. Steps of the golden angle keep the hues apart."""
+    return f"hsl({(210 + 137.5 * index) % 360:.0f} 62% 48%)"

@@ -103,8 +103,8 @@ class _Calls:
 
     def allow(self, column_sets: Masks, max_rounds: float) -> Masks:
         """[sets]: whether a leaf here may read each."""
-        as_ordered = ~((column_sets & self.shut) | (~column_sets & self.read)).any(1)
-        return as_ordered & (self.rounds + (column_sets & ~self.had).any(1) <= max_rounds)
+        strays = ((column_sets & self.shut) | (~column_sets & self.read)).sum(1)
+        return (strays == 0) & (self.rounds + (column_sets & ~self.had).any(1) <= max_rounds)
 
     def after(self, branch: Branch, costs: CostModel) -> "_Calls":
         """A split that lacks a cell starts a round, which also fetches what both its sides are sure to read.
@@ -114,7 +114,7 @@ class _Calls:
         split, left, right = branch
         if self.had[list(split.columns)].all():
             return self
-        sure = left.column_sets.all(0) & right.column_sets.all(0)
+        sure = np.logical_and.reduce(np.vstack([left.column_sets, right.column_sets]))
         touched = costs.with_groups(sure)
         doubtful = touched & costs.priced_in_group & ~sure
         shut = self.shut | (doubtful & costs.settled_by(split.columns))
@@ -135,14 +135,14 @@ def _front(node: Node, limits: Limits, calls: _Calls, is_root: bool = False) -> 
         losses.append(left.losses[first] + right.losses[second] + node.split_penalty)
         routes.append(left.routes[first] + right.routes[second])
         choices.append(np.c_[np.full(len(first), index), first, second])
-    cost, loss, count, choice = map(np.concatenate, (costs, losses, routes, choices))
+    cost, loss, count = np.concatenate(costs), np.concatenate(losses), np.concatenate(routes)
     order = np.lexsort((loss, cost))
     kept = _undominated(order, cost, loss, ROOT_FRONT_SIZE if is_root else FRONT_SIZE)
     if not is_root and limits.max_routes < math.inf:  # the parent may have room only for a smaller subtree
         most = int(count[kept].max(initial=1))
         while most := min(most - 1, round(most * FEWER_ROUTES)):
             kept = np.union1d(kept, _undominated(order[count[order] <= most], cost, loss, SMALLER_FRONT_SIZE))
-    return PruningFront(node, cost[kept], loss[kept], count[kept], choice[kept], children)
+    return PruningFront(node, cost[kept], loss[kept], count[kept], np.concatenate(choices)[kept], children)
 
 
 def _undominated(order: NDArray[np.intp], costs: Float64s, losses: Float64s, size: int) -> NDArray[np.intp]:
