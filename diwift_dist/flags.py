@@ -99,6 +99,7 @@ TABLE_FLAGS = (
     Flag("--categorical", "data.categorical", list[str], "COL", "Read as categories."),
     Flag("--numeric", "data.numeric", list[str], "COL", "Read as numbers, even if it looks like an id."),
     Flag("--date", "data.dates", list[str], "COL", "Read as dates."),
+    Flag("--text", "data.text", list[str], "COL", "Read the words of a column of free text."),
     Flag("--special-values", "data.special_values", list[str], "COL=CODE,...",
          "Codes among a column's numbers, each a category of its own.", _special_values),
     *FILE_FLAGS,

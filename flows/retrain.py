@@ -64,6 +64,7 @@ def retrain(
     quantile: Share | None = None,
     tweedie_power: float | None = None,
     exposure_column: str | None = None,
+    text: list[str] | None = None,
 ) -> State:
     """Train a new dated run, and make it current if it passes the gates.
 
@@ -117,6 +118,7 @@ def retrain(
         query: The SELECT to read, where the table is a database. Each run sees its rows anew.
         max_rounds: Bounds every row's rounds of calls to vendors.
         max_routes: Bounds the number of routes. With costs, the default is 24.
+        text: Columns of free text, whose words are read.
     """
     # Parameters are flat, because overriding one field of a nested parameter resets its siblings.
     limits = Gates(
@@ -146,6 +148,7 @@ def retrain(
         "data.time_column": time_column,
         "data.random_split": random_split,
         "data.drop": drop,
+        "data.text": text,
         "data.special_values": special_values,
         "data.weight_column": weight_column,
         "data.audit_columns": audit_columns,

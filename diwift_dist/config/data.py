@@ -69,6 +69,8 @@ class DataSettings(Section):
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    """Columns of free text, whose words are read."""
     formats: dict[str, str] = Field(default_factory=dict)
     """By column: a strptime pattern, "duration", or a count of days or seconds such as "excel" or "unix"."""
     missing: dict[str, tuple[str, ...]] = Field(default_factory=dict)

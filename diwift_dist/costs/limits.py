@@ -78,6 +78,8 @@ def check_constraints(selection: SelectionSettings, encoder: Encoder) -> None:
     for name, direction in selection.monotone.items():
         if direction and encoder.columns[encoder.names.index(name)].categorical:
             raise InputError(f"Column {name!r} cannot be monotone: it holds categories, which have no order")
+        if direction and encoder.columns[encoder.names.index(name)].scored:
+            raise InputError(f"Column {name!r} cannot be monotone: it holds texts, which have no order")
         if direction and encoder.columns[encoder.names.index(name)].exposure:
             raise InputError(f"Column {name!r} needs no direction: predictions are in proportion to the exposure")
     if any(selection.monotone.values()) and len(encoder.classes) > 2:

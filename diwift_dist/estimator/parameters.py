@@ -32,7 +32,7 @@ _KEYS = {
     "random_state": "seed",
     "always": "selection.always",
     "categorical": "data.categorical",
-    **{name: f"data.{name}" for name in ("numeric", "dates", "special_values", *HOW_WRITTEN)},
+    **{name: f"data.{name}" for name in ("numeric", "dates", "text", "special_values", *HOW_WRITTEN)},
     "costs": "selection.costs",
     "max_cost": "selection.max_cost",
     "cost_cap": "selection.cost_cap",
@@ -67,6 +67,7 @@ class Parameterised(BaseEstimator):
     always : names of columns to read for every row
     categorical : names of columns whose numbers are codes
     numeric, dates : names of columns to read as numbers, or as dates, whatever they look like
+    text : names of columns of free text, whose words are read. Each text is one cell
     special_values : {column: codes} among its numbers, each a category of its own, outside the order and any direction
     formats : {column: format}, where that is a strptime pattern, "duration", or a count such as "excel" or "unix"
     missing : {column: codes} that stand for a missing value, or just the codes, for every column
@@ -121,6 +122,7 @@ class Parameterised(BaseEstimator):
         categorical: Any = (),
         numeric: Any = (),
         dates: Any = (),
+        text: Any = (),
         special_values: Any = None,
         formats: Any = None,
         missing: Any = None,
@@ -161,6 +163,7 @@ class Parameterised(BaseEstimator):
         self.categorical = categorical
         self.numeric = numeric
         self.dates = dates
+        self.text = text
         self.special_values = special_values
         self.formats = formats
         self.missing = missing
@@ -199,7 +202,8 @@ def as_settings(parameters: Parameters, task: str) -> Settings:
     others, monotone = parameters["settings"] or {}, parameters["monotone"] or {}
     _refuse_misplaced(others)
     values = parameters | {
-        name: _names(parameters[name]) for name in ("always", "categorical", "numeric", "dates", "audit_columns")
+        name: _names(parameters[name])
+        for name in ("always", "categorical", "numeric", "dates", "text", "audit_columns")
     }
     by_column = ("formats", "missing", "special_values")
     values |= {name: _plain({} if parameters[name] is None else parameters[name]) for name in by_column}

@@ -55,6 +55,8 @@ class Range:
         if self.low >= self.high:
             return "is missing" if self.missing else "is impossible"
         above, up_to = ("is after", "on or before") if column.temporal else (">", "<=")
+        if column.scored:
+            above, up_to = "is scored >", "scored <="
         bounds = [
             f"{relation} {boundary_text(column, bound)}"
             for relation, bound in ((above, self.low), (up_to, self.high))
@@ -65,7 +67,7 @@ class Range:
         text = " and ".join(bounds)
         if self.missing:
             return f"{_OR_MISSING} is {text.removeprefix('is ')}"
-        return f"is {text}" if text.startswith("on") else text
+        return f"is {text}" if text.startswith(("on", "scored")) else text
 
 
 @dataclass(frozen=True)

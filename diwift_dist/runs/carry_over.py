@@ -41,7 +41,7 @@ def safeguards(settings: Settings) -> dict[str, Any]:
     except DiwiftError:
         return {}  # the run's own checks name the fault
     free = set(plan.roles.features) - {*settings.reading_stakes().selection.always, *settings.selection.monotone}
-    free -= {*plan.data.categorical, *plan.data.numeric, *plan.data.dates}
+    free -= {*plan.data.categorical, *plan.data.numeric, *plan.data.dates, *plan.data.text}
     carried: dict[str, Any] = {
         "data.drop": [name for name in previous.data.drop if name in free],
         "data.audit_columns": [name for name in previous.data.audit_columns if name in free],

@@ -7,6 +7,7 @@ MAX_CLASSES = 100
 MAX_LEVELS = 20_000  # of a category, commonest first; the rest share one code
 ONE_HOT_LEVELS = 255  # the commonest levels, which get a feature each
 MAX_SEGMENTS = 50
+MAX_TEXT_CHARACTERS = 100_000  # of one free text
 MAX_LINE_CHARACTERS = 4_000_000
 MAX_WORKBOOK_BYTES = 2 << 30  # unpacked
 MAX_WORKBOOK_RATIO = 100  # of its unpacked size to its own; about 10 is usual

@@ -63,7 +63,7 @@ def column(texts):
 
 
 def test_every_kind_is_named_and_has_an_example():
-    assert set(KINDS) == set(get_args(ColumnKind)) == {*EXAMPLES, "exposure"}  # only ever declared, and never missing
+    assert set(KINDS) == set(get_args(ColumnKind)) == {*EXAMPLES, "exposure", "text"}  # both only ever declared
 
 
 def test_a_kind_that_is_not_known_is_refused():

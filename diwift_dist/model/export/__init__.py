@@ -52,7 +52,7 @@ def _name_forms(model: Model, names: Sequence[str], form_needed: Callable[[Colum
     columns: dict[str, list[str]] = {}
     plain = True
     for name, column, needed in zip(names, model.encoder.columns, model.selector.needed, strict=True):
-        if needed and column.ordered:
+        if needed and column.ordered and not column.scored:
             columns.setdefault(form_needed(column), []).append(name)
             notation = column.notation
             plain &= not (column.temporal or column.unit != "" or notation.format or notation.point != "decimal")

@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 
+from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.export.program import answers_by_code, as_scorecard, routing_tree
 from diwift_dist.model.saved import Saved
@@ -45,6 +46,8 @@ def to_json(model: Model, names: Sequence[str]) -> str:
 
     def condition(split: CellSplit) -> Saved:
         column, test = columns[split.column], {"column": names[split.column]}
+        if column.scored:
+            raise InputError(f"This model routes on {names[split.column]!r} as text, which cannot be exported")
         if isinstance(split, ThresholdSplit) and column.ordered:
             return test | {"above": boundary(column, split.threshold), "missing": split.missing_right}
         codes = np.flatnonzero(answers_by_code(split, column)[:-1]).tolist()

@@ -35,7 +35,8 @@ _USUAL_COPIES = 4  # times the mean. A row with more was common before it was co
 
 def compared_columns(roles: Roles, glance: Glance) -> list[str]:
     """The features in which a copy equals its original, which are all but the row ids."""
-    return [name for name in roles.features if not (roles.find_ids and _is_row_id(name, glance))]
+    may_be_ids = set(roles.features) - {*roles.data.text} if roles.find_ids else set()
+    return [name for name in roles.features if not (name in may_be_ids and _is_row_id(name, glance))]
 
 
 def _is_row_id(name: str, glance: Glance) -> bool:

@@ -25,6 +25,7 @@ from diwift_dist.tables.ingest.targets import (
     read_exposures,
     read_weights,
 )
+from diwift_dist.tables.ingest.text_scores import OutOfFold
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.kinds.inference import varies
 from diwift_dist.tables.limits import SAMPLE_ROWS, sample_rows
@@ -54,7 +55,7 @@ def survey(roles: Roles, part: Part) -> Survey:
     data, block = roles.data, part.stored.read()
     splits = splits_of(block, part, data)
     used, spellings = splits != UNUSED, []
-    unparsed = {data.id_column, data.group_column, *data.categorical, *LOG_COLUMNS}
+    unparsed = {data.id_column, data.group_column, *data.categorical, *data.text, *LOG_COLUMNS}
     if data.task == "classification":
         target = as_array(block.table[data.target])
         spellings = [count_spellings(target.filter(splits == split)) for split in range(len(SPLITS))]
@@ -165,6 +166,7 @@ class RowEncoder:
     notations: Notations
     mean_weight: float
     log: LogFacts | None = None
+    texts: tuple[OutOfFold, ...] = ()
 
     def __call__(self, part: Part) -> tuple[Rows, Splits]:
         """The part's usable rows, and the split of each."""
@@ -184,4 +186,6 @@ class RowEncoder:
             encoded.cells, values, weights.astype(np.float32), part.ids, segments, groups=groups, periods=periods
         )
         rows = replace(rows, explored=chances(block.table).astype(np.float32)) if self.log else rows
+        for text in self.texts:
+            text.rescore(self.encoder.columns[text.at], rows, splits == TRAIN, block.table)
         return self.splitter.target.labelled(rows if used.all() else rows.take(used), self.encoder), splits[used]

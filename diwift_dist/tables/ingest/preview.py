@@ -102,7 +102,7 @@ def _from_first_block(plan: Plan) -> Preview:
         read_weights(block, data.weight_column, labelling.ANY_READING, used)
     rows = np.flatnonzero(used) if used.any() else np.arange(len(used))
     table, notices = without_unfetched(block.table.take(rows), plan.roles.features), list(plan.first.notices)
-    found = gather_evidence(table, set(plan.roles.features))
+    found = gather_evidence(table, set(plan.roles.features) - {*data.text})
     encoder = fit_encoder(plan.roles, [table], rows, Hints(notations=_any_notations(found, plan)), notices)
     encoded = encoder.encode(block.table, notations={})
     counted = np.array([column.exposure for column in encoder.columns])  # the ingest says how many are refused

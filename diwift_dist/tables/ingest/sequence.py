@@ -25,6 +25,7 @@ from diwift_dist.tables.ingest.split_choice import Choice, choose_split
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, TRAIN, Roles, loss_of
 from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn
 from diwift_dist.tables.ingest.targets import ClassTarget, NumberTarget, Target, TargetSample, refuse_faults
+from diwift_dist.tables.ingest.text_scores import fit_texts
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.kinds.inference import infer_schema
 from diwift_dist.tables.kinds.sample import Hints
@@ -82,6 +83,8 @@ def prepare(table: Table, seed: int, executor: Executor) -> Prepared:
         raise InputError(f"{error}. {choice.reason}" if choice.unasked else str(error)) from None
 
     encode = _row_encoder(roles, splitter, samples, notations, notices)
+    encoder, texts = fit_texts(encode.encoder, encode, parts, int(counts[TRAIN].sum()), seed, executor, notices)
+    encode = replace(encode, encoder=encoder, texts=texts)
     facts = _facts(replace(choice, splitter=splitter), samples, counts)
     if encode.log:
         facts["log"] = encode.log

@@ -59,6 +59,7 @@ _LISTS = {
     "categorical": "--categorical",
     "numeric": "--numeric",
     "dates": "--date",
+    "text": "--text",
 }
 
 
@@ -169,7 +170,10 @@ def with_exact_names(data: DataSettings, find: Callable[[str, str], str]) -> Dat
         data = data.model_copy(update={"numeric": (*data.numeric, exposure)})
     numeric = {*data.numeric, *special}
     if clash := sorted(
-        {*data.categorical} & {*numeric, *data.dates, *formats} | numeric & {*data.dates} | {*special} & {*formats}
+        {*data.text} & {*data.categorical, *numeric, *data.dates, *formats}
+        | {*data.categorical} & {*numeric, *data.dates, *formats}
+        | numeric & {*data.dates}
+        | {*special} & {*formats}
     ):
         raise InputError(f"{clash[0]!r} is declared to be of two types; keep one of them")
     return data
@@ -203,6 +207,8 @@ def assign_roles(data: DataSettings, names: Sequence[str], table: str, about_tar
         raise InputError(f"{data.target!r} cannot be the target, because {set_aside[data.target]}")
     features = [name for name in names if name != data.target and name not in set_aside]
     loss_of(data)
+    if unread := [name for name in data.text if name not in features and name not in dropped]:
+        raise InputError(f"{unread[0]!r} cannot be read as text, because {set_aside.get(unread[0], IS_TARGET)}")
     if (exposure := data.exposure_column) and (exposure not in features or exposure in data.special_values):
         why = "it has special values" if exposure in features else set_aside.get(exposure, IS_TARGET)
         raise InputError(f"{exposure!r} cannot be the exposure, because {why}")

@@ -7,6 +7,16 @@ from diwift_dist.tables.kinds.category import CategoryColumn
 from diwift_dist.tables.kinds.column import KINDS, Column, ColumnKind
 from diwift_dist.tables.kinds.date import DateColumn
 from diwift_dist.tables.kinds.exposure import ExposureColumn
+from diwift_dist.tables.kinds.free_text import TextColumn
 from diwift_dist.tables.kinds.number import NumberColumn
 
-__all__ = ["KINDS", "CategoryColumn", "Column", "ColumnKind", "DateColumn", "ExposureColumn", "NumberColumn"]
+__all__ = [
+    "KINDS",
+    "CategoryColumn",
+    "Column",
+    "ColumnKind",
+    "DateColumn",
+    "ExposureColumn",
+    "NumberColumn",
+    "TextColumn",
+]

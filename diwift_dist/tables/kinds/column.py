@@ -17,7 +17,7 @@ from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.parsing import Parsed
 from diwift_dist.tables.text import as_array, as_text, quoted
 
-ColumnKind = Literal["number", "category", "date", "exposure"]
+ColumnKind = Literal["number", "category", "date", "exposure", "text"]
 KINDS: dict[str, type["Column"]] = {}  # each subclass enters itself
 
 RARE = "(other)"
@@ -55,12 +55,14 @@ class Column:
     fine: bool | None = None  # whether some had three decimals; None where 1.234 is never in doubt
     unit: str | None = None  # "%", a currency's sign or ""; None if that is not known
     special_values: tuple[float, ...] = ()  # a number's codes, ascending; each is a category, outside the order
+    text_model: str = field(default="", repr=False)  # of a text, from `TextModel.to_text`
 
     ordered: ClassVar[bool] = False  # its cells are standardised values, so trees split it at thresholds
     categorical: ClassVar[bool] = False  # its cells are codes of `levels`, so trees split it by sets of those
     quantity: ClassVar[bool] = False  # zero and the size of a value mean something, so it can arrive in other units
     temporal: ClassVar[bool] = False  # its values move on with time, so new rows lie beyond the training range
     exposure: ClassVar[bool] = False  # it multiplies the prediction, and has no features
+    scored: ClassVar[bool] = False  # its cell is a score that was learned from the labels, and not the value itself
 
     def __init_subclass__(cls, kind: ColumnKind | None = None) -> None:
         if kind:
@@ -99,7 +101,7 @@ class Column:
         return self._parsed_cell(value)
 
     def _parsed_cell(self, value: object) -> float:
-        array = as_array(pd.Series([value], dtype=object if type(value) is int else None))  # of any size
+        array = as_array(pd.Series([value], dtype=object if type(value) in (int, str) else None))  # any at all
         cells, bad = self.encode(array)
         if bad[0]:
             raise InputError(f"Column {self.name!r}: {self.refusal(array, python=True)}")

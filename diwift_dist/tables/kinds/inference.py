@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from diwift_dist.config.data import EPOCHS
 from diwift_dist.errors import InputError
 from diwift_dist.tables.kinds import KINDS, CategoryColumn, Column, ColumnKind, ExposureColumn, NumberColumn
+from diwift_dist.tables.kinds.free_text import TextColumn, looks_like_text
 from diwift_dist.tables.kinds.number import holds_durations
 from diwift_dist.tables.kinds.sample import IDENTIFIER, Hints, Sample
 from diwift_dist.tables.notation import Notation
@@ -41,6 +42,12 @@ def infer_schema(arrays: Mapping[str, pa.Array], positions: NDArray[np.int64], h
         names = [name for name in set_aside if set_aside[name] == reason]
         remedy = f" To keep one, add {sample.advice('numeric', names[0])}." if reason == IDENTIFIER else ""
         notices.append(f"Set aside {quoted(names)}: {reason}.{remedy}")
+    told = {*hints.data.text, *hints.data.categorical, *(column.name for column in columns if column.ordered)}
+    if prose := [name for name in arrays if name not in told and looks_like_text(arrays[name])]:
+        notices.append(
+            f"These look like free text, whose words are not read: {quoted(prose)}. To read one, add "
+            f"{sample.advice('text', prose[0])}, if it is written before the outcome is known."
+        )
     if not columns:
         raise InputError(" ".join(["There is no column to learn from.", *notices]))
     return Schema(columns, set_aside, notices)
@@ -55,6 +62,8 @@ def _column(sample: Sample, name: str) -> Column | None:
         return None
     if name == data.exposure_column:
         return ExposureColumn.infer(sample, name, array, notation)
+    if name in data.text:
+        return TextColumn.infer(sample, name, array, notation)
     numeric = name in data.numeric or name in data.special_values
     told = numeric or name in data.dates or notation.format
     if name in data.categorical or (name in sample.hints.coded and not told):

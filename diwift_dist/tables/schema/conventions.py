@@ -25,7 +25,7 @@ ROUNDED_CODE = r"(?i)^\d(\.\d+)?e\+(1[1-9]|[2-9]\d)$"  # what a float or a sprea
 def advice(python: bool, setting: str, value: str | int, column: str | None = None) -> str:
     """A setting, perhaps of one column, as the user would write it: as a parameter or as a flag."""
     if python:
-        listed = [value] if setting in ("categorical", "numeric", "dates", "missing") else value
+        listed = [value] if setting in ("categorical", "numeric", "dates", "text", "missing") else value
         if setting == "special_values":
             return f"{setting}={{{column!r}: [{str(value).replace(',', ', ')}]}}"
         return f"{setting}={listed if column is None else {column: listed}!r}"

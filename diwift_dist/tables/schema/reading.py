@@ -48,7 +48,8 @@ def read_cells(
     """Call `refuse_bad` on the result, with the masks. earlier: the `evidence` of other rows of the same file."""
     encoder, earlier = model.encoder.declared(data), earlier or {}
     alone = encoder.encode(table, model.needed_columns)
-    text = {at: array for at, array in alone.arrays.items() if is_text(array.type) and encoder.columns[at].ordered}
+    parsed = [column.ordered and not column.scored for column in encoder.columns]
+    text = {at: array for at, array in alone.arrays.items() if is_text(array.type) and parsed[at]}
     columns = {at: encoder.columns[at] for at in text}
     signs = {at: evidence(text[at]) | earlier.get(column.name, set()) for at, column in columns.items()}
     if not alone.bad[:, list(text)].any() and all(_agrees(signs[at], columns[at].notation) for at in text):

@@ -1,0 +1,1 @@
+"""Free text, beside TF-IDF with a linear model."""
