@@ -1,6 +1,7 @@
 """The last step of a fit: the decision threshold, and what the model keeps for review."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from diwift_dist.disclosure import withheld
 from diwift_dist.evaluation.metrics import Outcomes
 from diwift_dist.executor import Executor
 from diwift_dist.fit.decisions import check_decision, check_directions, check_stakes, with_threshold
-from diwift_dist.fit.stage import Fitted
 from diwift_dist.model import Model
 from diwift_dist.model.saved import ReviewRecord
 from diwift_dist.model.tree import Tree
@@ -22,6 +22,9 @@ from diwift_dist.review.rules import routes_taken, tree_of
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import RowSource, scan
 from diwift_dist.tables.scorable import measured_on
+
+if TYPE_CHECKING:  # the stages need torch, and `rules` must work without it
+    from diwift_dist.fit.stage import Fitted
 
 
 def check_saving(data: Dataset, settings: Settings) -> None:
@@ -38,7 +41,7 @@ def check_saving(data: Dataset, settings: Settings) -> None:
     )
 
 
-def ready_to_save(fitted: Fitted, data: Dataset, settings: Settings, executor: Executor) -> Model:
+def ready_to_save(fitted: "Fitted", data: Dataset, settings: Settings, executor: Executor) -> Model:
     """The model with its threshold and its record, which are measured before any refit. No prediction changes."""
     return replace(with_record(fitted.before_refit, data, settings, executor), predictor=fitted.model.predictor)
 
