@@ -7,5 +7,5 @@ ARG TORCH_BACKEND=cpu
 COPY --chown=ray:users . /home/ray/diwift-dist
 RUN cd /home/ray/diwift-dist \
     && pip install --no-cache-dir uv \
-    && uv pip install --system --no-cache --torch-backend "${TORCH_BACKEND}" --constraint constraints.txt ".[s3]"
+    && uv pip install --system --no-cache --torch-backend "${TORCH_BACKEND}" --constraint constraints.txt ".[api,s3]"
 ENV RAY_USAGE_STATS_ENABLED=0

@@ -5,6 +5,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted(page for pattern in ("*.md", "docs/*.md", "benchmarks/**/*.md") for page in ROOT.glob(pattern))
+LIVE = ROOT / "docs" / "live.md"  # it needs a Prefect server, so tests/workflow runs it
 SOURCES = ("diwift_dist/**/*.py", "diwift_dist/**/*.html", "benchmarks/**/*.py", "flows/*.py", "*.yaml", "*.txt")
 
 
@@ -16,18 +17,22 @@ def python_blocks(page):
     return re.findall(r"^```py\w*\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def run_blocks(page, names):
+    names["__name__"] = "__main__"
+    for block in python_blocks(page):
+        exec(compile(block, page.name, "exec"), names)
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=page_id)
+@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page) and page != LIVE], ids=page_id)
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for block in python_blocks(page):
-        exec(compile(block, page.name, "exec"), names)
+    run_blocks(page, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_id)

@@ -1,4 +1,4 @@
-"""Commands on finished models: predict, export, influence, the schedules, and which model is current."""
+"""Commands on finished models: predict, export, influence, the service, the schedules, and which model is current."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -37,6 +37,9 @@ def predict(
         float | None, typer.Option(metavar="COVERAGE", help="In regression, add an interval's ends; 0.9, say.")
     ] = None,
     fees: Annotated[bool, typer.Option("--fees", help="Add each row's bill, with a column for each vendor.")] = False,
+    unavailable: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Decide without this group or column. Repeatable.")
+    ] = None,
     engine: Annotated[str, typer.Option(metavar="local|ray", help="Score in this process, or on Ray.")] = "local",
 ) -> None:
     """Write a prediction, its probabilities, the columns read and the reasons for each row of a table."""
@@ -62,6 +65,7 @@ def predict(
 
         policy, allowed = given.get("review.on_suspect_input"), settings.review.allow_changed or None
         scorer = Scorer.load(Location.of(folder), settings.data, on_suspect_input=policy, allow_changed=allowed)
+        scorer = scorer.without(unavailable)
         scoring = Scoring(scorer, source, target, keep=keep or (), reasons=reasons, interval=interval, fees=fees)
         with console_log(None), open_executor(settings) as executor:
             summary = scoring.run(executor)
@@ -137,6 +141,32 @@ def influence(
                 {"run": folder, "out": out},
             )
     print(printable(f"Wrote the influence of {rows:,} training rows to {out}"))
+
+
+@app.command()
+def api(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model, a run folder or a registry.")],
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. There is no login.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
+    explore: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of rows that fetch every cell. [default: the model's]")
+    ] = None,
+) -> None:
+    """Answer over HTTP which cells to fetch for a row, and then its decision. It follows a registry's promotions."""
+    from diwift_dist.errors import InputError
+    from diwift_dist.storage import Location
+
+    try:
+        from diwift_dist.predict.served_models import ServedModels
+        from diwift_dist.predict.service import listen, server
+    except ModuleNotFoundError as error:
+        raise InputError(f"The service needs {error.name}: install the extra `api` (docs/live.md)") from None
+
+    models = ServedModels(Location.of(model), explore)
+    with listen(host, port) as listener, console_log(None):
+        address = f"[{host}]" if ":" in host else host
+        print(f"Serving model {models.current.model_id} at http://{address}:{listener.getsockname()[1]}", flush=True)
+        server(models).run([listener])
 
 
 @app.command()

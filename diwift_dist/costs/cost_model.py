@@ -81,6 +81,13 @@ class CostModel:
         """[..., columns]: with the whole of each group that they touch."""
         return masks | (self.groups_read(masks) @ self.members)
 
+    def by_vendor(self, columns: Sequence[int]) -> list[list[int]]:
+        """The columns, by their group. One outside any group is a vendor of its own."""
+        vendors: dict[int, list[int]] = {}
+        for column in columns:
+            vendors.setdefault(~column if self.group[column] == NO_GROUP else self.group[column], []).append(column)
+        return list(vendors.values())
+
     def settled_by(self, columns: Sequence[int]) -> Masks:
         """[columns]: the priced cells of these columns' groups. The one call that fetches them orders each or not."""
         return self.priced_in_group & np.isin(self.group, self.group[list(columns)])

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -32,7 +33,8 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.model.format import save_model
 from diwift_dist.model.saved import Saved
-from diwift_dist.predict.fetching import Collection, Fetch, FetchRows, PartialTable, Row, RowPrediction, RowScorer
+from diwift_dist.predict.fetching import Fetch, FetchRows, PartialTable, Row, RowPrediction
+from diwift_dist.predict.outages import Fetcher, Unavailable, outage_of
 from diwift_dist.predict.scorer import HOW_WRITTEN, Scorer
 from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.review.reason_codes import for_model, read_reason_codes
@@ -96,31 +98,34 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         )
         return self
 
-    def predict(self, X: Any) -> NDArray:
+    def predict(self, X: Any, unavailable: Unavailable = None) -> NDArray:
         """A number; or the likeliest class, unless the "decision" settings chose a threshold.
 
         A row that `on_suspect_input="refer"` holds for review, or that lacks its stake, gets None; in regression, NaN.
+        `unavailable` names groups or columns that are down, as in the other methods. Rows do without them.
         """
-        found = self.scorer().predict(self._frame(X))
-        answers, referred = self.model_.answers(found.values, found.cells), found.suspect.stopped
+        scorer = self.scorer().without(unavailable)
+        found = scorer.predict(self._frame(X))
+        answers, referred = scorer.model.answers(found.values, found.cells), found.suspect.stopped
         if referred.any():
             answers = answers.astype(object) if len(self.model_.encoder.classes) else answers
             answers[referred] = None
         return answers
 
-    def select(self, X: Any) -> pd.DataFrame:
+    def select(self, X: Any, unavailable: Unavailable = None) -> pd.DataFrame:
         """True for each cell that the model reads."""
-        masks = self._masks(self._encode(X))
+        during = self._without(unavailable)
+        masks = during._masks(during._encode(X))
         return self._columns.like_input(X, pd.DataFrame(masks, columns=self.model_.encoder.names), False)
 
-    def cost(self, X: Any) -> pd.Series:
+    def cost(self, X: Any, unavailable: Unavailable = None) -> pd.Series:
         """What each row's cells cost. Without `costs`, that is their number."""
-        paid = self._paid(X)
+        paid = self._without(unavailable)._paid(X)
         return pd.Series(self.model_.cost_model.cost(paid), _index(X, len(paid)), name="cost")
 
-    def fees(self, X: Any) -> pd.DataFrame:
+    def fees(self, X: Any, unavailable: Unavailable = None) -> pd.DataFrame:
         """Each row's bill, which adds up to `cost`: a column for each group, and for each priced column outside one."""
-        paid, costs = self._paid(X), self.model_.cost_model
+        paid, costs = self._without(unavailable)._paid(X), self.model_.cost_model
         return pd.DataFrame(costs.bill(paid), _index(X, len(paid)), costs.line_names(self._row_scorer().names))
 
     def exploration_cost(self, X: Any) -> pd.Series:
@@ -128,16 +133,17 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         extra = (self.model_.cost_model.full_cost - self.cost(X)) * (chances(self._frame(X)) > 0)
         return extra.rename("exploration_cost")
 
-    def explain(self, X: Any) -> pd.DataFrame:
+    def explain(self, X: Any, *, unavailable: Unavailable = None) -> pd.DataFrame:
         """Each read cell's signed share of the prediction, and zero elsewhere.
 
         Shares are in the target's units, or in log-odds: of the second of two classes, or else of the predicted class.
         A row's shares add up to its prediction, less the prediction with nothing read. Under the Poisson, gamma and
         Tweedie losses they add up to its logarithm, so that `numpy.exp` of a share is a factor.
         """
-        encoded = self._encode(X)
-        explanation = self.model_.explain(encoded.cells)
-        self._check_read(encoded, explanation.masks)
+        during = self._without(unavailable)
+        encoded = during._encode(X)
+        explanation = during.model_.explain(encoded.cells)
+        during._check_read(encoded, explanation.masks)
         return self._columns.like_input(X, pd.DataFrame(explanation.shares, columns=self.model_.encoder.names), 0.0)
 
     def input_flags(self, X: Any) -> pd.DataFrame:
@@ -150,12 +156,18 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         suspect = suspect_cells(self._policed(), encoded.cells, masks)
         return flags_frame(suspect, self._row_scorer().names, _index(X, len(masks)))
 
-    def reasons(self, X: Any, top: int = 4, adverse: Any = None, reason_codes: Any = None) -> pd.DataFrame:
+    def reasons(
+        self, X: Any, top: int = 4, adverse: Any = None, reason_codes: Any = None, unavailable: Unavailable = None
+    ) -> pd.DataFrame:
         """Up to `top` adverse reasons for each row, under X's index: rank, code, reason, column, value, share, towards.
 
         They push towards `adverse`: one of two classes, by default the positive one, or "high" (the default) or "low".
         With more classes they speak for the predicted one. `reason_codes` replaces those that the model was given.
+        During an outage, a last column, `unavailable`, names what was down.
         """
+        if (during := self._without(unavailable)) is not self:
+            down = ", ".join(self._row_scorer().names_of(outage_of(self.model_, unavailable)))
+            return during.reasons(X, top, adverse, reason_codes).assign(unavailable=down)
         encoded, model = self._encode(X), self.model_
         side, codes = required_adverse(model.encoder.classes, adverse, model.review.adverse), model.review.reason_codes
         if reason_codes is not None:
@@ -209,20 +221,22 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         hidden = frame.where(selected.to_numpy()).set_axis(selected.columns, axis=1)
         return hidden if hasattr(X, "columns") else hidden.infer_objects().to_numpy()
 
-    def next_columns(self, known: Row, key: Any = None) -> list[str]:
+    def next_columns(self, known: Row, key: Any = None, unavailable: Unavailable = None) -> list[str]:
         """The columns to fetch now for one row, or [] when it is done. In `known`, None is a missing cell."""
-        return self._row_scorer().next_columns(known, key)
+        return self._row_scorer().next_columns(known, key, unavailable)
 
-    def predict_one(self, row: Row, fetch: Fetch | None = None, key: Any = None) -> RowPrediction:
+    def predict_one(
+        self, row: Row, fetch: Fetch | None = None, key: Any = None, unavailable: Unavailable = None
+    ) -> RowPrediction:
         """Predict one row, given as a mapping in which None is a missing cell.
 
         `fetch(columns)` returns a mapping with those of the row's cells; it is called for the ones that the row needs
         and lacks, and asks no group twice. If they cannot be had, a `FetchError` names them, and its `known` is the
         row so far. `key`, such as an application's number, decides whether the row is explored; without one it is not.
         """
-        return self._row_scorer().predict(row, fetch, key)
+        return self._row_scorer().predict(row, fetch, key, unavailable, self._falls_back)
 
-    def collect(self, X: Any, fetch: FetchRows) -> pd.DataFrame:
+    def collect(self, X: Any, fetch: FetchRows, unavailable: Unavailable = None) -> pd.DataFrame:
         """X, which holds the columns that are known already, with the other cells that each of its rows reads.
 
         `fetch(index, columns)` returns a frame of those rows and columns. It is called once for each round and set of
@@ -234,7 +248,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         scorer = self._row_scorer()
         if not isinstance(X, pd.DataFrame | PartialTable):
             X = as_frame(X) if hasattr(X, "columns") else self._frame(X)
-        return Collection(scorer.model, scorer.names, X).run(fetch)
+        return scorer.collect(X, fetch, unavailable, self._falls_back)
 
     def influence(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> pd.DataFrame:
         """How each cell of X moves the loss on the validation rows, through training; positive raises it.
@@ -346,13 +360,28 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _row_scorer(self) -> RowScorer:
+    def _row_scorer(self) -> Fetcher:
         """Kept between calls, because one row must be quick."""
         model, written, scorer = vars(self).get("_scorer", (None, None, None))
         if scorer is None or model is not self.model_ or written != parameters.live(self):
             scorer = self.scorer().rows
             self._scorer = self.model_, parameters.live(self), scorer
         return scorer
+
+    def _without(self, unavailable: Unavailable) -> Self:
+        """This estimator as it decides while those groups or columns are down."""
+        check_is_fitted(self)
+        if not (outage := outage_of(self.model_, unavailable)):
+            return self
+        during = copy(self)
+        during.model_ = self.model_.without(outage)
+        return during
+
+    @property
+    def _falls_back(self) -> bool:
+        if self.on_fetch_error not in ("raise", "fall_back"):
+            raise InputError(f'on_fetch_error is "raise" or "fall_back", and not {self.on_fetch_error!r}')
+        return self.on_fetch_error == "fall_back"
 
     def _frame(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)

@@ -15,6 +15,7 @@ from diwift_dist.estimator.columns import InputColumns
 from diwift_dist.estimator.parameters import Parameterised
 from diwift_dist.model import Model
 from diwift_dist.model.predictors import SoftGatedHead
+from diwift_dist.predict.outages import Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +28,9 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
 
     _task = "classification"
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any, unavailable: Unavailable = None) -> NDArray[np.float64]:
         """Calibrated probabilities, one column for each of `classes_`."""
-        return self.scorer().predict(self._frame(X)).values
+        return self.scorer().without(unavailable).predict(self._frame(X)).values
 
     def error_cost(self, X: Any, y: Any) -> pd.Series:
         """What each row's decision cost, given its outcome. NaN for a row that is referred."""
@@ -43,22 +44,22 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
         costs[found.suspect.stopped] = np.nan
         return pd.Series(costs, X.index if isinstance(X, pd.DataFrame) else None, name="error_cost")
 
-    def explain(self, X: Any, towards: Any = None) -> pd.DataFrame:
+    def explain(self, X: Any, towards: Any = None, *, unavailable: Unavailable = None) -> pd.DataFrame:
         """Each read cell's signed share of the log-odds, and zero elsewhere.
 
         Of two classes they are those of `towards`, by default the second. Of more, those of the predicted class.
         A row's shares add up to its log-odds, less those with nothing read.
         """
-        shares = super().explain(X)
+        shares = super().explain(X, unavailable=unavailable)
         if towards is None:
             return shares
         if len(self.classes_) != 2:
             raise InputError("With more than two classes the shares are for the predicted class; leave towards out")
         return shares if class_index(self.classes_, str(towards), "towards") else 0.0 - shares
 
-    def select(self, X: Any) -> pd.DataFrame:
+    def select(self, X: Any, unavailable: Unavailable = None) -> pd.DataFrame:
         """True for each cell that the model reads. The published objective's soft gates read every cell."""
-        selected = super().select(X)
+        selected = super().select(X, unavailable)
         if self._soft_gates():
             logger.warning("Soft gates read every cell. `gates` gives their factors; paper.gates='hard' selects.")
         return selected

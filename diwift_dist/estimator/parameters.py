@@ -94,6 +94,7 @@ class Parameterised(BaseEstimator):
     audit_columns : columns of X that the model is never given, for the report to compare groups by
     on_suspect_input : for a row that reads a missing, unseen or far-out-of-range cell, "flag" (the default) predicts
         as usual, "refer" gives it no prediction, and "refuse" raises. `set_params` changes this without a new fit
+    on_fetch_error : when `fetch` fails, "raise" (the default) or "fall_back", which decides without that vendor
     explore : the share of rows for which `collect` and `predict_one` fetch every cell, by a hash of the row's key. No
         decision uses the extra cells. `set_params` changes it without a new fit
     allow_changed : columns, or "*", that a batch may have in other units, empty or constant. Otherwise predicting gives
@@ -151,6 +152,7 @@ class Parameterised(BaseEstimator):
         on_suspect_input: Policy | None = None,
         allow_changed: Any = None,
         explore: float = 0.0,
+        on_fetch_error: str = "raise",
         reason_codes: Any = None,
         device: str = "cpu",
         settings: Parameters | None = None,
@@ -192,6 +194,7 @@ class Parameterised(BaseEstimator):
         self.on_suspect_input = on_suspect_input
         self.allow_changed = allow_changed
         self.explore = explore
+        self.on_fetch_error = on_fetch_error
         self.reason_codes = reason_codes
         self.device = device
         self.settings = settings

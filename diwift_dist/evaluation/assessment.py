@@ -17,6 +17,7 @@ from diwift_dist.evaluation.groups import as_segment, by_group
 from diwift_dist.evaluation.metrics import outcome_estimates
 from diwift_dist.evaluation.money import Alternatives, money
 from diwift_dist.evaluation.numbers import add_number_figures, loss_facts
+from diwift_dist.evaluation.outages import outage_figures
 from diwift_dist.evaluation.outcomes import (
     ScoredSplit,
     compared,
@@ -126,6 +127,8 @@ def assess(
         evaluation["cost"] = cost_summary(model, ours)
     if has_vendors(model):
         evaluation["calls"] = calls(model, ours, split.examples, positive)
+    if outages := outage_figures(model, split.examples):
+        evaluation["outages"] = outages
     if priced and model.payoff is not None:
         evaluation["money"] = money(model, ours, theirs.get("no_selection"), rivals.alternatives, held_out.source)
 

@@ -347,6 +347,18 @@ class Details(TypedDict):
     influential: NotRequired[Influential]
 
 
+class OutageFigures(TypedDict):
+    """With one vendor down, or with none. The last three keys are for two classes, and about the positive one."""
+
+    vendor: str | None
+    own_fit: bool
+    d2: float | None
+    cost_per_row: float | None
+    mean_probability: NotRequired[float]
+    true_rate: NotRequired[float]
+    alert_rate: NotRequired[float]
+
+
 class Evaluation(TypedDict):
     """A model on held-out rows. Its metrics are under the key that `evaluated_on` names."""
 
@@ -377,6 +389,7 @@ class Evaluation(TypedDict):
     cost: NotRequired[CostSummary]
     calls: NotRequired[Calls]
     money: NotRequired[Money]
+    outages: NotRequired[list[OutageFigures]]
     cliffs: list[Cliff]
     suspect_inputs: SuspectInputs
 

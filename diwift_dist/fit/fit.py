@@ -21,6 +21,7 @@ from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.stability.prior import SelectorPrior, StabilityPenalty
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.exposure import per_exposure
+from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.scorable import require_whole
 
 __all__ = ["Fitted", "TrainedSurrogate", "fit_model", "fit_reference", "pretrain_network"]
@@ -34,10 +35,12 @@ def fit_model(
     *,
     prior: SelectorPrior | None = None,
     warm_start: Model | None = None,
+    without: Masks | None = None,
 ) -> Fitted:
     """Stages that `stages` already holds are reused. `prior` draws the selection towards earlier ones.
 
     The predictor has not trained on the validation rows, until the result is `refitted`.
+    `without` marks columns that no row may read.
     """
     executor, stages = executor or SerialExecutor(), stages or MemoryStages()
     data, settings = per_exposure(data, settings)
@@ -56,12 +59,14 @@ def fit_model(
 
     pretrained = Pretrain(data, training, warm_start).run(executor, stages)
     if selection.objective == "none":
+        pretrained = pretrained.without(without)
         final = NoSelection(data, training, pretrained, retrain, monotone).run(executor, stages)
         refit = refit_of(pretrained, final)
     else:
         profit = selection.objective == "profit"
         by_rows = selection.influence_weight > 0 and selection.agreement is None and not profit
         screened = Screen(data, training, pretrained, influence, selection.always, by_rows).run(executor, stages)
+        screened = screened.without(without)
         penalty = StabilityPenalty(prior, alpha) if prior is not None and alpha else None
         if selection.agreement is None:
             if profit:

@@ -25,6 +25,7 @@ from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.rows import Masks
 
 
 class WithheldColumn(TypedDict):
@@ -114,6 +115,13 @@ class Screened:
     direction: Tensor | None = None
     regions: Sequence[Region] = ()
     key: str = ""
+
+    def without(self, columns: Masks | None) -> "Screened":
+        """With these columns withheld too."""
+        if columns is None:
+            return self
+        allowed = self.allowed & ~torch.from_numpy(columns).to(self.allowed.device)
+        return replace(self, allowed=allowed, key=f"{self.key} without {columns.nonzero()[0].tolist()}")
 
     def to_artifact(self) -> Artifact:
         found = {"allowed": self.allowed.cpu()} | (

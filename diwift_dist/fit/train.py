@@ -10,10 +10,12 @@ from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
+from diwift_dist.fit.fallbacks import fit_fallbacks, vendors_to_cover
 from diwift_dist.fit.fit import Fitted
 from diwift_dist.fit.intervals import fit_intervals, set_aside
 from diwift_dist.fit.own_log import LogSummary, log_summary, log_warnings
 from diwift_dist.model import Model
+from diwift_dist.model.fallbacks import Fallbacks
 from diwift_dist.runs.carry_over import holds_out_the_same_rows
 from diwift_dist.runs.stages import Stages
 from diwift_dist.runs.tracking import StepRunner, run_directly
@@ -66,7 +68,7 @@ def train(
     sweeper: Sweeper | None = None,
     step: StepRunner = run_directly,
 ) -> Trained:
-    """`step` runs "tuning" and "bootstraps", each of which is many fits."""
+    """`step` runs "tuning", "bootstraps" and "fallbacks", each of which is many fits."""
     settings = with_cost_rows(settings)
     previous = usable_previous(data, settings)
     data, aside = set_aside(data)
@@ -92,6 +94,11 @@ def train(
     if aside is not None:
         intervals = fit_intervals(fitted.model, fitted.before_refit, data, aside)
         fitted = replace(fitted, model=replace(fitted.model, intervals=intervals))
+    if settings.selection.objective != "paper":
+        groups = vendors_to_cover(fitted.model, data, settings)
+        fit_them = partial(fit_fallbacks, fitted.model, groups, data, settings, executor, stages, warm_start)
+        fallbacks = Fallbacks(step("fallbacks", fit_them) if groups else (), settings.selection.cost_cap is not None)
+        fitted = replace(fitted, model=replace(fitted.model, fallbacks=fallbacks))
     return Trained(fitted, settings, facts, data)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -17,6 +17,7 @@ from diwift_dist.costs.payoff import Payoff
 from diwift_dist.errors import InputError
 from diwift_dist.model import flat_arrays, old_pickles
 from diwift_dist.model.calls import CallPlan
+from diwift_dist.model.fallbacks import Fallbacks, cut_out
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import BLOCK_ROWS, raw_in_blocks
 from diwift_dist.model.intervals import Intervals, Predicted
@@ -26,6 +27,7 @@ from diwift_dist.model.selectors import SELECTORS, Selector
 from diwift_dist.model.shapley import shapley_shares
 from diwift_dist.tables.encoder import Column, Encoder
 from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.text import quoted
 from diwift_dist.tasks import Classification, Task
 
 
@@ -59,6 +61,7 @@ class Model:
     review: ReviewRecord = NO_RECORD
     payoff: Payoff | None = None  # None where no cost of an error was given
     max_rounds: int | None = None  # of calls, which no row exceeds
+    fallbacks: Fallbacks | None = None  # None in formats 1 and 2, and under the published objective
 
     @cached_property
     def task(self) -> Task:
@@ -95,6 +98,43 @@ class Model:
     @property
     def needed_columns(self) -> list[str]:
         return list(compress(self.encoder.names, self.selector.needed))
+
+    @property
+    def indispensable(self) -> Masks:
+        """[columns]: the stakes and the exposure, without which no row can be decided."""
+        stakes = [stake.at for stake in self.payoff.stakes] if self.payoff else []
+        return np.array([at in stakes or at == self.encoder.exposure for at in range(len(self.encoder.columns))])
+
+    def group_of(self, columns: Sequence[int]) -> int | None:
+        """The group of the cost table that has just these columns."""
+        same = (self.cost_model.members == np.isin(np.arange(len(self.encoder.columns)), columns)).all(1)
+        return int(same.argmax()) if same.any() else None
+
+    def without(self, outage: Sequence[Sequence[int]]) -> "Model":
+        """The model that decides while these sets of columns are down, which are in the order of failing."""
+        down = np.isin(np.arange(len(self.encoder.columns)), [column for columns in outage for column in columns])
+        needed = self.selector.needed | self.selector.inspected
+        if not down.any():
+            return self
+        model, review = self, replace(self.review, explore=0.0)  # no row can be whole
+        if not (down & needed).any():
+            return replace(self, review=review)
+        if self.selector.inspected.any() or self.objective == "paper":
+            raise InputError("The published objective looks at every cell of a row, so none may be unavailable")
+        if self.fallbacks is None:
+            raise InputError("This model was saved before version 0.3; refit it to decide with columns unavailable")
+        if vital := list(compress(self.encoder.names, down & self.indispensable)):
+            raise InputError(f"No row can be decided while {quoted(vital)} is unavailable: it is a stake or exposure")
+        if one := self.fallbacks.choose([self.group_of(columns) for columns in outage if needed[list(columns)].any()]):
+            measured = {
+                name: getattr(one.review, name) for name in ("plausible", "usual", "route_rows", "route_scores")
+            }
+            model = replace(self, selector=one.selector, predictor=one.predictor, threshold=one.threshold)
+            review = replace(review, **measured)
+        if (down & model.selector.needed).any():
+            model = replace(model, selector=cut_out(model.selector, down, review.route_rows))
+            review = replace(review, route_rows=(), route_scores=())
+        return replace(model, review=review, intervals=None, fallbacks=None)
 
     def masks(self, cells: Cells) -> Masks:
         return self.selector.masks(cells)
@@ -168,7 +208,8 @@ class Model:
 
     def without_unread_values(self) -> "Model":
         """The same model, keeping only the name and kind of each column that it can never read."""
-        columns = zip(self.encoder.columns, self.selector.needed, strict=True)
+        selectors = [self.selector, *(one.selector for one in (self.fallbacks.fitted if self.fallbacks else ()))]
+        columns = zip(self.encoder.columns, np.any([one.needed for one in selectors], 0), strict=True)
         kept = tuple(column if needed else Column(column.name, column.kind) for column, needed in columns)
         return replace(self, encoder=replace(self.encoder, columns=kept))
 
@@ -185,6 +226,7 @@ class Model:
             "selector": self.selector.to_saved(),
             "predictor": self.predictor.to_saved(),
             **({} if self.payoff is None else {"payoff": self.payoff.to_saved()}),
+            **({} if self.fallbacks is None else {"fallbacks": self.fallbacks.to_saved()}),
         }
 
     @classmethod
@@ -202,6 +244,7 @@ class Model:
             max_rounds=saved.get("max_rounds"),
             review=ReviewRecord.from_saved(saved["review"]) if "review" in saved else NO_RECORD,
             payoff=Payoff.from_saved(saved["payoff"], encoder) if "payoff" in saved else None,
+            fallbacks=Fallbacks.from_saved(saved["fallbacks"]) if "fallbacks" in saved else None,
         )
 
     def description(self) -> Saved:

@@ -54,6 +54,7 @@ class RowPrediction:
     flags: for each read cell that is suspect, "missing", "unseen" or "out_of_range".
     referred: whether the model's policy holds the row for review; `prediction` is then None.
     explored: whether the row bought every cell. exploration_cost: what that adds to `cost`, which never includes it.
+    unavailable: the groups and columns that the row was decided without.
     model_id: the same for the same selector, predictor, costs and threshold.
     """
 
@@ -69,6 +70,7 @@ class RowPrediction:
     explored: bool = False
     exploration_cost: float = 0.0
     model_id: str = ""
+    unavailable: list[str] = field(default_factory=list)
     _find_record: Callable[[], dict[Any, object]] = field(default=dict, repr=False, compare=False)
 
     @cached_property
@@ -88,8 +90,8 @@ class RowScorer:
     `names` are the encoder's columns as the user spells them.
     """
 
-    def __init__(self, model: Model, names: Sequence[str]) -> None:
-        self.model, self.names = model, list(names)
+    def __init__(self, model: Model, names: Sequence[str], logs_unseen: bool = True) -> None:
+        self.model, self.names, self._logs_unseen = model, list(names), logs_unseen
         self._routing = frozenset(np.flatnonzero(model.selector.routing).tolist())
         self._inspects = bool(model.selector.inspected.any())  # then a row requires more cells than it selects
         classes = model.encoder.classes
@@ -238,7 +240,8 @@ class RowScorer:
         """The row's flags, and whether it is referred."""
         suspect = screen_inputs(self.model, cells, masks, lambda _: "The row")
         kinds = {column: kind for kind, marked in suspect.marked.items() for column in marked[0].nonzero()[0].tolist()}
-        if examples := {self.names[at]: [str(values[at])] for at, kind in kinds.items() if kind == "unseen"}:
+        examples = {self.names[at]: [str(values[at])] for at, kind in kinds.items() if kind == "unseen"}
+        if examples and self._logs_unseen:
             logger.warning("%s", unseen_warning(dict.fromkeys(examples, 1), examples))
         return {self.names[column]: kinds[column] for column in sorted(kinds)}, bool(suspect.stopped[0])
 
@@ -266,10 +269,15 @@ class PartialTable:
 
 
 class Collection:
-    """One call of `collect`. `names` are the encoder's columns as the user spells them."""
+    """One call of `collect`. `names` are the encoder's columns as the user spells them.
 
-    def __init__(self, model: Model, names: Sequence[str], given: pd.DataFrame | PartialTable) -> None:
-        self.model, self.names = model, list(names)
+    by_vendor: whether each call asks for one vendor's columns only.
+    """
+
+    def __init__(
+        self, model: Model, names: Sequence[str], given: pd.DataFrame | PartialTable, by_vendor: bool = False
+    ) -> None:
+        self.model, self.names, self.by_vendor = model, list(names), by_vendor
         self.frame = given.frame if isinstance(given, PartialTable) else given
         if not self.frame.index.is_unique:
             label = self.frame.index[self.frame.index.duplicated()][0]
@@ -326,6 +334,10 @@ class Collection:
         return {column: places[name] for column, name in enumerate(self.model.encoder.names) if name in places}
 
     def _fetch(self, fetch: FetchRows, rows: Positions, columns: list[int]) -> None:
+        for own in self.model.cost_model.by_vendor(columns) if self.by_vendor else [columns]:
+            self._call(fetch, rows, own)
+
+    def _call(self, fetch: FetchRows, rows: Positions, columns: list[int]) -> None:
         index, names = self.frame.index[rows], [self.names[column] for column in columns]
         asked = f"{quoted(names, 20)} for {len(rows):,} row{'s' * (len(rows) > 1)}"
         try:

@@ -17,7 +17,7 @@ from diwift_dist.model import Model
 from diwift_dist.model.format import load_with_estimator
 from diwift_dist.model.saved import Policy
 from diwift_dist.predict.exploration import checked_share
-from diwift_dist.predict.fetching import RowScorer
+from diwift_dist.predict.outages import Fetcher, Unavailable, outage_of
 from diwift_dist.predict.suspect_input import Change, SuspectCells, Tally, changes, screen_inputs, with_policy
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoded, Encoder
@@ -97,6 +97,10 @@ class Scorer:
         review = replace(self.model.review, allow_changed=allowed_columns(self.model.encoder, columns))
         return replace(self, model=replace(self.model, review=review))
 
+    def without(self, unavailable: Unavailable) -> "Scorer":
+        """The scorer for while these groups or columns are down."""
+        return replace(self, model=self.model.without(outage_of(self.model, unavailable)))
+
     def exploring(self, share: float) -> "Scorer":
         """The same scorer, for which this share of the rows fetch every cell."""
         if (share := checked_share(share)) == self.model.review.explore:
@@ -104,9 +108,9 @@ class Scorer:
         return replace(self, model=replace(self.model, review=replace(self.model.review, explore=share)))
 
     @cached_property
-    def rows(self) -> RowScorer:
-        """For one row at a time, which is no batch to judge."""
-        return RowScorer(self.model, self.names)
+    def rows(self) -> Fetcher:
+        """For rows that fetch their cells, which are no batch to judge."""
+        return Fetcher(self.model, self.names)
 
     def read(self, table: Table) -> Encoded:
         return read_cells(self.model, table, self.data)
