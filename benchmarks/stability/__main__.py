@@ -46,18 +46,16 @@ def jobs(part: str, arguments: argparse.Namespace) -> Iterator[tuple[Record, Cal
             yield {"before": before, "after": after, "seed": seed}, partial(retrains.after_a_change, changes)
     else:
         function = retrains.with_previous if part == "previous" else retrains.on_halves
-        settings = arguments.settings or (["budget", "default"] if part == "previous" else ["budget"])
-        for seed, table, setting in itertools.product(seeds, arguments.tables, settings):
+        tables = arguments.tables or (retrains.TABLES if part == "previous" else retrains.HALVES_TABLES)
+        for seed, table, setting in itertools.product(seeds, tables, arguments.settings):
             yield {"table": table, "setting": setting, "seed": seed}, partial(function, changes)
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stability", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; or page, to run nothing")
-    parser.add_argument("--tables", nargs="+", default=retrains.TABLES, choices=CLASSIFICATION, metavar="NAME")
-    parser.add_argument(
-        "--settings", nargs="+", choices=retrains.SETTINGS, help="default: budget, and for previous also default"
-    )
+    parser.add_argument("--tables", nargs="+", choices=CLASSIFICATION, metavar="NAME")
+    parser.add_argument("--settings", nargs="+", default=["budget", "default"], choices=retrains.SETTINGS)
     parser.add_argument("--seeds", type=int, default=1, metavar="N", help="the first N splits; default: 1")
     parser.add_argument("--again", action="store_true", help="replace the kept results of these runs")
     parser.add_argument("--effort", type=float, default=1.0, help="less than 1 for a trial; needs --results")

@@ -1,6 +1,7 @@
 """The measured tables and the picture of the page on stability and tuning."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,22 +25,22 @@ def _grouped(records: list[Record], name: Callable[[Record], str]) -> dict[tuple
     return groups
 
 
-def _agreement(records: list[Record]) -> str:
+def _agreement(records: list[Record], measure: str = "auc", title: str = "AUC", digits: int = 4) -> str:
     """A row for each table and setting, then each setting's mean."""
     alphas = list(records[0]["rows"])
+    first, last = alphas[0], alphas[-1]
 
     def row(names: tuple[str, str], runs: list[Record]) -> list[str]:
         def mean(alpha: str, figure: str) -> float:  # Phi is undefined only when every fit reads everything
             return float(np.mean([1 if (value := run["rows"][alpha][figure]) is None else value for run in runs]))
 
-        first, last = alphas[0], alphas[-1]
         return [
             *names,
             *(f"{mean(alpha, 'per_row'):.2f}" for alpha in alphas),
             f"{mean(last, 'per_row_without_routing'):.2f}",
             f"{mean(first, 'columns_per_row'):.1f}, {mean(last, 'columns_per_row'):.1f}",
-            f"{mean(first, 'auc'):.4f}",
-            f"{mean(last, 'auc') - mean(first, 'auc'):+.4f}",
+            f"{mean(first, measure):.{digits}f}",
+            ", ".join(f"{mean(alpha, measure) - mean(first, measure):+.{digits}f}" for alpha in alphas[-2:]),
         ]
 
     groups: dict[tuple[str, str], list[Record]] = {}
@@ -48,7 +49,7 @@ def _agreement(records: list[Record]) -> str:
     for record in records:
         groups.setdefault((record["setting"], "**mean**"), []).append(record)
     header = ["Setting", "Table", f"Phi at alpha {alphas[0]}", *alphas[1:], f"At {alphas[-1]}, without routing"]
-    header += [f"Columns at {alphas[0]}, {alphas[-1]}", f"AUC at {alphas[0]}", f"Its change at {alphas[-1]}"]
+    header += [f"Columns at {alphas[0]}, {alphas[-1]}", f"{title} at {first}", f"Change at {alphas[-2]}, {last}"]
     table = markdown_table(header, [row(names, runs) for names, runs in groups.items()])
     return f"{table}\n\nSplits of each table: {len({record['seed'] for record in records})}."
 
@@ -114,7 +115,7 @@ def _figure(value: float | None, digits: int) -> str:
 _BLOCKS = (
     ("previous", _agreement, {"part": "previous"}),
     ("change", _change, {"part": "change"}),
-    ("halves", _agreement, {"part": "halves"}),
+    ("halves", partial(_agreement, measure="points", title="Points", digits=1), {"part": "halves"}),
     ("rfe-front", _rfe_front, {"study": "front"}),
     ("rfe-transfer", _rfe_transfer, {"study": "transfer"}),
     ("rfe-timing", _rfe_timing, {"study": "timing"}),

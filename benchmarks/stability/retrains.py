@@ -2,10 +2,13 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from benchmarks.datasets import load
 from benchmarks.results import Record
@@ -25,6 +28,8 @@ from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tasks.metrics import classification_metrics
 
 TABLES = ("adult", "bank", "magic", "spambase", "taiwan_default", "telco_churn")
+HALVES_TABLES = ("telco_churn", "hotel_bookings", "taiwan_default", "bank")
+HALVES_ROWS = 3600, 1200  # training and validation rows, of both halves together
 SETTINGS = ("budget", "default", "cost")
 CHANGES = (("syn1", "syn2"), ("syn3", "invase4"), ("syn2", "syn3"), ("syn3", "syn1"))
 ALPHAS = (0, 0.5, 1, 2)
@@ -50,17 +55,23 @@ def _fit(data: Dataset, stages: Stages, changes: Changes) -> Model:
     return train(data, Settings().updated(changes), SerialExecutor(), stages).fitted.model
 
 
-def _scored(model: Model, rows: Part) -> tuple[float, pd.DataFrame]:
+def _scored(model: Model, rows: Part) -> tuple[NDArray, pd.DataFrame]:
     probabilities, masks = model.predict_with_mask(model.encoder.encode(rows.X).cells)
     read = pd.DataFrame(masks, rows.X.index, model.encoder.names).reindex(columns=rows.X.columns, fill_value=False)
-    return classification_metrics(rows.y, probabilities)["auc"], read
+    return probabilities, read
 
 
-def _judged(models: Sequence[Model], test: Part) -> Record:
-    aucs, masks = zip(*(_scored(model, test) for model in models), strict=True)
+def _auc(rows: Part, probabilities: NDArray) -> float:
+    return classification_metrics(rows.y, probabilities)["auc"]
+
+
+def _judged(models: Sequence[Model], split: Split) -> Record:
+    test = split.test
+    predictions, masks = zip(*(_scored(model, test) for model in models), strict=True)
     facts = agreement(np.stack(masks), list(test.X), {name for model in models for name in model.routing_columns})
     return {
-        "auc": np.mean(aucs),
+        "auc": np.mean([_auc(test, one) for one in predictions]),
+        "points": np.mean([split.points(one) for one in predictions]),
         **{key: facts[key] for key in ("per_row", "per_row_without_routing", "columns_per_row")},
     }
 
@@ -84,21 +95,30 @@ def with_previous(changes: Changes, table: str, setting: str, seed: int) -> Reco
         def successors(alpha: float) -> Record:
             steady = common | {"stability.previous": previous, "stability.alpha": alpha}
             each = enumerate(others, PARTS * seed + 1)
-            return _judged([_fit(part, stages, steady | {"seed": own}) for own, part in each], split.test)
+            return _judged([_fit(part, stages, steady | {"seed": own}) for own, part in each], split)
 
         return {"rows": {str(alpha): successors(alpha) for alpha in ALPHAS}}
 
 
+@lru_cache(maxsize=1)
+def _halves(table: str, seed: int) -> tuple[Split, list[Dataset], Stages]:
+    """The next setting reuses their pretraining. Split 0 is left out, since the method's constants were set on it."""
+    split = tables.load(table, seed + 1)
+    fitting, valid = (
+        Part(X[:rows], y[:rows]) for (X, y), rows in zip((split.train, split.valid), HALVES_ROWS, strict=True)
+    )
+    return split, disjoint_parts(replace(split, train=fitting, valid=valid), 2, seed), MemoryStages()
+
+
 def on_halves(changes: Changes, table: str, setting: str, seed: int) -> Record:
     """Each half fits its own bootstraps, and then a model with them as its prior."""
-    split, stages = tables.load(table, seed), MemoryStages()
-    halves = disjoint_parts(split, 2, seed)
+    split, halves, stages = _halves(table, seed)
     with tempfile.TemporaryDirectory() as scratch:
         common = _limit(table, setting, split, seed, Path(scratch)) | {"stability.bootstraps": BOOTSTRAPS} | changes
 
         def pair(alpha: float) -> Record:
             steady, each = common | {"stability.alpha": alpha}, enumerate(halves, 2 * seed)
-            return _judged([_fit(half, stages, steady | {"seed": own}) for own, half in each], split.test)
+            return _judged([_fit(half, stages, steady | {"seed": own}) for own, half in each], split)
 
         return {"rows": {str(alpha): pair(alpha) for alpha in HALVES_ALPHAS}}
 
@@ -116,7 +136,7 @@ def after_a_change(changes: Changes, before: str, after: str, seed: int) -> Reco
             models[f"alpha {alpha}"] = _fit(data, stages, steady)
 
     def recovered(model: Model) -> Record:
-        auc, masks = _scored(model, test)
-        return dict(zip(("auc", "tpr", "fdr"), (auc, *recovery(masks, new.known)), strict=True))
+        probabilities, masks = _scored(model, test)
+        return dict(zip(("auc", "tpr", "fdr"), (_auc(test, probabilities), *recovery(masks, new.known)), strict=True))
 
     return {"rows": {name: recovered(model) for name, model in models.items()}}
