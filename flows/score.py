@@ -27,6 +27,8 @@ def score(
     allow_changed: list[str] | None = None,
     query: str | None = None,
     fees: bool = False,
+    max_rate_change: Annotated[float, Field(ge=0, le=1)] = LIMITS.max_rate_change,
+    max_fee_change: Annotated[float, Field(ge=0)] = LIMITS.max_fee_change,
 ) -> State:
     """Score a table with the current model, and report drift.
 
@@ -36,8 +38,10 @@ def score(
         keep: Columns to pass through to the predictions, such as ids.
         engine: The flow's own process, or Ray for a large table.
         config: A YAML file whose `data` section says how to read the table.
-        max_psi: A column's values have drifted above this population stability index.
+        max_psi: A column's read cells, the score or the routes have drifted above this population stability index.
         max_read_change: A column's use has drifted when the share of rows that read it moves by more than this.
+        max_rate_change: The decisions have drifted when the share of one moves by more than this, or by a factor of 2.
+        max_fee_change: The fees have drifted when their mean moves by more than this share.
         interval: For a regressor, also write intervals with this coverage.
         reasons: Rank each row's cells by their contribution; much slower.
         on_suspect_input: For rows that read a missing, unseen or out-of-range cell. By default, as the model says.
@@ -48,7 +52,9 @@ def score(
     """
     given = {key: value for key, value in {"data.query": query, "review.allow_changed": allow_changed}.items() if value}
     reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **given, **(settings or {})})
-    limits = DriftLimits(max_psi=max_psi, max_read_change=max_read_change)
+    limits = DriftLimits(
+        max_psi=max_psi, max_read_change=max_read_change, max_rate_change=max_rate_change, max_fee_change=max_fee_change
+    )
     return scheduled_score(
         reading,
         home,

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
+from diwift_dist.predict.histograms import Edges, Histograms
 from diwift_dist.predict.incoming import Incoming, IncomingBlock, IncomingTable
 from diwift_dist.predict.scorer import Scorer
 from diwift_dist.predict.suspect_input import KINDS, SuspectCells, Tally
@@ -34,8 +35,6 @@ _WORDED_REASONS = 4
 _SHARE_DECIMALS = 3  # of log-odds, or of the target's standard deviation
 logger = logging.getLogger(__name__)
 
-Edges = Mapping[str, Sequence[float]]
-
 _JOBS_A_WORKER = 4
 _MOST_JOBS = 64  # in flight; the driver holds their output
 _ROWS_BETWEEN_MESSAGES = 1_000_000
@@ -49,6 +48,7 @@ class Outputs:
     masks: Masks
     suspect: SuspectCells
     tally: Tally
+    predictions: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class OutputColumns:
         if model.may_refer:
             outputs["referred"] = pa.array(suspect.stopped)
             outputs["prediction"] = pc.if_else(outputs["referred"], None, outputs["prediction"])
-        return Outputs(outputs, masks, suspect, tally)
+        return Outputs(outputs, masks, suspect, tally, predictions)
 
     def empty(self) -> dict[str, pa.Array]:
         """The columns for no rows."""
@@ -153,7 +153,7 @@ class Summary:
     reads: Counter[str] = field(default_factory=Counter)  # the rows in which each column was read
     unseen: Counter[str] = field(default_factory=Counter)  # of those, the ones with a rare or new category
     missing: Counter[str] = field(default_factory=Counter)  # and the ones flagged for having no value
-    histograms: dict[str, NDArray[np.int64]] = field(default_factory=dict)
+    histograms: Histograms = field(default_factory=Histograms)
     unseen_values: dict[str, list[str]] = field(default_factory=dict)  # a few for each column
     out_of_range: Counter[str] = field(default_factory=Counter)  # the rows that read a value far from training's
     referred: int = 0
@@ -168,23 +168,16 @@ class Summary:
         self.out_of_range += other.out_of_range
         self.referred += other.referred
         self.tally += other.tally
-        for name, counts in other.histograms.items():
-            self.histograms[name] = self.histograms.get(name, 0) + counts
+        self.histograms += other.histograms
 
 
 Scored = tuple[pa.Table, Summary]
 
 
-def histogram(cells: NDArray, edges: Sequence[float]) -> NDArray[np.int64]:
-    """Cells up to each edge, then those above the last, then the missing ones."""
-    bins = np.where(np.isnan(cells), len(edges) + 1, np.searchsorted(edges, cells))
-    return np.bincount(bins, minlength=len(edges) + 2)
-
-
 class Scoring:
     """Making one checks the table's header and the output's name, so bad input is refused before an engine starts.
 
-    The summary has a histogram of cells for each column in `edges`. `remedy` is as in `Scorer.judge`.
+    With `edges`, the summary has `Histograms` over those and `score_edges`. `remedy` is as in `Scorer.judge`.
     """
 
     def __init__(
@@ -198,6 +191,7 @@ class Scoring:
         interval: float | None = None,
         fees: bool = False,
         edges: Edges | None = None,
+        score_edges: Sequence[float] = (),
         remedy: str = "--allow-changed {!r}",
     ) -> None:
         check_output(out)
@@ -205,7 +199,9 @@ class Scoring:
         self._table = IncomingTable(table, scorer.model, keep, scorer.data)
         check_output_file(out, [table])
         typed = all(file.typed for file in self._table.files)
-        self._score = _BlockScorer(OutputColumns(scorer, reasons, interval, fees), self._table.keep, typed, edges or {})
+        self._score = _BlockScorer(
+            OutputColumns(scorer, reasons, interval, fees), self._table.keep, typed, edges, score_edges
+        )
         self._nothing = self._score.outputs.empty()
         if taken := [name for name in self._table.keep if name in self._nothing]:
             raise InputError(f"--keep {quoted(taken)}: the output has a column of that name; rename it in the table")
@@ -251,7 +247,8 @@ class _BlockScorer:
     outputs: OutputColumns
     keep: list[str]
     keep_types: bool
-    edges: Edges
+    edges: Edges | None
+    score_edges: Sequence[float]
 
     def job(self, incoming: Incoming) -> list[Scored]:
         return [self(block) for block in incoming.blocks(self.outputs.model)]
@@ -269,11 +266,9 @@ class _BlockScorer:
             +Counter(dict(zip(names, marked.sum(axis=0).tolist(), strict=True)))
             for marked in (masks, encoded.unseen & masks, suspect.marked["missing"], suspect.marked["out_of_range"])
         )
-        histograms = {
-            name: histogram(encoded.cells[:, at], self.edges[name])
-            for at, name in enumerate(names)
-            if name in self.edges
-        }
+        histograms = Histograms()
+        if self.edges is not None:
+            histograms = Histograms.of(model, encoded.cells, outputs.predictions, masks, self.edges, self.score_edges)
         return pa.table(kept | outputs.columns), Summary(
             len(masks),
             reads,

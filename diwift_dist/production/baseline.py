@@ -11,6 +11,7 @@ from diwift_dist.production.table_sample import Feed, TableSample
 from diwift_dist.runs.registry import BASELINE
 from diwift_dist.storage import Location
 from diwift_dist.tables.kinds import KINDS
+from diwift_dist.tables.scorable import FEWEST_ROWS
 from diwift_dist.tasks.metrics import classification_estimates, regression_estimates
 
 _BINS = 32
@@ -18,7 +19,7 @@ _PRIOR_ROWS = 2  # a bin's mean is drawn towards the table's as by this many row
 
 
 class Score(BaseModel):
-    """AUC or R², with its standard error."""
+    """AUC, R² or a share, with its standard error."""
 
     value: float
     error: float
@@ -51,13 +52,17 @@ class Baseline(BaseModel):
     inherited: the standard after this run, if the gates promote it.
     feeds: by column, and for the target. Empty for a run of the first release whose table was not kept.
     alone: by column, the score of a look-up table on that column alone.
+    read_feeds: by column, of the cells that the model read. A log is held against these.
+    decisions: by class, its share of the model's decisions on held-out rows. Format 1 lacks both of these.
     """
 
-    format_version: int = 1
+    format_version: int = 2
     own: Standard
     inherited: Standard
     feeds: dict[str, FeedSummary] = {}
     alone: dict[str, Score] = {}
+    read_feeds: dict[str, FeedSummary] = {}
+    decisions: list[Score] = []
 
     @classmethod
     def of(cls, run: str, model: Model, score: Score, table: TableSample, before: Standard | None) -> "Baseline":
@@ -66,12 +71,19 @@ class Baseline(BaseModel):
         summaries = {name: FeedSummary.of(feed, table.held_out, sorted_by_target) for name, feed in feeds.items()}
         watched = {table.target_name, *(name for name, feed in feeds.items() if feed.importance is not None)}
         quirks = {name: find_quirks(feeds[name], summaries[name]) for name in sorted(watched)}
+        read = table.read_feeds(model)
+        read_feeds = {name: FeedSummary.of(*pair, sorted_by_target) for name, pair in read.items()}
+        quirks |= {name: find_quirks(read[name][0], read_feeds[name]) for name in read if name not in feeds}
         own = inherited = Standard(run=run, score=score, quirks=quirks)
         if before is not None:
             best = own if score.value - score.error >= before.score.value - before.score.error else before
             inherited = Standard(run=best.run, score=best.score, quirks=quirks | before.quirks)
-        alone = {name: found for name in table.encoder.names if (found := _score_alone(feeds[name], table))}
-        return cls(own=own, inherited=inherited, feeds=summaries, alone=alone)
+        alone = {name: found for name in table.encoder.names if (found := _score_alone(*table.fetched(name)))}
+        shares = table.decision_shares([model], held_out=True) if len(model.encoder.classes) else None
+        decisions = list(map(Score.of, shares[0])) if shares else []
+        return cls(
+            own=own, inherited=inherited, feeds=summaries, alone=alone, read_feeds=read_feeds, decisions=decisions
+        )
 
     def write(self, run: Location) -> None:
         (run / BASELINE).write_json(self.model_dump(mode="json"))
@@ -80,6 +92,8 @@ class Baseline(BaseModel):
 def _score_alone(feed: Feed, table: TableSample) -> Score | None:
     """Fitted on the training rows and scored on the others. A numeric target is taken by rank."""
     values, held_out, rows = feed.values, table.held_out, table.rows
+    if rows.explored is not None and min(held_out.sum(), (~held_out).sum()) < FEWEST_ROWS:
+        return None
     edges = np.unique(values[~np.isnan(values)])
     if KINDS[feed.kind].ordered and len(edges) > _BINS:
         edges = np.unique(np.nanquantile(values, np.arange(1, _BINS + 1) / _BINS, method="lower"))

@@ -12,7 +12,7 @@ from diwift_dist.executor import Executor
 from diwift_dist.model.saved import Policy
 from diwift_dist.predict.scorer import Scorer
 from diwift_dist.predict.table import Scoring
-from diwift_dist.production.drift import ColumnDrift, DriftLimits, Profile, drift
+from diwift_dist.production.drift import AnswerDrift, ColumnDrift, DriftLimits, Profile, answer_drift, drift
 from diwift_dist.production.model_registry import dated_folders, next_name
 from diwift_dist.runs.lock import hold
 from diwift_dist.runs.outputs import check_folder_spares_inputs, input_files
@@ -37,6 +37,7 @@ class DriftReport(BaseModel):
     table: str
     rows: int
     columns: list[ColumnDrift]
+    answers: list[AnswerDrift] = []
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,15 @@ class ScoredBatch:
     rows: int
     columns: list[ColumnDrift]
     unchanged: bool
+    answers: list[AnswerDrift]
 
     @property
     def drifted(self) -> list[str]:
         return [found.column for found in self.columns if found.drifted]
+
+    @property
+    def drifted_answers(self) -> list[str]:
+        return [found.name for found in self.answers if found.drifted]
 
 
 def score_batch(
@@ -87,10 +93,11 @@ def score_batch(
         report = _finished_report(folder)
         unchanged = report is not None
         if report is None:
-            profile = Profile.read(run)
             allowed = review.allow_changed or None
+            scorer = Scorer.load(run, settings.data, on_suspect_input=on_suspect_input, allow_changed=allowed)
+            profile = Profile.read(run, scorer.model)
             scoring = Scoring(
-                Scorer.load(run, settings.data, on_suspect_input=on_suspect_input, allow_changed=allowed),
+                scorer,
                 source,
                 folder / PREDICTIONS,
                 keep=keep,
@@ -98,15 +105,19 @@ def score_batch(
                 interval=interval,
                 fees=fees,
                 edges=profile.edges,
+                score_edges=profile.score_edges,
                 remedy="the parameter allow_changed: [{!r}]",
             )
             with engine(settings, folder) as executor:
                 summary = scoring.run(executor)
-            report = DriftReport(run=run.name, table=table, rows=summary.rows, columns=drift(profile, summary, limits))
+            columns, answers = drift(profile, summary, limits), answer_drift(profile, scorer.model, summary, limits)
+            report = DriftReport(run=run.name, table=table, rows=summary.rows, columns=columns, answers=answers)
             (folder / DRIFT).write_json(report.model_dump(mode="json"))  # last: it marks the batch as done
-    batch = ScoredBatch(run.name, folder / PREDICTIONS, report.rows, report.columns, unchanged)
+    batch = ScoredBatch(run.name, folder / PREDICTIONS, report.rows, report.columns, unchanged, report.answers)
     if batch.drifted and not unchanged:
         log.warning("These columns have drifted: %s", ", ".join(batch.drifted))
+    if batch.drifted_answers and not unchanged:
+        log.warning("The model's answers have drifted in: %s", ", ".join(batch.drifted_answers))
     return batch
 
 

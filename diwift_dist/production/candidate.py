@@ -18,18 +18,18 @@ from diwift_dist.production.baseline import Baseline, Score, Standard
 from diwift_dist.production.drift import Profile, changed_columns
 from diwift_dist.production.feed_faults import Fault, find_fault
 from diwift_dist.production.model_registry import ModelRegistry
-from diwift_dist.production.table_sample import Feed, TableSample, with_shuffled
+from diwift_dist.production.table_sample import Feed, TableSample, lacking_for, table_of, with_shuffled
 from diwift_dist.production.verdict import Figures
-from diwift_dist.runs.folder import METRICS, STAGES, read_config
+from diwift_dist.runs.folder import METRICS, read_config
 from diwift_dist.runs.registry import BASELINE, RegistryState
-from diwift_dist.runs.stages import FolderStages
 from diwift_dist.stability.previous import compare_models
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.ingest.from_files import open_dataset
+from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.ingest.shortlist import NOT_SHORTLISTED
 from diwift_dist.tables.ingest.splits import DROPPED
 from diwift_dist.tables.rows import MemorySource, Rows, sample
+from diwift_dist.tables.scorable import FEW_LACKING, FEWEST_ROWS, is_log, lacks, stands_for_all, without_rows
 from diwift_dist.tasks.metrics import TITLES, Estimates, values_of
 
 log = logging.getLogger(__name__)
@@ -37,17 +37,22 @@ log = logging.getLogger(__name__)
 _JUDGED_CELLS = 20_000_000  # keeps judging from growing with the table
 _PERIODS = 8  # under a split by time, the test rows' score is also compared between this many periods
 _MATERIAL_IMPORTANCE = 0.02  # a column with less than this share of the model's is not tested for being out of step
+_CHOSEN_SHARE = 0.5  # of a decision's old rate, under which the rows may have been chosen by that decision
 _BROKEN_PSI = 1.0  # for a model with no baseline but its drift profile
 
 
 @dataclass(frozen=True)
 class Promoted:
-    """A model that is or was current, with its records. `profile` stands in where the baseline has no feeds."""
+    """A model that is or was current, with its records. `profile` stands in where the baseline has no feeds.
+
+    table: a sample of the one that it was judged on, if its run has kept that.
+    """
 
     run: str
     model: Model
     baseline: Baseline
     profile: Profile | None = None
+    table: TableSample | None = None
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,22 @@ class Incumbent:
 
 
 @dataclass(frozen=True)
+class Rates:
+    """The share of some rows that get one decision: `now`, against `before` or under the current model."""
+
+    label: str
+    now: Estimate
+    before: Estimate
+    rows: str
+
+
+@dataclass(frozen=True)
 class Candidate:
-    """A new model, with a sample of its table and its test `rows`. A registry's first model has no incumbent."""
+    """A new model, with a sample of its table and its test `rows`. A registry's first model has no incumbent.
+
+    Of a log, `rows` are those that it and its rivals can all score, weighted to stand for `all_rows`.
+    unjudged: the share of those for which nothing can stand, if that is not small.
+    """
 
     run: str
     model: Model
@@ -70,6 +89,8 @@ class Candidate:
     by_time: bool
     incumbent: Incumbent | None
     standard_errors: float  # what counts as beyond chance in a column's change
+    all_rows: Rows
+    unjudged: float
     _rival_estimates: dict[str, Estimates] = field(default_factory=dict)
 
     @classmethod
@@ -79,7 +100,22 @@ class Candidate:
         assert data.test is not None  # splits by id and by time always have one
         model = replace(model, encoder=data.encoder)  # a saved model forgets how its unread columns are coded
         rows = sample(data.test, _JUDGED_CELLS // len(data.encoder.names), seed=0)
-        return cls(run, model, TableSample.of(data, by_time, seed=0), rows, by_time, incumbent, standard_errors)
+        kept, unjudged = rows, 0.0
+        if is_log(data):
+            lacking = lacks(rows.cells, model.masks(rows.cells))
+            if incumbent:
+                lacking |= lacking_for(incumbent.current.model, data.encoder, rows.cells)
+            if incumbent and incumbent.best:  # it may have read other cells, and must not cost the comparison its rows
+                theirs = lacking_for(incumbent.best.model, data.encoder, rows.cells)
+                if (theirs & ~lacking).mean() > FEW_LACKING:
+                    incumbent = replace(incumbent, best=None)
+                else:
+                    lacking |= theirs
+            kept, share = without_rows(rows, lacking), float(lacking.mean())
+            unjudged = 0.0 if stands_for_all(kept, share) else share
+            kept = kept if len(kept) >= FEWEST_ROWS else rows
+        table = TableSample.of(data, by_time, seed=0)
+        return cls(run, model, table, kept, by_time, incumbent, standard_errors, rows, unjudged)
 
     @property
     def metric(self) -> str:
@@ -136,14 +172,51 @@ class Candidate:
         if current is not None:
             found |= {f"current_{name}": values_of(self._estimates_of(current))[name] for name in names}
             found[f"promoted_{self.metric}"] = current.baseline.own.score.value
-            source = MemorySource(self.rows, int(self.rows.strata.max()) + 1)
+            source = MemorySource(self.all_rows, int(self.all_rows.strata.max()) + 1)
             changes = compare_models(current.model, self.model, source, seed=0)
             found |= {
                 "stability": changes["per_row"],
                 "share_of_rows_changed": changes["rows_changed"] / changes["rows"],
             }
             found |= {name: changes[name] for name in ("columns_came", "columns_went")}
+        if rates := self.decision_rates:
+            found["decision_change"] = abs(rates.now.value - rates.before.value)
         return Figures(**found)
+
+    @cached_property
+    def decision_rates(self) -> Rates | None:
+        """This model's and the current one's, on the same rows, for the class in which they differ most.
+
+        They are today's held-out rows, unless the current model chose those, when they show no row that it turned down.
+        """
+        if not (self.current and len(self.model.encoder.classes)):
+            return None
+        chosen = self.vanished_decision(held_out=True, kept=_CHOSEN_SHARE)
+        for table, where in ((chosen and self.current.table, "its own"), (self.table, "the same")):
+            if table and (shares := table.decision_shares([self.model, self.current.model], held_out=True)):
+                rates = [
+                    Rates(label, *pair, f"{where} held-out rows")
+                    for label, *pair in zip(self._labels, *shares, strict=True)
+                ]
+                if len(rates) == 2:
+                    return min(rates, key=lambda each: each.before.value)
+                return max(rates, key=lambda each: abs(each.now.value - each.before.value))
+        return None
+
+    def vanished_decision(self, held_out: bool, kept: float) -> Rates | None:
+        """A decision that the current model makes on these rows under `kept` times as often as when it was promoted."""
+        if not (self.current and len(then := self.current.baseline.decisions) == 2):
+            return None
+        shares = self.table.decision_shares([self.current.model], held_out)
+        for label, now, before in zip(self._labels, shares[0], then, strict=True) if shares else ():
+            if now.value < kept * before.value and before.less(Score.of(now)).exceeds(0, self.standard_errors):
+                rows = "held-out rows" if held_out else "training rows"
+                return Rates(label, now, Estimate(before.value, np.array([before.error])), rows)
+        return None
+
+    @property
+    def _labels(self) -> list[str]:
+        return [str(label) for label in self.model.encoder.classes.tolist()]
 
     @cached_property
     def feed_faults(self) -> dict[str, str]:
@@ -158,7 +231,7 @@ class Candidate:
                 why = encoder.set_aside.get(column.name, "the table no longer has it")
                 if why not in (DROPPED, NOT_SHORTLISTED):
                     found[column.name] = f"{column.name!r} can no longer be read: {why}."
-            elif kinds[column.name] != column.kind:
+            elif kinds[column.name] != column.kind and not self._in_doubt(column, current):
                 found[column.name] = f"{column.name!r} was read as a {column.kind}, and now as a {kinds[column.name]}."
         if current.profile:
             cells = encoder.translate(self.table.rows.cells, current.model.encoder)
@@ -168,8 +241,12 @@ class Candidate:
                 )
 
         faults: dict[str, Fault] = {}
-        for name, feed in self._tested_feeds(current).items():
-            quirks, before = incumbent.standard.quirks.get(name), current.baseline.feeds[name]
+        tested = {name: (feed, current.baseline.feeds[name]) for name, feed in self._tested_feeds(current).items()}
+        for name, (feed, _) in self.table.read_feeds(current.model).items():
+            if name in current.baseline.read_feeds:
+                tested.setdefault(name, (feed, current.baseline.read_feeds[name]))
+        for name, (feed, before) in tested.items():
+            quirks = incumbent.standard.quirks.get(name)
             if name not in found and (fault := find_fault(feed, before, quirks, self.standard_errors)):
                 faults[name] = fault
         # One broken column also spoils the use of those that are read beside it.
@@ -212,6 +289,12 @@ class Candidate:
             if name in before
         }
 
+    def _in_doubt(self, column: Column, current: Promoted) -> bool:
+        """Whether either table, being a log, may have had too few of an unread column's cells to tell its kind."""
+        baseline = current.baseline
+        had_gaps = baseline.format_version > 1 and bool(baseline.feeds) and column.name not in baseline.feeds
+        return column.name not in current.model.needed_columns and (had_gaps or column.name in self.table.gaps)
+
     def _comparable(self, rival: Promoted) -> bool:
         return predicted_by(rival.model) == predicted_by(self.model)
 
@@ -251,27 +334,27 @@ def load_incumbent(registry: ModelRegistry, state: RegistryState) -> Incumbent |
     return Incumbent(current, standard, best)
 
 
-def table_of(run: Location) -> Dataset:
-    """The encoded table in a run's stages."""
-    return open_dataset(FolderStages(run / STAGES).place("ingest", read_config(run)["stages"]["ingest"]))
-
-
 def _load(run: Location) -> Promoted:
-    model = load_model(run)
+    model, table = load_model(run), None
+    with suppress(DiwiftError):  # only the current and the newest run keep their table
+        table = TableSample.of(table_of(run), "test_from" in read_config(run)["split"], seed=0)
     if (run / BASELINE).exists():
         try:
-            return Promoted(run.name, model, Baseline.model_validate_json((run / BASELINE).read_bytes()))
+            baseline = Baseline.model_validate_json((run / BASELINE).read_bytes())
         except ValidationError:
             log.warning("%s is damaged, so it is rebuilt from what the run kept", run / BASELINE)
+        else:
+            if baseline.format_version == 1 and table:
+                anew = Baseline.of(run.name, model, baseline.own.score, table, None)
+                baseline = baseline.model_copy(update={"read_feeds": anew.read_feeds, "decisions": anew.decisions})
+            return Promoted(run.name, model, baseline, table=table)
     score = _recorded_score(run, model)
-    try:
-        table = TableSample.of(table_of(run), "test_from" in read_config(run)["split"], seed=0)
-    except DiwiftError:  # only the current and the newest run keep their table
+    if table is None:
         standard = Standard(run=run.name, score=score)
         return Promoted(run.name, model, Baseline(own=standard, inherited=standard), Profile.read(run))
     baseline = Baseline.of(run.name, model, score, table, None)
     baseline.write(run)
-    return Promoted(run.name, model, baseline)
+    return Promoted(run.name, model, baseline, table=table)
 
 
 def _recorded_score(run: Location, model: Model) -> Score:

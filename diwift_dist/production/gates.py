@@ -42,6 +42,10 @@ class Gates(Section):
     """With column costs: the share by which a row's mean cost may rise, unless the score rises too."""
     max_total_cost_rise: NonNegativeFloat = 0.02
     """Under the profit objective, the share by which errors plus fees may rise, whatever AUC and cost do."""
+    max_decision_change: float = Field(default=0.1, ge=0, le=1)
+    """How far a decision's share may move from the current model's on the same rows; a third of it, if it doubles."""
+    min_decision_kept: float = Field(default=1 / 3, ge=0, le=1)
+    """On the training rows, the current model must make each decision at least so many times as often as it did."""
     max_column_gain: float = Field(default=0.15, ge=0, le=1)
     """The share of the way to a perfect score that one new or changed column may bring."""
     max_column_score: float = Field(default=0.98, ge=0, le=1)
@@ -148,6 +152,39 @@ def lost_profit(candidate: Candidate, limits: Gates) -> Iterator[str]:
             return
 
 
+def unjudged_rows(candidate: Candidate, limits: Gates) -> Iterator[str]:
+    """The table is a log, and too many of its test rows lack what a model reads."""
+    if candidate.unjudged:
+        yield (
+            f"{candidate.unjudged:.0%} of the test rows lack a cell that it or the current model reads, and too few "
+            "explored rows can stand in for them. Collect with explore, so that it can be judged."
+        )
+
+
+def decision_change(candidate: Candidate, limits: Gates) -> Iterator[str]:
+    """It decides for a class much more or less often than the current model does. A score need not show that."""
+    if (rates := candidate.decision_rates) is None:
+        return
+    low, high = sorted((rates.now, rates.before), key=lambda rate: rate.value)
+    doubles = high.value > 2 * low.value and limits.max_decision_change < 1
+    if limits.is_past(high - low, limits.max_decision_change / (3 if doubles else 1)):
+        yield (
+            f"It decides {rates.label!r} for {rates.now.value:.1%} of rows, against the current model's "
+            f"{rates.before.value:.1%} on {rates.rows}; {100 * limits.max_decision_change:g} points of change are "
+            "allowed, or a third of that where the rate doubles or halves."
+        )
+
+
+def accepted_rows_only(candidate: Candidate, limits: Gates) -> Iterator[str]:
+    """The current model accepts nearly all the training rows, as where only those that it accepts get an outcome."""
+    if rates := candidate.vanished_decision(held_out=False, kept=limits.min_decision_kept):
+        yield (
+            f"Nearly all the training rows are ones that the current model accepted: it decides {rates.label!r} for "
+            f"{rates.now.value:.1%} of them, and did for {rates.before.value:.1%} of rows when it was promoted. They "
+            "say little of the rows that it turns down, so add outcomes for some of those."
+        )
+
+
 def instability(candidate: Candidate, limits: Gates) -> Iterator[str]:
     """Rows read other columns than under the current model. Phi is undefined if all masks agree."""
     if (phi := candidate.figures.get("stability")) is not None and phi < limits.min_stability:
@@ -163,6 +200,9 @@ GATES: dict[str, Callable[[Candidate, Gates], Iterator[str]]] = {
     "total drop": total_drop,
     "cost": cost_rise,
     "profit": lost_profit,
+    "unjudged": unjudged_rows,
+    "accepted only": accepted_rows_only,
+    "decisions": decision_change,
     "stability": instability,
 }
 """Every gate, in the order in which a verdict gives its reasons."""

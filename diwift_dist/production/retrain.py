@@ -9,10 +9,11 @@ from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.errors import InputError
 from diwift_dist.model.format import load_model
 from diwift_dist.network.runtime import one_thread
-from diwift_dist.production.candidate import Incumbent, load_incumbent, table_of
+from diwift_dist.production.candidate import Incumbent, load_incumbent
 from diwift_dist.production.drift import Profile
 from diwift_dist.production.gates import Gates, judge
 from diwift_dist.production.model_registry import ModelRegistry
+from diwift_dist.production.table_sample import table_of
 from diwift_dist.production.verdict import Verdict
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.runs.checks import check_settings
@@ -22,11 +23,8 @@ from diwift_dist.runs.outputs import check_folder_spares_inputs, input_files
 from diwift_dist.runs.registry import KEY_LENGTH, LOG, RUNS, STATE
 from diwift_dist.runs.stages import stage_key
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.dataset import uniform_rows
 from diwift_dist.tables.ingest.from_files import fingerprint
 from diwift_dist.tables.text import quoted
-
-_PROFILED_CELLS = 20_000_000
 
 Trainer = Callable[[Settings, RunFolder], object]
 
@@ -115,8 +113,7 @@ def _judge(registry: ModelRegistry, name: str, incumbent: Incumbent | None, gate
     config, model, data = read_config(run), load_model(run), table_of(run)
     if rival:
         require_later_test_rows(config, read_config(registry.run(rival)))
-    assert data.test is not None  # splits by id and by time always have one
-    Profile.of(model, uniform_rows(data.test, _PROFILED_CELLS // len(data.encoder.names), seed=0).cells).write(run)
+    Profile.of_table(model, data).write(run)
     judgement = judge(name, model, data, incumbent, gates, by_time="test_from" in config["split"])
     if judgement.baseline:
         judgement.baseline.write(run)

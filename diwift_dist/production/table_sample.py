@@ -1,6 +1,6 @@
 """A bounded sample of a table in the order of its rows, and what a model makes of each column in it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import sqrt
@@ -11,11 +11,18 @@ from pydantic import BaseModel
 from scipy.stats.contingency import expected_freq
 
 from diwift_dist.arrays import Float64s
+from diwift_dist.estimates import Estimate, mean
 from diwift_dist.model import Model
+from diwift_dist.runs.folder import STAGES, read_config
+from diwift_dist.runs.stages import FolderStages
+from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset, uniform_rows
 from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.ingest.from_files import open_dataset
 from diwift_dist.tables.kinds import KINDS, ColumnKind
-from diwift_dist.tables.rows import Cells, Rows
+from diwift_dist.tables.rows import UNFETCHED_CELL, Cells, Masks, Rows, is_unfetched
+from diwift_dist.tables.scorable import FEW_LACKING, FEWEST_ROWS, lacks, stands_for_all, without_rows
+from diwift_dist.tables.text import locate
 
 Bins = NDArray[np.int8]
 """[rows]. From zero, or -1 for a row that is left out."""
@@ -32,6 +39,11 @@ TARGET = ""
 _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 50_000, 10_000_000, 2_000
 _MOST_SHUFFLED_COLUMNS = 40
 _LARGEST_ERROR = 3.0  # in standard deviations of a regression target, so that one row cannot decide a mean
+
+
+def table_of(run: Location) -> Dataset:
+    """The encoded table in a run's stages."""
+    return open_dataset(FolderStages(run / STAGES).place("ingest", read_config(run)["stages"]["ingest"]))
 
 
 def bins_of(values: Float64s, is_category: bool) -> Bins:
@@ -145,6 +157,12 @@ class TableSample:
         return self.encoder.target or "the target"
 
     @cached_property
+    def gaps(self) -> dict[str, Flags]:
+        """For each column of a log that some rows lack, those rows."""
+        unfetched = zip(self.encoder.names, is_unfetched(self.rows.cells).T, strict=True)
+        return {name: rows for name, rows in unfetched if rows.any()}
+
+    @cached_property
     def _feeds(self) -> dict[str, Feed]:
         feeds = {}
         for column, cells in zip(self.encoder.columns, self.rows.cells.T, strict=True):
@@ -155,8 +173,11 @@ class TableSample:
         return feeds | {self.target_name: target}
 
     def feeds(self, model: Model | None, seed: int) -> dict[str, Feed]:
-        """Each column and then the target, with what `model` makes of those that it reads."""
-        feeds = dict(self._feeds)
+        """Each column and then the target, with what `model` makes of those that it reads.
+
+        A column with gaps is left out, since its cells are those that some routing chose. See `read_feeds`.
+        """
+        feeds = {name: feed for name, feed in self._feeds.items() if name not in self.gaps}
         if model is None:
             return feeds
         cells = self.encoder.translate(self.rows.cells, model.encoder)
@@ -175,12 +196,66 @@ class TableSample:
             feeds[column.name] = replace(feeds[column.name], unknown=unknown, importance=importance, partners=partners)
         return feeds
 
+    def read_feeds(self, model: Model) -> dict[str, tuple[Feed, Flags]]:
+        """For each column that enough rows read, its feed in those rows alone, and which of them are held out.
+
+        Any table has these cells, a log of that model included. Where many are lacking, explored rows speak for all.
+        """
+        cells = self.encoder.translate(self.rows.cells, model.encoder)
+        masks, found = model.masks(cells), {}
+        for at, column in enumerate(model.encoder.columns):
+            rows = masks[:, at] & ~is_unfetched(cells[:, at])
+            if self.rows.explored is not None and rows.sum() < (1 - FEW_LACKING) * masks[:, at].sum():
+                rows &= self.rows.explored > 0
+            if column.name in self._feeds and rows.sum() >= FEWEST_ROWS and self.held_out[rows].any():
+                whole, target = self._feeds[column.name], self._feeds[self.target_name]
+                unknown = cells[rows, at] == 0 if column.categorical else None
+                feed = replace(
+                    Feed.of(whole.kind, whole.values[rows]), unknown=unknown, partners={TARGET: target.bins[rows]}
+                )
+                found[column.name] = feed, self.held_out[rows]
+        return found
+
+    def fetched(self, name: str) -> "tuple[Feed, TableSample]":
+        """A column's feed and the sample, in the rows that have the column."""
+        if name not in self.gaps:
+            return self._feeds[name], self
+        feed, rows = self._feeds[name], ~self.gaps[name]
+        return Feed.of(feed.kind, feed.values[rows]), TableSample(
+            self.encoder, self.rows.take(rows), self.held_out[rows]
+        )
+
+    def decision_shares(self, models: Sequence[Model], held_out: bool) -> list[list[Estimate]] | None:
+        """For each model, the share of each class among its decisions on the same held-out or training rows.
+
+        None if the rows that all of them can score do not stand for the others. Each row counts once.
+        """
+        rows = self.rows.take(self.held_out == held_out)
+        lacking = np.any([lacking_for(model, self.encoder, rows.cells, absent=True) for model in models], axis=0)
+        kept = without_rows(replace(rows, weights=np.ones_like(rows.weights)), lacking)
+        if not len(kept) or not stands_for_all(kept, float(lacking.mean())):
+            return None
+        shares = []
+        for model in models:
+            cells = self.encoder.translate(kept.cells, model.encoder)
+            decisions = model.decide(model.predict_with_mask(cells)[0], cells)
+            shares.append([mean(decisions == code, kept.weights) for code in range(len(model.encoder.classes))])
+        return shares
+
     @staticmethod
     def _squared_errors(model: Model, predictions: Float64s, rows: Rows) -> Float64s:
         if model.encoder.target_scale is None:
             return np.square(predictions - np.eye(predictions.shape[1])[rows.labels]).sum(axis=1)
         errors = (model.encoder.decode_targets(predictions[:, 0]) - rows.targets) / model.encoder.target_scale.scale
         return np.square(np.clip(errors, -_LARGEST_ERROR, _LARGEST_ERROR))
+
+
+def lacking_for(model: Model, encoder: Encoder, cells: Cells, absent: bool = False) -> Masks:
+    """[rows]: those that lack a cell which the model reads. With `absent`, so do all that read a column not there."""
+    own = encoder.translate(cells, model.encoder)
+    if absent:
+        own[:, ~np.isin(model.encoder.names, list(locate(model.encoder.names, encoder.names)))] = UNFETCHED_CELL
+    return lacks(own, model.masks(own))
 
 
 def with_shuffled(cells: Cells, column: int, seed: int) -> Cells:

@@ -36,6 +36,7 @@ class Figures(TypedDict, total=False):
     current_cost_per_row: float | None
     total_cost: float | None
     current_total_cost: float | None
+    decision_change: float
     stability: float | None
     share_of_rows_changed: float
     columns_came: list[str]

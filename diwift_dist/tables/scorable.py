@@ -50,7 +50,11 @@ def would_lack(rows: Rows, lacking: Masks) -> NDArray[np.float64]:
 
 def scorable(rows: Rows, masks: Masks) -> Rows:
     """The rows that have every cell in `masks`, which is [rows, columns] or [columns]. There may be none."""
-    lacking = lacks(rows.cells, masks)
+    return without_rows(rows, lacks(rows.cells, masks))
+
+
+def without_rows(rows: Rows, lacking: Masks) -> Rows:
+    """The others, among which the explored ones stand in for the marked rows."""
     if not lacking.any():
         return rows
     weights = rows.weights.astype(np.float64)

@@ -40,6 +40,7 @@ _FIGURES = {
     **{f"{whose}{name}": f"{title} {words}" for name, title in TITLES.items() for whose, words in _WHOSE.items()},
     "total_cost": "Errors and fees per row of the new model",
     "current_total_cost": "Errors and fees per row of the current model",
+    "decision_change": "Change in the decision rate",
     "stability": "Per-row stability",
     "share_of_rows_changed": "Share of rows whose columns changed",
     "columns_came": "Columns that came",
@@ -87,7 +88,8 @@ def scheduled_score(
         return Completed(name="Skipped", message=f"This table and model were already scored, into {batch.predictions}")
     _post_drift(batch)
     message = f"{batch.rows:,} rows into {batch.predictions}; {len(batch.drifted)} columns drifted"
-    return Completed(name="Drifted" if batch.drifted else "Scored", message=message)
+    message += f", and so did the {', '.join(batch.drifted_answers)}" if batch.drifted_answers else ""
+    return Completed(name="Drifted" if batch.drifted or batch.drifted_answers else "Scored", message=message)
 
 
 def _queried(settings: Settings, out: Location | None) -> AbstractContextManager[Settings]:
@@ -124,4 +126,15 @@ def _post_drift(batch: ScoredBatch) -> None:
         )
         for found in batch.columns
     ]
-    post("diwift-drift", as_text(f"{batch.rows:,} rows scored by {batch.run}."), table(header, rows))
+    answers = [
+        (
+            f"{one.name} for {one.of}" if one.of else one.name,
+            "yes" if one.drifted else None,
+            one.psi,
+            one.before,
+            one.now,
+        )
+        for one in batch.answers
+    ]
+    tables = table(header, rows), table(("Answer", "Drift", "PSI", "Before", "Now"), answers)
+    post("diwift-drift", as_text(f"{batch.rows:,} rows scored by {batch.run}."), *tables[: 1 + bool(answers)])

@@ -80,7 +80,8 @@ def test_the_output_is_the_models_own_row_for_row(model, score, monkeypatch):
         }
     assert score.summary.rows == 600
     assert [score.summary.reads[name] for name in names] == explanation.masks.sum(axis=0).tolist()
-    assert score.summary.histograms["rate"].tolist() == [(cells[:, 0] <= 0).sum(), (cells[:, 0] > 0).sum(), 0]
+    read = cells[explanation.masks[:, 0], 0]
+    assert score.summary.histograms.columns["rate"].tolist() == [(read <= 0).sum(), (read > 0).sum(), 0]
 
 
 def test_only_needed_columns_are_asked_for(model, score):

@@ -9,6 +9,7 @@ import pytest
 from diwift_dist.config import Settings
 from diwift_dist.errors import ChangedInputError, InputError
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.predict.histograms import Histograms
 from diwift_dist.predict.table import Summary
 from diwift_dist.production.batch import score_batch
 from diwift_dist.production.drift import DriftLimits, Profile, drift, population_stability_index
@@ -52,7 +53,7 @@ def test_a_batch_with_an_empty_column_is_written_only_when_that_is_allowed(home,
 
 
 def test_a_column_read_more_often_drifts_though_its_values_do_not():
-    counts = {"age": np.array([500, 500, 0])}
+    counts = Histograms({"age": np.array([500, 500, 0])})
     baseline = Profile(edges={"age": [0.0]}, counts={"age": [500, 500, 0]}, reads={"age": 300}, rows=1000)
     for reads, drifted in ((350, False), (500, True)):
         (record,) = drift(baseline, Summary(1000, Counter(age=reads), histograms=counts), DriftLimits())
