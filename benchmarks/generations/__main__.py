@@ -1,6 +1,7 @@
 """Run what is missing of the generations, and print the tables. Several processes may share the work."""
 
 import argparse
+import itertools
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
@@ -68,6 +69,7 @@ def measured(model: Any, scenario: Scenario, seed: int) -> dict[str, Any]:
     table, labels = applicants(TEST_ROWS, seed, 10**9, scenario.device_matters)
     return {
         "points": 100 * d2_log_loss_score(labels, model.predict_proba(table)),
+        "candidate": model.facts_["candidate"],
         "cost": model.cost(table).mean(),
         "bought": (model.fees(table) > 0).mean().to_dict(),
         "unjudged": model.facts_.get("log", {}).get("unjudged", []),
@@ -133,12 +135,12 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--results", type=Path, default=FOLDER, metavar="DIR", help="elsewhere, the page is left alone")
     arguments = parser.parse_args(argv)
     results, rows = Results("generations", arguments.results), arguments.rows
-    for seed in arguments.seeds:
-        for name in arguments.scenarios:
-            key, scenario = {"scenario": name, "rows": rows, "seed": seed}, SCENARIOS[name]
-            results.run(key | {"variant": "default"}, partial(generations, scenario, rows, seed))
-            for variant, settings in INFLUENCE.items() if scenario.explore else ():
-                results.run(key | {"variant": variant}, partial(first_generation, scenario, rows, seed, settings))
+    for seed, variant, name in itertools.product(arguments.seeds, ["default", *INFLUENCE], arguments.scenarios):
+        key, scenario = {"scenario": name, "rows": rows, "seed": seed, "variant": variant}, SCENARIOS[name]
+        if variant == "default":
+            results.run(key, partial(generations, scenario, rows, seed))
+        elif scenario.device_matters:  # where a new vendor is learned from the explored rows alone
+            results.run(key, partial(first_generation, scenario, rows, seed, INFLUENCE[variant]))
     print(text := tables(results.records(rows=rows)))
     if arguments.results == FOLDER and rows == parser.get_default("rows"):
         write_block(page_beside(__file__), "generations", text)

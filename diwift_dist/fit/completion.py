@@ -21,7 +21,7 @@ from scipy.stats import chi2, rankdata
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.costs.cost_model import CostModel
-from diwift_dist.estimates import mean
+from diwift_dist.estimates import Estimate, mean
 from diwift_dist.model.features import FeatureKind
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.surrogate import Surrogate
@@ -45,7 +45,8 @@ ELIGIBLE = 0.2  # how likely a donor must have been to lack the block, had it no
 SWEEPS = 2  # over the blocks
 EVIDENCE_LEVEL = 0.05  # the chance that any rarely fetched column which tells nothing is taken to tell something
 RARE_FACTOR = 3  # a column is rarely fetched unless so many times more rows bought it than explored it
-SPREAD_STANDARD_ERRORS = 2.5  # by which a block that many rows bought must help the others, to be bought for them
+SPREAD_SHARE = 0.5  # of its gain where it is bought, which any other column must gain elsewhere to be bought there
+SPREAD_STANDARD_ERRORS = 1.5  # by which it must exceed that
 
 _DONOR_SHARDS = 16
 _TESTED_OUTPUTS = 4
@@ -204,15 +205,24 @@ class _Table:
         return chosen
 
     def _helps(self, block: Index, donors: Index, unseen: Masks) -> bool:
-        """Whether the teacher does clearly better with the block, in explored rows that would have lacked it."""
+        """Whether it clearly gains, in explored rows that would have lacked it, much of what it gains where bought.
+
+        Some gain there is no news: the old routing left it out wherever it was worth less than its price.
+        """
         if len(donors) < FEWEST_ROWS:
             return False
-        hidden, losses = unseen[donors], []
+        elsewhere = self._gain(block, donors, unseen)
+        bought = self._gain(block, np.flatnonzero(~unseen[:, block[0]])[:DONORS], unseen)
+        return elsewhere.exceeds(0) and elsewhere.exceeds(SPREAD_SHARE * bought.value, SPREAD_STANDARD_ERRORS)
+
+    def _gain(self, block: Index, rows: Index, unseen: Masks) -> Estimate:
+        """By how much the block lowers the teacher's mean loss in rows that have it."""
+        hidden, losses = unseen[rows], []
         for is_hidden in (True, False):
             hidden[:, block] = is_hidden
-            outputs = torch.from_numpy(self._outputs(donors, hidden)[0]).float()
-            losses.append(self.context.loss.value(outputs, torch.from_numpy(self.rows.labels[donors])).numpy())
-        return mean(losses[0] - losses[1], self.rows.weights[donors]).exceeds(0, SPREAD_STANDARD_ERRORS)
+            outputs = torch.from_numpy(self._outputs(rows, hidden)[0]).float()
+            losses.append(self.context.loss.value(outputs, torch.from_numpy(self.rows.labels[rows])).numpy())
+        return mean(losses[0] - losses[1], self.rows.weights[rows])
 
     def _proven(self, rare: Masks, costs: CostModel, explored: Index, held_out: Index, unseen: Masks) -> Masks:
         """[columns]: those of the rarely fetched that tell something new, alone or with the rest of their group.
