@@ -77,7 +77,7 @@ TABLE_FLAGS = (
     Flag("--task", "data.task", str, "classification|regression",
          "Predict a class or a number. [default: classification]"),
     Flag("--loss", "data.loss", str, "NAME",
-         "For a number: squared_error, poisson, gamma, tweedie or quantile. [default: squared_error]"),
+         "For a number, such as poisson, gamma, tweedie or quantile. [default: squared_error]"),
     Flag("--quantile", "data.quantile", float, "SHARE", "What the quantile loss predicts. [default: 0.5]"),
     Flag("--tweedie-power", "data.tweedie_power", float, "P", "Between 1 and 2. [default: 1.5]"),
     Flag("--exposure-column", "data.exposure_column", str, "COL", "What a count or an amount is in proportion to."),

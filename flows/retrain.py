@@ -60,7 +60,7 @@ def retrain(
     query: str | None = None,
     max_rounds: Annotated[int, Field(ge=1)] | None = None,
     max_routes: Annotated[int, Field(ge=1)] | None = None,
-    loss: Literal["squared_error", "poisson", "gamma", "tweedie", "quantile"] | None = None,
+    loss: str | None = None,
     quantile: Share | None = None,
     tweedie_power: float | None = None,
     exposure_column: str | None = None,

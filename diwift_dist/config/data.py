@@ -35,7 +35,7 @@ class DataSettings(Section):
     """Like every column here: a name, or else a number counted from 1, or "last"."""
     task: Literal["classification", "regression"] = "classification"
     loss: str = "squared_error"
-    """What a regression lowers: squared_error, poisson, gamma, tweedie or quantile."""
+    """What a regression lowers: a name in `tasks.numeric_losses.LOSSES`."""
     quantile: Annotated[float, Field(gt=0, lt=1)] | None = None
     """What the quantile loss predicts; by default 0.5, the median."""
     tweedie_power: Annotated[float, Field(gt=1, lt=2)] | None = None

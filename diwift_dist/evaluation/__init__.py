@@ -1,1 +1,1 @@
-"""Metrics, decisions and faithfulness."""
+"""Measuring a finished model on held-out rows."""

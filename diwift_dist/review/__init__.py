@@ -1,1 +1,1 @@
-"""What a reviewer asks of a fitted model: its rules, cliffs, doubtful inputs and reasons. It needs no torch."""
+"""What a reviewer asks of a fitted model: its rules, cliffs and reasons. It needs no torch."""

@@ -1,1 +1,1 @@
-"""The run folder, stage keys and the model format."""
+"""A whole run in a folder: its checks, its kept stages, its lock and its outputs."""

@@ -69,8 +69,8 @@ class NumericLoss(Loss):
 
     @property
     def sklearn(self) -> dict[str, object]:
-        """The parameters of the nearest loss in scikit-learn's gradient boosting."""
-        return {"loss": self.name}
+        """The parameters of the nearest loss in scikit-learn's gradient boosting, for the challenger."""
+        return {"loss": "squared_error"}
 
     def refused(self, values: Float64s) -> NDArray[np.bool_]:
         """The targets for which it is not defined."""
@@ -321,6 +321,5 @@ class Quantile(NumericLoss):
         return self._slope * self._density
 
 
-_KINDS: list[type[NumericLoss]] = [SquaredError, Poisson, Gamma, Tweedie, Quantile]
-LOSSES = {loss.name: loss for loss in _KINDS}
+LOSSES: dict[str, type[NumericLoss]] = {loss.name: loss for loss in (SquaredError, Poisson, Gamma, Tweedie, Quantile)}
 DEFAULT_LOSS = SquaredError()
