@@ -18,6 +18,7 @@ QUICK = {
     "network.batch_size": 128,
     "network.learning_rate": 0.01,
     "review.challenger": False,
+    "selection.fallbacks": 0,
 }
 # For tests of what surrounds a fit. It finds a strong column in a small table, and little more.
 BRIEF = QUICK | {
