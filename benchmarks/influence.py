@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from benchmarks.pages import markdown_table, mean_and_deviation, page_beside, write_block
 from benchmarks.results import Results
@@ -19,6 +20,7 @@ from benchmarks.suite import cases, ours, tables
 from benchmarks.suite.tables import Part, Split
 
 TRUSTED_ROWS = 1500
+SMALL_ROWS = 3000, 600  # training and trusted rows of a small case
 WEIGHTS = (1.0, 0.0)
 
 
@@ -72,6 +74,50 @@ def _wrong_labels(seed: int) -> Split:
     return replace(split, train=Part(split.train.X, split.train.y ^ (rng.random(len(split.train.y)) < 0.2)))
 
 
+def _by_strength(rows: Part) -> list[str]:
+    """The numeric columns of over five values, from that which goes most with the label."""
+    numbers = rows.X.select_dtypes("number")
+    strengths = numbers.loc[:, numbers.nunique() > 5].rank().corrwith(pd.Series(rows.y, rows.X.index)).abs()
+    return strengths.sort_values(ascending=False).index.tolist()
+
+
+def _upper(rows: Part, column: str, reference: Part) -> NDArray[np.bool_]:
+    return (rows.X[column] > reference.X[column].median()).to_numpy()
+
+
+def _reordered(rows: Part, column: str, where: NDArray[np.bool_], keys: NDArray) -> Part:
+    """Those rows swap the column's values, to rise with the keys. So the column alone looks as it did."""
+    values = rows.X[column].to_numpy().copy()
+    values[where] = np.sort(values[where])[keys[where].argsort().argsort()]
+    return Part(rows.X.assign(**{column: values}), rows.y)
+
+
+def _corrupted(split: Split, rng: np.random.Generator) -> Split:
+    rows, (strong, *_, weak) = split.train, _by_strength(split.train)
+    return replace(split, train=_reordered(rows, strong, _upper(rows, weak, rows), rng.random(len(rows.y))))
+
+
+def _leaking(split: Split, rng: np.random.Generator) -> Split:
+    rows, keys = split.train, split.train.y + 0.7 * rng.standard_normal(len(split.train.y))
+    return replace(split, train=_reordered(rows, _by_strength(rows)[-1], np.ones(len(keys), bool), keys))
+
+
+def _selected(split: Split, rng: np.random.Generator) -> Split:
+    rows = split.train
+    upper = _upper(rows, _by_strength(rows)[0], rows)
+    kept = ~(upper & (rows.y == 1)) | (rng.random(len(upper)) < 0.25)
+    return replace(split, train=Part(rows.X[kept], rows.y[kept]))
+
+
+def _small(table: str, fault: Callable[[Split, np.random.Generator], Split], seed: int) -> Split:
+    """The paper's setting: only the training rows have the fault."""
+    split = tables.load(table, seed)
+    train, valid = (
+        Part(X[:rows], y[:rows]) for (X, y), rows in zip((split.train, split.valid), SMALL_ROWS, strict=True)
+    )
+    return fault(replace(split, train=train, valid=valid), np.random.default_rng(seed))
+
+
 CASES: dict[str, Callable[[int], Split]] = {
     "Bank: one segment's `duration` is shuffled after training": _out_of_step,
     "Taiwan: one segment's repayment status is five months old after training": _stale,
@@ -79,6 +125,9 @@ CASES: dict[str, Callable[[int], Split]] = {
     "Adult: one segment's `capital_gain` gives the label away in training": _filled_in_later,
     "MAGIC: a fifth of the training labels are flipped": _wrong_labels,
     "Bank, split by time": cases.SHIFTED["bank_time"].draw,
+    "Small MAGIC: the strongest column is shuffled in half of the training rows": partial(_small, "magic", _corrupted),
+    "Small MAGIC: the weakest column leaks the label in training": partial(_small, "magic", _leaking),
+    "Small MAGIC: training lacks most positive rows with a high strongest column": partial(_small, "magic", _selected),
 }
 
 
