@@ -1,0 +1,1 @@
+"""Profit after fees, beside the ways in which data is bought by hand."""
