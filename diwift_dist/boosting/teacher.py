@@ -73,7 +73,7 @@ def _fit_fold(problem: _Problem, number: int) -> CrossFitted:
     train, held = problem.rows.take(~held_out), problem.rows.take(held_out)
     start, masks, worths = problem.start[held_out], problem.masks[held_out], np.zeros(problem.masks.shape[1])
     no_directions = np.zeros(len(worths), np.int64)
-    features = design_tree_features(problem.encoder, train, problem.masks.any(0), no_directions != 0)
+    features = design_tree_features(problem.encoder, train, np.logical_or.reduce(problem.masks), no_directions != 0)
     if not features.width:
         return CrossFitted(start, worths)
     inputs = tree_inputs(features, train.cells, problem.masks[~held_out], features.out_of_fold(train.units))

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from diwift_dist.config.method import RetrainSettings
 from diwift_dist.executor import Executor
 from diwift_dist.fit.method import directions
@@ -53,7 +55,7 @@ class Refit(Stage[Retrained]):
         recipe, folds = self.retrained.recipe, []
         assert recipe is not None
         if not self.retrained.facts["rows_differ"]:
-            effective_rows = len(valid) * self.retrained.facts["null_loss"] / math.log(2)
+            effective_rows = len(np.unique(valid.units)) * self.retrained.facts["null_loss"] / math.log(2)
             recipe = recipe.with_calibration_share(effective_rows / (effective_rows + CALIBRATION_PRIOR_ROWS))
         elif len(valid) >= SHIFT_FOLDS * MIN_FOLD_ROWS:
             folds = folds_of(valid, SHIFT_FOLDS, derive_seed(self.settings.seed, "folds"), always_training=train)

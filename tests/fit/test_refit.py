@@ -53,6 +53,12 @@ def test_folds_give_the_same_model_wherever_they_run(shifted, brief_settings):
     assert train(data, brief_settings, Elsewhere(), MemoryStages()).fitted.model.digest == fitted.model.digest
 
 
+@pytest.mark.engine
+def test_folds_on_ray_give_the_same_model(shifted, brief_settings, ray_executor):
+    data, _, fitted = shifted
+    assert train(data, brief_settings, ray_executor, MemoryStages()).fitted.model.digest == fitted.model.digest
+
+
 def test_what_is_measured_on_validation_rows_is_as_without_a_refit(shifted, brief_settings):
     data, stages, fitted = shifted
     settings = brief_settings.updated({"decision": {"alert_budget": 0.1, "positive": True}})
@@ -62,7 +68,7 @@ def test_what_is_measured_on_validation_rows_is_as_without_a_refit(shifted, brie
     assert (saved.threshold, saved.review.route_scores) == (expected.threshold, expected.review.route_scores)
     assert fitted.facts["valid"] == first.facts["valid"]
     assert saved.predictor is fitted.model.predictor
-    assert fitted.model.digest != first.model.digest == fitted.before_refit.digest
+    assert fitted.model.digest != fitted.before_refit.digest == replace(first.model, fallbacks=saved.fallbacks).digest
 
 
 def test_the_refit_learns_what_only_validation_rows_show(brief_settings):
