@@ -62,15 +62,17 @@ class CrossFittedTrees:
         rng, readable = np.random.default_rng(seed), held | on_offer.any(0)
         folds = fold_numbers(rows.strata, TEACHER_FOLDS, seed, rows.groups, rows.periods)
         totals = np.bincount(rows.labels, rows.weights, 2) + 1e-6
-        start = BoostingStart(np.float32([logit(totals[1] / totals.sum())]), None, 0.0)
+        start = BoostingStart(np.array([logit(totals[1] / totals.sum())], np.float32), None, 0.0)
         copies = int(np.clip(TEACHER_ROWS // len(rows), *TEACHER_COPIES))
-        min_gain = TEACHER_MIN_GAIN * encoder.task.loss.null_loss(totals)
+        min_gain = TEACHER_MIN_GAIN * encoder.task.loss.null_loss(totals)  # type: ignore[arg-type]
 
         def masked(part: Rows) -> tuple[Rows, Masks]:
             """Each row several times, with from none to all of the offers. Together the copies weigh as it does."""
             densities = (np.arange(copies).repeat(len(part)) + rng.random(copies * len(part))) / copies * 1.3 - 0.1
             bought = rng.random((len(densities), len(on_offer))) < densities[:, None]
-            return Rows.concatenate([replace(part, weights=part.weights / copies)] * copies), held | bought @ on_offer
+            return Rows.concatenate(
+                [replace(part, weights=part.weights / np.float32(copies))] * copies
+            ), held | bought @ on_offer
 
         heads = {}
         for fold in np.unique(folds).tolist():
@@ -167,7 +169,7 @@ class Buy(Stage[Selected]):
 
     def _previous_tree(self, cells: Cells, allowed: Masks, objective: Objective, held: Masks) -> Tree | None:
         """Recoded, and with whole purchases at today's prices; None if some row may no longer buy what it did."""
-        tree = self.prior and self.prior.prior.previous_tree(cells, allowed, objective.routable)
+        tree = self.prior.prior.previous_tree(cells, allowed, objective.routable) if self.prior else None
         if tree is None:
             return None
         reads = in_full(tree.reads | held, objective.costs, allowed) & tree.is_leaf[:, None]
