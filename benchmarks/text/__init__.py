@@ -1,1 +1,1 @@
-"""Free text, beside TF-IDF with a linear model."""
+"""Free text, and pairs of categories."""

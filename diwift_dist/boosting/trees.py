@@ -1,7 +1,7 @@
 """Train boosted trees with LightGBM on masked rows, and keep them as arrays."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from diwift_dist.arrays import Float32s
 from diwift_dist.boosting.booster import Arguments, train_booster
 from diwift_dist.model.boosted import MAX_LEAVES, NO_NODE, BoostedHead, tree_inputs
 from diwift_dist.model.features import FeatureKind, FeatureMap
+from diwift_dist.model.pairs import PairRates, both_shown
 from diwift_dist.model.predictors import NetworkHead
 from diwift_dist.tables.rows import Masks, Rows, is_unfetched
 from diwift_dist.tasks import Task
@@ -36,6 +37,12 @@ class BoostingRows:
     labels: NDArray
     weights: NDArray[np.float32]
     start: NDArray[np.float32]
+
+    def with_pairs(self, pairs: Sequence[PairRates], rates: Float32s, masks: Masks) -> "BoostingRows":
+        """With an input for each pair of categories. rates: [rows, pairs]."""
+        if not pairs:
+            return self
+        return replace(self, inputs=np.c_[self.inputs, np.where(both_shown(pairs, masks), rates, np.float32(np.nan))])
 
     @property
     def arguments(self) -> Arguments:

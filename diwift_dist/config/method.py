@@ -124,6 +124,8 @@ class RetrainSettings(Section):
     steps: PositiveInt | Literal["auto"] = "auto"
     refit: bool = True
     """Whether the predictor is at last trained again, on the training and validation rows together."""
+    pairs: bool = True
+    """Whether the boosted trees get the label rates of those pairs of categories that clearly tell something."""
 
 
 class PaperSettings(Section):

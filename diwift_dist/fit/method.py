@@ -198,7 +198,8 @@ class Retrain(Stage[Retrained]):
         network, selector, encoder = self.selected.network, self.selected.selector, self.data.encoder
         context, surrogate = self.open(network, torch.ones(network.features.column_count, dtype=torch.bool))
         retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
-        predictor, recipe = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS))
+        pairs = retraining.choose_pairs() if self.retrain.pairs else ()
+        predictor, recipe = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS), pairs)
         model = Model(encoder, selector, predictor, "routed", [])
         exposure = np.array([column.exposure for column in encoder.columns])
         if not (
@@ -235,7 +236,8 @@ class NoSelection(Stage[Retrained]):
         selector, encoder = Tree.leaf(allowed.cpu().numpy().copy()), self.data.encoder
         retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
         steps = round(NO_SELECTION_STEP_FACTOR * context.steps(self.retrain.steps, RETRAIN_STEPS))
-        predictor, recipe = retraining.choose(steps)
+        pairs = retraining.choose_pairs() if self.retrain.pairs else ()
+        predictor, recipe = retraining.choose(steps, pairs)
         return finished(context, Model(encoder, selector, predictor, "none", []), self.pretrained.facts, recipe)
 
 
@@ -307,7 +309,8 @@ class Settle(Stage[Retrained]):
         draft = trees.cheapest(trees.teacher_decisions, target)
         narrower, start = context.restricted(surrogate, context.features.tensor(allowed))
         retraining = Retraining(narrower, encoder, start, draft, directions(encoder, selection.monotone))
-        partial = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS))[0]
+        pairs = retraining.choose_pairs() if self.retrain.pairs else ()
+        partial = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS), pairs)[0]
         model = replace(reference, predictor=_settling(partial, reference), objective="routed")
         valid = trees.judge.valid.evaluator
 

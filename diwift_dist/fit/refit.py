@@ -59,17 +59,17 @@ class Refit(Stage[Retrained]):
             recipe = recipe.with_calibration_share(effective_rows / (effective_rows + CALIBRATION_PRIOR_ROWS))
         elif len(valid) >= SHIFT_FOLDS * MIN_FOLD_ROWS:
             folds = folds_of(valid, SHIFT_FOLDS, derive_seed(self.settings.seed, "folds"), always_training=train)
-            chosen = executor.map(partial(self._choose, recipe.steps), list(enumerate(folds)), uses_device=True)
+            chosen = executor.map(partial(self._choose, recipe), list(enumerate(folds)), uses_device=True)
             recipe = Recipe.mean([one for one in chosen if one is not None] or [recipe])
         rows = Rows.concatenate([train, valid])
         model = replace(self.retrained.model, predictor=self._retraining(Fold(rows, valid)).replay(recipe))
         model = with_true_total(model, self.data.train, self.data.valid, derive_seed(self.settings.seed, "total"))
         return Retrained(model, FitFacts(refit=RefitFacts(rows=len(rows), folds=len(folds))))
 
-    def _choose(self, steps: int, numbered: tuple[int, Fold]) -> Recipe | None:
+    def _choose(self, first: Recipe, numbered: tuple[int, Fold]) -> Recipe | None:
         number, fold = numbered
         with seeded(derive_seed(self.settings.seed, "fold", number), resolve_device(self.settings.device)):
-            return self._retraining(fold).choose(steps)[1]
+            return self._retraining(fold).choose(first.steps, first.pairs)[1]
 
     def _retraining(self, fold: Fold) -> Retraining:
         encoder, selector = self.data.encoder, self.retrained.model.selector

@@ -18,6 +18,7 @@ from torch import Tensor
 from diwift_dist.boosting.trees import BoostingStart, boost, boosting_rows
 from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.head import Head, raw_in_blocks
+from diwift_dist.model.pairs import PairedHead, rates_of
 from diwift_dist.model.predictors import Blend, NetworkHead
 from diwift_dist.model.selectors import Selector
 from diwift_dist.network.additive import fit_directed, is_flat, suits_additive
@@ -25,6 +26,7 @@ from diwift_dist.network.calibration import blend_weights, fit_calibration, rece
 from diwift_dist.network.context import TrainingContext, require_finite, rows_to_hold
 from diwift_dist.network.feature_design import design_tree_features
 from diwift_dist.network.features import tensor_masks
+from diwift_dist.network.pair_design import Pairs, candidate_pairs, fit_pairs, telling_pairs, with_pair_features
 from diwift_dist.network.pretrain import RETRAIN_RATE_SHARE, masked_gradient, random_masks
 from diwift_dist.network.surrogate import Surrogate, lr_schedule
 from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
@@ -36,6 +38,7 @@ VARIED_MASK_SHARE = 0.25  # of the network's rows, whose masks are not their own
 ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
 KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
 ADDITIVE_VALUES = 2_000_000  # rows times features, up to which the additive model takes more than the usual sample
+PAIRING_ROWS = 50_000  # on which pairs of categories are chosen
 BOOSTING_ROUNDS_PER_STEP = 1.5  # the most rounds, for each retraining step
 BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
 BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
@@ -49,6 +52,7 @@ class Recipe:
     steps: the length of the network's schedule. checks: how many of its `RETRAIN_CHECKS` parts were of use, or None
     if it was left out. rounds_per_row: the boosted trees' rounds over the training rows. weights: those of the network,
     the additive model and the trees with their start. intercept: [n_outputs]. The last two carry the calibration.
+    pairs: the pairs of categories whose label rates the trees get.
     """
 
     steps: int
@@ -56,6 +60,7 @@ class Recipe:
     rounds_per_row: float
     weights: Sequence[float]
     intercept: Sequence[float]
+    pairs: Pairs = ()
 
     def with_calibration_share(self, share: float) -> Self:
         """With none of it, the weights add up to one and there is no intercept."""
@@ -72,6 +77,7 @@ class Recipe:
             float(np.mean([one.rounds_per_row for one in recipes])),
             np.mean([one.weights for one in recipes], 0).tolist(),
             np.mean([one.intercept for one in recipes], 0).tolist(),
+            recipes[0].pairs,
         )
 
 
@@ -89,13 +95,23 @@ class Retraining:
     selector: Selector
     directions: NDArray[np.int64]
 
-    def choose(self, steps: int) -> tuple[Blend, Recipe | None]:
+    def choose_pairs(self) -> Pairs:
+        """The pairs of categories whose label rates are worth giving to the trees, by the training rows alone."""
+        if not (candidates := candidate_pairs(self.encoder, self._readable)):
+            return ()
+        context = self.context
+        rows = sample(context.train, min(rows_to_hold(len(self._readable)), PAIRING_ROWS), context.seed("boosting"))
+        features = design_tree_features(self.encoder, rows, self._readable, self.directions != 0)
+        masks = self._masks(context.features.tensor(rows.cells)).cpu().numpy()
+        return telling_pairs(context.task, candidates, features, rows, masks)
+
+    def choose(self, steps: int, pairs: Pairs = ()) -> tuple[Blend, Recipe | None]:
         """The predictor, and its recipe unless it is constant. A direction rules out the network, which obeys none."""
         context, valid = self.context, self.context.valid_sample
         network, checks = (None, None) if self.directions[self._readable].any() else self._stopped_network(steps)
         additive = self._additive() if suits_additive(context, self.surrogate) else None
         start = self._start(network)
-        trees = self._trees(start, round(BOOSTING_ROUNDS_PER_STEP * steps), stopping=True)
+        trees = self._trees(start, round(BOOSTING_ROUNDS_PER_STEP * steps), pairs, stopping=True)
         heads = network, additive, trees
         if not any(heads):
             return constant_predictor(context), None
@@ -106,8 +122,8 @@ class Retraining:
         found, intercept = blend_weights(context.loss, [context.features.tensor(one).float() for one in outputs], valid)
         weights = np.zeros(len(heads))
         weights[[head is not None for head in heads]] = found.cpu().numpy()
-        rounds = trees.values.shape[1] if trees else 0
-        recipe = Recipe(steps, checks, rounds / len(context.train), weights.tolist(), intercept.tolist())
+        rounds = (trees.trees if isinstance(trees, PairedHead) else trees).values.shape[1] if trees else 0
+        recipe = Recipe(steps, checks, rounds / len(context.train), weights.tolist(), intercept.tolist(), pairs)
         return self._blend(heads, start, recipe), recipe
 
     def replay(self, recipe: Recipe) -> Blend:
@@ -118,7 +134,7 @@ class Retraining:
             network = average.as_head(self.context.features.fitted)
         _, additive_weight, trees_weight = recipe.weights
         start, rounds = self._start(network), round(recipe.rounds_per_row * len(self.context.train))
-        trees = self._trees(start, rounds, stopping=False) if trees_weight else None
+        trees = self._trees(start, rounds, recipe.pairs, stopping=False) if trees_weight else None
         return self._blend((network, self._additive() if additive_weight else None, trees), start, recipe)
 
     def _start(self, network: NetworkHead | None) -> BoostingStart:
@@ -201,7 +217,9 @@ class Retraining:
         additive = fit_directed(context, replace(rows, inputs=view), self.directions)
         return additive.as_head(context.features.fitted)
 
-    def _trees(self, start: BoostingStart, rounds: int, stopping: bool) -> BoostedHead | None:
+    def _trees(
+        self, start: BoostingStart, rounds: int, pairs: Pairs, stopping: bool
+    ) -> BoostedHead | PairedHead | None:
         """Boosted on rows under their own masks and some again under others. Validation rows do any `stopping`."""
         context, readable = self.context, self._readable
         if not (readable.any() and rounds):
@@ -216,12 +234,18 @@ class Retraining:
 
         masks = np.concatenate([masks_of(train, self._masks), masks_of(again, self._varied_masks)])
         training = boosting_rows(features, start, Rows.concatenate([train, again]), masks, training=True)
+        rates, out_of_fold = fit_pairs(context.task, pairs, train)
+        training = training.with_pairs(rates, np.r_[out_of_fold, out_of_fold[: len(again)]], masks)
         validation = None
         if stopping:
             valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample"))
-            validation = boosting_rows(features, start, valid, masks_of(valid, self._masks), training=False)
+            masks = masks_of(valid, self._masks)
+            validation = boosting_rows(features, start, valid, masks, training=False)
+            validation = validation.with_pairs(rates, rates_of(rates, valid.cells), masks)
         min_gain, seed = BOOSTING_MIN_GAIN * context.null_loss, context.seed("trees")
-        return boost(context.task, features, training, validation, self.directions, rounds, min_gain, seed)
+        features, directions = with_pair_features(features, len(pairs)), np.pad(self.directions, (0, len(pairs)))
+        trees = boost(context.task, features, training, validation, directions, rounds, min_gain, seed)
+        return PairedHead(rates, trees) if trees and pairs else trees
 
 
 def constant_predictor(context: TrainingContext) -> Blend:

@@ -5,7 +5,7 @@ and a back end then writes the record in its own language. So a formula that is 
 
 - arithmetic, comparisons, `&`, `|`, `^`, `~` and the NumPy functions in `ELEMENTWISE` and `_FUNCTIONS`;
 - `astype`, `T`, `take`, and getting or setting whole columns;
-- `look_up` and `count_passed`.
+- `look_up`, `match` and `count_passed`.
 
 Anything else raises a TypeError. A slice is a copy, so assign a result back instead of relying on a view.
 """
@@ -33,7 +33,8 @@ class Operation:
 
     A back end knows those of `ELEMENTWISE`, "where" and "cast", and these, each with its `parameter`:
     "constant" (values [width]), "input" (the back end's own), "look_up" (tables [width, entries]), "count_passed"
-    (edges [width, edges]), "route" (a `Tree`), "network" (a `Network`) and "trees" (a `BoostedHead`).
+    (edges [width, edges]), "match" (keys and values), "route" (a `Tree`), "network" (a `Network`) and "trees" (a
+    `BoostedHead`).
     """
 
     name: str
@@ -126,6 +127,14 @@ def look_up(tables: NDArray, index: Any) -> Any:
 @lru_cache(maxsize=256)
 def _table_starts(width: int, entries: int) -> NDArray:
     return np.arange(0, width * entries, entries)[:, None]
+
+
+def match(keys: NDArray[np.int32], values: NDArray[np.float32], wanted: Any) -> Any:
+    """For one column of whole numbers: the value under each among the ascending keys, or zero if it is not there."""
+    if isinstance(wanted, Expression):
+        return record("match", [wanted.astype(np.int64)], values.dtype, (keys, values))
+    places = keys[:-1].searchsorted(wanted := wanted.astype(keys.dtype))
+    return np.where(keys[places] == wanted, values[places], np.float32(0))
 
 
 def count_passed(values: Any, edges: NDArray) -> Any:

@@ -13,6 +13,7 @@ from diwift_dist.arrays import Float32s
 from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import Head, Network, fixed_rows
+from diwift_dist.model.pairs import PairedHead
 from diwift_dist.model.saved import Saved, by_kind
 from diwift_dist.model.selectors import Body
 from diwift_dist.tables.rows import Cells, Masks
@@ -151,6 +152,7 @@ class CompleteRowHead(Head):
 HEADS: dict[str, Callable[[Saved], Head]] = {
     "networks": NetworkHead.from_saved,
     "boosted_trees": BoostedHead.from_saved,
+    "paired_trees": PairedHead.from_saved,
     "soft_gated": SoftGatedHead.from_saved,
     "complete_rows": CompleteRowHead.from_saved,
 }

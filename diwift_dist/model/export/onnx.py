@@ -209,6 +209,9 @@ class _Graph:
         if name == "look_up":
             starts = self.constant(np.arange(len(parameter))[:, None] * parameter.shape[1], np.int64)
             return self.op("Gather", self.constant(parameter.ravel(), None), self.op("Add", operands[0], starts))
+        if name == "match":
+            entries = {"keys_int64s": parameter[0].tolist(), "values_floats": parameter[1].tolist()}
+            return self.op("LabelEncoder", operands[0], domain=_ML, default_float=0.0, **entries)
         if name == "count_passed":
             passed = self.op("GreaterOrEqual", operands[0], self.constant(parameter.T[:, :, None], None))
             counts = self.op("ReduceSum", self.cast(passed, np.float32), self.constant([0], np.int64), keepdims=0)

@@ -13,6 +13,7 @@ from diwift_dist.model import Model
 from diwift_dist.model.boosted import BoostedHead, tree_inputs
 from diwift_dist.model.expressions import Expression, across, count_passed, expression, look_up, record
 from diwift_dist.model.head import Head
+from diwift_dist.model.pairs import PairedHead, widened
 from diwift_dist.model.predictors import Blend, CompleteRowHead, NetworkHead
 from diwift_dist.model.tree import CellSplit, LevelSplit, ScorecardSplit, Split, ThresholdSplit, Tree
 from diwift_dist.predict.suspect_input import SoundCells
@@ -215,8 +216,11 @@ class Program:
         if isinstance(head, CompleteRowHead):
             whole = np.logical_and.reduce(self.tree.reads[self.tree.is_leaf] | ~head.columns, 1)
             return np.where(look_up(whole[None], self.route), self._head(head.complete), self._head(head.partial))
+        shown = self.cells, self.masks
+        if isinstance(head, PairedHead):
+            head, shown = head.trees, widened(head.pairs, *shown)
         if isinstance(head, BoostedHead):
-            inputs: Any = tree_inputs(head.features, self.cells, self.masks)
+            inputs: Any = tree_inputs(head.features, *shown)
             return record("trees", [inputs], np.float64, head, outputs)
         if not isinstance(head, NetworkHead):
             raise UnknownPart(type(head).__name__)

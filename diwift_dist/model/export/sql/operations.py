@@ -71,6 +71,9 @@ class Writer:
             return self._cast(terms[0], operation.operands[0], operation.dtype)
         if name == "look_up":
             return self.look_up(terms[0], parameter[at].tolist())
+        if name == "match":
+            entries = dict(zip(*(each.tolist() for each in parameter), strict=True))
+            return query("COALESCE({0}, {1})", query.join(terms[0], entries), 0.0)
         if name == "count_passed":
             edges = parameter[at % len(parameter)].tolist()
             return query(_search(len(edges) + 1, lambda last: f"{{0}} >= {query.literal(edges[last])}", str), terms[0])
