@@ -29,9 +29,7 @@ def table(count, seed):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return DIWIFTClassifier(costs=COSTS, cost_cap=4, settings={"effort": 0.15, "selection.fallbacks": 3}).fit(
-        *table(1500, 0)
-    )
+    return DIWIFTClassifier(costs=COSTS, cost_cap=4, settings={"effort": 0.15}).fit(*table(1500, 0))
 
 
 @pytest.fixture
