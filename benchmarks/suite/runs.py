@@ -98,7 +98,7 @@ class Store:
                 "double": {"max_columns": 2 * limit},
                 "default": {},
                 "none": {"objective": "none"},
-                "cost": {"costs": priced.table, "max_cost": limit},
+                "cost": {"costs": priced.table, "max_cost": limit, "selection.fallbacks": 0},
                 "agreement": {"agreement": AGREEMENT},
             }
             return ours.outcome(split, run.split, parameters[run.setting] | dict(run.overrides))

@@ -80,7 +80,7 @@ class FitFacts(TypedDict, total=False):
     withheld_in_part: list[PartlyWithheldColumn]
     withheld: list[WithheldColumn]
     price: float  # of a cell of average cost, as a share of the null loss
-    candidate: str  # how the chosen tree was grown: "fixed", "backward", "forward", "hybrid", "bands" or "previous"
+    candidate: str  # the chosen tree: "fixed", "backward", "forward", "hybrid", "bands", "consensus" or "previous"
     prior_held: bool  # with a stability prior: whether the previous model's tree still suits the rows
     agreement: AgreementReached
     valid: ValidationScore  # before any refit

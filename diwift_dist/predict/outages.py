@@ -26,9 +26,9 @@ _REMEMBERED = 64
 def outage_of(model: Model, unavailable: Unavailable) -> Outage:
     """From the names of groups or columns. A group comes first where a column has the same name."""
     costs, names, found = model.cost_model, model.encoder.names, []
-    for name in map(
-        clean_name, [unavailable] if isinstance(unavailable, str) else () if unavailable is None else unavailable
-    ):
+    if unavailable is None:
+        return ()
+    for name in map(clean_name, [unavailable] if isinstance(unavailable, str) else unavailable):
         if group := locate([name], costs.group_names):
             found.append(tuple(np.flatnonzero(costs.members[group[name]]).tolist()))
         elif column := locate([name], names):
