@@ -23,6 +23,7 @@ MAX_PAIRS = 24
 _PAIRED_COLUMNS = 10  # the categories with the most levels
 _JUDGED_VALUES = 3_000_000  # rows times inputs
 _FEWEST_ROWS = 200  # that read both columns
+_FEWEST_SHARING = 2  # rows or entities, for a pair of levels to have a rate; that of one would give away its label
 _EVIDENCE = 3.0  # standard errors
 
 
@@ -34,15 +35,21 @@ def fit_pairs(task: Task, pairs: Pairs, rows: Rows) -> tuple[tuple[PairRates, ..
     fitted, out_of_fold = [], np.full((len(rows), len(pairs)), np.nan, np.float32)
     for at, (first, second) in enumerate(pairs):
         known = ~np.isnan(keys := pair_keys(rows.cells, first, second)[:, 0])
+        unseen = PairRates(first, second, np.zeros(1, np.int32), np.zeros(1, np.float32))
         if not known.any():
-            fitted.append(PairRates(first, second, np.zeros(1, np.int32), np.zeros(1, np.float32)))
+            fitted.append(unseen)
             continue
         found, codes = np.unique(keys[known].astype(np.int32), return_inverse=True)
         coded = replace(replace(rows, cells=rows.cells[:, :0]).take(known), cells=codes[:, None].astype(np.float32))
         tables = level_statistics(task, coded, 0, len(found), out_of_fold=True)[:, 0]
         tables = np.where(np.abs(tables) < 1e-9, 0, tables).astype(np.float32)  # as for a pair that was never seen
-        out_of_fold[known, at] = tables[1 + fold_of(coded.units, LEVEL_FOLDS), codes]
-        fitted.append(PairRates(first, second, found, tables[0]))
+        folds, counts = fold_of(coded.units, LEVEL_FOLDS), np.zeros((LEVEL_FOLDS, len(found)), np.int64)
+        distinct = np.unique(np.c_[coded.units, codes], axis=0, return_index=True)[1]
+        np.add.at(counts, (folds[distinct], codes[distinct]), 1)
+        tables *= counts.sum(0) - np.pad(counts, ((1, 0), (0, 0))) >= _FEWEST_SHARING
+        out_of_fold[known, at] = tables[1 + folds, codes]
+        kept = counts.sum(0) >= _FEWEST_SHARING
+        fitted.append(PairRates(first, second, found[kept], tables[0, kept]) if kept.any() else unseen)
     return tuple(fitted), out_of_fold
 
 

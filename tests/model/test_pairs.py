@@ -62,6 +62,14 @@ def test_a_training_row_is_not_shown_its_own_label(data):
     assert roc_auc_score(rows.labels, out_of_fold[:, 0]) < 0.54 < 0.8 < roc_auc_score(rows.labels, own[:, 0])
 
 
+def test_a_pair_that_one_row_alone_has_is_not_stored(data):
+    rows = data.train.shard(0).take(slice(300))
+    (rates,), _ = fit_pairs(data.encoder.task, [[0, 1]], rows)
+    keys, counts = np.unique(pair_keys(rows.cells, 0, 1), return_counts=True)
+    assert (counts == 1).any()
+    assert rates.keys.tolist() == keys[(counts > 1) & ~np.isnan(keys)].tolist()
+
+
 def test_a_pair_counts_only_where_both_cells_are_shown(paired):
     (head,), cells = paired.predictor.heads, paired.encoder.encode(ROWS).cells
     without = replace(head, pairs=tuple(replace(pair, rates=-pair.rates) for pair in head.pairs))
