@@ -63,6 +63,8 @@ def boost(
 
     directions: [columns], 1 or -1 where the output may only rise or fall with the column.
     """
+    if not len(features.column):
+        return None
     # Each class has a tree and a rate for every level. Out of fold those rates all differ, and would fill every bin.
     rate_bins = max(_BINS // task.n_outputs, BOOSTING_MIN_RATE_BINS)
     parameters = {

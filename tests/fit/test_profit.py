@@ -20,6 +20,7 @@ from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tuning.search_space import search_space
 from tests.model.test_export import run_sql
 from tests.support import BRIEF
+from tests.tables.test_logs import logged
 
 COSTS = pd.DataFrame(
     [("*", 0, None, None), ("late", 0, "bureau", 8), ("debts", 0, "bureau", 8), ("noise", 0, "broker", 8)],
@@ -143,3 +144,12 @@ def test_regression_is_refused():
 def test_another_objective_with_fees_and_costs_of_errors_points_to_it(model):
     other = DIWIFTClassifier(**PROFIT | {"objective": "none", "settings": BRIEF}).fit(X.head(200), y[:200])
     assert ["--objective profit" in " ".join(each.facts_["notices"]) for each in (other, model)] == [True, False]
+
+
+def test_a_fallback_with_nothing_left_to_buy_reads_nothing():
+    columns = ["late", "debts", "noise"]
+    log = logged(X[columns], pd.DataFrame({"noise": True}, X.index), 0)
+    costs = COSTS[COSTS["column"].isin(columns)]
+    changes = {"costs": costs, "false_negative_cost": 100, "settings": BRIEF | {"selection.fallbacks": 1}}
+    (fallback,) = DIWIFTClassifier(**PROFIT | changes).fit(log, y).model_.fallbacks.fitted
+    assert not fallback.selector.needed.any()
