@@ -68,7 +68,7 @@ class Baseline(BaseModel):
     def of(cls, run: str, model: Model, score: Score, table: TableSample, before: Standard | None) -> "Baseline":
         feeds = table.feeds(model, seed=0)
         sorted_by_target = is_ordered(feeds[table.target_name])
-        summaries = {name: FeedSummary.of(feed, table.held_out, sorted_by_target) for name, feed in feeds.items()}
+        summaries = {name: FeedSummary.of(feed, table.tested, sorted_by_target) for name, feed in feeds.items()}
         watched = {table.target_name, *(name for name, feed in feeds.items() if feed.importance is not None)}
         quirks = {name: find_quirks(feeds[name], summaries[name]) for name in sorted(watched)}
         read = table.read_feeds(model)

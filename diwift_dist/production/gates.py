@@ -286,7 +286,7 @@ def _weakened_columns(candidate: Candidate, promoted: Promoted) -> list[str]:
     losses = {}
     for name, feed in candidate.feeds_for(promoted).items():
         if feed.importance is not None:
-            now, before = feed.importance[candidate.table.held_out], promoted.baseline.feeds.get(name)
+            now, before = feed.importance[candidate.table.tested], promoted.baseline.feeds.get(name)
             if before and before.importance is not None:
                 losses[name] = before.importance - now.mean()
             elif now.mean() < 2 * now.std() / len(now) ** 0.5:

@@ -135,11 +135,15 @@ class Feed:
 
 @dataclass(frozen=True)
 class TableSample:
-    """rows: from every split, in the file's order or, under a split by time, oldest first. held_out: [rows]."""
+    """rows: from every split, in the file's order or, under a split by time, oldest first.
+
+    held_out: [rows], the validation and test rows. tested: the latter, which even a refitted model never trained on.
+    """
 
     encoder: Encoder
     rows: Rows
     held_out: Flags
+    tested: Flags
 
     @classmethod
     def of(cls, data: Dataset, by_time: bool, seed: int) -> "TableSample":
@@ -150,7 +154,7 @@ class TableSample:
         rows, split = Rows.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
         newest_first = parts[-1].ids.mean() < parts[0].ids.mean()
         order = np.lexsort((-rows.ids if newest_first else rows.ids, split)) if by_time else np.argsort(rows.ids)
-        return cls(data.encoder, rows.take(order), split[order] > 0)
+        return cls(data.encoder, rows.take(order), split[order] > 0, split[order] == len(parts) - 1)
 
     @property
     def target_name(self) -> str:
@@ -222,7 +226,7 @@ class TableSample:
             return self._feeds[name], self
         feed, rows = self._feeds[name], ~self.gaps[name]
         return Feed.of(feed.kind, feed.values[rows]), TableSample(
-            self.encoder, self.rows.take(rows), self.held_out[rows]
+            self.encoder, self.rows.take(rows), self.held_out[rows], self.tested[rows]
         )
 
     def decision_shares(self, models: Sequence[Model], held_out: bool) -> list[list[Estimate]] | None:

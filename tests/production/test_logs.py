@@ -154,3 +154,12 @@ def test_a_model_is_retrained_on_its_own_log_and_promoted(explore, quick_setting
     assert ("no_selection" in metrics, "challenger" in metrics) == (bool(explore), bool(explore))
     assert metrics["log"]["unjudged"] == ([] if explore else ["device", "social"])
     assert len(verdict.warnings) == (not explore)
+
+
+@pytest.mark.slow
+def test_a_columns_use_is_recorded_on_test_rows_since_a_refit_trains_on_the_others(incumbent):
+    table, current = incumbent.current.table, incumbent.current
+    on_test = (loans(3000)["split"] == "test").to_numpy()[table.rows.ids]
+    feeds = table.feeds(current.model, seed=0)
+    for name in current.model.needed_columns:
+        assert current.baseline.feeds[name].importance == pytest.approx(feeds[name].importance[on_test].mean())
