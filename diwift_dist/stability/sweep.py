@@ -96,7 +96,8 @@ def _fit_halves(
 def _fit_half(data: Dataset, settings: Settings, stages: Stages, alphas: Sequence[float], part: int) -> list[Model]:
     rows = PartSource(data.train, part, 2, settings.seed)
     half = replace(data, train=rows, key=f"{data.key}/half-{part}-{settings.seed}")
-    each = [settings.updated({"stability.alpha": alpha, "seed": settings.seed + part}) for alpha in alphas]
+    settings = settings.updated({"seed": settings.seed + part, "selection.fallbacks": 0})
+    each = [settings.updated({"stability.alpha": alpha}) for alpha in alphas]
     return [train(half, one, SerialExecutor(), stages).fitted.model for one in each]
 
 
