@@ -44,6 +44,8 @@ def assess_on_log(
             rival["metrics"] = _beside(ours, rival["metrics"], rival["difference"])
     if "money" in beside:
         evaluation["money"] = beside["money"]
+    if "outages" in beside:
+        evaluation.setdefault("outages", beside["outages"])
     if "monotone" in beside:
         evaluation["monotone"] = beside["monotone"]
     if "agreement_with_no_selection" in beside:

@@ -75,6 +75,7 @@ def evaluate(
     evaluation["model_id"], evaluation["notices"] = fitted.model.model_id, [*data.notices, *evaluation["notices"]]
     if not data.test and fitted.first_predictor:
         evaluation["notices"].append(_BEFORE_REFIT)
+        evaluation.pop("outages", None)  # the fallbacks have trained on these rows
     if reason := data.facts.get("split_reason"):
         evaluation["split"] = reason
     if data.encoder.task.loss.curved:

@@ -1,13 +1,24 @@
 """Fits on a table in which an earlier model chose the cells."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor
+from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
+from diwift_dist.evaluation.assessment import Rivals
+from diwift_dist.evaluation.outages import outage_figures
+from diwift_dist.evaluation.rivals import evaluate
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.fit.train import train
+from diwift_dist.model.fallbacks import Fallbacks
 from diwift_dist.model.features import FeatureKind
+from diwift_dist.model.tree import Tree
 from diwift_dist.network.feature_design import design_features
+from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.rows import is_unfetched
 from tests.support import BRIEF, QUICK
@@ -89,3 +100,22 @@ def test_a_regressor_has_intervals_influence_and_a_report_on_a_log(tmp_path):
     assert model.report(log, y, tmp_path / "report.html")["test"]["r2"] == pytest.approx(
         model.score(table, y), abs=0.15
     )
+
+
+def test_outages_are_measured_only_on_rows_that_a_fallback_can_read_and_has_not_trained_on():
+    table, _, y = lender(1200, device=2.0)
+    log = logged(table, pd.DataFrame({"social": True}, table.index), 0.3)
+    data = dataset_from_frames(log[:800], y[:800] > 0, X_test=log[800:], y_test=y[800:] > 0)
+    costs = [{"column": name, "cost": cost, "group": name} for name, cost in COSTS.items()]
+    changes = {"selection.costs": costs, "selection.fallbacks": 1, "selection.always": ["bureau"]}
+    settings, executor = Settings().updated(BRIEF | changes), SerialExecutor()
+    fitted = train(data, settings, executor, MemoryStages()).fitted
+    (fallback,) = fitted.model.fallbacks.fitted
+    social = replace(fallback, selector=Tree.leaf(np.array(COLUMNS) == "social"))
+    model = replace(fitted.model, selector=Tree.leaf(np.array(COLUMNS) != "social"), fallbacks=Fallbacks((social,)))
+    fitted, rows = replace(fitted, model=model), data.test.shard(0)
+    assert outage_figures(model, rows) == []
+    explored = outage_figures(model, rows.take(rows.explored > 0))
+    found = evaluate(fitted, Rivals(), data, settings, executor)[0]["outages"]
+    assert [one["d2"] for one in found] == pytest.approx([one["d2"] for one in explored], abs=0.02)
+    assert "outages" not in evaluate(fitted, Rivals(), replace(data, test=None), settings, executor)[0]
