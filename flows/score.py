@@ -29,6 +29,7 @@ def score(
     fees: bool = False,
     max_rate_change: Annotated[float, Field(ge=0, le=1)] = LIMITS.max_rate_change,
     max_fee_change: Annotated[float, Field(ge=0)] = LIMITS.max_fee_change,
+    unavailable: list[str] | None = None,
 ) -> State:
     """Score a table with the current model, and report drift.
 
@@ -49,6 +50,7 @@ def score(
         allow_changed: Columns to score though they have changed since training, or "*" for all.
         query: The SELECT to read, where the table is a database. Each run sees its rows anew.
         fees: Also write each row's bill, with a column for each vendor.
+        unavailable: Groups or columns that are down. Rows are decided without them, and drift is not judged.
     """
     given = {key: value for key, value in {"data.query": query, "review.allow_changed": allow_changed}.items() if value}
     reading = load_settings(config, {"data.tables": [table], "engine.kind": engine, **given, **(settings or {})})
@@ -64,4 +66,5 @@ def score(
         reasons=reasons,
         on_suspect_input=on_suspect_input,
         fees=fees,
+        unavailable=unavailable or [],
     )

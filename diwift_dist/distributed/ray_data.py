@@ -14,6 +14,7 @@ from diwift_dist.distributed.factory import sweeper_for
 from diwift_dist.errors import InputError
 from diwift_dist.estimator import load
 from diwift_dist.estimator.base import BaseDIWIFT
+from diwift_dist.predict.outages import Unavailable
 from diwift_dist.predict.scorer import EVERY_COLUMN
 from diwift_dist.predict.suspect_input import Tally
 from diwift_dist.predict.table import OutputColumns
@@ -70,13 +71,20 @@ def score_dataset(
     interval: float | None = None,
     fees: bool = False,
     allow_changed: Sequence[str] | None = None,
+    unavailable: Unavailable = None,
 ) -> Dataset:
     """A lazy dataset of the columns that `diwift predict` writes. Ray may reorder rows, so `keep` an id.
 
     The call itself reads the dataset once, to refuse changed input before anything can be written.
     """
     scorer = BatchScorer.of(
-        model, keep=keep, reasons=reasons, interval=interval, fees=fees, allow_changed=allow_changed
+        model,
+        keep=keep,
+        reasons=reasons,
+        interval=interval,
+        fees=fees,
+        allow_changed=allow_changed,
+        unavailable=unavailable,
     )
     scorer = scorer.checked(dataset)
     return dataset.map_batches(scorer.score, batch_format="pyarrow", batch_size=_BATCH_ROWS)
@@ -103,10 +111,11 @@ class BatchScorer:
         interval: float | None = None,
         fees: bool = False,
         allow_changed: Sequence[str] | None = None,
+        unavailable: Unavailable = None,
     ) -> "BatchScorer":
         """A saved model is loaded here and sent with the tasks, so the workers need not see its folder."""
         scorer = (model if isinstance(model, BaseDIWIFT) else load(model)).scorer()
-        outputs = OutputColumns(scorer.allowing(allow_changed), reasons, interval, fees)
+        outputs = OutputColumns(scorer.allowing(allow_changed).without(unavailable), reasons, interval, fees)
         kept, written = (keep,) if isinstance(keep, str) else tuple(keep), outputs.empty()
         if taken := [name for name in kept if name in written]:
             raise InputError(f"keep names {quoted(taken)}, but the output has a column of that name")

@@ -128,9 +128,9 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         paid, costs = self._without(unavailable)._paid(X), self.model_.cost_model
         return pd.DataFrame(costs.bill(paid), _index(X, len(paid)), costs.line_names(self._row_scorer().names))
 
-    def exploration_cost(self, X: Any) -> pd.Series:
+    def exploration_cost(self, X: Any, unavailable: Unavailable = None) -> pd.Series:
         """For a result of `collect`, what each row's exploration added to its `cost`; zero for the other rows."""
-        extra = (self.model_.cost_model.full_cost - self.cost(X)) * (chances(self._frame(X)) > 0)
+        extra = (self.model_.cost_model.full_cost - self.cost(X, unavailable)) * (chances(self._frame(X)) > 0)
         return extra.rename("exploration_cost")
 
     def explain(self, X: Any, *, unavailable: Unavailable = None) -> pd.DataFrame:
@@ -146,14 +146,15 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         during._check_read(encoded, explanation.masks)
         return self._columns.like_input(X, pd.DataFrame(explanation.shares, columns=self.model_.encoder.names), 0.0)
 
-    def input_flags(self, X: Any) -> pd.DataFrame:
+    def input_flags(self, X: Any, unavailable: Unavailable = None) -> pd.DataFrame:
         """For each row, lists of the columns read whose cells are `missing`, `unseen` or `out_of_range`.
 
         `referred` is true where `on_suspect_input` refers or refuses the row. This method itself refuses none.
         """
-        encoded = self._encode(X)
-        masks = self._masks(encoded)
-        suspect = suspect_cells(self._policed(), encoded.cells, masks)
+        during = self._without(unavailable)
+        encoded = during._encode(X)
+        masks = during._masks(encoded)
+        suspect = suspect_cells(during._policed(), encoded.cells, masks)
         return flags_frame(suspect, self._row_scorer().names, _index(X, len(masks)))
 
     def reasons(

@@ -32,9 +32,10 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
         """Calibrated probabilities, one column for each of `classes_`."""
         return self.scorer().without(unavailable).predict(self._frame(X)).values
 
-    def error_cost(self, X: Any, y: Any) -> pd.Series:
+    def error_cost(self, X: Any, y: Any, unavailable: Unavailable = None) -> pd.Series:
         """What each row's decision cost, given its outcome. NaN for a row that is referred."""
-        found, model = self.scorer().predict(self._frame(X)), self.model_
+        scorer = self.scorer().without(unavailable)
+        found, model = scorer.predict(self._frame(X)), scorer.model
         if model.payoff is None:
             raise InputError("This model has no costs of errors; fit with false_negative_cost or false_positive_cost")
         labels = model.encoder.encode_labels(y)

@@ -173,7 +173,10 @@ class Model:
         if isinstance(self.task, Classification):
             raise InputError("Intervals are for regression; this model predicts classes")
         if self.intervals is None:
-            raise InputError("This model has no intervals: too few validation rows to set any aside for them")
+            raise InputError(
+                "This model has no intervals: it had too few validation rows to set any aside for them, "
+                "or a column that it reads is unavailable"
+            )
         return self.intervals.bounds(Predicted(self.answers(predictions), cells, masks), coverage, self.lowest_answer)
 
     @property

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ Fetch = Callable[[list[str]], Row]
 _NOT_EXPLORED = "Exploring failed, so only what the decision needs is fetched: %s"
 _REMEMBERED = 1024
 """How many sets of keys, and how many masks, keep what was worked out for them."""
+_log_keys = lru_cache(_REMEMBERED)(log_columns)
 Positions = NDArray[np.int64]
 FetchRows = Callable[[pd.Index, list[str]], Any]
 
@@ -112,19 +113,23 @@ class RowScorer:
         row = _as_dict(row)
         values, cells, encoded = self._values(row), self._blank_row(), set[int]()
         explores = is_explored(key, self.model.review.explore)
-        if explores and fetch is not None and (lacking := self._unfetched(values)):
+        lacking = self._unfetched(values) if explores and fetch is not None else []
+        if lacking:
             try:
                 self._fetch(fetch, lacking, row)
             except FetchError as error:
                 logger.warning(_NOT_EXPLORED, error)
             values = self._values(row)
-        masks, lacking = self._advance(values, cells, encoded)
-        while lacking:
-            values |= self._fetch(fetch, lacking, row)
+        while True:
             try:
                 masks, lacking = self._advance(values, cells, encoded)
             except InputError as error:  # what was fetched has been paid for, so it is handed back
+                if not lacking:
+                    raise
                 raise FetchError(str(error), [self.names[column] for column in lacking], row) from None
+            if not lacking:
+                break
+            values |= self._fetch(fetch, lacking, row)
         masks = self.model.masks(cells) if self._inspects else masks
         return self._answer(row, values, cells, masks, explores and len(values) == len(self.names))
 
@@ -250,10 +255,9 @@ def _as_dict(row: Row) -> dict[Any, object]:
     if not hasattr(row, "keys") or hasattr(row, "columns"):
         raise InputError(f"One row must map columns to values, as a dict does, and not be a {type(row).__name__}")
     cells = dict(row)
-    if UNFETCHED in cells:  # a line of a log, whose listed cells are not there
-        keys = list(cells)
-        places = locate(listed(cells[UNFETCHED]), list(map(clean_name, keys))).values()
-        return {key: cells[key] for at, key in enumerate(keys) if at not in places and key not in (UNFETCHED, EXPLORED)}
+    if UNFETCHED in (logged := _log_keys(keys := tuple(cells))):  # a line of a log, whose listed cells are not there
+        places = locate(listed(cells[keys[logged[UNFETCHED]]]), list(map(clean_name, keys))).values()
+        return {key: cells[key] for at, key in enumerate(keys) if at not in places and at not in logged.values()}
     return cells
 
 

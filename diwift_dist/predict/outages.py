@@ -11,7 +11,9 @@ import pandas as pd
 
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.model import Model
+from diwift_dist.predict.exploration import is_explored
 from diwift_dist.predict.fetching import Collection, Fetch, FetchRows, PartialTable, Row, RowPrediction, RowScorer
+from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.text import clean_name, locate, quoted
 
 logger = logging.getLogger(__name__)
@@ -73,7 +75,7 @@ class Fetcher:
         outage, bought = outage_of(self.model, unavailable), list[str]()
         if not (fall_back and fetch):
             return self._marked(self._scorer(outage).predict(row, fetch, key), outage, bought)
-        failed: list[str] = []
+        failed, explores = list[str](), not outage and is_explored(key, self.model.review.explore)
         while True:
             try:
                 found = self._scorer(outage).predict(row, partial(self._by_vendor, fetch, failed, bought), key)
@@ -82,6 +84,9 @@ class Fetcher:
                     raise
                 outage, row = self._widened(outage, failed, error), error.known
             else:
+                if explores and failed:  # it bought all that it could, and the decision needed only part of that
+                    extra = self.model.cost_model.cost(self._paid(found, bought)).item() - found.cost
+                    found, bought = replace(found, exploration_cost=max(extra, 0.0)), []
                 return self._marked(found, outage, bought)
 
     def collect(
@@ -158,6 +163,9 @@ class Fetcher:
         found = replace(found, unavailable=self.names_of(outage), model_id=self.model_id)
         if not bought:
             return found
-        costs, paid = self.model.cost_model, np.isin(self.names, [*found.columns, *bought])
+        costs, paid = self.model.cost_model, self._paid(found, bought)
         fees = dict(zip(costs.line_names(self.names), costs.bill(paid).tolist(), strict=True))
         return replace(found, cost=costs.cost(paid).item(), fees=fees)
+
+    def _paid(self, found: RowPrediction, bought: list[str]) -> Masks:
+        return np.isin(self.names, [*found.columns, *bought])

@@ -70,10 +70,12 @@ def score_batch(
     reasons: bool = True,
     on_suspect_input: Policy | None = None,
     fees: bool = False,
+    unavailable: Sequence[str] = (),
 ) -> ScoredBatch:
     """Score the settings' one table, unless this model already has. Raises FolderBusyError if another run is at it.
 
     Of the review settings, the policies apply where they differ from their defaults; else the model's own do.
+    With anything `unavailable`, rows leave the routes of the profile, so drift is not judged.
     """
     (table,), run, review = settings.data.tables, current_run(home), settings.review
     (source,) = Sources.of(settings.data).tables
@@ -83,6 +85,7 @@ def score_batch(
     asked |= {"interval": interval, "reasons": reasons, "on_suspect_input": on_suspect_input}
     asked |= {"allow_changed": list(review.allow_changed)} if review.allow_changed else {}
     asked |= {"fees": True} if fees else {}
+    asked |= {"unavailable": list(unavailable)} if unavailable else {}
     key = stage_key("score", asked | {"input": fingerprint_table(source)})[:12]
     # The lock is for this table alone, so that schedules for other tables do not turn each other away.
     turn = home / SCORES / ".locks" / stage_key("score", {"table": table, "query": settings.data.query})
@@ -97,7 +100,7 @@ def score_batch(
             scorer = Scorer.load(run, settings.data, on_suspect_input=on_suspect_input, allow_changed=allowed)
             profile = Profile.read(run, scorer.model)
             scoring = Scoring(
-                scorer,
+                scorer.without(unavailable),
                 source,
                 folder / PREDICTIONS,
                 keep=keep,
@@ -110,7 +113,8 @@ def score_batch(
             )
             with engine(settings, folder) as executor:
                 summary = scoring.run(executor)
-            columns, answers = drift(profile, summary, limits), answer_drift(profile, scorer.model, summary, limits)
+            columns = [] if unavailable else drift(profile, summary, limits)
+            answers = [] if unavailable else answer_drift(profile, scorer.model, summary, limits)
             report = DriftReport(run=run.name, table=table, rows=summary.rows, columns=columns, answers=answers)
             (folder / DRIFT).write_json(report.model_dump(mode="json"))  # last: it marks the batch as done
     batch = ScoredBatch(run.name, folder / PREDICTIONS, report.rows, report.columns, unchanged, report.answers)

@@ -57,6 +57,8 @@ def _adverse_side(model: Model, cells: Cells, at: int, sign: int) -> NDArray[np.
     """[rows]: 1 where the cell is too high, since a lower value would help the row more than a higher one; -1 where
     it is too low; and 0 where neither would help. The row keeps its mask, so no unread cell plays a part.
     """
+    if at == model.encoder.exposure:  # the prediction is in proportion to it
+        return np.full(len(cells), float(sign))
     masks = model.masks(cells)
     raw = model.raw_predict(cells, masks)
 

@@ -72,6 +72,7 @@ def scheduled_score(
     reasons: bool = True,
     on_suspect_input: Policy | None = None,
     fees: bool = False,
+    unavailable: Sequence[str] = (),
 ) -> State:
     """Scores `settings.data.tables` with the current model. Ends as Scored, Drifted or Skipped."""
     try:
@@ -79,13 +80,25 @@ def scheduled_score(
             batch = as_task(
                 "score",
                 lambda: score_batch(
-                    read, Location.of(home), keep, limits, open_executor, interval, reasons, on_suspect_input, fees
+                    read,
+                    Location.of(home),
+                    keep,
+                    limits,
+                    open_executor,
+                    interval,
+                    reasons,
+                    on_suspect_input,
+                    fees,
+                    unavailable,
                 ),
             )
     except FolderBusyError as error:
         return Completed(name="Skipped", message=str(error))
     if batch.unchanged:
         return Completed(name="Skipped", message=f"This table and model were already scored, into {batch.predictions}")
+    if unavailable:
+        without = f"without {', '.join(unavailable)}; drift is not judged during an outage"
+        return Completed(name="Scored", message=f"{batch.rows:,} rows into {batch.predictions}, {without}")
     _post_drift(batch)
     message = f"{batch.rows:,} rows into {batch.predictions}; {len(batch.drifted)} columns drifted"
     message += f", and so did the {', '.join(batch.drifted_answers)}" if batch.drifted_answers else ""

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from diwift_dist import load
-from diwift_dist.errors import InputError
+from diwift_dist.errors import FetchError, InputError
+from diwift_dist.model.fallbacks import Fallbacks
 from diwift_dist.predict.exploration import explored_rows
 from diwift_dist.predict.scorer import Scorer
 from diwift_dist.predict.table import Scoring
@@ -124,3 +125,37 @@ def test_another_model_refuses_a_cell_that_was_not_fetched_and_collects_only_tho
     np.testing.assert_array_equal(other.predict_proba(more), other.predict_proba(ROWS))
     pd.testing.assert_series_equal(more[EXPLORED], log[EXPLORED])
     assert list(more.columns) == list(log.columns)
+
+
+@pytest.mark.parametrize("down", ["email", "debts"])
+def test_what_a_row_bought_while_failing_to_explore_is_billed_apart(down):
+    model = priced(built.model(), fallbacks=Fallbacks()).set_params(explore=1, on_fetch_error="fall_back")
+    for key, row in ROWS[:10].iterrows():
+        calls = []
+
+        def fetch(columns, row=row, calls=calls):
+            if down in columns:
+                raise TimeoutError
+            calls.append(columns)
+            return row[columns]
+
+        result = model.predict_one({}, fetch, key=key)
+        assert not result.explored
+        assert result.cost == model.cost(ROWS.loc[[key]], result.unavailable).item()
+        assert result.cost + result.exploration_cost == pytest.approx(sum(invoice(PRICES, calls).values()))
+
+
+def test_an_explored_row_with_an_unreadable_cell_hands_back_what_it_bought():
+    model = model_exploring(1)
+    key = model.select(ROWS)["age"].idxmax()
+    row = ROWS.loc[key].to_dict() | {"age": "old"}
+    with pytest.raises(FetchError, match="'old'") as caught:
+        model.predict_one({}, lambda columns: row, key=key)
+    assert caught.value.known.keys() == row.keys()
+
+
+def test_a_line_of_a_log_is_understood_in_capitals():
+    log, other = collected(model_exploring(0))[:20], model_exploring(0, seed=1)
+    asked = [other.next_columns(row) for _, row in log.iterrows()]
+    assert any(asked)
+    assert [other.next_columns(row) for _, row in log.rename(columns=str.upper).iterrows()] == asked

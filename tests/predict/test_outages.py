@@ -4,9 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from diwift_dist import DIWIFTClassifier, load
+from diwift_dist.costs.payoff import ErrorCost, Payoff
+from diwift_dist.distributed.ray_data import BatchScorer
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.model.fallbacks import Fallbacks
 from tests.flow_support import diwift
@@ -122,3 +125,14 @@ def test_what_cannot_be_decided_is_refused_with_its_cause(routed):
     old = load(saved / "binary")
     with pytest.raises(InputError, match="refit it"):
         old.predict(pd.read_csv(saved / "rows.csv"), old.model_.needed_columns[:1])
+
+
+def test_flags_costs_of_errors_and_ray_batches_need_no_column_that_is_down(routed):
+    routed.model_ = replace(routed.model_, payoff=Payoff(0, ErrorCost(3), ErrorCost(3)))
+    rows = built.rows(30).drop(columns=["debts", "branch"])
+    decided, read = routed.predict(rows, "bureau"), routed.select(rows, "bureau")[rows.columns]
+    assert routed.error_cost(rows, ["bad"] * 30, "bureau").tolist() == (3 * (decided != "bad")).tolist()
+    assert routed.input_flags(rows, "bureau")["missing"].map(len).tolist() == (read & rows.isna()).sum(axis=1).tolist()
+    assert not routed.exploration_cost(rows, "bureau").any()
+    scored = BatchScorer.of(routed, unavailable="bureau").score(pa.Table.from_pandas(rows))
+    assert scored["prediction"].to_pylist() == decided.tolist()

@@ -17,10 +17,19 @@ from diwift_dist.storage import Location
 from tests.flow_support import customers
 
 
-def score(home, folder, table, allowed=()):
+def score(home, folder, table, allowed=(), **options):
     table.to_csv(folder / "batch.csv", index=False)
     settings = Settings().updated({"data.tables": [str(folder / "batch.csv")], "review.allow_changed": allowed})
-    return score_batch(settings, home, ["id"], DriftLimits(), lambda *_: nullcontext(SerialExecutor()))
+    return score_batch(settings, home, ["id"], DriftLimits(), lambda *_: nullcontext(SerialExecutor()), **options)
+
+
+@pytest.mark.slow
+def test_a_batch_is_scored_without_what_is_down_and_not_judged_for_drift(home, tmp_path):
+    table = customers(100, seed=1)
+    assert "x9" in {found.column for found in score(home, tmp_path, table).columns}
+    batch = score(home, tmp_path, table, unavailable=["x9"])
+    assert (batch.rows, batch.unchanged, batch.columns, batch.answers) == (100, False, [], [])
+    assert not pd.read_parquet(batch.predictions.path)["columns_used"].str.contains("x9").any()
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.review.reason_codes import read_reason_codes
 from diwift_dist.review.reasons import adverse_reasons, routed_shares
 from diwift_dist.tables.encoder import Column
+from diwift_dist.tasks.numeric_losses import Poisson
 from tests.evaluation.known import ENCODER, PRICES, hand_made, known_model
 from tests.model import built
 from tests.review.trees import with_scorecards
@@ -157,3 +158,12 @@ def test_a_file_of_codes_is_read_as_spreadsheets_save_it(tmp_path):
 def test_bad_arguments_are_refused_by_cause(arguments, cause):
     with pytest.raises(InputError, match=cause):
         built.estimator(switch()).reasons(X, **arguments)
+
+
+@pytest.mark.parametrize(("wording", "said"), [("Too long", "Too long"), ("Too short", "age is 80")])
+def test_a_long_exposure_is_never_called_too_short(wording, said):
+    plain = built.model("regression")
+    columns = (Column("age", "exposure", center=0.0, scale=40.0, unit=""), *built.COLUMNS[1:])
+    encoder = replace(plain.encoder, columns=columns, loss=Poisson())
+    model = built.estimator(replace(plain, encoder=encoder, selector=Tree.leaf(np.arange(len(columns)) == 0)))
+    assert model.reasons(pd.DataFrame({"age": [80]}), reason_codes={"age": wording})["reason"].tolist() == [said]
