@@ -75,7 +75,7 @@ class RowPrediction:
     _find_record: Callable[[], dict[Any, object]] = field(default=dict, repr=False, compare=False)
 
     @cached_property
-    def record(self) -> dict[Any, object]:
+    def record(self) -> dict[Any, Any]:
         """The row as a line of a log, as `collect` gives it: all that was given or fetched, and the two columns."""
         return self._find_record()
 
