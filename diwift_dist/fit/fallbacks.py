@@ -11,7 +11,8 @@ from diwift_dist.fit.fit import fit_model
 from diwift_dist.fit.record import ready_to_save
 from diwift_dist.model import Model
 from diwift_dist.model.calls import as_paid
-from diwift_dist.model.fallbacks import Fallback
+from diwift_dist.model.fallbacks import Fallback, with_measures
+from diwift_dist.model.saved import NO_RECORD
 from diwift_dist.model.tree import Tree
 from diwift_dist.runs.stages import Stages
 from diwift_dist.tables.dataset import Dataset, scored_rows
@@ -53,5 +54,5 @@ def fit_fallbacks(
             executor, stages
         )
         one = ready_to_save(fitted, data, without, executor)
-        found.append(Fallback(group, one.selector, one.predictor, one.threshold, one.review))
+        found.append(Fallback(group, one.selector, one.predictor, one.threshold, with_measures(NO_RECORD, one.review)))
     return tuple(found)

@@ -6,7 +6,7 @@ it still answers from what is left.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,10 @@ from diwift_dist.tables.rows import Masks
 
 @dataclass(frozen=True, eq=False)
 class Fallback:
-    """The parts of a model that was fitted without one group of the cost table, whose index is `group`."""
+    """The parts of a model that was fitted without one group of the cost table, whose index is `group`.
+
+    Its `review` holds no policy, since the model's own apply.
+    """
 
     group: int
     selector: Selector
@@ -59,6 +62,12 @@ class Fallbacks:
     @classmethod
     def from_saved(cls, saved: Saved) -> "Fallbacks":
         return cls(tuple(map(Fallback.from_saved, saved["fitted"])), saved["capped"])
+
+
+def with_measures(record: ReviewRecord, measured: ReviewRecord) -> ReviewRecord:
+    """One record's policies, with what another measured of its own columns and routes."""
+    names = ("plausible", "usual", "route_rows", "route_scores")
+    return replace(record, **{name: getattr(measured, name) for name in names})
 
 
 def cut_out(selector: Selector, down: Masks, route_rows: Sequence[int]) -> Tree:

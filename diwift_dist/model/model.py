@@ -17,7 +17,7 @@ from diwift_dist.costs.payoff import Payoff
 from diwift_dist.errors import InputError
 from diwift_dist.model import flat_arrays, old_pickles
 from diwift_dist.model.calls import CallPlan
-from diwift_dist.model.fallbacks import Fallbacks, cut_out
+from diwift_dist.model.fallbacks import Fallbacks, cut_out, with_measures
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import BLOCK_ROWS, raw_in_blocks
 from diwift_dist.model.intervals import Intervals, Predicted
@@ -126,11 +126,8 @@ class Model:
         if vital := list(compress(self.encoder.names, down & self.indispensable)):
             raise InputError(f"No row can be decided while {quoted(vital)} is unavailable: it is a stake or exposure")
         if one := self.fallbacks.choose([self.group_of(columns) for columns in outage if needed[list(columns)].any()]):
-            measured = {
-                name: getattr(one.review, name) for name in ("plausible", "usual", "route_rows", "route_scores")
-            }
             model = replace(self, selector=one.selector, predictor=one.predictor, threshold=one.threshold)
-            review = replace(review, **measured)
+            review = with_measures(review, one.review)
         if (down & model.selector.needed).any():
             model = replace(model, selector=cut_out(model.selector, down, review.route_rows))
             review = replace(review, route_rows=(), route_scores=())
