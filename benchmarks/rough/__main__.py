@@ -16,7 +16,7 @@ from benchmarks.rough import measure
 from benchmarks.rough.variants import COPIES, DEPENDENT, SMALL, VARIANTS, WITHOUT_COPIES
 from benchmarks.suite import tables
 
-TABLES = ("adult", "bank", "german_credit", "hmeq", "spambase", "student_dropout", "taiwan_default", "telco_churn")
+TABLES = ("adult", "german_credit", "hmeq", "student_dropout", "taiwan_default")
 _METHODS = {"diwift": measure.default_fit, "logistic": measure.logistic_regression, "run": measure.whole_run}
 
 
