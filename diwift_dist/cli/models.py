@@ -157,8 +157,8 @@ def api(
     from diwift_dist.storage import Location
 
     try:
-        from diwift_dist.predict.served_models import ServedModels
-        from diwift_dist.predict.service import listen, server
+        from diwift_dist.production.served_models import ServedModels
+        from diwift_dist.production.service import listen, server
     except ModuleNotFoundError as error:
         raise InputError(f"The service needs {error.name}: install the extra `api` (docs/live.md)") from None
 

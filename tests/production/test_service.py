@@ -9,9 +9,9 @@ import httpx
 import pytest
 
 from diwift_dist.errors import InputError
-from diwift_dist.predict.served_models import ServedModels
-from diwift_dist.predict.service import MAX_REQUEST_BYTES, listen, server
 from diwift_dist.production.model_registry import ModelRegistry
+from diwift_dist.production.served_models import ServedModels
+from diwift_dist.production.service import MAX_REQUEST_BYTES, listen, server
 from diwift_dist.production.verdict import Verdict
 from diwift_dist.storage import Location
 from tests.model import built

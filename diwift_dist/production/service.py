@@ -26,7 +26,7 @@ from typing_extensions import TypedDict
 
 from diwift_dist.errors import InputError
 from diwift_dist.predict.outages import Fetcher
-from diwift_dist.predict.served_models import ServedModels
+from diwift_dist.production.served_models import ServedModels
 from diwift_dist.tables.log_columns import EXPLORED, UNFETCHED
 
 log = logging.getLogger(__name__)
