@@ -45,12 +45,14 @@ def meets(condition, values):
 def test_each_row_meets_the_rules_of_its_own_route_and_of_no_other(make, seed):
     model, X = make("binary", seed), built.rows(120)
     cells, listed, cards = model.encoder.encode(X).cells, routes(model), scorecards(model)
-    for row, place, mask in zip(X.to_dict("records"), routes_taken(model, cells), model.masks(cells), strict=True):
+    masks = model.masks(cells)
+    paid = model.calls.cost(cells, masks)
+    for row, place, mask, cost in zip(X.to_dict("records"), routes_taken(model, cells), masks, paid, strict=True):
         for name, card in cards.items():
             row[name] = sum(points for at, entries in card.items() for text, points in entries if holds(text, row[at]))
         (met,) = [route for route in listed if all(meets(condition, row) for condition in route.conditions)]
         assert met.number == place + 1
-        assert (met.columns, met.cost) == (X.columns[mask].tolist(), model.cost_model.cost(mask))
+        assert (met.columns, met.cost) == (X.columns[mask].tolist(), cost)
 
 
 def test_the_text_gives_each_route_in_the_tables_own_terms():
