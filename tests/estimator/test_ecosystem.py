@@ -19,6 +19,8 @@ EXCEPTIONS = {
         "Repeating a row changes the validation split and the random batches, so it equals a weight only on average."
     ),
 }
+# Checks of how inputs and parameters are taken. That ends before selection, which is half of a fit's time.
+BEFORE_SELECTION = ("not_an_array", "dtype", "takes_y", "y_2d", "overwrit", "sample_weights_", "n_features_in")
 
 
 @parametrize_with_checks(
@@ -26,6 +28,8 @@ EXCEPTIONS = {
     expected_failed_checks=lambda _: EXCEPTIONS,
 )
 def test_scikit_learns_checks(estimator, check):
+    if any(part in repr(check) for part in BEFORE_SELECTION):
+        estimator = clone(estimator).set_params(objective="none")
     check(estimator)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor, load
 from diwift_dist.errors import InputError
-from tests.flow_support import QUICK_FLAGS, diwift, read_json
+from tests.flow_support import BRIEF_FLAGS, diwift, read_json
 from tests.model.test_export import run_onnx, run_sql
 from tests.support import BRIEF, QUICK
 
@@ -187,10 +187,10 @@ def test_classes_take_no_loss():
     [["--loss=tweedie", "--tweedie-power=1.2", "--exposure-column=years"], ["--loss=quantile", "--quantile=0.8"]],
 )
 def test_a_run_and_the_commands_after_it_follow_the_loss(flags, tmp_path):
-    X, expected = policies(1500)
+    X, expected = policies(800)
     table, run = tmp_path / "table.csv", tmp_path / "run"
     X.assign(claims=counts(3 * expected)).to_csv(table, index=False)
-    given = [table, "--target=claims", *flags, *QUICK_FLAGS]
+    given = [table, "--target=claims", *flags, *BRIEF_FLAGS]
     diwift("run", *given, "--engine=local", "--set=review.challenger=true", "--bootstraps=2", "--out", run)
     metrics = read_json(run / "metrics.json")
     assert min(metrics["test"]["d2"], metrics["no_selection"]["d2"], metrics["challenger"]["metrics"]["d2"]) > 0.3

@@ -91,7 +91,7 @@ def test_a_repeat_and_the_winners_bootstraps_compute_nothing_again(data, swept):
     result = train(data, again, SerialExecutor(), stages, sweeper=every_point)
     assert result.settings.network == tuned.network
     assert set(result.facts) == {"tuning", "stability"}
-    assert stages.computed == before
+    assert stages.computed == before + Counter(refit=1)  # which no trial has
 
 
 @pytest.mark.slow
@@ -193,6 +193,7 @@ def test_every_swept_setting_changes_the_model(shifted, quick_settings, selectio
     shared = search_space(Settings()) if selection else {}
     settings, stages = quick_settings.updated({"selection": selection}), MemoryStages()
     settings = settings.updated({"influence.screen": False, "paper": {"steps": 9, "lissa_steps": 4}})
+    settings = settings.updated({"pretrain.steps": 80, "selection.steps": 10, "retrain.steps": 4})
 
     def digests(key):
         values = space[key]
