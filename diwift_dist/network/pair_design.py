@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from diwift_dist.arrays import Float32s, Float64s
+from diwift_dist.arrays import Float32s
 from diwift_dist.model.features import MANY_LEVELS, FeatureKind, FeatureMap, fold_of
 from diwift_dist.model.pairs import PairRates, pair_keys
 from diwift_dist.network.feature_design import LEVEL_FOLDS, level_statistics
@@ -74,7 +74,7 @@ def telling_pairs(task: Task, candidates: Pairs, features: FeatureMap, rows: Row
 
     def evidence(at: int) -> float:
         both = masks[:, candidates[at]].all(1)
-        gains: Float64s = np.bincount(unit, left[:, 0] * left[:, 1 + at] * both)
+        gains = np.bincount(unit, left[:, 0] * left[:, 1 + at] * both).astype(np.float64)
         # Two rows that share a pair each count the other, which doubles the variance.
         return gains.sum() / max(np.sqrt(2 * gains @ gains), 1e-30) if both.sum() >= _FEWEST_ROWS else 0.0
 

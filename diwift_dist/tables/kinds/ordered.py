@@ -45,9 +45,11 @@ class OrderedColumn(Column):
     @cached_property
     def missing_values(self) -> Values:
         """The values of the codes that were declared to mean missing."""
+        if not self.notation.missing:
+            return np.zeros(0)
         notation = replace(self.notation, missing=(), zone=self.notation.zone or "UTC")
-        values = self.parse(pa.array(self.notation.missing, pa.string()), notation)[0] if self.notation.missing else []
-        return np.array([value for value in values if np.isfinite(value)])
+        values = self.parse(pa.array(self.notation.missing, pa.string()), notation)[0]
+        return values[np.isfinite(values)]
 
     def _in_doubt(self, array: pa.Array, values: Values, alone: bool) -> Masks | bool:
         """The cells that parse, but may not mean what they seem to. alone: whether no other cells vouch for them."""
