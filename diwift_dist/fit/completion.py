@@ -156,7 +156,7 @@ class _Table:
     def _blocks(self, columns: Masks) -> list[Index]:
         """The columns, in sets that the same rows lack; those that most rows have come first."""
         blocks: dict[bytes, list[int]] = {}
-        for at in sorted(np.flatnonzero(columns), key=lambda at: self.gaps[:, at].sum()):
+        for at in sorted(np.flatnonzero(columns).tolist(), key=lambda at: self.gaps[:, at].sum()):
             blocks.setdefault(self.gaps[:, at].tobytes(), []).append(at)
         return list(map(np.array, blocks.values()))
 

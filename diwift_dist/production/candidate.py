@@ -195,8 +195,8 @@ class Candidate:
         for table, where in ((chosen and self.current.table, "its own"), (self.table, "the same")):
             if table and (shares := table.decision_shares([self.model, self.current.model], held_out=True)):
                 rates = [
-                    Rates(label, *pair, f"{where} held-out rows")
-                    for label, *pair in zip(self._labels, *shares, strict=True)
+                    Rates(label, new, current, f"{where} held-out rows")
+                    for label, new, current in zip(self._labels, *shares, strict=True)
                 ]
                 if len(rates) == 2:
                     return min(rates, key=lambda each: each.before.value)

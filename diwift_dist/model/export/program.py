@@ -218,7 +218,8 @@ class Program:
             return np.where(look_up(whole[None], self.route), self._head(head.complete), self._head(head.partial))
         shown = self.cells, self.masks
         if isinstance(head, PairedHead):
-            head, shown = head.trees, widened(head.pairs, *shown)
+            shown = widened(head.pairs, *shown)
+            head = head.trees
         if isinstance(head, BoostedHead):
             inputs: Any = tree_inputs(head.features, *shown)
             return record("trees", [inputs], np.float64, head, outputs)
