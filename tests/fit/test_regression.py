@@ -146,6 +146,8 @@ def test_a_run_with_bootstraps_is_carried_on_and_writes_intervals(tmp_path):
     metrics = read_json(tmp_path / "second" / "metrics.json")
     assert metrics["test"]["r2"] > 0.5
     assert metrics["stability"]["penalty"]["held"]
-    diwift("predict", tmp_path / "second", tmp_path / "table.csv", "--interval", 0.8, "--out", tmp_path / "out.csv")
+    new = table_of(1500, seed=1)  # intervals cover more of the rows that the model trained on
+    new.to_csv(tmp_path / "new.csv", index=False)
+    diwift("predict", tmp_path / "second", tmp_path / "new.csv", "--interval", 0.8, "--out", tmp_path / "out.csv")
     scores = pd.read_csv(tmp_path / "out.csv")
-    assert table_of(1500)["label"].between(scores["lower"], scores["upper"]).mean() == pytest.approx(0.8, abs=0.1)
+    assert new["label"].between(scores["lower"], scores["upper"]).mean() == pytest.approx(0.8, abs=0.1)
