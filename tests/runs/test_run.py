@@ -139,5 +139,7 @@ def test_a_driver_killed_in_each_stage_resumes_to_the_same_model_under_another_h
     arguments = [sys.executable, "-c", KILLED_DRIVERS, *command(table, tmp_path), " ".join(STAGES)]
     log = subprocess.run(arguments, env=os.environ | {"PYTHONHASHSEED": "271"}, capture_output=True, text=True).stderr
     assert (log.count("status -9"), log.splitlines()[-1]) == (len(STAGES) + 1, "status 0"), log
-    assert computed(log) == [stage for stage in (*STAGES, "publish") for _ in ("killed", "finished")]
+    expected = [stage for stage in (*STAGES, "publish") for _ in ("killed", "finished")]
+    expected.insert(expected.index("evaluate"), "refit")  # that of the model without selection
+    assert computed(log) == expected
     assert model_bytes(tmp_path) == model_bytes(original / "run")
