@@ -196,8 +196,7 @@ def test_sample_weights_decide_between_rows_that_disagree():
 
 
 def test_always_and_an_alert_budget_are_kept_with_the_model(tmp_path):
-    """The budget is set on the predictor from before the refit, so only that one meets it to the row."""
-    fitted = quick(always="shoe_size", settings=BRIEF | {"decision.alert_budget": 0.1, "retrain.refit": False})
+    fitted = quick(always="shoe_size", settings=BRIEF | {"decision.alert_budget": 0.1})
     fitted.fit(X[SMALL], y[SMALL], NEW, NEW_LABELS).save(tmp_path)
     assert load(tmp_path).select(NEW)["shoe_size"].all()
     assert (load(tmp_path).predict(NEW) == "yes").sum() == 20
