@@ -163,7 +163,7 @@ def api(
         raise InputError(f"The service needs {error.name}: install the extra `api` (docs/live.md)") from None
 
     models = ServedModels(Location.of(model), explore)
-    with listen(host, port) as listener, console_log(None):
+    with listen(host, port) as listener:
         address = f"[{host}]" if ":" in host else host
         print(f"Serving model {models.current.model_id} at http://{address}:{listener.getsockname()[1]}", flush=True)
         server(models).run([listener])

@@ -248,9 +248,13 @@ def openapi() -> dict[str, Any]:
 def listen(host: str, port: int) -> socket.socket:
     """Port 0 takes a free one."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}") from None
+    listener.setsockopt(
+        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+    )  # or each answer's body waits 40 ms behind its header
+    return listener
 
 
 def server(models: ServedModels) -> uvicorn.Server:
