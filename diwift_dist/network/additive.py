@@ -23,7 +23,9 @@ ADDITIVE_ROWS = 8000  # training rows, or effective ones if fewer, times outputs
 ADDITIVE_WIDTH = 1200  # the most features, as it inverts a matrix of this size
 ADDITIVE_FOLDS = 5
 FLAT_SPREAD = 0.02  # a network whose outputs have a smaller standard deviation has learned nothing
-SIGNAL_STANDARD_ERRORS = 2.5  # what a model must show on validation rows, unless the columns show signal on all rows
+# What a model must show on validation rows, unless the columns show signal on all rows. The bar is high because those
+# rows helped to choose its columns, which lifts even noise above the usual two or three.
+SIGNAL_STANDARD_ERRORS = 4.0
 SIGNAL_MIN_ROWS = 20  # fewer cannot tell
 SIGNAL_LEVEL = 0.015  # of each of the permutation tests of the columns
 SIGNAL_VARIANCE_FLOOR = 0.05  # added to each feature's variance there, so that no level of a few rows rules them
