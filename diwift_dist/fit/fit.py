@@ -54,7 +54,8 @@ def fit_model(
         return fit_published(require_whole(data, "The published objective"), settings, executor, stages)
 
     def refit_of(start: Selected | Screened, retrained: Retrained) -> Callable[[Executor, Stages], Retrained] | None:
-        wanted = retrained.recipe is not None and suits_refit(data, retrain)
+        # An alert budget bounds the alerts of the very predictor that the validation rows saw.
+        wanted = retrained.recipe is not None and suits_refit(data, retrain) and decision.alert_budget is None
         return Refit(data, training, start, retrained, monotone).run if wanted else None
 
     pretrained = Pretrain(data, training, warm_start).run(executor, stages)

@@ -42,14 +42,8 @@ def check_saving(data: Dataset, settings: Settings) -> None:
 
 
 def ready_to_save(fitted: "Fitted", data: Dataset, settings: Settings, executor: Executor) -> Model:
-    """The model with its threshold and its record, which are measured before any refit. No prediction changes.
-
-    An alert budget needs no labels and bounds the saved model's own alerts, so it is set on that one.
-    """
-    measured = fitted.before_refit
-    if settings.decision.alert_budget is not None:
-        measured = replace(measured, threshold=with_threshold(fitted.model, data.valid, settings.decision).threshold)
-    return replace(with_record(measured, data, settings, executor), predictor=fitted.model.predictor)
+    """The model with its threshold and its record, which are measured before any refit. No prediction changes."""
+    return replace(with_record(fitted.before_refit, data, settings, executor), predictor=fitted.model.predictor)
 
 
 def with_record(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:

@@ -48,7 +48,7 @@ class Question(BaseModel):
     unavailable: list[str] = Field([], description="Groups or columns that cannot be had.")
     key: str | int | None = Field(None, description="The row's id, by which it may be explored.")
     model: str | None = Field(None, description="The model of the row's first answer, so that it finishes on that one.")
-    reasons: bool = Field(True, description="False leaves them out, which halves the time of a decision.")
+    reasons: bool = Field(True, description="False leaves them out, which is much quicker.")
 
 
 class Fetch(TypedDict):
