@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import next_float32
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.saved import Policy, SuspectKind, UsualCells
@@ -200,7 +201,7 @@ class SoundCells:
         ordinary = review.usual[column.name].ordinary if column.name in review.usual else ()
         lowest = (0 if "unseen" in ordinary else 1) if column.categorical else -np.inf
         edges = np.array(review.plausible.get(column.name, (lowest, np.inf)), np.float32)
-        edges[1::2] = np.nextafter(edges[1::2], np.float32(np.inf))
+        edges[1::2] = next_float32(edges[1::2], np.float32(np.inf))
         if model.payoff and any(stake.at == at for stake in model.payoff.stakes):
             return cls(np.maximum(edges, np.float32(column.cell_of(0))).tolist(), False)
         special = [-np.inf, -LARGEST_CELL] if edges[0] >= -LARGEST_CELL else []  # those cells lie below all others

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.arrays import Float64s
+from diwift_dist.arrays import Float64s, next_float32
 from diwift_dist.config.run import ReviewSettings
 from diwift_dist.executor import Executor
 from diwift_dist.model import Model
@@ -157,8 +157,8 @@ def _gaps(column: Column, known: Cells, depth: int) -> Iterator[tuple[np.float32
         sizes, end = np.sort(side * offsets[side * offsets > 0]), away
         if len(sizes):
             least = sizes[0] / max(_NEARER_ZERO, sizes[_inner(len(sizes), depth)] / sizes[0])
-            end = np.nextafter(np.float32(zero + side * least), back)
-        start = np.nextafter(zero, away)
+            end = next_float32(np.float32(zero + side * least), back)
+        start = next_float32(zero, away)
         if side * start <= side * end:
             yield min(start, end), max(start, end)
     for code in (0, *MISSING_CODES):
@@ -172,9 +172,9 @@ def _without(low: float, high: float, gaps: list[tuple[np.float32, np.float32]])
     """The ends of the spans that ascending `gaps` leave of a range."""
     ends, start, last = [], np.float32(max(low, -LARGEST_CELL)), np.float32(high)
     for first, final in [*gaps, (_UP, _UP)]:
-        if start <= (end := min(np.nextafter(first, _DOWN), last)):
+        if start <= (end := min(next_float32(first, _DOWN), last)):
             ends += [float(start), float(end)]
-        start = max(start, np.nextafter(final, _UP))
+        start = max(start, next_float32(final, _UP))
     return tuple(ends)
 
 

@@ -12,6 +12,7 @@ import pytest
 import ray
 
 import diwift_dist
+from diwift_dist import DIWIFTClassifier
 from diwift_dist.config import Settings
 from diwift_dist.distributed.ray_data import BatchScorer, score_dataset
 from diwift_dist.errors import ChangedInputError, ChangedInputWarning, InputError
@@ -19,6 +20,7 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.record import with_record
 from diwift_dist.model.saved import NO_RECORD
 from diwift_dist.model.tree import LevelSplit, Tree
+from diwift_dist.network.runtime import one_thread
 from diwift_dist.predict.scorer import Scorer
 from diwift_dist.predict.suspect_input import Tally, changes
 from diwift_dist.predict.table import Scoring
@@ -28,6 +30,7 @@ from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import MemorySource, Rows
 from tests.flow_support import diwift
 from tests.model import built
+from tests.support import BRIEF
 
 INCOME = 'net "income"'
 pytestmark = pytest.mark.filterwarnings("error::diwift_dist.errors.ChangedInputWarning")
@@ -233,3 +236,15 @@ def test_a_ray_dataset_is_judged_as_a_whole(ray_executor):
     with pytest.raises(ChangedInputError, match="200 of 200"):
         score_dataset(estimator(), ray.data.from_pandas([THOUSANDS[:2], THOUSANDS[2:]]))
     assert len(score_dataset(estimator(), ray.data.from_pandas([THOUSANDS[:70], X])).to_pandas()) == 270
+
+
+def test_a_columns_usual_zeros_are_in_range_where_denormals_are_flushed():
+    """Runs and Ray's workers flush them, and a mostly zero column's zero is the cell 0."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"gain": rng.uniform(100, 9000, 600) * (rng.random(600) < 0.1), "age": rng.normal(40, 9, 600)})
+    with one_thread():
+        model = DIWIFTClassifier("none", settings=BRIEF).fit(X, X["gain"] > 0)
+        flushed = model.input_flags(X)["out_of_range"]
+    assert not flushed.map(len).any()
+    assert not model.input_flags(X)["out_of_range"].map(len).any()
+    assert model.input_flags(X.head(1).assign(gain=-5.0))["out_of_range"].item() == ["gain"]
