@@ -8,8 +8,6 @@ it still answers from what is left.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from diwift_dist.model.predictors import Blend
 from diwift_dist.model.saved import ReviewRecord, Saved, by_kind
 from diwift_dist.model.selectors import SELECTORS, Selector
@@ -77,10 +75,7 @@ def cut_out(selector: Selector, down: Masks, route_rows: Sequence[int]) -> Tree:
     """
     if not isinstance(tree := selector, Tree):
         return Tree.leaf(selector.needed & ~down)
-    sizes = np.zeros(len(tree.splits))
-    sizes[tree.is_leaf] = np.add(route_rows or 0, 1)
-    for node in np.flatnonzero(~tree.is_leaf)[::-1]:
-        sizes[node] = sizes[tree.children[node]].sum()
+    sizes = tree.node_sizes(route_rows)
 
     def from_node(node: int) -> Tree:
         split, sides = tree.splits[node], tree.children[node]

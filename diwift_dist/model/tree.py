@@ -1,6 +1,6 @@
 """The routing tree: each split reads some cells, and the leaf names the rest."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -197,6 +197,18 @@ class Tree:
         for node in np.flatnonzero(~self.is_leaf)[::-1]:
             common[node] = common[self.children[node]].all(0)
         return common
+
+    def summed_below(self, by_route: NDArray) -> NDArray[np.float64]:
+        """[nodes, ...], from [routes, ...] in the order of the leaves: the sum over the leaves below each node."""
+        sums = np.zeros((len(self.splits), *by_route.shape[1:]))
+        sums[self.is_leaf] = by_route
+        for node in np.flatnonzero(~self.is_leaf)[::-1]:
+            sums[node] = sums[self.children[node]].sum(0)
+        return sums
+
+    def node_sizes(self, route_rows: Sequence[int]) -> NDArray[np.float64]:
+        """[nodes]: the rows below each, with one more for each route. So routes that were not measured are equal."""
+        return self.summed_below(np.ones(self.is_leaf.sum()) + (route_rows or 0))
 
     @cached_property
     def _split_on(self) -> list[frozenset[int]]:

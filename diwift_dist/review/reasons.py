@@ -152,12 +152,8 @@ def routed_shares(model: Model, cells: Cells, shares: Float64s) -> Float64s:
 
 def _reading_chances(tree: Tree, route_rows: tuple[int, ...]) -> Float64s:
     """[nodes, columns]: the share of each node's rows that go on to read each column. Unmeasured routes are equal."""
-    sizes = np.zeros(len(tree.splits))
-    sizes[tree.is_leaf] = np.add(route_rows or 0, 1)
-    readers = tree.reads * sizes[:, None]
-    for node in np.flatnonzero(~tree.is_leaf)[::-1]:
-        sizes[node], readers[node] = sizes[tree.children[node]].sum(), readers[tree.children[node]].sum(axis=0)
-    return readers / sizes[:, None]
+    sizes = tree.node_sizes(route_rows)[:, None]
+    return tree.summed_below((tree.reads * sizes)[tree.is_leaf]) / sizes
 
 
 def _parts_in_split(model: Model, split: Split, cells: Cells, right: bool) -> Float64s:
