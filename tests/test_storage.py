@@ -11,7 +11,7 @@ from pyarrow import fs
 from benchmarks.servers import s3_server
 from diwift_dist.errors import DiwiftError, InputError, StorageError
 from diwift_dist.storage import Location
-from diwift_dist.tables.io.writer import table_writer
+from diwift_dist.tables.io.files import table_writer
 from tests.flow_support import customers, diwift
 
 PIECE = pa.table({"a": [1, 2]})

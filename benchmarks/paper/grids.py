@@ -6,11 +6,10 @@ from functools import partial
 from benchmarks.results import Record
 from diwift_dist.config import Settings
 from diwift_dist.distributed.factory import open_executor, sweeper_for
+from diwift_dist.fit.tuning import Sweep, Trial, measure_trial, search_space
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tuning.search_space import search_space
-from diwift_dist.tuning.sweep import Sweep, Trial, measure_trial
 
 TRIALS = 15
 

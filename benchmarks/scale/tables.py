@@ -9,7 +9,7 @@ import pandas as pd
 from diwift_dist.seeds import derive_seed
 from diwift_dist.storage import Location
 from diwift_dist.synthetic import Synthetic, generate
-from diwift_dist.tables.io.writer import table_writer
+from diwift_dist.tables.io.files import table_writer
 from diwift_dist.tables.limits import block_rows
 
 

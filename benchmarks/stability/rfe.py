@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.datasets import load
 from benchmarks.results import Record
 from diwift_dist import BiasedRFE
-from diwift_dist.cli.stability import SHAPES
+from diwift_dist.cli.study import SHAPES
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.stability import nogueira
 from diwift_dist.stability.rfe_front import bootstrap_rfe, rfe_front

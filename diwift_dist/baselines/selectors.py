@@ -19,7 +19,7 @@ from diwift_dist.baselines.data import BenchmarkData, MaskedPredictor, Trial
 from diwift_dist.baselines.network import LEARNING_RATE, BaselineTrainer, Chooser, any_mask_network, top_columns
 from diwift_dist.network.features import Batch
 from diwift_dist.tasks import Regression
-from diwift_dist.tasks.log_loss import class_logits
+from diwift_dist.tasks.loss import class_logits
 
 _TREES = 30
 _TEMPERATURE = 0.5

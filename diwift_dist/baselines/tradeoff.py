@@ -28,8 +28,7 @@ from diwift_dist.logs import progress_logger
 from diwift_dist.network.runtime import one_thread
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.storage import Location
-from diwift_dist.tables.dataset import Dataset, scored_rows
-from diwift_dist.tables.exposure import per_exposure
+from diwift_dist.tables.dataset import Dataset, per_exposure, scored_rows
 from diwift_dist.tasks.metrics import TITLES, Metrics, values_of
 
 FORMAT_VERSION = 1

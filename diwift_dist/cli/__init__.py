@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from diwift_dist.cli import models, run, stability, study
+from diwift_dist.cli import models, run, study
 from diwift_dist.cli.console import printable, show_messages
 from diwift_dist.errors import DiwiftError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (run, models, study, stability):
+for module in (run, models, study):
     app.add_typer(module.app)
 
 

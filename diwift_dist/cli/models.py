@@ -46,9 +46,8 @@ def predict(
     from diwift_dist.runs.outputs import check_output_file, input_files
     from diwift_dist.runs.queries import queried
     from diwift_dist.storage import Location
-    from diwift_dist.tables.io.files import list_files
+    from diwift_dist.tables.io.files import check_output, list_files
     from diwift_dist.tables.io.sql import Sources
-    from diwift_dist.tables.io.writer import check_output
 
     kind = "ray" if given.get("engine.address") else engine
     stated = build_settings(given | {"data.tables": [table], "engine.kind": kind})

@@ -58,8 +58,8 @@ class _RunCommand(TyperCommand):
 def inspect(tables: Tables, given: Given) -> None:
     """Show how each column of a table will be read, without training."""
     from diwift_dist.cli.tables import describe
+    from diwift_dist.tables.ingest.from_files import preview
     from diwift_dist.tables.ingest.plan import make_plan
-    from diwift_dist.tables.ingest.preview import preview
 
     with open_settings(given | {"data.tables": tables}) as settings:
         print(printable(describe(preview(make_plan(settings.data), settings.seed))))
@@ -155,7 +155,7 @@ def submit(
     ] = None,
 ) -> None:
     """Run a diwift command as a Ray job: show its log, and exit with its status. Paths are the cluster's."""
-    from diwift_dist.config.databases import refuse_passwords
+    from diwift_dist.config.data import refuse_passwords
 
     refuse_passwords(arguments, "Ray stores and shows a job's command")
     if working_dir:

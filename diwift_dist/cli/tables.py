@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.tables.encoder import Column
-from diwift_dist.tables.ingest.preview import Preview
+from diwift_dist.tables.ingest.from_files import Preview
 from diwift_dist.tables.rows import is_unfetched
 from diwift_dist.tables.text import quoted
 

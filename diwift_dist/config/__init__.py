@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveFloat, PositiveInt, ValidationError
 
-from diwift_dist.config.data import DataSettings
-from diwift_dist.config.databases import without_passwords
+from diwift_dist.config.data import DataSettings, without_passwords
 from diwift_dist.config.method import (
     InfluenceSettings,
     NetworkSettings,

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.config import Settings
-from diwift_dist.config.positive_class import positive_index, required_positive
-from diwift_dist.config.run import DecisionSettings
+from diwift_dist.config.run import DecisionSettings, positive_index, required_positive
 from diwift_dist.costs.limits import require_column
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Column, Encoder, is_special

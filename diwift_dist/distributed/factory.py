@@ -10,7 +10,7 @@ from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.storage import Location
 
 if TYPE_CHECKING:
-    from diwift_dist.tuning.sweep import Sweeper
+    from diwift_dist.fit.tuning import Sweeper
 
 
 @contextmanager

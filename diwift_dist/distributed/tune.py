@@ -23,8 +23,8 @@ from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.distributed.signals import Stopped, deferred_signals
 from diwift_dist.distributed.trainable import ACTOR_RESOURCES, WORKER_DIED, FitTask, RungTrainable
 from diwift_dist.environment import environment
+from diwift_dist.fit.tuning import Figures, Sweep, Trial
 from diwift_dist.logs import progress_logger
-from diwift_dist.tuning.sweep import Figures, Sweep, Trial
 
 
 class RaySweeper:

@@ -15,12 +15,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from diwift_dist.config import Settings
-from diwift_dist.config.positive_class import required_adverse
+from diwift_dist.config.run import required_adverse
 from diwift_dist.costs.payoff import profit_advice
 from diwift_dist.errors import InputError
 from diwift_dist.estimator import parameters
-from diwift_dist.estimator.by_column import by_name
-from diwift_dist.estimator.columns import InputColumns
+from diwift_dist.estimator.columns import InputColumns, by_name
 from diwift_dist.estimator.review import (
     audit_values,
     challenger_of,
@@ -37,8 +36,7 @@ from diwift_dist.predict.fetching import Fetch, FetchRows, PartialTable, Row, Ro
 from diwift_dist.predict.outages import Fetcher, Unavailable, outage_of
 from diwift_dist.predict.scorer import HOW_WRITTEN, Scorer
 from diwift_dist.predict.suspect_input import suspect_cells
-from diwift_dist.review.reason_codes import for_model, read_reason_codes
-from diwift_dist.review.reasons import adverse_reasons
+from diwift_dist.review.reasons import adverse_reasons, for_model, read_reason_codes
 from diwift_dist.review.rules import rules_text
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from diwift_dist.config.positive_class import class_index
+from diwift_dist.config.run import class_index
 from diwift_dist.errors import InputError
 from diwift_dist.estimator.base import BaseDIWIFT
 from diwift_dist.estimator.columns import InputColumns

@@ -17,7 +17,7 @@ from diwift_dist.costs.cost_table import read_costs
 from diwift_dist.errors import InputError
 from diwift_dist.model.saved import Policy
 from diwift_dist.predict.scorer import HOW_WRITTEN
-from diwift_dist.review.reason_codes import read_reason_codes
+from diwift_dist.review.reasons import read_reason_codes
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import as_frame
 from diwift_dist.tables.text import clean_name

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
-from diwift_dist.config.positive_class import positive_index
+from diwift_dist.config.run import positive_index
 from diwift_dist.evaluation.challenger import Challenger
 from diwift_dist.evaluation.classes import add_class_figures
 from diwift_dist.evaluation.effects import effect_curves, typical_cases

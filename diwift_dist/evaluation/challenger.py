@@ -10,8 +10,7 @@ from threadpoolctl import threadpool_limits
 from diwift_dist.arrays import Float64s
 from diwift_dist.evaluation.outcomes import kept_rows
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.exposure import as_rates
+from diwift_dist.tables.dataset import Dataset, as_rates
 from diwift_dist.tables.rows import Cells, RowSource, sample
 from diwift_dist.tasks import Regression
 

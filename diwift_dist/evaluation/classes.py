@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float64s
-from diwift_dist.config.positive_class import positive_index
-from diwift_dist.config.run import DecisionSettings
+from diwift_dist.config.run import DecisionSettings, positive_index
 from diwift_dist.disclosure import MIN_GROUP_ROWS, band_ends
 from diwift_dist.estimates import Interval, proportion
 from diwift_dist.evaluation.metrics import Outcomes

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from diwift_dist.arrays import Float64s
 from diwift_dist.estimates import Estimate, Interval, mean, proportion
 from diwift_dist.model import Model
-from diwift_dist.tables.exposure import as_rates
+from diwift_dist.tables.dataset import as_rates
 from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.tasks import Regression, Task
 from diwift_dist.tasks.metrics import Estimates, Metrics, classification_estimates, log_loss_saved, values_of

@@ -19,8 +19,7 @@ from diwift_dist.model import Model
 from diwift_dist.paper.stages import fit_published
 from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.stability.prior import SelectorPrior, StabilityPenalty
-from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.exposure import per_exposure
+from diwift_dist.tables.dataset import Dataset, per_exposure
 from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.scorable import require_whole
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from diwift_dist.config import Settings
-from diwift_dist.config.positive_class import adverse_side, known_positive, positive_index, required_adverse
+from diwift_dist.config.run import adverse_side, known_positive, positive_index, required_adverse
 from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.disclosure import withheld
 from diwift_dist.evaluation.metrics import Outcomes
@@ -17,7 +17,7 @@ from diwift_dist.model.saved import ReviewRecord
 from diwift_dist.model.tree import Tree
 from diwift_dist.predict.scorer import allowed_columns
 from diwift_dist.predict.usual_cells import profile_columns
-from diwift_dist.review.reason_codes import for_model, read_reason_codes
+from diwift_dist.review.reasons import for_model, read_reason_codes
 from diwift_dist.review.rules import routes_taken, tree_of
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import RowSource, scan

@@ -14,6 +14,7 @@ from diwift_dist.fit.fallbacks import fit_fallbacks, vendors_to_cover
 from diwift_dist.fit.fit import Fitted
 from diwift_dist.fit.intervals import fit_intervals, set_aside
 from diwift_dist.fit.own_log import LogSummary, log_summary, log_warnings
+from diwift_dist.fit.tuning import Sweeper, TuningSummary, search_space, tune
 from diwift_dist.model import Model
 from diwift_dist.model.fallbacks import Fallbacks
 from diwift_dist.runs.carry_over import holds_out_the_same_rows
@@ -25,8 +26,6 @@ from diwift_dist.stability.previous import compare_models, fit_with_prior, load_
 from diwift_dist.stability.prior import SelectorPrior
 from diwift_dist.stability.summary import Agreement
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tuning.search_space import search_space
-from diwift_dist.tuning.sweep import Sweeper, TuningSummary, tune
 
 logger = logging.getLogger(__name__)
 

@@ -26,11 +26,10 @@ from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.runs.registry import resolve_run
 from diwift_dist.runs.stages import FolderStages
 from diwift_dist.storage import Location, storage_errors
-from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.dataset import Dataset, per_exposure
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.exposure import per_exposure
 from diwift_dist.tables.ingest.from_files import open_dataset
-from diwift_dist.tables.io.writer import check_output, table_writer
+from diwift_dist.tables.io.files import check_output, table_writer
 from diwift_dist.tables.rows import Rows, RowSource
 from diwift_dist.tasks import Loss, Task
 

@@ -19,7 +19,7 @@ from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, Focused, Rows, RowSource, batches, sample, stratum_boosts
 from diwift_dist.tasks import Classification, Loss, Task
-from diwift_dist.tasks.log_loss import class_logits
+from diwift_dist.tasks.loss import class_logits
 
 DESIGN_ROWS = 200_000  # the most training rows that features are designed on
 DESIGN_CELLS = 10_000_000  # and the most cells

@@ -24,8 +24,13 @@ from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.features import as_tensors
 from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.network.surrogate import Surrogate
-from diwift_dist.paper.selector import PublishedSelector
-from diwift_dist.paper.training import USUAL_STEPS, new_selector, retraining_checkpoints, train_epochs
+from diwift_dist.paper.selector import (
+    USUAL_STEPS,
+    PublishedSelector,
+    new_selector,
+    retraining_checkpoints,
+    train_epochs,
+)
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tasks.metrics import classification_metrics

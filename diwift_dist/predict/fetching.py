@@ -17,11 +17,10 @@ from diwift_dist.model.calls import by_pattern
 from diwift_dist.model.tree import Tree
 from diwift_dist.predict.exploration import explored_rows, is_explored
 from diwift_dist.predict.suspect_input import SoundCells, screen_inputs
-from diwift_dist.tables.encoder import Encoded
+from diwift_dist.tables.encoder import Encoded, unseen_warning
 from diwift_dist.tables.frames import as_frame
 from diwift_dist.tables.log_columns import EXPLORED, UNFETCHED, Unfetched, chances, listed, listing, log_columns
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import clean_name, locate, names_of, quoted
 from diwift_dist.tasks import Regression
 

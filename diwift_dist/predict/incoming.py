@@ -7,16 +7,14 @@ from dataclasses import dataclass
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.encoder import Encoded, refuse_absent
+from diwift_dist.tables.encoder import Encoded, Selecting, read_cells, refuse_absent
 from diwift_dist.tables.ingest.fingerprint import Stamp
-from diwift_dist.tables.ingest.plan import find_column
-from diwift_dist.tables.ingest.spool import Span, spans_of
+from diwift_dist.tables.ingest.plan import Span, find_column, spans_of
 from diwift_dist.tables.io.files import open_table
 from diwift_dist.tables.io.reader import Block, TableFile
 from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.log_columns import UNFETCHED, log_columns
 from diwift_dist.tables.schema.conventions import Evidence
-from diwift_dist.tables.schema.reading import Selecting, read_cells
 from diwift_dist.tables.text import locate, quoted
 
 logger = logging.getLogger(__name__)

@@ -20,9 +20,8 @@ from diwift_dist.predict.exploration import checked_share
 from diwift_dist.predict.outages import Fetcher, Unavailable, outage_of
 from diwift_dist.predict.suspect_input import Change, SuspectCells, Tally, changes, screen_inputs, with_policy
 from diwift_dist.storage import Location
-from diwift_dist.tables.encoder import Encoded, Encoder
+from diwift_dist.tables.encoder import Encoded, Encoder, read_cells, unseen_warning
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tables.schema.reading import read_cells, unseen_warning
 from diwift_dist.tables.text import Table, clean_name, locate, quoted
 
 logger = logging.getLogger(__name__)

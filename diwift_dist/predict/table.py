@@ -22,11 +22,10 @@ from diwift_dist.predict.suspect_input import KINDS, SuspectCells, Tally
 from diwift_dist.review.reasons import adverse_reasons
 from diwift_dist.runs.outputs import check_output_file
 from diwift_dist.storage import Location
-from diwift_dist.tables.encoder import Encoded, Encoder
+from diwift_dist.tables.encoder import Encoded, Encoder, unseen_warning
 from diwift_dist.tables.ingest.fingerprint import Watch, map_where_readable
-from diwift_dist.tables.io.writer import check_output, table_writer
+from diwift_dist.tables.io.files import check_output, table_writer
 from diwift_dist.tables.rows import Cells, Masks
-from diwift_dist.tables.schema.reading import unseen_warning
 from diwift_dist.tables.text import as_array, as_text, quoted
 from diwift_dist.tasks import Classification
 

@@ -15,7 +15,7 @@ from diwift_dist.production.gates import Gates, judge
 from diwift_dist.production.model_registry import ModelRegistry
 from diwift_dist.production.table_sample import table_of
 from diwift_dist.production.verdict import Verdict
-from diwift_dist.review.reason_codes import read_reason_codes
+from diwift_dist.review.reasons import read_reason_codes
 from diwift_dist.runs.checks import check_settings
 from diwift_dist.runs.folder import METRICS, RunConfig, RunFolder, holds_model, is_run_folder, read_config
 from diwift_dist.runs.lock import hold

@@ -11,7 +11,7 @@ from diwift_dist.arrays import Float64s
 from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.model import Model
 from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, Tree
-from diwift_dist.review.conditions import boundary_text, label, scorecard_names, side_of
+from diwift_dist.review.rules import boundary_text, label, scorecard_names, side_of
 from diwift_dist.tables.encoder import LARGEST_CELL, ordinary
 from diwift_dist.tables.rows import Cells, Masks, Rows
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from diwift_dist.config import Settings
 from diwift_dist.config.flags import as_flag, flattened
-from diwift_dist.config.positive_class import known_positive
+from diwift_dist.config.run import known_positive
 from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.model.format import format_of, load_model, load_with_estimator
 from diwift_dist.runs.folder import CONFIG, METRICS, MODEL, read_config

@@ -5,7 +5,7 @@ from diwift_dist.costs.cost_table import match_costs, read_costs
 from diwift_dist.costs.limits import check_named_columns, require_column
 from diwift_dist.costs.payoff import AS_STAKE, check_profit
 from diwift_dist.errors import InputError
-from diwift_dist.review.reason_codes import read_reason_codes
+from diwift_dist.review.reasons import read_reason_codes
 from diwift_dist.runs.folder import check_writable, holds_model
 from diwift_dist.runs.outputs import check_output_folder, input_files
 from diwift_dist.runs.registry import resolve_run

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from diwift_dist.config import Settings
-from diwift_dist.config.databases import database_file, engine_of
+from diwift_dist.config.data import database_file, engine_of
 from diwift_dist.errors import InputError
 from diwift_dist.runs.folder import CONFIG, METRICS, MODEL, MODEL_MANIFEST, REPORT, STAGES, is_run_folder, read_config
 from diwift_dist.runs.registry import BASELINE, LOG, PROFILE, RUNS, STATE, VERDICT, is_registry, resolve_run

@@ -17,6 +17,7 @@ from diwift_dist.executor import Executor
 from diwift_dist.fit.own_log import log_warnings
 from diwift_dist.fit.record import check_saving, ready_to_save
 from diwift_dist.fit.train import TrainFacts, train
+from diwift_dist.fit.tuning import Sweeper
 from diwift_dist.model.format import save_model
 from diwift_dist.network.runtime import one_thread
 from diwift_dist.report.page import render_report
@@ -27,7 +28,6 @@ from diwift_dist.runs.tracking import StepRunner, TrackedStages, ingested, run_d
 from diwift_dist.stability.front import StabilityFront
 from diwift_dist.storage import Location
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tuning.sweep import Sweeper
 
 log = logging.getLogger(__name__)
 

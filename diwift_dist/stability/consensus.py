@@ -24,8 +24,7 @@ from diwift_dist.selection.objective import Objective
 from diwift_dist.stability.bootstraps import BootstrapRun
 from diwift_dist.stability.measure import per_row_stability
 from diwift_dist.stability.prior import PRIOR_TOLERANCE
-from diwift_dist.tables.dataset import Dataset, out_of_bag_rows, probe_rows
-from diwift_dist.tables.exposure import per_exposure
+from diwift_dist.tables.dataset import Dataset, out_of_bag_rows, per_exposure, probe_rows
 from diwift_dist.tables.rows import BootstrapSource, Masks, MemorySource
 from diwift_dist.tables.scorable import is_log
 

@@ -1,14 +1,15 @@
-"""An encoded, split table, and bounded samples of it."""
+"""An encoded, split table: bounded samples of it, and its rows as rates where they have an exposure."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 import numpy as np
 
+from diwift_dist.config import Settings
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.rows import BootstrapSource, Rows, RowSource, sample, scan
+from diwift_dist.tables.rows import BootstrapSource, DerivedSource, Rows, RowSource, sample, scan
 
 _PROBE_ROWS = 10_000
 _PROBE_CELLS = 1_000_000
@@ -100,3 +101,37 @@ def _at_least(count: int, shards: Iterator[Rows]) -> Rows:
         if sum(map(len, parts)) >= count:
             break
     return Rows.concatenate(parts)
+
+
+def as_rates(rows: Rows, encoder: Encoder) -> Rows:
+    """Each row as one mean exposure, weighted by its own. Rows with no exposure, or that are rates, stay as they are.
+
+    For the Tweedie family that is the same likelihood as an offset, so no stage of a fit needs to know of exposures.
+    With its cell at one, nothing can be learned from the column, and a prediction stays in exact proportion to it.
+    """
+    if (at := encoder.exposure) is None or rows.exposures is not None:
+        return rows
+    assert rows.targets is not None
+    cells, exposures = rows.cells.copy(), rows.cells[:, at].copy()
+    cells[:, at] = 1
+    return replace(
+        rows, cells=cells, weights=rows.weights * exposures, targets=rows.targets / exposures, exposures=exposures
+    )
+
+
+@dataclass(frozen=True)
+class _Rates(DerivedSource):
+    encoder: Encoder
+
+    def shard(self, index: int) -> Rows:
+        return as_rates(self.source.shard(index), self.encoder)
+
+
+def per_exposure(data: Dataset, settings: Settings) -> tuple[Dataset, Settings]:
+    """The table as rates, and the settings with the exposure among the columns that every row reads."""
+    if (at := data.encoder.exposure) is None:
+        return data, settings
+    train, valid = _Rates(data.train, data.encoder), _Rates(data.valid, data.encoder)
+    test = None if data.test is None else _Rates(data.test, data.encoder)
+    always = tuple(dict.fromkeys((*settings.selection.always, data.encoder.names[at])))
+    return replace(data, train=train, valid=valid, test=test), settings.updated({"selection.always": always})

@@ -18,8 +18,7 @@ from diwift_dist.arrays import Float64s
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import mean
 from diwift_dist.tasks import metrics
-from diwift_dist.tasks.arrays import Array, library
-from diwift_dist.tasks.loss import Loss
+from diwift_dist.tasks.loss import Array, Loss, library
 from diwift_dist.tasks.metrics import Estimates
 from diwift_dist.tasks.scaling import TargetScale, weighted_quantile
 

@@ -12,7 +12,7 @@ from scipy.special import logit
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.tasks import metrics
-from diwift_dist.tasks.log_loss import BinaryLogLoss, MulticlassLogLoss, class_logits
+from diwift_dist.tasks.loss import BinaryLogLoss, MulticlassLogLoss, class_logits
 from diwift_dist.tasks.numeric_losses import DEFAULT_LOSS, NumericLoss
 
 

@@ -11,7 +11,7 @@ from prefect.states import Completed, State
 from pydantic import Field
 
 from diwift_dist.config import Settings
-from diwift_dist.config.databases import without_passwords
+from diwift_dist.config.data import without_passwords
 from diwift_dist.config.flags import load_settings
 from diwift_dist.distributed.factory import open_executor
 from diwift_dist.errors import FolderBusyError

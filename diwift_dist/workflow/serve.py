@@ -12,7 +12,7 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule, RRu
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import PrefectException
 
-from diwift_dist.config.databases import refuse_passwords
+from diwift_dist.config.data import refuse_passwords
 from diwift_dist.config.flags import parse_yaml
 from diwift_dist.errors import InputError
 from diwift_dist.workflow.server import check_reachable, configured_url

@@ -8,7 +8,7 @@ import ray
 
 from diwift_dist.config.method import Range
 from diwift_dist.distributed.tune import OrderedASHA, OrderedOptuna, RaySweeper
-from diwift_dist.tuning.sweep import Sweep
+from diwift_dist.fit.tuning import Sweep
 from tests.distributed.measures import bowl, stored, troubled
 from tests.distributed.support import Cancelled, wait_until
 

@@ -10,7 +10,7 @@ from lightgbm import LGBMClassifier
 
 from diwift_dist import DIWIFTClassifier, load
 from diwift_dist.errors import EngineError, InputError
-from diwift_dist.estimator.by_column import by_name
+from diwift_dist.estimator.columns import by_name
 from diwift_dist.estimator.parameters import as_settings
 from tests.support import BRIEF
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from diwift_dist.config import Settings
-from diwift_dist.config.positive_class import known_positive, positive_index
-from diwift_dist.config.run import DecisionSettings
+from diwift_dist.config.run import DecisionSettings, known_positive, positive_index
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.decisions import check_decision, with_threshold

@@ -13,11 +13,11 @@ from diwift_dist import DIWIFTClassifier, DIWIFTRegressor, load
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.evaluation.metrics import model_score
+from diwift_dist.fit.tuning import search_space
 from diwift_dist.model.tree import Tree
 from diwift_dist.production.candidate import Incumbent, Promoted
 from diwift_dist.production.gates import Gates, judge
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.tuning.search_space import search_space
 from tests.model.test_export import run_sql
 from tests.support import BRIEF
 from tests.tables.test_logs import logged

@@ -11,7 +11,7 @@ from diwift_dist.influence.table import cell_influence
 from diwift_dist.network.runtime import seeded
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.rows import in_memory
-from diwift_dist.tasks.log_loss import BinaryLogLoss
+from diwift_dist.tasks.loss import BinaryLogLoss
 from tests.stability.tables import twins
 
 

@@ -10,7 +10,7 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.influence.curvature import Curvature
 from diwift_dist.influence.solvers import System, lissa
 from diwift_dist.network.surrogate import Surrogate
-from diwift_dist.tasks.log_loss import BinaryLogLoss
+from diwift_dist.tasks.loss import BinaryLogLoss
 from tests.influence.dense import relative_error, small_problem
 
 

@@ -4,7 +4,7 @@ import torch
 from diwift_dist.network.calibration import fit_calibration
 from diwift_dist.network.features import Batch
 from diwift_dist.network.runtime import seeded
-from diwift_dist.tasks.log_loss import BinaryLogLoss, MulticlassLogLoss, class_logits
+from diwift_dist.tasks.loss import BinaryLogLoss, MulticlassLogLoss, class_logits
 
 
 @pytest.mark.parametrize(("outputs", "loss"), [(1, BinaryLogLoss()), (3, MulticlassLogLoss(3))])

@@ -14,13 +14,12 @@ from diwift_dist.network.feature_design import design_features
 from diwift_dist.network.features import Features
 from diwift_dist.network.runtime import seeded
 from diwift_dist.network.surrogate import Surrogate
-from diwift_dist.paper.selector import PublishedSelector, unit_range
-from diwift_dist.paper.training import selection_loss, temperatures
+from diwift_dist.paper.selector import PublishedSelector, selection_loss, temperatures, unit_range
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
-from diwift_dist.tasks.log_loss import BinaryLogLoss
+from diwift_dist.tasks.loss import BinaryLogLoss
 from tests.baselines.tables import mixed
 
 

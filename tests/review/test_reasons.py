@@ -7,8 +7,7 @@ import pytest
 from diwift_dist.errors import InputError
 from diwift_dist.model.saved import ReviewRecord
 from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
-from diwift_dist.review.reason_codes import read_reason_codes
-from diwift_dist.review.reasons import adverse_reasons, routed_shares
+from diwift_dist.review.reasons import adverse_reasons, read_reason_codes, routed_shares
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tasks.numeric_losses import Poisson
 from tests.evaluation.known import ENCODER, PRICES, hand_made, known_model

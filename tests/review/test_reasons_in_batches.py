@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
-from diwift_dist.review.reason_codes import read_reason_codes
-from diwift_dist.review.reasons import adverse_reasons, routed_shares
+from diwift_dist.review.reasons import adverse_reasons, read_reason_codes, routed_shares
 from diwift_dist.tables.encoder import Column
 from tests.evaluation.known import ENCODER, hand_made
 

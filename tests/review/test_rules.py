@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from diwift_dist.model.tree import LevelSplit, ThresholdSplit, Tree
-from diwift_dist.review.conditions import Levels, boundary_text, condition_text
-from diwift_dist.review.rules import routes, routes_taken, rules_text, scorecards
+from diwift_dist.review.rules import Levels, boundary_text, condition_text, routes, routes_taken, rules_text, scorecards
 from diwift_dist.selection.round_thresholds import with_round_thresholds
 from diwift_dist.tables.encoder import Column
 from tests.model import built

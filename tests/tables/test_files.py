@@ -22,7 +22,7 @@ import pytest
 
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
-from diwift_dist.tables.ingest import preview
+from diwift_dist.tables.ingest import from_files
 from diwift_dist.tables.ingest.plan import make_plan
 from diwift_dist.tables.io import csv as delimited
 from diwift_dist.tables.io.files import open_table
@@ -197,9 +197,9 @@ def test_input_past_a_limit_is_refused(tmp_path):
 
 
 def test_a_small_file_of_many_rows_is_previewed_by_its_beginning(tmp_path, monkeypatch):
-    monkeypatch.setattr(preview, "_SMALL_CELLS", 100)
+    monkeypatch.setattr(from_files, "_SMALL_CELLS", 100)
     customers().to_csv(tmp_path / "t.csv.gz", index=False)
-    assert not preview.preview(make_plan(DataSettings(tables=[str(tmp_path / "t.csv.gz")], target="label"))).counts
+    assert not from_files.preview(make_plan(DataSettings(tables=[str(tmp_path / "t.csv.gz")], target="label"))).counts
 
 
 def test_another_format_is_named(tmp_path):

@@ -12,13 +12,13 @@ from diwift_dist import DIWIFTClassifier, load
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.review.conditions import Range
+from diwift_dist.review.rules import Range
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.ingest import text_scores
 from diwift_dist.tables.ingest.from_files import ingest, open_dataset
-from diwift_dist.tables.kinds.text_model import hashed
+from diwift_dist.tables.kinds.free_text import hashed
 from diwift_dist.tables.limits import MAX_TEXT_CHARACTERS
 
 ENGLISH = ("paid", "overdue", "moved"), [f"w{number}x" for number in range(60)], " "

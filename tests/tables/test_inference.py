@@ -11,8 +11,8 @@ from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.tables.frames import dataset_from_frames
+from diwift_dist.tables.kinds.column import Hints
 from diwift_dist.tables.kinds.inference import infer_schema
-from diwift_dist.tables.kinds.sample import Hints
 from diwift_dist.tables.text import as_array
 from tests.tables.samples import from_frame, read_back
 

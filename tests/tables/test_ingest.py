@@ -11,7 +11,7 @@ from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError, StorageError
 from diwift_dist.storage import Location
 from diwift_dist.tables import limits
-from diwift_dist.tables.ingest import preview
+from diwift_dist.tables.ingest import from_files
 from diwift_dist.tables.ingest.from_files import check_input, fingerprint, open_dataset
 from diwift_dist.tables.ingest.shards import _read
 from diwift_dist.tables.rows import scan
@@ -187,7 +187,7 @@ def test_the_fingerprint_follows_content_alone(tmp_path):
 
 @pytest.mark.usefixtures("small_blocks")
 def test_a_large_table_is_checked_by_its_beginning(tmp_path, monkeypatch):
-    monkeypatch.setattr(preview, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(from_files, "_SMALL_BYTES", 0)
     data, table = DataSettings(tables=[str(tmp_path / "t.csv")], target="label"), numbers(1000)
     table.assign(late=table["label"]).to_csv(data.tables[0], index=False)
     assert check_input(data)[0] == ["x", "late"]

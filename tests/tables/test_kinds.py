@@ -12,9 +12,8 @@ import pytest
 from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Column, Encoder
 from diwift_dist.tables.kinds import KINDS, ColumnKind
-from diwift_dist.tables.kinds.column import MISSING_TEXT
+from diwift_dist.tables.kinds.column import MISSING_TEXT, Hints
 from diwift_dist.tables.kinds.inference import infer_schema
-from diwift_dist.tables.kinds.sample import Hints
 
 
 class Example(NamedTuple):

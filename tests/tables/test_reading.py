@@ -17,9 +17,8 @@ from typer.testing import CliRunner
 from diwift_dist.cli import app
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
-from diwift_dist.tables.encoder import Column, Encoder
+from diwift_dist.tables.encoder import Column, Encoder, read_cells
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.tables.schema.reading import read_cells
 from diwift_dist.tables.text import as_array
 from tests.model import built
 

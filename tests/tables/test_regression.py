@@ -10,7 +10,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.tables import limits
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.tables.ingest import preview
+from diwift_dist.tables.ingest import from_files
 from diwift_dist.tables.ingest.plan import make_plan
 from diwift_dist.tables.rows import BootstrapSource, Rows, sample
 from diwift_dist.tasks import Regression
@@ -142,10 +142,10 @@ def test_a_column_that_gives_the_target_away_is_noticed(name):
 
 @pytest.mark.parametrize("small_bytes", [1 << 20, 0])
 def test_inspect_shows_the_range_of_the_target(small_bytes, tmp_path, monkeypatch):
-    monkeypatch.setattr(preview, "_SMALL_BYTES", small_bytes)
+    monkeypatch.setattr(from_files, "_SMALL_BYTES", small_bytes)
     X.assign(label=np.resize(["$5", "$1,200", "$30"], 600)).to_csv(tmp_path / "table.csv", index=False)
     plan = make_plan(DataSettings(tables=[str(tmp_path / "table.csv")], target="label", task="regression"))
-    text = describe(preview.preview(plan))
+    text = describe(from_files.preview(plan))
     assert "5 to 1200, median 30" in text
     assert ("train: 360 rows" in text) == bool(small_bytes)
 

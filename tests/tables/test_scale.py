@@ -18,7 +18,7 @@ from diwift_dist.tables import limits
 from diwift_dist.tables.ingest import fingerprint
 from diwift_dist.tables.ingest import write as shuffle
 from diwift_dist.tables.ingest.fingerprint import Watch
-from diwift_dist.tables.ingest.spool import Span, cut_rows
+from diwift_dist.tables.ingest.plan import Span, cut_rows
 from tests.tables.samples import Elsewhere, ingested
 
 

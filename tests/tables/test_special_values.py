@@ -7,7 +7,7 @@ from diwift_dist.errors import InputError
 from diwift_dist.tables.encoder import Encoder, is_special
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.ingest.shortlist import data_to_ingest
-from diwift_dist.tables.schema.special_values import evident_codes
+from diwift_dist.tables.kinds.number import evident_codes
 from tests.flow_support import diwift
 
 RNG = np.random.default_rng(0)

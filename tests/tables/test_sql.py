@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from diwift_dist.config import Settings
-from diwift_dist.config.databases import split_password
+from diwift_dist.config.data import split_password
 from diwift_dist.config.flags import command_line, load_settings
 from diwift_dist.errors import FolderBusyError, InputError
 from diwift_dist.runs.queries import queried

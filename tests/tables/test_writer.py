@@ -5,9 +5,8 @@ import pytest
 from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
 from diwift_dist.storage import Location
-from diwift_dist.tables.io.files import open_table
+from diwift_dist.tables.io.files import open_table, table_writer
 from diwift_dist.tables.io.formats import OUTPUTS
-from diwift_dist.tables.io.writer import table_writer
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz", "a.parquet"])

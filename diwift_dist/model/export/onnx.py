@@ -15,8 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.boosted import NO_NODE, BoostedHead
-from diwift_dist.model.export.program import Program, routing_tree
-from diwift_dist.model.export.spellings import MISSING_CODE, Spellings, decomposed, spaces
+from diwift_dist.model.export.program import MISSING_CODE, Program, Spellings, decomposed, routing_tree, spaces
 from diwift_dist.model.expressions import Expression, Operation, expression, record
 from diwift_dist.model.head import Network
 from diwift_dist.model.tree import Tree

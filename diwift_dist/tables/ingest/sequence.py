@@ -14,11 +14,10 @@ from diwift_dist.executor import Executor
 from diwift_dist.tables.dataset import DatasetFacts
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest import passes
-from diwift_dist.tables.ingest.copies import compared_columns, fold_copies, has_copies
-from diwift_dist.tables.ingest.glance import Glance
 from diwift_dist.tables.ingest.logged import Fetched, log_facts
 from diwift_dist.tables.ingest.parts import Part, Table
 from diwift_dist.tables.ingest.passes import Notations, RowEncoder, Sample, Survey
+from diwift_dist.tables.ingest.repeats import Glance, compared_columns, fold_copies, has_copies
 from diwift_dist.tables.ingest.segments import Segments
 from diwift_dist.tables.ingest.shortlist import Shortlist
 from diwift_dist.tables.ingest.split_choice import Choice, choose_split
@@ -27,8 +26,8 @@ from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn
 from diwift_dist.tables.ingest.targets import ClassTarget, NumberTarget, Target, TargetSample, refuse_faults
 from diwift_dist.tables.ingest.text_scores import fit_texts
 from diwift_dist.tables.io.reader import Block
+from diwift_dist.tables.kinds.column import Hints
 from diwift_dist.tables.kinds.inference import infer_schema
-from diwift_dist.tables.kinds.sample import Hints
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import Evidence, merge_evidence, training_notations
 from diwift_dist.tables.schema.parsing import Values

@@ -11,14 +11,18 @@ from numpy.typing import NDArray
 
 from diwift_dist.executor import Executor
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables.ingest.copies import compared_columns, has_copies
-from diwift_dist.tables.ingest.entities import Entities, find_entities, without_placeholders
-from diwift_dist.tables.ingest.glance import Glance
-from diwift_dist.tables.ingest.grouping import Deal, Grouping, Hashes
 from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.passes import Notations
+from diwift_dist.tables.ingest.repeats import (
+    Entities,
+    Glance,
+    compared_columns,
+    find_entities,
+    has_copies,
+    without_placeholders,
+)
 from diwift_dist.tables.ingest.splits import KEEPS_TOGETHER, TRAIN, Roles, words_of
-from diwift_dist.tables.ingest.splitter import Splitter, TimeColumn, splits_of
+from diwift_dist.tables.ingest.splitter import Deal, Grouping, Hashes, Splitter, TimeColumn, splits_of
 from diwift_dist.tables.kinds import KINDS, NumberColumn
 from diwift_dist.tables.kinds.date import date_format
 from diwift_dist.tables.kinds.inference import kind_of

@@ -20,7 +20,7 @@ from diwift_dist.tables.encoder import Column, Encoder
 from diwift_dist.tables.folds import fold_numbers
 from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.splits import TRAIN, Splits
-from diwift_dist.tables.kinds.text_model import TextModel, as_scores, hashed, in_batches
+from diwift_dist.tables.kinds.free_text import TextModel, as_scores, hashed, in_batches
 from diwift_dist.tables.rows import Rows
 from diwift_dist.tables.text import as_array, distinct
 

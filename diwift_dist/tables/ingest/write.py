@@ -23,7 +23,7 @@ from diwift_dist.tables.dataset import FileRows
 from diwift_dist.tables.ingest.leaks import audit
 from diwift_dist.tables.ingest.parts import Part, read_batch, write_batches
 from diwift_dist.tables.ingest.passes import RowEncoder
-from diwift_dist.tables.ingest.plan import Plan
+from diwift_dist.tables.ingest.plan import BLOCKS_WORTH_SPREADING, Plan, spool
 from diwift_dist.tables.ingest.sequence import Prepared, prepare
 from diwift_dist.tables.ingest.shards import (
     FORMAT_VERSION,
@@ -36,7 +36,6 @@ from diwift_dist.tables.ingest.shards import (
     write_shard,
 )
 from diwift_dist.tables.ingest.splits import SPLITS, TEST, VALID, Roles
-from diwift_dist.tables.ingest.spool import BLOCKS_WORTH_SPREADING, spool
 from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.schema.target import classes_from_text
 from diwift_dist.tables.text import as_array, is_text

@@ -14,8 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from diwift_dist.config.data import DataSettings
-from diwift_dist.config.databases import EXAMPLES, database_file, engine_of
+from diwift_dist.config.data import EXAMPLES, DataSettings, database_file, engine_of
 from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.storage import Location, storage_errors
 from diwift_dist.tables.io.parquet import open_writer

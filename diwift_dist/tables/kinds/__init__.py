@@ -6,9 +6,8 @@ A new kind is a module here, an import below, a name in `ColumnKind`, and a line
 from diwift_dist.tables.kinds.category import CategoryColumn
 from diwift_dist.tables.kinds.column import KINDS, Column, ColumnKind
 from diwift_dist.tables.kinds.date import DateColumn
-from diwift_dist.tables.kinds.exposure import ExposureColumn
 from diwift_dist.tables.kinds.free_text import TextColumn
-from diwift_dist.tables.kinds.number import NumberColumn
+from diwift_dist.tables.kinds.number import ExposureColumn, NumberColumn
 
 __all__ = [
     "KINDS",

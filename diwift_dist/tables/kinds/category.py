@@ -10,11 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from diwift_dist.tables.kinds.column import RARE, Column
-from diwift_dist.tables.kinds.sample import CONSTANT, EMPTY, FREE_TEXT, ROWS_TO_JUDGE_IDS, Sample
+from diwift_dist.tables.kinds.column import CONSTANT, EMPTY, FREE_TEXT, RARE, ROWS_TO_JUDGE_IDS, Column, Sample
 from diwift_dist.tables.limits import MAX_LEVELS
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.pandas_spellings import other_spellings
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.conventions import ROUNDED_CODE, lenient
 from diwift_dist.tables.schema.parsing import FEW_VALUES, Values, bare, parse_numbers, plain_numbers
@@ -28,6 +26,7 @@ from diwift_dist.tables.text import (
     is_text,
     keys_of,
     matches,
+    other_spellings,
     quoted,
     rewritten,
     spell,

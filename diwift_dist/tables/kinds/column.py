@@ -1,6 +1,10 @@
-"""What every kind of column stores, and what it must be able to do."""
+"""What every kind of column stores and must be able to do, and the training rows that it is inferred from.
+
+Notices and reasons are saved with a run, so they quote no cell that could be one person's.
+"""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -10,12 +14,48 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from diwift_dist.config.data import DataSettings
 from diwift_dist.errors import InputError
-from diwift_dist.tables.kinds.sample import Sample
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
+from diwift_dist.tables.schema.conventions import advice
 from diwift_dist.tables.schema.parsing import Parsed
 from diwift_dist.tables.text import as_array, as_text, quoted
+
+EMPTY = "it is empty"
+CONSTANT = "it is constant"
+IDENTIFIER = "it looks like a row id"
+FREE_TEXT = "its values hardly repeat, like ids or free text"
+ROWS_TO_JUDGE_IDS = 20
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known beyond the sampled rows."""
+
+    data: DataSettings = field(default_factory=DataSettings)  # with every column under its exact name
+    coded: Collection[str] = ()  # columns that the table itself types as categories
+    varying: Collection[str] = ()  # columns that are not constant in the whole table
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+    find_ids: bool = True
+    typed: bool = False  # whether the table tells text from numbers, as Parquet and DataFrames do
+
+
+@dataclass
+class Sample:
+    """arrays: the sampled cells, by column. positions: the sampled rows' places in the input."""
+
+    arrays: Mapping[str, pa.Array]
+    positions: NDArray[np.int64]
+    hints: Hints
+    set_aside: dict[str, str] = field(default_factory=dict)  # by name, the reason
+    codes: list[str] = field(default_factory=list)  # the columns that look like numbers and are read as categories
+    notices: list[str] = field(default_factory=list)
+
+    def advice(self, setting: str, value: str | int, column: str | None = None) -> str:
+        """A setting, its value and its column, as the user would write them."""
+        return advice(not self.hints.data.tables, setting, value, column)
+
 
 ColumnKind = Literal["number", "category", "date", "exposure", "text"]
 KINDS: dict[str, type["Column"]] = {}  # each subclass enters itself

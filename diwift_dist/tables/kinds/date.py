@@ -9,9 +9,8 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from diwift_dist.errors import InputError
-from diwift_dist.tables.kinds.column import Column
+from diwift_dist.tables.kinds.column import Column, Sample
 from diwift_dist.tables.kinds.ordered import OrderedColumn
-from diwift_dist.tables.kinds.sample import Sample
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.schema.conventions import lenient

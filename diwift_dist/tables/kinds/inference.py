@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from diwift_dist.config.data import EPOCHS
 from diwift_dist.errors import InputError
 from diwift_dist.tables.kinds import KINDS, CategoryColumn, Column, ColumnKind, ExposureColumn, NumberColumn
+from diwift_dist.tables.kinds.column import IDENTIFIER, Hints, Sample
 from diwift_dist.tables.kinds.free_text import TextColumn, looks_like_text
 from diwift_dist.tables.kinds.number import holds_durations
-from diwift_dist.tables.kinds.sample import IDENTIFIER, Hints, Sample
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.schema.conventions import declared, lenient
 from diwift_dist.tables.schema.parsing import FEW_VALUES, mostly_read, parse_numbers, plain_numbers

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from diwift_dist.tables.kinds.column import LARGEST_CELL, Column
-from diwift_dist.tables.kinds.sample import CONSTANT, EMPTY, Sample
+from diwift_dist.tables.kinds.column import CONSTANT, EMPTY, LARGEST_CELL, Column, Sample
 from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.schema.conventions import advice, lenient

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from diwift_dist.errors import InputError
 from diwift_dist.tables.limits import MAX_CLASSES
 from diwift_dist.tables.notation import Notation
-from diwift_dist.tables.pandas_spellings import other_spellings
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.schema.parsing import parse_numbers
-from diwift_dist.tables.text import as_array, distinct, keys_of, quoted
+from diwift_dist.tables.text import as_array, distinct, keys_of, other_spellings, quoted
 
 NO_LABEL = -1
 UNKNOWN_LABEL = -2

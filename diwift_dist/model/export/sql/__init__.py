@@ -10,11 +10,9 @@ from diwift_dist.config.data import EPOCHS
 from diwift_dist.errors import InputError
 from diwift_dist.model import Model
 from diwift_dist.model.export.program import Program, UnknownPart
-from diwift_dist.model.export.sql.cells import read_category, read_number
-from diwift_dist.model.export.sql.dialects import DIALECTS, PORTABLE, Dialect
+from diwift_dist.model.export.sql.cells import layouts, read_category, read_date, read_duration, read_number
 from diwift_dist.model.export.sql.operations import Writer
-from diwift_dist.model.export.sql.query import Query, Term, TooLarge
-from diwift_dist.model.export.sql.times import layouts, read_date, read_duration
+from diwift_dist.model.export.sql.query import DIALECTS, PORTABLE, Dialect, Query, Term, TooLarge
 from diwift_dist.tables.encoder import Column
 from diwift_dist.tables.text import quoted
 

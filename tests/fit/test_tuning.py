@@ -15,10 +15,9 @@ from diwift_dist.errors import DiwiftError, InputError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.fit import fit_model
 from diwift_dist.fit.train import train
+from diwift_dist.fit.tuning import Trial, final_score, measure_trial, search_space, tune
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.tables.frames import dataset_from_table
-from diwift_dist.tuning.search_space import search_space
-from diwift_dist.tuning.sweep import Trial, final_score, measure_trial, tune
 from tests.stability.tables import TINY, Unreadable, twins_dataset
 
 
