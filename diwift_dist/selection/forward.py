@@ -3,6 +3,7 @@
 A split may test one cell, or a scorecard for the prediction so far. So easy rows stop early, and hard ones read on.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from scipy.special import logsumexp
 from diwift_dist.arrays import Float32s
 from diwift_dist.model.features import MAX_RATE_CLASSES
 from diwift_dist.model.tree import ScorecardSplit, Split
+from diwift_dist.selection.backward import elimination_path
 from diwift_dist.selection.evaluator import Samples
 from diwift_dist.selection.growth import Growth
 from diwift_dist.selection.objective import Objective
@@ -124,6 +126,13 @@ class ForwardGrower:
         return self._inner_node(samples, column_sets, split, low, high)
 
     def _inner_node(self, samples: Samples, column_sets: Masks, split: Split, low: Node, high: Node) -> Node:
+        """A limit on routes or rounds may make it a leaf, which must then be able to read what its subtrees would."""
+        limits = self.objective.limits
+        if min(limits.max_routes, limits.max_rounds) < math.inf:
+            furthest = np.vstack([column_sets, low.column_sets, high.column_sets]).any(0)
+            few = samples.first(self.growth.forward_rows)
+            path = elimination_path(few, self.objective, furthest, column_sets[-1], self.growth)
+            column_sets = np.vstack([column_sets[:-1], path.column_sets[::-1]])
         node = measured(samples, self.objective, column_sets, self.limited)
         return replace(node, branches=[(split, low, high)], split_penalty=self._split_penalty(samples))
 

@@ -74,6 +74,12 @@ def test_the_forward_tree_reads_on_only_where_the_prediction_so_far_is_unsure():
     assert any(isinstance(split, ScorecardSplit) for split in tree.splits)
 
 
+@pytest.mark.parametrize("limit", ["max_routes", "max_rounds"])
+def test_a_node_whose_split_a_limit_forbids_still_reads_what_pays(limit):
+    tree = forward(samples([2, 2, 1.2, 0]), replace(UNIT, limits=replace(UNIT.limits, **{limit: 1})))
+    assert tree.reads.tolist() == [[True, True, True, False]]
+
+
 def test_a_column_that_may_not_route_is_still_read():
     tree = forward(samples([2, 2, 1.2, 0]), replace(UNIT, routable=np.array([True, False, True, True])))
     assert (tree.needed[1], tree.routing[1]) == (True, False)
