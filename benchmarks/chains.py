@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.datasets import dataset_from_table
 from benchmarks.pages import markdown_table, mean_and_deviation, page_beside, write_block
 from benchmarks.results import Results
 from diwift_dist.config import Settings
@@ -20,7 +21,6 @@ from diwift_dist.influence.solvers import Solution, System, lissa
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.synthetic import generate
-from diwift_dist.tables.frames import dataset_from_table
 
 CHAINS = (1, 2, 4, 8, 16, 32)
 SEEDS = range(5)

@@ -1,7 +1,7 @@
 """The benchmark tables, each as a frame of columns, then `label` and `split`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,9 +29,23 @@ class Table:
     known: synthetic.Synthetic | None = None  # the true columns and probabilities of a synthetic table
 
     def dataset(self, seed: int = 0) -> "Dataset":
-        from diwift_dist.tables.frames import dataset_from_table
-
         return dataset_from_table(self.frame, seed=seed)
+
+
+def dataset_from_table(table: pd.DataFrame, seed: int = 0, task: str = "classification") -> "Dataset":
+    """From a frame with `label`, and a `split` that says train, valid or test. Row ids are positions in the frame."""
+    from diwift_dist.tables.frames import dataset_from_frames
+
+    places = {split: np.flatnonzero(table["split"] == split) for split in ("train", "valid", "test")}
+    X, y, given = table.drop(columns=["label", "split"]), table["label"], []
+    for rows in places.values():
+        given += [X.iloc[rows], y.iloc[rows]] if len(rows) else [None, None]
+    data = dataset_from_frames(*given, seed=seed, task=task)
+    for split, rows in places.items():
+        if (source := getattr(data, split)) is not None:
+            ids = (rows if len(rows) else places["train"])[source.rows.ids]
+            data = replace(data, **{split: replace(source, rows=replace(source.rows, ids=ids))})
+    return data
 
 
 def _adult() -> pd.DataFrame:

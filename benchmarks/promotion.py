@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.datasets import dataset_from_table
 from benchmarks.pages import markdown_table, page_beside, write_block
 from benchmarks.results import FOLDER, Record, Results
 from benchmarks.suite.tables import TABLES, read
@@ -28,7 +29,6 @@ from diwift_dist.production.candidate import Incumbent, Promoted
 from diwift_dist.production.gates import Gates, Judgement, judge
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
-from diwift_dist.tables.frames import dataset_from_table
 
 NAMES = (
     *("adult", "hmeq", "magic", "telco_churn", "taiwan_default", "online_shoppers"),

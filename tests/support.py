@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.fit.fit import pretrain_network
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.feature_design import design_features
 from diwift_dist.synthetic import generate, recovery
-from diwift_dist.tables.frames import dataset_from_table
 
 # Enough to learn a plain rule. A switch between columns needs the usual steps.
 QUICK = {

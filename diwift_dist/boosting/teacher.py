@@ -12,8 +12,8 @@ from diwift_dist.model.boosted import NO_NODE, tree_inputs
 from diwift_dist.model.head import raw_in_blocks
 from diwift_dist.network.feature_design import design_tree_features
 from diwift_dist.seeds import derive_seed
+from diwift_dist.tables.dataset import fold_numbers
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.folds import fold_numbers
 from diwift_dist.tables.rows import Masks, Rows
 
 TEACHER_FOLDS = 3

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote, unquote
 from zoneinfo import available_timezones
 
@@ -145,8 +145,6 @@ class DataSettings(Section):
     """By column, or under "*" for all: the codes that stand for a missing value."""
     special_values: dict[str, Annotated[tuple[_Code, ...], Field(max_length=100)]] = Field(default_factory=dict)
     """By column of numbers: codes that are each a category of its own, outside the order and any direction."""
-    directed: tuple[str, ...] = ()
-    """Columns whose evident codes become special values unasked, beside those of `selection.monotone`."""
     shortlist: bool = True
     """Cut a table of over 500 columns, with fewer training rows than columns, to its most promising ones."""
     protected: tuple[str, ...] = ()
@@ -162,6 +160,17 @@ class DataSettings(Section):
     """The earliest year that two digits can stand for."""
     encoding: str | None = None
     sheet: str | None = None
+    _directed: tuple[str, ...] = ()
+
+    @property
+    def directed(self) -> tuple[str, ...]:
+        """The columns that have a direction, whose evident codes become special values unasked. It is no setting."""
+        return self._directed
+
+    def with_directed(self, names: tuple[str, ...]) -> Self:
+        data = self.model_copy()
+        data._directed = names
+        return data
 
     @model_validator(mode="before")
     @classmethod

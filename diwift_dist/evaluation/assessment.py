@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from diwift_dist.config import Settings
 from diwift_dist.config.run import positive_index
+from diwift_dist.evaluation.breakdowns import as_segment, by_group, mask_picture, route_summaries
 from diwift_dist.evaluation.challenger import Challenger
-from diwift_dist.evaluation.classes import add_class_figures
 from diwift_dist.evaluation.effects import effect_curves, typical_cases
-from diwift_dist.evaluation.groups import as_segment, by_group
+from diwift_dist.evaluation.figures import add_class_figures, add_number_figures, loss_facts
 from diwift_dist.evaluation.metrics import outcome_estimates
 from diwift_dist.evaluation.money import Alternatives, money
-from diwift_dist.evaluation.numbers import add_number_figures, loss_facts
 from diwift_dist.evaluation.outages import outage_figures
 from diwift_dist.evaluation.outcomes import (
     ScoredSplit,
@@ -26,7 +25,6 @@ from diwift_dist.evaluation.outcomes import (
     score_split,
     split_estimates,
 )
-from diwift_dist.evaluation.routes import mask_picture, route_summaries
 from diwift_dist.evaluation.schema import (
     Audit,
     Comparison,

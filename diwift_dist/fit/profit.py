@@ -28,8 +28,8 @@ from diwift_dist.selection.profit import Market, PolicySearch
 from diwift_dist.selection.purchases import Baskets, Book, in_full, offers
 from diwift_dist.selection.splitting import Conditions
 from diwift_dist.stability.prior import StabilityPenalty, tolerates
+from diwift_dist.tables.dataset import fold_numbers
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.folds import fold_numbers
 from diwift_dist.tables.rows import UNFETCHED_CELL, Cells, Masks, Rows, sample
 from diwift_dist.tables.scorable import ever_fetched, is_log
 

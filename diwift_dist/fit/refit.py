@@ -19,8 +19,7 @@ from diwift_dist.fit.totals import with_true_total
 from diwift_dist.network.context import focused, rows_to_hold
 from diwift_dist.network.runtime import resolve_device, seeded
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.folds import Fold, folds_of
+from diwift_dist.tables.dataset import Dataset, Fold, folds_of
 from diwift_dist.tables.rows import MemorySource, Rows, in_memory
 
 REFIT_ROWS = 100_000  # the most training and validation rows; beyond, the gain is not worth the time

@@ -16,7 +16,7 @@ from diwift_dist.model.features import FeatureKind
 from diwift_dist.network.context import TrainingContext
 from diwift_dist.network.features import Batch, Features
 from diwift_dist.network.surrogate import Surrogate
-from diwift_dist.tables.folds import fold_numbers
+from diwift_dist.tables.dataset import fold_numbers
 from diwift_dist.tables.rows import SAMPLE_ROWS, Cells, Masks, Rows, sample
 
 ADDITIVE_ROWS = 8000  # training rows, or effective ones if fewer, times outputs, up to which it is used

@@ -138,6 +138,7 @@ def ingested(settings: Settings, stages: FolderStages | TrackedStages, executor:
         with files.unchanged():  # or the shards would be filed under content that they do not hold
             ingest(table, settings.seed, folder, executor)
 
-    key = stages.files("ingest", {"data": shaping, "seed": settings.seed, "inputs": inputs}, produce, executor).key
+    shaped_by = {"data": shaping, "directed": table.directed, "seed": settings.seed, "inputs": inputs}
+    key = stages.files("ingest", shaped_by, produce, executor).key
     data = open_dataset(stages.place("ingest", key))
     return replace(data, facts={**data.facts, "fingerprints": inputs, "ingest_key": key})

@@ -151,8 +151,8 @@ class Encoder:
     ) -> Encoded:
         """Columns are found by name. One that is not `needed` may be absent, and is then missing in every row.
 
-        `notations` are for training, and give a file's own decimal marks and date orders. For new rows, see
-        `schema.reading.read_cells`.
+        `notations` are for training, and give a file's own decimal marks and date orders. New rows go through
+        `read_cells`.
         """
         names = names_of(frame)
         positions = locate(self.names, names)

@@ -21,7 +21,7 @@ from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.ingest.leaks import audit
 from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.sequence import prepare
-from diwift_dist.tables.ingest.splits import TEST, TRAIN, UNUSED, VALID, Roles, assign_roles, by_name, with_exact_names
+from diwift_dist.tables.ingest.splits import TEST, TRAIN, VALID, Roles, assign_roles, with_exact_names
 from diwift_dist.tables.io.reader import Block
 from diwift_dist.tables.limits import refuse_many_columns
 from diwift_dist.tables.log_columns import as_logged
@@ -98,30 +98,6 @@ def dataset_from_frames(
     return _dataset(_frames(given, data, sample_weight, sample_weight_val, groups), seed)
 
 
-def dataset_from_table(
-    table: pd.DataFrame,
-    target: str = "label",
-    split_column: str = "split",
-    seed: int = 0,
-    task: TaskName = "classification",
-) -> Dataset:
-    """A table with a column that says train, valid or test. Row ids are positions in the table."""
-    absent = [name for name in (target, split_column) if name not in table.columns]
-    if absent:
-        raise InputError(f"The table has no column {quoted(absent)}")
-    splits = by_name(as_array(table[split_column]))
-    if (splits == UNUSED).any():
-        raise InputError(f"Column {split_column!r} must say train, valid or test in every row")
-    features = table.drop(columns=[target, split_column])
-    positions = {split: np.flatnonzero(splits == split) for split in (TRAIN, VALID, TEST)}
-    given = {
-        split: (features.iloc[rows], table[target].iloc[rows])
-        for split, rows in positions.items()
-        if len(rows) or split == TRAIN
-    }
-    return _dataset(_frames(given, DataSettings(task=task)), seed, positions)
-
-
 @dataclass(frozen=True)
 class _InMemory:
     block: Block
@@ -151,11 +127,7 @@ class _Frames:
 
 
 def _frames(
-    given: Mapping[int, tuple[Any, Any]],
-    data: DataSettings,
-    sample_weight: Any = None,
-    sample_weight_val: Any = None,
-    groups: Any = None,
+    given: Mapping[int, tuple[Any, Any]], data: DataSettings, sample_weight: Any, sample_weight_val: Any, groups: Any
 ) -> _Frames:
     """given: X and y by split."""
     X, y = given[TRAIN]
@@ -195,7 +167,7 @@ def _frames(
     everywhere = [*roles.features, *filter(None, [data.segment_column, data.weight_column])]
     parts = [_part(0, TRAIN, "X", frame, everywhere + roles.splitting + roles.dropped_keys, columns)]
     for split, what in ((VALID, "val"), (TEST, "test")):
-        other, other_labels = given.get(split, (None, None))
+        other, other_labels = given[split]
         if (other is None) != (other_labels is None):
             raise InputError(f"X_{what} and y_{what} must be given together")
         if other is not None:
@@ -288,13 +260,11 @@ def _refuse_continuous(labels: NDArray) -> None:
         )
 
 
-def _dataset(frames: _Frames, seed: int, ids: Mapping[int, NDArray[np.int64]] | None = None) -> Dataset:
-    """ids: for each frame, by its split, what to call its rows in place of their positions."""
+def _dataset(frames: _Frames, seed: int) -> Dataset:
     prepared = prepare(frames, seed, SerialExecutor())
     pieces: dict[int, list[Rows]] = {}
     for part in prepared.parts:
         rows, splits = prepared.encode(part)
-        rows = rows if ids is None else replace(rows, ids=ids[part.split][rows.ids])
         for split in np.unique(splits).tolist():
             pieces.setdefault(split, []).append(rows.take(splits == split))
     by_split = {split: Rows.concatenate(pieces[split]) for split in sorted(pieces)}

@@ -49,7 +49,7 @@ class Rows:
     groups: [rows], if rows belong together, as one customer's do. Equal for the rows of a group, in any shard.
     periods: [rows], under a split by time. Which of about 50 spans of time, from the earliest, each row is in.
     explored: [rows], in a log. The chance that an explored row had of being one, and zero for the others.
-    exposures: [rows], of mean one, once `tables.exposure` has moved them from the cells into the weights.
+    exposures: [rows], of mean one, once `as_rates` has moved them from the cells into the weights.
     """
 
     cells: Cells

@@ -3,10 +3,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.baselines.data import BenchmarkData, flip_rate
 from diwift_dist.baselines.network import judge
 from diwift_dist.config import Settings
-from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
 from diwift_dist.tasks import Binary, Regression
 from tests.baselines.tables import mixed

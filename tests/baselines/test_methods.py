@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.baselines import NAMES, TRIALS
 from diwift_dist.baselines.comparison import compare
 from diwift_dist.baselines.data import BenchmarkData
@@ -14,7 +15,6 @@ from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.network.runtime import seeded
 from diwift_dist.synthetic import generate, recovery
-from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
 from tests.baselines.tables import mixed
 

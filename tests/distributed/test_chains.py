@@ -3,12 +3,12 @@
 import pytest
 import torch
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.fit import fit_model
 from diwift_dist.influence.solvers import lissa
 from diwift_dist.influence.table import cell_influence
 from diwift_dist.synthetic import generate
-from diwift_dist.tables.frames import dataset_from_table
 from tests.influence.dense import relative_error, small_problem
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.fit.fit import pretrain_network
 from diwift_dist.influence.table import cell_influence
 from diwift_dist.synthetic import generate
-from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]

@@ -6,12 +6,12 @@ import pytest
 import ray
 import torch
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.distributed.executor import CHECKPOINTS
 from diwift_dist.errors import DivergenceError, EngineError
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.fit import fit_reference
 from diwift_dist.synthetic import generate
-from diwift_dist.tables.frames import dataset_from_table
 from tests.distributed.sharded_jobs import Counting, Sabotaged
 from tests.distributed.support import Cancelled, is_loopback, wait_until
 

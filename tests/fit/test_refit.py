@@ -17,7 +17,7 @@ from diwift_dist.fit.train import train
 from diwift_dist.model.tree import Tree
 from diwift_dist.network.runtime import seeded
 from diwift_dist.runs.stages import MemoryStages
-from diwift_dist.tables.folds import fold_numbers
+from diwift_dist.tables.dataset import fold_numbers
 from diwift_dist.tables.frames import dataset_from_frames
 from tests.support import pretrained_context
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import r2_score
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist import DIWIFTRegressor
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
@@ -16,7 +17,6 @@ from diwift_dist.fit.train import train
 from diwift_dist.influence.table import cell_influence
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.synthetic import generate
-from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
 from tests.flow_support import QUICK_FLAGS, diwift, read_json
 from tests.support import QUICK, recovered

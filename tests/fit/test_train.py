@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.config import Settings
 from diwift_dist.errors import InputError
 from diwift_dist.executor import SerialExecutor
@@ -11,7 +12,6 @@ from diwift_dist.fit.train import train
 from diwift_dist.model.format import save_model
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
-from diwift_dist.tables.frames import dataset_from_table
 from tests.stability.tables import TINY, twins, twins_dataset
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.config import Settings
 from diwift_dist.config.method import Range
 from diwift_dist.errors import DiwiftError, InputError
@@ -17,7 +18,6 @@ from diwift_dist.fit.fit import fit_model
 from diwift_dist.fit.train import train
 from diwift_dist.fit.tuning import Trial, final_score, measure_trial, search_space, tune
 from diwift_dist.runs.stages import MemoryStages
-from diwift_dist.tables.frames import dataset_from_table
 from tests.stability.tables import TINY, Unreadable, twins_dataset
 
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist import load
 from diwift_dist.errors import InputError
 from diwift_dist.evaluation.metrics import model_metrics
@@ -17,7 +18,6 @@ from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.paper.selector import PublishedSelector, selection_loss, temperatures, unit_range
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
-from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import in_memory
 from diwift_dist.tasks.loss import BinaryLogLoss
 from tests.baselines.tables import mixed

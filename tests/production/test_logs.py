@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist import load
 from diwift_dist.model.format import load_model
 from diwift_dist.predict.histograms import Histograms
@@ -18,7 +19,6 @@ from diwift_dist.production.gates import Gates
 from diwift_dist.production.retrain import retrain
 from diwift_dist.production.table_sample import TableSample
 from diwift_dist.storage import Location
-from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tables.rows import UNFETCHED_CELL
 from tests.fit.test_own_log import COSTS, lender
 from tests.flow_support import read_json, retraining_settings, train_locally

@@ -8,13 +8,13 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.model import Model
 from diwift_dist.production.baseline import Baseline
 from diwift_dist.production.candidate import Incumbent, Promoted
 from diwift_dist.production.drift import Profile
 from diwift_dist.production.gates import Gates, judge
-from diwift_dist.tables.frames import dataset_from_table
 from diwift_dist.tasks.numeric_losses import Quantile
 
 pytestmark = pytest.mark.slow

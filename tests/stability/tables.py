@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from diwift_dist.tables.frames import dataset_from_table
+from benchmarks.datasets import dataset_from_table
 
 TINY = {"pretrain.steps": 40, "selection.steps": 20, "retrain.steps": 10, "influence.screen": False}
 

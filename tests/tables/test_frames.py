@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.errors import InputError
 from diwift_dist.synthetic import generate
-from diwift_dist.tables.frames import dataset_from_frames, dataset_from_table
+from diwift_dist.tables.frames import dataset_from_frames
 from tests.tables.samples import customers
 
 Y = np.tile([0, 1], 200)

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.datasets import dataset_from_table
 from diwift_dist.synthetic import generate
-from diwift_dist.tables.frames import dataset_from_table
 
 TABLE = generate("syn2", rows=1000).table
 NOISE = np.random.default_rng(0).random(1000)

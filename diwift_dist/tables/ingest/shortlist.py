@@ -26,11 +26,11 @@ _FEWEST_KEPT = 64
 
 def data_to_ingest(settings: Settings) -> DataSettings:
     """The data settings, protecting every column that the selection names, and marking those with a direction."""
-    directed = (*settings.data.directed, *(name for name, sign in settings.selection.monotone.items() if sign))
+    directed = tuple(name for name, sign in settings.selection.monotone.items() if sign)
     named = (*settings.data.protected, *settings.reading_stakes().selection.always, *settings.selection.monotone)
     named += settings.data.text
     named += (settings.data.exposure_column,) if settings.data.exposure_column else ()
-    return settings.data.model_copy(update={"protected": named, "directed": directed})
+    return settings.data.model_copy(update={"protected": named}).with_directed(directed)
 
 
 @dataclass(frozen=True)

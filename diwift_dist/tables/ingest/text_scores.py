@@ -16,8 +16,8 @@ from scipy import sparse
 from diwift_dist.arrays import Float64s
 from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.executor import Executor
+from diwift_dist.tables.dataset import fold_numbers
 from diwift_dist.tables.encoder import Column, Encoder
-from diwift_dist.tables.folds import fold_numbers
 from diwift_dist.tables.ingest.parts import Part
 from diwift_dist.tables.ingest.splits import TRAIN, Splits
 from diwift_dist.tables.kinds.free_text import TextModel, as_scores, hashed, in_batches

@@ -1,4 +1,4 @@
-"""The figures for classes: decisions and their rates, calibration, curves and gains."""
+"""Each task's own figures: decisions, calibration, curves and gains for classes; bands and coverage for a number."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.config.run import DecisionSettings, positive_index
-from diwift_dist.disclosure import MIN_GROUP_ROWS, band_ends
+from diwift_dist.disclosure import MIN_GROUP_ROWS, band_ends, even_bands
 from diwift_dist.estimates import Interval, proportion
 from diwift_dist.evaluation.metrics import Outcomes
 from diwift_dist.evaluation.outcomes import Scores
@@ -16,15 +16,20 @@ from diwift_dist.evaluation.schema import (
     Calibration,
     CalibrationBin,
     ClassCurves,
+    Coverage,
     Curves,
     Decision,
     DecisionRates,
     Details,
     Evaluation,
     GainsBand,
+    LossFacts,
+    PredictionBand,
     RankOrdering,
 )
 from diwift_dist.model import Model
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.rows import Rows
 from diwift_dist.tasks.metrics import Ranking, rankings
 
 CURVE_CLASSES = 6
@@ -202,3 +207,44 @@ def _points(x: Float64s, y: Float64s) -> list[list[float]]:
 
 def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole > 0 else None
+
+
+PREDICTION_BANDS = 40
+NOMINAL_COVERAGE = 0.9
+RESIDUAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def add_number_figures(evaluation: Evaluation, details: Details, model: Model, ours: Outcomes, examples: Rows) -> None:
+    details["bands"] = prediction_bands(ours)
+    if covered := coverage(model, examples):
+        evaluation["coverage"] = covered
+
+
+def loss_facts(encoder: Encoder) -> LossFacts:
+    loss, exposure = encoder.loss, None if encoder.exposure is None else encoder.names[encoder.exposure]
+    return {"title": loss.title, "metric": loss.primary_metric, "factors": loss.multiplicative, "exposure": exposure}
+
+
+def prediction_bands(outcomes: Outcomes) -> list[PredictionBand]:
+    """Groups of rows with like predictions, from the lowest up."""
+    return [_band(outcomes.take(members)) for members in even_bands(outcomes.decisions, PREDICTION_BANDS)]
+
+
+def _band(own: Outcomes) -> PredictionBand:
+    predicted, actual = own.mean(own.decisions).value, own.mean(own.truth).value
+    spread = own.mean(np.square(own.residuals - (actual - predicted))).value ** 0.5
+    return {"rows": own.rows, "predicted": predicted, "actual": actual, "spread": spread}
+
+
+def residual_quantiles(outcomes: Outcomes) -> list[float]:
+    return np.quantile(outcomes.residuals, RESIDUAL_QUANTILES, weights=outcomes.weights, method="inverted_cdf").tolist()
+
+
+def coverage(model: Model, rows: Rows) -> Coverage | None:
+    """None where the model had too few validation rows to give such intervals."""
+    if model.intervals is None or model.intervals.coverages[-1] < NOMINAL_COVERAGE:
+        return None
+    (low, high), weights = model.predict_interval(rows.cells, NOMINAL_COVERAGE).T, rows.weights.astype(np.float64)
+    share, interval = proportion((low <= rows.targets) & (rows.targets <= high), weights, rows.clusters)
+    width = float(np.average(high - low, weights=weights))
+    return {"nominal": NOMINAL_COVERAGE, "value": share, "interval": interval, "mean_width": width, "rows": len(rows)}
