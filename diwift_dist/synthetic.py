@@ -12,16 +12,15 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from diwift_dist.arrays import Float64s
 from diwift_dist.errors import InputError
-
-Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Synthetic:
     table: pd.DataFrame  # the columns x1, x2, ..., then `label` and `split`
     truth: pd.DataFrame  # which cells the label depends on
-    probabilities: Array  # the true ones, a column for each class; in regression, one column of y's true mean
+    probabilities: Float64s  # the true ones, a column for each class; in regression, one column of y's true mean
     copies: dict[str, str]  # exact copy -> its original; `truth` marks only the original
 
 
@@ -29,25 +28,25 @@ class Synthetic:
 class _Rule:
     """Each row's U (one for each class after the first), and the cells that it was computed from."""
 
-    energy: Array
+    energy: Float64s
     truth: NDArray[np.bool_]
 
 
-def _rule(x: Array, columns: list[int], *energies: Array) -> _Rule:
+def _rule(x: Float64s, columns: list[int], *energies: Float64s) -> _Rule:
     truth = np.zeros(x.shape, bool)
     truth[:, columns] = True
     return _Rule(np.stack(energies, 1), truth)
 
 
-def _product(x: Array) -> _Rule:
+def _product(x: Float64s) -> _Rule:
     return _rule(x, [0, 1], x[:, 0] * x[:, 1])
 
 
-def _sphere(x: Array) -> _Rule:
+def _sphere(x: Float64s) -> _Rule:
     return _rule(x, [2, 3, 4, 5], (x[:, 2:6] ** 2).sum(1) - 4)
 
 
-def _additive(x: Array) -> _Rule:
+def _additive(x: Float64s) -> _Rule:
     return _rule(x, [6, 7, 8, 9], -10 * np.sin(0.2 * x[:, 6]) + abs(x[:, 7]) + x[:, 8] + np.exp(-x[:, 9]) - 2.4)
 
 
@@ -57,46 +56,46 @@ def _switch(column: int, side: NDArray[np.bool_], chosen: _Rule, otherwise: _Rul
     return _Rule(np.where(side[:, None], chosen.energy, otherwise.energy), truth)
 
 
-def _syn3(x: Array) -> _Rule:
+def _syn3(x: Float64s) -> _Rule:
     return _switch(10, x[:, 10] < 0, _product(x), _additive(x))
 
 
-def _nested(x: Array) -> _Rule:
+def _nested(x: Float64s) -> _Rule:
     return _switch(10, x[:, 10] < -0.25, _product(x), _switch(11, x[:, 11] < 0, _sphere(x), _additive(x)))
 
 
-def _region(x: Array) -> NDArray[np.intp]:
+def _region(x: Float64s) -> NDArray[np.intp]:
     return np.digitize(x[:, 10], [-1.0, -0.45, 0.0, 0.45, 1.0])
 
 
-def _categorical(x: Array) -> _Rule:
+def _categorical(x: Float64s) -> _Rule:
     branch = _region(x) % 3
     return _switch(10, branch == 0, _product(x), _switch(10, branch == 1, _sphere(x), _additive(x)))
 
 
-def _multiclass(x: Array) -> _Rule:
+def _multiclass(x: Float64s) -> _Rule:
     left = _rule(x, [0, 1], 2 * x[:, 0], 2 * x[:, 1], 1.5 * x[:, 0] * x[:, 1])
     right = _rule(x, [6, 7, 8], 2 * x[:, 6], 1.5 * (x[:, 7] ** 2 - 1), 2 * x[:, 8] - x[:, 6])
     return _switch(10, x[:, 10] < 0, left, right)
 
 
-def _numeric(x: Array) -> _Rule:
+def _numeric(x: Float64s) -> _Rule:
     left = _rule(x, [0, 1], x[:, 0] * x[:, 1] + x[:, 0])
     right = _rule(x, [6, 7, 8], np.sin(2 * x[:, 6]) + abs(x[:, 7]) + 0.7 * x[:, 8] - 0.8)
     return _switch(10, x[:, 10] < 0, left, right)
 
 
-def _normal_targets(u: Array, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def _normal_targets(u: Float64s, x: Float64s, rng: np.random.Generator) -> tuple[Float64s, Float64s]:
     """The two sides of the switch differ in their noise too, which intervals should follow."""
     return u + np.where(x[:, 10] < 0, 0.25, 0.75) * rng.standard_normal(len(u)), u
 
 
-def _lognormal_targets(u: Array, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def _lognormal_targets(u: Float64s, x: Float64s, rng: np.random.Generator) -> tuple[Float64s, Float64s]:
     mean = 100 * np.logaddexp(0, 2 * u)
     return mean * rng.lognormal(-(0.5**2) / 2, 0.5, len(u)), mean
 
 
-def _poisson_targets(u: Array, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def _poisson_targets(u: Float64s, x: Float64s, rng: np.random.Generator) -> tuple[Float64s, Float64s]:
     mean = np.logaddexp(0, 3 * u)
     return rng.poisson(mean).astype(np.float64), mean
 
@@ -107,7 +106,7 @@ _TARGETS = {
     "regression-counts": _poisson_targets,
 }
 """Each gives the targets and their true means."""
-_RULES: dict[str, Callable[[Array], _Rule]] = {
+_RULES: dict[str, Callable[[Float64s], _Rule]] = {
     "syn1": _product,
     "syn2": _additive,
     "syn3": _syn3,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from diwift_dist.config import Settings
     from diwift_dist.executor import Executor
     from diwift_dist.runs.stages import Stages
+    from diwift_dist.stability.front import StabilityFront
     from diwift_dist.storage import Location
     from diwift_dist.tables.dataset import Dataset
 
@@ -150,12 +151,6 @@ def tradeoff(
     print(printable("\n".join([study.as_text(result), *files, "", "To make a budget's model:", *commands])))
 
 
-if TYPE_CHECKING:
-    from diwift_dist.config import Settings
-    from diwift_dist.stability.front import StabilityFront
-    from diwift_dist.storage import Location
-
-
 ALPHAS = (0.0, 1.0, 3.0)
 PRICES = (0.002, 0.005, 0.015)
 SHAPES = (math.inf, 30.0, 10.0, 3.0, 1.0, 0.3)
@@ -211,9 +206,7 @@ def stability(
                 raise InputError(
                     "Biased RFE (--method rfe) is a logistic regression, so it cannot do --task regression"
                 )
-            settings = settings.updated(
-                {"data.shortlist": False}
-            )  # it is itself the selection whose stability is measured
+            settings = settings.updated({"data.shortlist": False})  # RFE is itself the selection that is measured
         else:
             _refuse_unused(method, {"--shape": shapes, "--keep": keep, "--fit": fit})
             _check_points(settings, alphas or [], prices or [])

@@ -22,12 +22,12 @@ from diwift_dist.estimator import parameters
 from diwift_dist.estimator.columns import InputColumns, by_name
 from diwift_dist.estimator.review import (
     audit_values,
-    challenger_of,
     flags_frame,
     labelled_rows,
     reasons_frame,
     write_report,
 )
+from diwift_dist.evaluation.challenger import Challenger
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.model.format import save_model
@@ -177,7 +177,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         values = self._columns.in_fitted_order(self._frame(X))[model.encoder.names].set_axis(
             _index(X, len(encoded.cells))
         )
-        return reasons_frame(model, found, explanation, side, values, self._row_scorer().names)
+        towards = self._sides[model.task.followed(explanation.predictions, side)]
+        return reasons_frame(found, towards, values, self._row_scorer().names)
 
     def rules(self, X: Any = None, y: Any = None) -> str:
         """The exact routing, with each route's columns, cost, rows and accuracy: of X, or else of validation rows."""
@@ -207,7 +208,10 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         frame, source = self._frame(X), self._labelled(X, y, sample_weight)
         settings = parameters.as_settings(self._by_name(self.get_params() | _UNFILED), self._task)
         audit = audit_values(frame, settings.data.audit_columns if audit_columns is None else audit_columns)
-        rival = None if challenger is None else challenger_of(challenger, X, self.model_)
+        rival = None
+        if challenger is not None:
+            predictions = self._predictions_of(challenger, X)
+            rival = Challenger(type(challenger).__name__, np.arange(len(predictions)), predictions)
         facts = getattr(self, "facts_", {})
         return write_report(self._policed(), source, len(frame), Location.of(path), settings, facts, audit, rival)
 
@@ -335,16 +339,25 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         return {name: value for name, value in super().__getstate__().items() if name != "_scorer"}
 
     def __setstate__(self, state: Saved) -> None:
-        """A pickle from an earlier release lacks the later parameters, and may keep its columns in two attributes."""
+        """A pickle from an earlier release may keep its columns in two attributes."""
         if "_names" in state:
             named = state.pop("_named")
             state["_columns"] = InputColumns(state.pop("_names"), named, named)
-        super().__setstate__(vars(BaseDIWIFT()) | state)
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    @property
+    def _sides(self) -> NDArray:
+        """What reasons can speak for, by code."""
+        raise NotImplementedError
+
+    def _predictions_of(self, other: Any, X: Any) -> NDArray[np.float64]:
+        """Those of another fitted estimator of the same target, in the form of this one's."""
+        raise NotImplementedError
 
     def _resolved_settings(self, columns: InputColumns | None = None) -> Settings:
         return parameters.as_settings(self._by_name(self.get_params(), columns), self._task)

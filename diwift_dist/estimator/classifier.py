@@ -16,6 +16,7 @@ from diwift_dist.estimator.parameters import Parameterised
 from diwift_dist.model import Model
 from diwift_dist.model.predictors import SoftGatedHead
 from diwift_dist.predict.outages import Unavailable
+from diwift_dist.tables.text import quoted
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +77,16 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
 
     def _soft_gates(self) -> SoftGatedHead | None:
         return next((head for head in self.model_.predictor.heads if isinstance(head, SoftGatedHead)), None)
+
+    @property
+    def _sides(self) -> NDArray:
+        return self.classes_
+
+    def _predictions_of(self, other: Any, X: Any) -> NDArray[np.float64]:
+        codes = self.model_.encoder.encode_labels(other.classes_)
+        if sorted(codes) != list(range(len(self.classes_))):
+            raise InputError(f"The challenger's classes are not the model's, {quoted(self.classes_)}")
+        return np.asarray(other.predict_proba(X), np.float64)[:, np.argsort(codes)]
 
     def _adopt(self, model: Model, columns: InputColumns) -> None:
         super()._adopt(model, columns)

@@ -84,7 +84,7 @@ def _all_text(labels: list[object]) -> bool:
 
 
 _ONE_COLUMN = ("weight_column", "exposure_column")
-_SOME_COLUMNS = (
+SOME_COLUMNS = (
     *("always", "categorical", "numeric", "dates", "text"),
     *("audit_columns", "confirmed_directions", "allow_changed"),
 )
@@ -105,7 +105,7 @@ def by_name(parameters: Mapping[str, Any], names: Sequence[str]) -> dict[str, An
             continue
         if key in _ONE_COLUMN and _is_index(value):
             named[key] = _names(key, [value], names)[0]
-        elif key in _SOME_COLUMNS:
+        elif key in SOME_COLUMNS:
             named[key] = _chosen(key, value, names)
         elif key in _FOR_EACH_COLUMN:
             named[key] = _mapped(key, value, names)

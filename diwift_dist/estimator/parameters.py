@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +16,7 @@ from diwift_dist.config import Settings
 from diwift_dist.config.data import DataSettings
 from diwift_dist.costs.cost_table import read_costs
 from diwift_dist.errors import InputError
+from diwift_dist.estimator.columns import SOME_COLUMNS
 from diwift_dist.model.saved import Policy
 from diwift_dist.predict.scorer import HOW_WRITTEN
 from diwift_dist.review.reasons import read_reason_codes
@@ -25,35 +27,23 @@ from diwift_dist.tasks.numeric_losses import Quantile, Tweedie
 
 Parameters = dict[str, Any]
 
-_KEYS = {
-    "objective": "selection.objective",
-    "price": "selection.price",
-    "max_columns": "selection.max_columns",
-    "random_state": "seed",
-    "always": "selection.always",
-    "categorical": "data.categorical",
-    **{name: f"data.{name}" for name in ("numeric", "dates", "text", "special_values", *HOW_WRITTEN)},
-    "costs": "selection.costs",
-    "max_cost": "selection.max_cost",
-    "cost_cap": "selection.cost_cap",
-    "max_rounds": "selection.max_rounds",
-    "max_routes": "selection.max_routes",
-    "agreement": "selection.agreement",
-    "monotone": "selection.monotone",
-    "confirmed_directions": "selection.confirmed_directions",
-    **{name: f"data.{name}" for name in ("loss", "quantile", "tweedie_power", "exposure_column")},
-    "random_split": "data.random_split",
-    "weight_column": "data.weight_column",
-    "audit_columns": "data.audit_columns",
-    "on_suspect_input": "review.on_suspect_input",
-    "allow_changed": "review.allow_changed",
-    "explore": "review.explore",
-    "reason_codes": "review.reason_codes",
-    "device": "device",
-}
+_BY_SECTION = {
+    "selection": (
+        "objective", "price", "max_columns", "always", "costs", "max_cost", "cost_cap", "max_rounds", "max_routes",
+        "agreement", "monotone", "confirmed_directions",
+    ),
+    "data": (
+        "categorical", "numeric", "dates", "text", "special_values", *HOW_WRITTEN, "loss", "quantile", "tweedie_power",
+        "exposure_column", "random_split", "weight_column", "audit_columns",
+    ),
+    "review": ("on_suspect_input", "allow_changed", "explore", "reason_codes"),
+}  # fmt: skip
+_KEYS = {name: f"{section}.{name}" for section, names in _BY_SECTION.items() for name in names}
+_KEYS |= {"random_state": "seed", "device": "device"}
 _live = attrgetter(*HOW_WRITTEN, "on_suspect_input", "explore")
 
 
+@dataclass(repr=False, eq=False)  # its class-level defaults also fill in what an older pickle lacks
 class Parameterised(BaseEstimator):
     """With the default objective, a cell that was not selected changes neither the selection nor the prediction.
 
@@ -112,110 +102,61 @@ class Parameterised(BaseEstimator):
     facts_ : what the fit measured and noticed; a run folder has that in metrics.json instead
     """
 
-    def __init__(
-        self,
-        objective: str = "routed",
-        price: float | str = "auto",
-        max_columns: float | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        *,
-        always: Any = (),
-        categorical: Any = (),
-        numeric: Any = (),
-        dates: Any = (),
-        text: Any = (),
-        special_values: Any = None,
-        formats: Any = None,
-        missing: Any = None,
-        decimal: str | None = None,
-        date_order: str | None = None,
-        timezone: str | None = None,
-        first_year: int | None = None,
-        costs: Any = None,
-        max_cost: float | None = None,
-        cost_cap: float | None = None,
-        max_rounds: int | None = None,
-        max_routes: int | str | None = "auto",
-        agreement: float | None = None,
-        positive: Any = None,
-        false_negative_cost: float | str | None = None,
-        false_positive_cost: float | str | None = None,
-        monotone: Any = None,
-        confirmed_directions: Any = (),
-        loss: str = "squared_error",
-        quantile: float | None = None,
-        tweedie_power: float | None = None,
-        exposure_column: str | None = None,
-        random_split: bool = False,
-        weight_column: str | None = None,
-        audit_columns: Any = (),
-        on_suspect_input: Policy | None = None,
-        allow_changed: Any = None,
-        explore: float = 0.0,
-        on_fetch_error: str = "raise",
-        reason_codes: Any = None,
-        device: str = "cpu",
-        settings: Parameters | None = None,
-    ) -> None:
-        self.objective = objective
-        self.price = price
-        self.max_columns = max_columns
-        self.random_state = random_state
-        self.always = always
-        self.categorical = categorical
-        self.numeric = numeric
-        self.dates = dates
-        self.text = text
-        self.special_values = special_values
-        self.formats = formats
-        self.missing = missing
-        self.decimal = decimal
-        self.date_order = date_order
-        self.timezone = timezone
-        self.first_year = first_year
-        self.costs = costs
-        self.max_cost = max_cost
-        self.cost_cap = cost_cap
-        self.max_rounds = max_rounds
-        self.max_routes = max_routes
-        self.agreement = agreement
-        self.positive = positive
-        self.false_negative_cost = false_negative_cost
-        self.false_positive_cost = false_positive_cost
-        self.monotone = monotone
-        self.confirmed_directions = confirmed_directions
-        self.loss = loss
-        self.quantile = quantile
-        self.tweedie_power = tweedie_power
-        self.exposure_column = exposure_column
-        self.random_split = random_split
-        self.weight_column = weight_column
-        self.audit_columns = audit_columns
-        self.on_suspect_input = on_suspect_input
-        self.allow_changed = allow_changed
-        self.explore = explore
-        self.on_fetch_error = on_fetch_error
-        self.reason_codes = reason_codes
-        self.device = device
-        self.settings = settings
+    objective: str = "routed"
+    price: float | str = "auto"
+    max_columns: float | None = None
+    random_state: int | np.random.RandomState | None = 0
+    _: KW_ONLY
+    always: Any = ()
+    categorical: Any = ()
+    numeric: Any = ()
+    dates: Any = ()
+    text: Any = ()
+    special_values: Any = None
+    formats: Any = None
+    missing: Any = None
+    decimal: str | None = None
+    date_order: str | None = None
+    timezone: str | None = None
+    first_year: int | None = None
+    costs: Any = None
+    max_cost: float | None = None
+    cost_cap: float | None = None
+    max_rounds: int | None = None
+    max_routes: int | str | None = "auto"
+    agreement: float | None = None
+    positive: Any = None
+    false_negative_cost: float | str | None = None
+    false_positive_cost: float | str | None = None
+    monotone: Any = None
+    confirmed_directions: Any = ()
+    loss: str = "squared_error"
+    quantile: float | None = None
+    tweedie_power: float | None = None
+    exposure_column: str | None = None
+    random_split: bool = False
+    weight_column: str | None = None
+    audit_columns: Any = ()
+    on_suspect_input: Policy | None = None
+    allow_changed: Any = None
+    explore: float = 0.0
+    on_fetch_error: str = "raise"
+    reason_codes: Any = None
+    device: str = "cpu"
+    settings: Parameters | None = None
 
 
 def as_settings(parameters: Parameters, task: str) -> Settings:
     """parameters: with their columns `by_name`."""
     others, monotone = parameters["settings"] or {}, parameters["monotone"] or {}
     _refuse_misplaced(others)
-    values = parameters | {
-        name: _names(parameters[name])
-        for name in ("always", "categorical", "numeric", "dates", "text", "audit_columns")
-    }
+    values = parameters | {name: _names(parameters[name]) for name in SOME_COLUMNS}
     by_column = ("formats", "missing", "special_values")
     values |= {name: _plain({} if parameters[name] is None else parameters[name]) for name in by_column}
     values |= {
-        "confirmed_directions": _names(parameters["confirmed_directions"]),
         "random_state": _seed(parameters["random_state"]),
         "costs": None if parameters["costs"] is None else read_costs(parameters["costs"]),
         "on_suspect_input": parameters["on_suspect_input"] or "flag",
-        "allow_changed": _names(parameters["allow_changed"]),
         "reason_codes": read_reason_codes(parameters["reason_codes"]) or None,
         "monotone": {clean_name(name): _plain(sign) for name, sign in monotone.items()},
     }

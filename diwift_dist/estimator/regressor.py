@@ -21,3 +21,10 @@ class DIWIFTRegressor(RegressorMixin, BaseDIWIFT):
         """[rows, 2]: a low and a high end, between which that share of new rows' targets fall."""
         found = self.scorer().predict(self._frame(X))
         return self.model_.interval_bounds(found.values, found.masks, found.cells, coverage)
+
+    @property
+    def _sides(self) -> NDArray:
+        return np.array(["low", "high"])
+
+    def _predictions_of(self, other: Any, X: Any) -> NDArray[np.float64]:
+        return np.asarray(other.predict(X), np.float64).ravel()

@@ -14,7 +14,7 @@ from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
 from diwift_dist.evaluation.challenger import Challenger
 from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import SerialExecutor
-from diwift_dist.model import Explanation, Model
+from diwift_dist.model import Model
 from diwift_dist.predict.suspect_input import SuspectCells
 from diwift_dist.review.reasons import Reasons
 from diwift_dist.runs.outputs import check_output_file
@@ -24,7 +24,7 @@ from diwift_dist.tables.notation import Notation
 from diwift_dist.tables.rows import Cells, Masks, MemorySource, Rows
 from diwift_dist.tables.schema.parsing import parse_numbers
 from diwift_dist.tables.text import as_array, clean_name, locate, quoted
-from diwift_dist.tasks import Binary, Multiclass, Regression
+from diwift_dist.tasks import Binary, Regression
 
 
 def labelled_rows(model: Model, cells: Cells, y: Any, weights: Any = None) -> MemorySource:
@@ -52,15 +52,8 @@ def flags_frame(suspect: SuspectCells, names: Sequence[str], index: pd.Index) ->
     return pd.DataFrame(listed, index, dtype=object).assign(referred=suspect.stopped)
 
 
-def reasons_frame(
-    model: Model, reasons: Reasons, explanation: Explanation, adverse: int, values: pd.DataFrame, names: Sequence[str]
-) -> pd.DataFrame:
-    """`values` holds the rows as they were given, in the model's columns."""
-    if isinstance(model.task, Multiclass):
-        towards = model.encoder.classes[explanation.predictions.argmax(axis=1)[reasons.rows]]
-    else:
-        sides = np.array(["low", "high"]) if isinstance(model.task, Regression) else model.encoder.classes
-        towards = sides[np.full(len(reasons.rows), adverse)]
+def reasons_frame(reasons: Reasons, towards: NDArray, values: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """towards: [rows], what each row's reasons speak for. values: the rows as given, in the model's columns."""
     given = np.empty(len(reasons.rows), object)
     for at in np.unique(reasons.columns).tolist():
         here = reasons.columns == at
@@ -72,7 +65,7 @@ def reasons_frame(
         "column": np.array(names, object)[reasons.columns],
         "value": given,
         "share": reasons.shares,
-        "towards": towards,
+        "towards": towards[reasons.rows],
     }
     return pd.DataFrame(columns, values.index[reasons.rows])
 
@@ -97,19 +90,6 @@ def audit_values(frame: pd.DataFrame, audit: Any) -> dict[str, Any]:
     if absent := [name for name in names if name not in places]:
         raise InputError(f"X lacks the audit column {quoted(absent)}; pass audit_columns=() to do without")
     return {frame.columns[at]: frame.iloc[:, at] for at in places.values()}
-
-
-def challenger_of(estimator: Any, X: Any, model: Model) -> Challenger:
-    """Any fitted scikit-learn estimator of the same target."""
-    predictions: NDArray
-    if isinstance(model.task, Regression):
-        predictions = np.asarray(estimator.predict(X), np.float64).ravel()
-    else:
-        codes = model.encoder.encode_labels(estimator.classes_)
-        if sorted(codes) != list(range(len(model.encoder.classes))):
-            raise InputError(f"The challenger's classes are not the model's, {quoted(model.encoder.classes)}")
-        predictions = np.asarray(estimator.predict_proba(X), np.float64)[:, np.argsort(codes)]
-    return Challenger(type(estimator).__name__, np.arange(len(predictions)), predictions)
 
 
 def write_report(

@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import row_keys
 from diwift_dist.disclosure import MIN_GROUP_ROWS, withheld
 from diwift_dist.estimates import Interval
 from diwift_dist.evaluation.figures import decision_proportions, residual_quantiles, stated_and_happened
@@ -121,9 +122,7 @@ def _tree_routes(model: Model, scores: Scores, positive: int) -> list[RouteSumma
 
 def _column_sets(model: Model, rows: Rows, positive: int) -> tuple[list[RouteSummary], int]:
     outcomes, masks = Outcomes.of(model, rows)
-    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
-    keys = packed.view(f"V{packed.shape[1]}").ravel()  # sorts far faster than rows of booleans
-    _, first, group, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    _, first, group, sizes = np.unique(row_keys(masks), return_index=True, return_inverse=True, return_counts=True)
     routing, summaries = model.selector.routing, []
     listed = np.argsort(-sizes, kind="stable")[:COLUMN_SETS]
     hidden = withheld([*sizes[listed], sizes.sum() - sizes[listed].sum()])

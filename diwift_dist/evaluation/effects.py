@@ -12,7 +12,7 @@ from diwift_dist.review.cliffs import reported_outputs
 from diwift_dist.review.rules import routes_taken
 from diwift_dist.tables.encoder import ordinary
 from diwift_dist.tables.rows import Cells, Rows
-from diwift_dist.tasks import Binary, Regression
+from diwift_dist.tasks import Regression
 
 GRID_POINTS = 13
 LEVELS = 8
@@ -115,14 +115,13 @@ def _explained(model: Model, cells: Cells, sizes: list[int], positive: int) -> l
     names, explanation = model.encoder.names, model.explain(cells)
     read = np.flatnonzero(explanation.masks.any(axis=0)).tolist()
     texts = {at: model.encoder.columns[at].texts(cells[:, at]) for at in read}
-    binary, predictions = isinstance(model.task, Binary), explanation.predictions
-    shares = explanation.shares * (-1 if binary and not positive else 1)
+    predictions, shares = explanation.predictions, explanation.shares * model.task.sign(positive)
     if isinstance(model.task, Regression):
         answers, chances = model.answers(predictions).tolist(), [None] * len(cells)
     else:
         classes = np.array([str(label) for label in model.encoder.classes.tolist()])
         answers = classes[model.decide(predictions, cells)].tolist()
-        chances = (predictions[:, positive] if binary else predictions.max(axis=1)).tolist()
+        chances = predictions[np.arange(len(cells)), model.task.followed(predictions, positive)].tolist()
     return [
         {
             "rows": size,

@@ -135,10 +135,8 @@ def decision_proportions(outcomes: Outcomes, positive: int) -> dict[str, tuple[f
 
 def stated_and_happened(outcomes: Outcomes, positive: int) -> tuple[Float64s, NDArray[np.bool_]]:
     """The probability of the positive one of two classes, or else of the likeliest class, and whether it came true."""
-    probabilities = outcomes.probabilities
-    if probabilities.shape[1] == 2:
-        return probabilities[:, positive], outcomes.truth == positive
-    return probabilities.max(axis=1), outcomes.truth == probabilities.argmax(axis=1)
+    followed = outcomes.task.followed(outcomes.probabilities, positive)
+    return outcomes.probabilities[np.arange(len(followed)), followed], outcomes.truth == followed
 
 
 def calibration(outcomes: Outcomes, positive: int) -> Calibration:

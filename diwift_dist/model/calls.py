@@ -14,10 +14,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.arrays import Float64s
+from diwift_dist.arrays import Float64s, Indices, row_keys
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.model.selectors import Selector
-from diwift_dist.model.tree import Indices, Tree
+from diwift_dist.model.tree import Tree
 from diwift_dist.tables.rows import Cells, Masks
 
 NEVER = -1
@@ -135,7 +135,6 @@ class CallPlan:
 
 def by_pattern(marks: Masks, rows: NDArray[np.int64]) -> Iterator[tuple[list[int], NDArray[np.int64]]]:
     """Each distinct set of marked columns, with the rows that have it."""
-    packed = np.ascontiguousarray(np.packbits(marks, axis=1))
-    _, first, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    _, first, pattern = np.unique(row_keys(marks), return_index=True, return_inverse=True)
     members = np.split(rows[np.argsort(pattern, kind="stable")], np.bincount(pattern).cumsum()[:-1])
     yield from zip((np.flatnonzero(marks[row]).tolist() for row in first), members, strict=False)

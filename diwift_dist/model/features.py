@@ -9,9 +9,8 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-from diwift_dist.arrays import Float32s
+from diwift_dist.arrays import Float32s, Indices
 from diwift_dist.model.expressions import count_passed, look_up
 from diwift_dist.model.saved import Saved
 from diwift_dist.tables.encoder import is_special
@@ -20,7 +19,6 @@ from diwift_dist.tables.rows import Cells, Masks
 MANY_LEVELS = 32  # a category with more has out-of-fold statistics, and features for only half this many levels
 MAX_RATE_CLASSES = 10  # the commonest classes, which get a rate for each level
 
-Indices = NDArray[np.int64]
 
 _ARRAYS = ("column", "kind", "a", "b", "centre", "knots", "scores", "tables")
 

@@ -106,9 +106,7 @@ class Affine:
         """[..., outputs], from [..., inputs]."""
         if inputs.ndim == 2 and len(inputs) <= _BLOCK_ROWS:
             return self.add_bias(fixed_rows(inputs) @ self.matrix)
-        rows = inputs.reshape(
-            math.prod(inputs.shape[:-1]), inputs.shape[-1]
-        )  # a model that reads nothing has no inputs
+        rows = inputs.reshape(math.prod(inputs.shape[:-1]), inputs.shape[-1])  # not -1: there may be no inputs
         sums = np.empty((len(rows), len(self.bias)), np.float32)
         for start in range(0, len(rows), _BLOCK_ROWS):
             sums[start : start + _BLOCK_ROWS] = self(rows[start : start + _BLOCK_ROWS])

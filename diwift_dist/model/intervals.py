@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, ndtr, ndtri
 
-from diwift_dist.arrays import Float64s
+from diwift_dist.arrays import Float64s, row_keys
 from diwift_dist.errors import InputError
 from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.head import raw_in_blocks
@@ -56,32 +56,30 @@ class Spread:
             np.bincount(bin_of, weights * values) / np.bincount(bin_of, weights) for values in (predictions, errors)
         )
         curve = np.maximum(curve, _MIN_RELATIVE_SPREAD * typical)
-        _, first, route_of, sizes = np.unique(_keys(masks), return_index=True, return_inverse=True, return_counts=True)
+        _, first, route_of, sizes = np.unique(
+            row_keys(masks), return_index=True, return_inverse=True, return_counts=True
+        )
         factors = _pooled_ratios(errors / np.interp(predictions, knots, curve), route_of, weights)
         kept = sizes >= _MIN_ROUTE_ROWS
         return cls(knots, curve, masks[first[kept]], np.maximum(factors[kept], _MIN_RELATIVE_SPREAD))
 
     def evened(self, masks: Masks, missed: NDArray[np.bool_], weights: Float64s) -> Self:
         """Wider in the routes where new rows are `missed` more often than chance explains, and narrower where less."""
-        routes, route_of = np.unique(_keys(masks), return_inverse=True)
+        routes, route_of = np.unique(row_keys(masks), return_inverse=True)
         tails = np.clip(TAIL * _pooled_ratios(missed.astype(np.float64), route_of, weights), TAIL / 4, 4 * TAIL)
         widening = dict(zip(routes.tolist(), ndtri(TAIL) / ndtri(tails), strict=True))
-        return replace(self, factors=self.factors * [widening.get(route, 1.0) for route in _keys(self.routes).tolist()])
+        return replace(
+            self, factors=self.factors * [widening.get(route, 1.0) for route in row_keys(self.routes).tolist()]
+        )
 
     @cached_property
     def _factor_of(self) -> dict[bytes, float]:
-        return dict(zip(_keys(self.routes).tolist(), self.factors.tolist(), strict=True))
+        return dict(zip(row_keys(self.routes).tolist(), self.factors.tolist(), strict=True))
 
     def __call__(self, predictions: Float64s, masks: Masks) -> Float64s:
-        routes, route_of = np.unique(_keys(masks), return_inverse=True)
+        routes, route_of = np.unique(row_keys(masks), return_inverse=True)
         factors = np.array([self._factor_of.get(route, 1.0) for route in routes.tolist()])
         return np.interp(predictions, self.knots, self.errors) * factors[route_of]
-
-
-def _keys(masks: Masks) -> NDArray[np.void]:
-    """[rows]: each mask as one comparable value."""
-    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
-    return packed.view(f"V{packed.shape[1]}")[:, 0]
 
 
 def _pooled_ratios(values: Float64s, group_of: NDArray[np.intp], weights: Float64s) -> Float64s:

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import Indices
 from diwift_dist.model.saved import Saved, by_kind
 from diwift_dist.tables.rows import Cells, Masks
 
@@ -16,7 +17,6 @@ RowIndex = NDArray[np.int64] | slice
 
 ALL_ROWS = slice(None)
 _LARGEST = float(np.finfo(np.float32).max)
-Indices = NDArray[np.int64]
 
 
 class Split(Protocol):

@@ -12,7 +12,7 @@ from diwift_dist.model.features import MANY_LEVELS, MAX_RATE_CLASSES, FeatureKin
 from diwift_dist.network.features import Features
 from diwift_dist.tables.encoder import Column, Encoder, is_special, ordinary
 from diwift_dist.tables.rows import Masks, Rows, is_unfetched
-from diwift_dist.tasks import Regression, Task
+from diwift_dist.tasks import Task
 
 KNOTS = 17  # of the piecewise-linear map from a number to its normal score
 VALUE_CLIP = 4.0  # a network sees a standardised number only within this of zero
@@ -20,7 +20,6 @@ LEVEL_FOLDS = 8
 MAX_STEP_FEATURES = 32  # for each numeric column
 MAX_STEP_CANDIDATES = 256  # quantile bins between which a step may lie
 STEP_CHI_SQUARE = 12.0  # the fit, beyond a cubic in the normal score, that earns a step its feature
-STEP_TARGET_CLIP = 4.0  # standard deviations; a numeric target beyond this counts no more towards a step
 
 Array = NDArray[np.float64]
 Feature = tuple[FeatureKind, float, float]
@@ -209,26 +208,13 @@ def _steps(task: Task, values: Array, smooth: Array, labels: NDArray, groups: ND
     size = np.bincount(bins).astype(np.float64)
     if len(size) < 3 or labels.min() == labels.max():
         return
-    means = (_bin_means if isinstance(task, Regression) else _bin_rates)(bins, labels, size)
+    means = task.bin_means(bins, labels, size)
     starts = np.flatnonzero(np.diff(bin_of)) + 1
     for cut in _jumps(
         np.bincount(bins, smooth) / size, means, size / _repeats(groups, bins, labels.astype(np.float64))
     ):
         low, high = distinct[starts[cut] - 1], distinct[starts[cut]]
         yield FeatureKind.RAMP, low, 1 / (high - low)
-
-
-def _bin_rates(bins: NDArray[np.intp], labels: NDArray, size: Array) -> Array:
-    """[bins, outputs]: class rates under Anscombe's transform, which gives each a variance of 1 / size."""
-    hits = np.stack([np.bincount(bins, labels == label) for label in np.unique(labels)], 1, dtype=np.float64)
-    rates = 2 * np.arcsin(np.sqrt((hits + 0.375) / (size[:, None] + 0.75)))
-    return rates[:, 1:] if hits.shape[1] == 2 else rates
-
-
-def _bin_means(bins: NDArray[np.intp], labels: NDArray, size: Array) -> Array:
-    """[bins, 1]: a numeric target's means, in units of its spread, which gives each a variance of at most 1 / size."""
-    clipped = labels.astype(np.float64).clip(-STEP_TARGET_CLIP, STEP_TARGET_CLIP)
-    return (np.bincount(bins, clipped) / size / (clipped.std() or 1.0))[:, None]
 
 
 def _jumps(position: Array, means: Array, size: Array) -> list[int]:

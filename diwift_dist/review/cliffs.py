@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.arrays import Float64s
+from diwift_dist.arrays import Float64s, next_float32
 from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.model import Model
 from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, Tree
@@ -82,7 +82,7 @@ def _crossing(model: Model, tree: Tree, node: int, rows: Rows) -> _Crossing:
     right = split.goes_right(rows.cells)
     if small_step := isinstance(split, ThresholdSplit) and abs(split.threshold) <= LARGEST_CELL:
         threshold = np.float32(split.threshold)
-        values = [threshold, np.nextafter(threshold, np.float32(np.inf))]
+        values = [threshold, next_float32(threshold, np.float32(np.inf))]
         step = f"from {boundary_text(column, split.threshold)} to just above"
         order = np.argsort(np.abs(cells - threshold), kind="stable")[: np.count_nonzero(~np.isnan(ordinary(cells)))]
     elif right.any() and not right.all():

@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import log_softmax
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.config.data import DataSettings
@@ -25,7 +24,6 @@ from diwift_dist.tables.io.files import open_table
 from diwift_dist.tables.rows import Cells
 from diwift_dist.tables.text import Table, as_text, column_at, locate, names_of, quoted
 from diwift_dist.tables.typed_tables import header_places, is_placeholder, is_spreadsheet_error, spelling_key
-from diwift_dist.tasks import Multiclass
 
 ReasonCodes = dict[str, tuple[str | None, ...]]
 """The fields of a `Wording`, up to the last that is given, by the name of a column or a group."""
@@ -185,9 +183,7 @@ def _adverse_side(model: Model, cells: Cells, at: int, sign: int) -> NDArray[np.
     raw = model.raw_predict(cells, masks)
 
     def harm(outputs: NDArray) -> Float64s:
-        if isinstance(model.task, Multiclass):
-            return log_softmax(outputs, axis=1)[np.arange(len(cells)), raw.argmax(axis=1)]
-        return sign * outputs[:, 0]
+        return sign * model.task.support(outputs, raw.argmax(axis=1))
 
     lower, higher, moved = np.zeros(len(cells)), np.zeros(len(cells)), cells.copy()
     for value in _OTHER_VALUES:
@@ -220,7 +216,7 @@ def adverse_reasons(
     """Up to `top` for each row, from the shares of `Model.explain`. Of many classes, for the likeliest."""
     if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
         raise InputError(f"top must be a whole number of at least 1, not {top!r}")
-    sign = 1 if adverse or isinstance(model.task, Multiclass) else -1
+    sign = model.task.sign(adverse)
     shares = sign * routed_shares(model, cells, shares)
     names = model.encoder.names
     members: dict[object, list[int]] = {}

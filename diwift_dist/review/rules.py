@@ -17,7 +17,6 @@ from diwift_dist.model.tree import LevelSplit, ScorecardSplit, ThresholdSplit, T
 from diwift_dist.tables.encoder import LARGEST_CELL, Column
 from diwift_dist.tables.kinds.number import listed
 from diwift_dist.tables.rows import Cells
-from diwift_dist.tasks import Regression
 
 _OR_MISSING = "is missing, or"  # it comes first, where no "not" or "none of" can seem to cover it
 NO_THRESHOLD = 1e30
@@ -248,7 +247,7 @@ def rules_text(model: Model, rows: Sequence[int], scores: Sequence[float | None]
             count, score = rows[route.number - 1], scores[route.number - 1]
             facts.insert(0, f"{count:,} of {sum(rows):,} {rows_name} ({count / max(sum(rows), 1):.1%})")
             if score is not None and not hidden[route.number - 1]:
-                facts.append(f"MAE {amount(score)}" if isinstance(model.task, Regression) else f"accuracy {score:.1%}")
+                facts.append(model.task.route_score_text(score))
         tests = [f"  {'and ' if at else 'if  '} {text}" for at, text in enumerate(route.conditions)] or ["  always"]
         read = ", ".join(map(label, route.columns)) or "nothing"
         blocks.append("\n".join([f"Route {route.number}: {', '.join(facts)}", *tests, f"  read {read}"]))

@@ -1,6 +1,7 @@
 """The kinds of target: two classes, several classes, or a number.
 
 decisions: [rows]. The answers as labels: class codes, or predicted numbers on the labels' scale.
+side: the code of the positive or the adverse one of two classes. For a number, 1 is high and 0 is low.
 """
 
 from dataclasses import dataclass
@@ -8,12 +9,37 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
+from scipy.special import log_softmax, logit
 
+from diwift_dist.amounts import amount
 from diwift_dist.arrays import Float64s
 from diwift_dist.tasks import metrics
 from diwift_dist.tasks.loss import BinaryLogLoss, MulticlassLogLoss, class_logits
 from diwift_dist.tasks.numeric_losses import DEFAULT_LOSS, NumericLoss
+
+_BIN_TARGET_CLIP = 4.0  # standard deviations; a numeric target beyond this counts no more in its bin's mean
+
+
+class _OneOutput:
+    """What two classes and a number have in common: one output, whose two ends are the two sides."""
+
+    n_outputs: ClassVar[int] = 1
+
+    def explained(self, raw: Float64s, likeliest: NDArray) -> Float64s:
+        """[rows, coalitions], from [rows, coalitions, n_outputs]: what a row's shares add up to."""
+        return raw[..., 0]
+
+    def followed(self, predictions: Float64s, side: int) -> NDArray:
+        """[rows]: the class or side that a row's figures and reasons speak for."""
+        return np.full(len(predictions), side)
+
+    def sign(self, side: int) -> int:
+        """The factor that turns a share into one towards what is followed."""
+        return 1 if side else -1
+
+    def support(self, raw: NDArray, likeliest: NDArray) -> NDArray:
+        """[rows], from [rows, n_outputs]: a score that rises with what the shares add up to."""
+        return raw[:, 0]
 
 
 @dataclass(frozen=True)
@@ -39,19 +65,23 @@ class Classification:
         """Means of some rows' targets, on the scale of the outputs."""
         return logit(np.clip(means, 1e-6, 1 - 1e-6))
 
+    def bin_means(self, bins: NDArray[np.intp], labels: NDArray, size: Float64s) -> Float64s:
+        """[bins, outputs], each with a variance of at most 1 / size: class rates under Anscombe's transform."""
+        hits = np.stack([np.bincount(bins, labels == label) for label in np.unique(labels)], 1, dtype=np.float64)
+        rates = 2 * np.arcsin(np.sqrt((hits + 0.375) / (size[:, None] + 0.75)))
+        return rates[:, 1:] if hits.shape[1] == 2 else rates
+
+    def route_score_text(self, score: float) -> str:
+        return f"accuracy {score:.1%}"
+
 
 @dataclass(frozen=True)
-class Binary(Classification):
+class Binary(_OneOutput, Classification):
     """One output: the log-odds of the second class."""
 
     n_classes: int = 2
     name: ClassVar[str] = "binary"
-    n_outputs: ClassVar[int] = 1
     loss: ClassVar[BinaryLogLoss] = BinaryLogLoss()
-
-    def explained(self, raw: Float64s, likeliest: NDArray) -> Float64s:
-        """[rows, coalitions], from [rows, coalitions, n_outputs]: what a row's shares add up to."""
-        return raw[..., 0]
 
     def strengths(self, shares: Float64s, decisions: NDArray) -> Float64s:
         """[rows, columns]: how strong a reason each share is for its row's answer."""
@@ -76,17 +106,25 @@ class Multiclass(Classification):
         own = np.arange(self.n_classes) == likeliest[:, None, None]
         return np.where(own, raw, 0).sum(2) - np.logaddexp.reduce(np.where(own, -np.inf, raw), axis=2)
 
+    def followed(self, predictions: Float64s, side: int) -> NDArray:
+        return predictions.argmax(axis=1)
+
+    def sign(self, side: int) -> int:
+        return 1
+
+    def support(self, raw: NDArray, likeliest: NDArray) -> NDArray:
+        return log_softmax(raw, axis=1)[np.arange(len(raw)), likeliest]
+
     def strengths(self, shares: Float64s, decisions: NDArray) -> Float64s:
         return shares
 
 
 @dataclass(frozen=True)
-class Regression:
+class Regression(_OneOutput):
     """One output: the label, on the scale of its loss's link. A share is as strong a reason either way."""
 
     loss: NumericLoss = DEFAULT_LOSS
     name: ClassVar[str] = "regression"
-    n_outputs: ClassVar[int] = 1
 
     @property
     def primary_metric(self) -> str:
@@ -104,8 +142,13 @@ class Regression:
     def linked(self, means: Float64s) -> Float64s:
         return self.loss.outputs(np.maximum(means, 1e-6) if self.loss.multiplicative else means)
 
-    def explained(self, raw: Float64s, likeliest: NDArray) -> Float64s:
-        return raw[..., 0]
+    def bin_means(self, bins: NDArray[np.intp], labels: NDArray, size: Float64s) -> Float64s:
+        """In units of the target's spread."""
+        clipped = labels.astype(np.float64).clip(-_BIN_TARGET_CLIP, _BIN_TARGET_CLIP)
+        return (np.bincount(bins, clipped) / size / (clipped.std() or 1.0))[:, None]
+
+    def route_score_text(self, score: float) -> str:
+        return f"MAE {amount(score)}"
 
     def strengths(self, shares: Float64s, decisions: NDArray) -> Float64s:
         return np.abs(shares)
