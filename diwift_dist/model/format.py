@@ -1,4 +1,4 @@
-"""A saved model: `model.json`, and the safetensors file that it names. docs/shipping.md specifies them."""
+"""A saved model: `model.json`, and the safetensors file that it names. docs/model-format.md specifies them."""
 
 import hashlib
 import json
