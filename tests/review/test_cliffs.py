@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit
 
 from diwift_dist.model.tree import ScorecardSplit, ThresholdSplit, Tree
+from diwift_dist.network.runtime import one_thread
 from diwift_dist.review.cliffs import measure_cliffs
 from tests.evaluation.known import ENCODER, PRICES, calibrated_rows, hand_made, known_model
 from tests.model import built
@@ -28,6 +29,13 @@ def test_the_jump_is_what_the_opened_cell_adds_for_the_nearest_rows(positive):
     assert (cliff["mean_jump"], cliff["largest_jump"]) == pytest.approx((jumps.mean(), jumps.max()))
     after = expit((2 * positive - 1) * ROWS.cells[nearest, 1])
     assert (cliff["before"], cliff["after"]) == pytest.approx((0.5, after.mean()))
+
+
+def test_a_split_at_zero_is_crossed_where_denormals_are_flushed():
+    model = hand_made(ENCODER, known_model().selector, lambda cells: cells.sum(1))
+    with one_thread():
+        (flushed,) = measure_cliffs(model, ROWS)
+    assert flushed["largest_jump"] == measure_cliffs(model, ROWS)[0]["largest_jump"] > 0.1
 
 
 def test_a_scorecard_is_crossed_with_the_cells_unchanged_and_in_the_targets_units():
