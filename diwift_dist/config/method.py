@@ -96,8 +96,8 @@ class SelectionSettings(Section):
     """A bound on every row's rounds of calls. Free columns are taken to be at hand."""
     max_routes: PositiveInt | Literal["auto"] | None = "auto"
     """A bound on the tree's routes; "auto" is 24 where there are costs, and else none."""
-    fallbacks: NonNegativeInt = 3
-    """How many of the vendors that rows call most get a fit without them, for an outage."""
+    fallbacks: NonNegativeInt = 6
+    """The most vendors that get a fit without them, for an outage. One that would hardly be missed gets none."""
     agreement: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share of rows whose decision must match that of a model on all columns. A row stops reading early."""
     monotone: dict[str, Literal[-1, 0, 1]] = Field(default_factory=dict)

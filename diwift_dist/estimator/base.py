@@ -20,6 +20,7 @@ from diwift_dist.costs.payoff import profit_advice
 from diwift_dist.errors import InputError
 from diwift_dist.estimator import parameters
 from diwift_dist.estimator.columns import InputColumns, by_name
+from diwift_dist.estimator.outages import by_logged_outage
 from diwift_dist.estimator.review import (
     audit_values,
     flags_frame,
@@ -32,8 +33,9 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.model.format import save_model
 from diwift_dist.model.saved import Saved
+from diwift_dist.predict.exploration import exploration_costs
 from diwift_dist.predict.fetching import Fetch, FetchRows, PartialTable, Row, RowPrediction
-from diwift_dist.predict.outages import Fetcher, Unavailable, outage_of
+from diwift_dist.predict.outages import Fetcher, Unavailable, bought_before, outage_of
 from diwift_dist.predict.scorer import HOW_WRITTEN, Scorer
 from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.review.reasons import adverse_reasons, for_model, read_reason_codes
@@ -96,6 +98,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         )
         return self
 
+    @by_logged_outage
     def predict(self, X: Any, unavailable: Unavailable = None) -> NDArray:
         """A number; or the likeliest class, unless the "decision" settings chose a threshold.
 
@@ -110,27 +113,32 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
             answers[referred] = None
         return answers
 
+    @by_logged_outage
     def select(self, X: Any, unavailable: Unavailable = None) -> pd.DataFrame:
         """True for each cell that the model reads."""
         during = self._without(unavailable)
         masks = during._masks(during._encode(X))
         return self._columns.like_input(X, pd.DataFrame(masks, columns=self.model_.encoder.names), False)
 
+    @by_logged_outage
     def cost(self, X: Any, unavailable: Unavailable = None) -> pd.Series:
         """What each row's cells cost. Without `costs`, that is their number."""
-        paid = self._without(unavailable)._paid(X)
+        paid = self._paid(X, unavailable)
         return pd.Series(self.model_.cost_model.cost(paid), _index(X, len(paid)), name="cost")
 
+    @by_logged_outage
     def fees(self, X: Any, unavailable: Unavailable = None) -> pd.DataFrame:
         """Each row's bill, which adds up to `cost`: a column for each group, and for each priced column outside one."""
-        paid, costs = self._without(unavailable)._paid(X), self.model_.cost_model
+        paid, costs = self._paid(X, unavailable), self.model_.cost_model
         return pd.DataFrame(costs.bill(paid), _index(X, len(paid)), costs.line_names(self._row_scorer().names))
 
     def exploration_cost(self, X: Any, unavailable: Unavailable = None) -> pd.Series:
         """For a result of `collect`, what each row's exploration added to its `cost`; zero for the other rows."""
-        extra = (self.model_.cost_model.full_cost - self.cost(X, unavailable)) * (chances(self._frame(X)) > 0)
-        return extra.rename("exploration_cost")
+        costs = self.cost(X, unavailable)
+        extra = exploration_costs(self._policed(), self._frame(X).set_axis(costs.index), costs.to_numpy())
+        return pd.Series(extra, costs.index, name="exploration_cost")
 
+    @by_logged_outage
     def explain(self, X: Any, *, unavailable: Unavailable = None) -> pd.DataFrame:
         """Each read cell's signed share of the prediction, and zero elsewhere.
 
@@ -144,6 +152,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         during._check_read(encoded, explanation.masks)
         return self._columns.like_input(X, pd.DataFrame(explanation.shares, columns=self.model_.encoder.names), 0.0)
 
+    @by_logged_outage
     def input_flags(self, X: Any, unavailable: Unavailable = None) -> pd.DataFrame:
         """For each row, lists of the columns read whose cells are `missing`, `unseen` or `out_of_range`.
 
@@ -155,6 +164,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         suspect = suspect_cells(during._policed(), encoded.cells, masks)
         return flags_frame(suspect, self._row_scorer().names, _index(X, len(masks)))
 
+    @by_logged_outage
     def reasons(
         self, X: Any, top: int = 4, adverse: Any = None, reason_codes: Any = None, unavailable: Unavailable = None
     ) -> pd.DataFrame:
@@ -246,7 +256,8 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         columns. If it fails, a `FetchError` names the columns, and its `known` can be passed as X to carry on.
 
         The result is a log that `fit` can learn from: `diwift_unfetched` lists the cells that each row lacks, and
-        `diwift_explored` holds the chance of an explored row. A row's key is its label in the index.
+        `diwift_explored` holds the chance of an explored row. A row's key is its label in the index. After an outage,
+        `diwift_unavailable` lists what each row did without, and the other methods follow it.
         """
         scorer = self._row_scorer()
         if not isinstance(X, pd.DataFrame | PartialTable):
@@ -407,9 +418,15 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
         self._check_read(encoded, masks)
         return masks
 
-    def _paid(self, X: Any) -> Masks:
-        encoded = self._encode(X)
-        return self.model_.calls.paid(encoded.cells, self._masks(encoded))
+    def _paid(self, X: Any, unavailable: Unavailable) -> Masks:
+        """A row of a log that was rerouted also pays for what it had bought by then."""
+        during = self._without(unavailable)
+        encoded = during._encode(X)
+        paid = during.model_.calls.paid(encoded.cells, during._masks(encoded))
+        if encoded.unfetched is None:
+            return paid
+        outage = outage_of(self.model_, unavailable)
+        return paid | bought_before(self.model_, outage, encoded.cells, ~encoded.unfetched)
 
     def _policed(self) -> Model:
         check_is_fitted(self)

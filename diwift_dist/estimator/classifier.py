@@ -12,6 +12,7 @@ from diwift_dist.config.run import class_index
 from diwift_dist.errors import InputError
 from diwift_dist.estimator.base import BaseDIWIFT
 from diwift_dist.estimator.columns import InputColumns
+from diwift_dist.estimator.outages import by_logged_outage
 from diwift_dist.estimator.parameters import Parameterised
 from diwift_dist.model import Model
 from diwift_dist.model.predictors import SoftGatedHead
@@ -29,10 +30,12 @@ class DIWIFTClassifier(ClassifierMixin, BaseDIWIFT):
 
     _task = "classification"
 
+    @by_logged_outage
     def predict_proba(self, X: Any, unavailable: Unavailable = None) -> NDArray[np.float64]:
         """Calibrated probabilities, one column for each of `classes_`."""
         return self.scorer().without(unavailable).predict(self._frame(X)).values
 
+    @by_logged_outage
     def error_cost(self, X: Any, y: Any, unavailable: Unavailable = None) -> pd.Series:
         """What each row's decision cost, given its outcome. NaN for a row that is referred."""
         scorer = self.scorer().without(unavailable)

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from diwift_dist.estimator.base import BaseDIWIFT
+from diwift_dist.estimator.outages import by_logged_outage
 from diwift_dist.estimator.parameters import Parameterised
+from diwift_dist.predict.outages import Unavailable
 
 
 class DIWIFTRegressor(RegressorMixin, BaseDIWIFT):
@@ -17,10 +19,15 @@ class DIWIFTRegressor(RegressorMixin, BaseDIWIFT):
 
     _task = "regression"
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> NDArray[np.float64]:
-        """[rows, 2]: a low and a high end, between which that share of new rows' targets fall."""
-        found = self.scorer().predict(self._frame(X))
-        return self.model_.interval_bounds(found.values, found.masks, found.cells, coverage)
+    @by_logged_outage
+    def predict_interval(self, X: Any, coverage: float = 0.9, unavailable: Unavailable = None) -> NDArray[np.float64]:
+        """[rows, 2]: a low and a high end, between which that share of new rows' targets fall.
+
+        There are none while a column that the model reads is `unavailable`.
+        """
+        scorer = self.scorer().without(unavailable)
+        found = scorer.predict(self._frame(X))
+        return scorer.model.interval_bounds(found.values, found.masks, found.cells, coverage)
 
     @property
     def _sides(self) -> NDArray:

@@ -118,15 +118,18 @@ def model_estimates(model: Model, rows: Rows) -> Estimates:
     loss's, in the target's units. Both: columns_per_row, cost_per_row, and d2, the share of the best constant
     prediction's loss that the model saves. Under the profit objective: total_cost, a row's errors and fees together.
     """
-    rows = rows.take(rows.weights > 0)
-    outcomes, _ = Outcomes.of(model, rows)
+    return estimates_of(Outcomes.of(model, rows.take(rows.weights > 0))[0], with_total=model.objective == "profit")
+
+
+def estimates_of(outcomes: Outcomes, with_total: bool = False) -> Estimates:
+    """The same, from what the model said."""
     estimates = outcome_estimates(outcomes) | reading_estimates(outcomes)
     if outcomes.is_regression:
-        return estimates | {"d2": estimates[model.task.primary_metric]}
-    accuracy = outcomes.mean(outcomes.decisions == outcomes.truth) if len(rows) else None
+        return estimates | {"d2": estimates[outcomes.task.primary_metric]}
+    accuracy = outcomes.mean(outcomes.decisions == outcomes.truth) if len(outcomes) else None
     d2 = log_loss_saved(outcomes.truth, outcomes.probabilities, outcomes.weights)
-    if model.objective == "profit":
-        estimates["total_cost"] = outcomes.mean(outcomes.error_costs + outcomes.costs) if len(rows) else None
+    if with_total:
+        estimates["total_cost"] = outcomes.mean(outcomes.error_costs + outcomes.costs) if len(outcomes) else None
     return estimates | {"accuracy": accuracy, "d2": d2 and replace(d2, clusters=outcomes.clusters)}
 
 

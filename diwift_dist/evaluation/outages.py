@@ -1,13 +1,12 @@
 """What the model does on held-out rows with each vendor down in turn."""
 
-import numpy as np
-
 from diwift_dist.disclosure import MIN_GROUP_ROWS
-from diwift_dist.evaluation.metrics import Outcomes, model_metrics
+from diwift_dist.evaluation.metrics import Outcomes, estimates_of
 from diwift_dist.evaluation.schema import OutageFigures
 from diwift_dist.model import Model
 from diwift_dist.tables.rows import Rows
 from diwift_dist.tables.scorable import lacks
+from diwift_dist.tasks.metrics import values_of
 
 
 def outage_figures(model: Model, rows: Rows) -> list[OutageFigures]:
@@ -15,18 +14,16 @@ def outage_figures(model: Model, rows: Rows) -> list[OutageFigures]:
 
     Empty too for rows of a log that lack a cell which an outage would have them read.
     """
-    costs = model.cost_model
-    called = costs.groups_read(model.selector.needed) & ~costs.groups_read(costs.at_hand | model.indispensable)
-    if model.fallbacks is None or not called.any() or len(rows) < MIN_GROUP_ROWS:
+    if model.fallbacks is None or not model.outages or len(rows := rows.take(rows.weights > 0)) < MIN_GROUP_ROWS:
         return []
     own, found = {one.group for one in model.fallbacks.fitted}, []
-    for group in [None, *np.flatnonzero(called).tolist()]:
-        rerouted = model if group is None else model.without((tuple(np.flatnonzero(costs.members[group]).tolist()),))
-        if lacks(rows.cells, rerouted.masks(rows.cells)).any():
+    for group, down in [(None, ()), *model.outages.items()]:
+        outcomes, masks = Outcomes.of(model.without([down]), rows)
+        if lacks(rows.cells, masks).any():
             return []
-        metrics, outcomes = model_metrics(rerouted, rows), Outcomes.of(rerouted, rows)[0]
+        metrics = values_of(estimates_of(outcomes))
         figures = OutageFigures(
-            vendor=None if group is None else costs.group_names[group],
+            vendor=None if group is None else model.cost_model.group_names[group],
             own_fit=group is None or group in own,
             d2=metrics["d2"],
             cost_per_row=metrics["cost_per_row"],

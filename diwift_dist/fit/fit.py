@@ -20,7 +20,6 @@ from diwift_dist.paper.stages import fit_published
 from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.stability.prior import SelectorPrior, StabilityPenalty
 from diwift_dist.tables.dataset import Dataset, per_exposure
-from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.scorable import require_whole
 
 __all__ = ["Fitted", "TrainedSurrogate", "fit_model", "fit_reference", "pretrain_network"]
@@ -34,12 +33,12 @@ def fit_model(
     *,
     prior: SelectorPrior | None = None,
     warm_start: Model | None = None,
-    without: Masks | None = None,
+    without: tuple[int, ...] = (),
 ) -> Fitted:
     """Stages that `stages` already holds are reused. `prior` draws the selection towards earlier ones.
 
     The predictor has not trained on the validation rows, until the result is `refitted`.
-    `without` marks columns that no row may read.
+    `without` has the indices of columns that no row may read.
     """
     executor, stages = executor or SerialExecutor(), stages or MemoryStages()
     data, settings = per_exposure(data, settings)
@@ -57,7 +56,7 @@ def fit_model(
         wanted = retrained.recipe is not None and suits_refit(data, retrain) and decision.alert_budget is None
         return Refit(data, training, start, retrained, monotone).run if wanted else None
 
-    pretrained = Pretrain(data, training, warm_start).run(executor, stages)
+    pretrained = Pretrain(data, training, warm_start, without=without).run(executor, stages)
     if selection.objective == "none":
         pretrained = pretrained.without(without)
         final = NoSelection(data, training, pretrained, retrain, monotone).run(executor, stages)

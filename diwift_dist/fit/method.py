@@ -72,6 +72,7 @@ class Pretrain(Stage[Screened]):
     warm_start: Model | None = None
     published: bool = False
     until: float = 1.0  # the share of the steps after which the weights are taken
+    without: tuple[int, ...] = ()  # columns that get no features; a network that leans on them misjudges the others
 
     name = "pretrain"
     result_type = Screened
@@ -79,7 +80,8 @@ class Pretrain(Stage[Screened]):
     def compute(self, executor: Executor) -> Screened:
         data, settings = self.data, self.settings
         rows = sample(data.train, rows_to_hold(len(data.encoder.names)), derive_seed(settings.seed))
-        features = design_features(data.encoder, rows)
+        kept = torch.from_numpy(~np.isin(np.arange(len(data.encoder.names)), self.without))
+        features = design_features(data.encoder, rows).kept(kept)[0]
         features = unit_range(features) if self.published else features
         context = TrainingContext.of(data, features.to(resolve_device(settings.device)), settings)
         start = context.new_predictor()

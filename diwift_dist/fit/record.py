@@ -12,6 +12,7 @@ from diwift_dist.disclosure import withheld
 from diwift_dist.evaluation.metrics import Outcomes
 from diwift_dist.executor import Executor
 from diwift_dist.fit.decisions import check_decision, check_directions, check_stakes, with_threshold
+from diwift_dist.fit.outage_calibration import with_outage_calibrations
 from diwift_dist.model import Model
 from diwift_dist.model.saved import ReviewRecord
 from diwift_dist.model.tree import Tree
@@ -43,7 +44,8 @@ def check_saving(data: Dataset, settings: Settings) -> None:
 
 def ready_to_save(fitted: "Fitted", data: Dataset, settings: Settings, executor: Executor) -> Model:
     """The model with its threshold and its record, which are measured before any refit. No prediction changes."""
-    return replace(with_record(fitted.before_refit, data, settings, executor), predictor=fitted.model.predictor)
+    model = replace(with_record(fitted.before_refit, data, settings, executor), predictor=fitted.model.predictor)
+    return with_outage_calibrations(model, data, settings.seed)
 
 
 def with_record(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:

@@ -25,7 +25,6 @@ from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import Masks
 
 
 class WithheldColumn(TypedDict):
@@ -116,12 +115,11 @@ class Screened:
     regions: Sequence[Region] = ()
     key: str = ""
 
-    def without(self, columns: Masks | None) -> "Screened":
-        """With these columns withheld too."""
-        if columns is None:
-            return self
-        allowed = self.allowed & ~torch.from_numpy(columns).to(self.allowed.device)
-        return replace(self, allowed=allowed, key=f"{self.key} without {columns.nonzero()[0].tolist()}")
+    def without(self, columns: Sequence[int]) -> "Screened":
+        """With these columns withheld too. The key is that of a pretraining without them."""
+        allowed = self.allowed.clone()
+        allowed[list(columns)] = False
+        return replace(self, allowed=allowed)
 
     def to_artifact(self) -> Artifact:
         found = {"allowed": self.allowed.cpu()} | (

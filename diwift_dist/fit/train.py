@@ -10,7 +10,7 @@ from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import with_cost_rows
 from diwift_dist.errors import InputError
 from diwift_dist.executor import Executor
-from diwift_dist.fit.fallbacks import fit_fallbacks, vendors_to_cover
+from diwift_dist.fit.fallbacks import fallback_jobs, fit_fallbacks
 from diwift_dist.fit.fit import Fitted
 from diwift_dist.fit.intervals import fit_intervals, set_aside
 from diwift_dist.fit.own_log import LogSummary, log_summary, log_warnings
@@ -94,9 +94,9 @@ def train(
         intervals = fit_intervals(fitted.model, fitted.before_refit, data, aside)
         fitted = replace(fitted, model=replace(fitted.model, intervals=intervals))
     if settings.selection.objective != "paper":
-        groups = vendors_to_cover(fitted.model, data, settings)
-        fit_them = partial(fit_fallbacks, fitted.model, groups, data, settings, executor, stages, warm_start)
-        fallbacks = Fallbacks(step("fallbacks", fit_them) if groups else (), settings.selection.cost_cap is not None)
+        jobs = fallback_jobs(fitted.before_refit, data, settings, stages, previous, warm_start)
+        found = step("fallbacks", partial(fit_fallbacks, jobs, executor)) if jobs else ()
+        fallbacks = Fallbacks(found, settings.selection.cost_cap is not None)
         fitted = replace(fitted, model=replace(fitted.model, fallbacks=fallbacks))
     return Trained(fitted, settings, facts, data)
 

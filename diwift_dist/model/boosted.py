@@ -69,24 +69,34 @@ class BoostedHead(Head):
 
     def coalition_predict(self, cells: Cells, columns: Indices, coalitions: Masks) -> Float32s:
         """The leaves that each cell allows, shown and hidden, are looked up once and combined a few cells at a time."""
-        leaf_sets, every_cell = self._lookup[1], np.ones(cells.shape, bool)
-        shown, hidden = self._bins(cells, every_cell), self._bins(cells[:1], ~every_cell[:1])
-        owned = self.features.column == columns.T[:, :, None]  # [places, rows, width]
-
-        def allowed(bins: Indices, inputs: Masks) -> LeafSets:
-            """[rows, 1, trees]. The last row of `leaf_sets` rules nothing out."""
-            order = np.argsort(~inputs, axis=1, kind="stable")[:, : max(inputs.sum(1).max(), 1)]
-            chosen = np.take_along_axis(np.where(inputs, bins, -1), order, 1)
-            return np.bitwise_and.reduce(leaf_sets.take(chosen.T, 0))[:, None]
-
-        leaves = allowed(hidden, ~owned.any(0)).repeat(len(coalitions), 1)
-        for first in range(0, len(owned), _PLACES_AT_ONCE):
-            places = slice(first, first + _PLACES_AT_ONCE)
-            subsets = np.full((len(cells), 1, 1), _EVERY_LEAF)
-            for inputs in owned[places]:
-                subsets = np.concatenate([subsets & allowed(bins, inputs) for bins in (hidden, shown)], 1)
-            leaves &= subsets.take(coalitions[:, places] @ (1 << np.arange(len(owned[places]))), 1)
+        slots, inputs, hidden = self._by_column
+        rows, slots = np.arange(len(cells))[:, None], slots[columns]
+        bins = self._bins(cells, np.ones(cells.shape, bool))[rows[:, None], inputs[slots]]
+        either = np.stack([hidden[slots], self._allowed(bins, inputs[slots])], 2)  # [rows, places, 2, trees]
+        unread = np.ones((len(cells), len(hidden), 1), bool)
+        unread[rows, slots] = False
+        leaves = np.bitwise_and.reduce(np.where(unread, hidden, _EVERY_LEAF), 1, keepdims=True)
+        for first in range(0, columns.shape[1], _PLACES_AT_ONCE):
+            places, subsets = coalitions[:, first : first + _PLACES_AT_ONCE], either[:, first]
+            for place in range(first + 1, first + places.shape[1]):
+                subsets = (either[:, place, :, None] & subsets[:, None]).reshape(len(cells), -1, subsets.shape[-1])
+            leaves = leaves & subsets.take(places @ (1 << np.arange(places.shape[1])), 1)
         return self._sum(leaves)
+
+    def _allowed(self, bins: Indices, inputs: Indices) -> LeafSets:
+        """[..., trees], from [..., inputs] twice. Padding takes the lookup's last row, which rules nothing out."""
+        return np.bitwise_and.reduce(self._lookup[1].take(np.where(inputs < 0, -1, bins), 0), -2)
+
+    @cached_property
+    def _by_column(self) -> tuple[Indices, Indices, LeafSets]:
+        """[columns]: each one's slot; the last is for those with no input. [slots, inputs]: its inputs, padded with -1.
+        [slots, trees]: the leaves that it allows while it is hidden."""
+        columns, counts = np.unique(self.features.column, return_counts=True)
+        slots, inputs = np.full(len(self.features.knots), -1), np.full((len(columns) + 1, counts.max()), -1)
+        slots[columns] = range(len(columns))
+        inputs[:-1][np.arange(counts.max()) < counts[:, None]] = np.argsort(self.features.column, kind="stable")
+        blank = np.zeros((1, len(slots)), np.float32)
+        return slots, inputs, self._allowed(self._bins(blank, blank > 0)[0, inputs], inputs)
 
     def _bins(self, cells: Cells, masks: Masks) -> Indices:
         """[rows, width]: each input's row in the lookup."""

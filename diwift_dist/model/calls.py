@@ -39,11 +39,13 @@ class CallPlan:
     """free_first: whether the free cells that a row comes without are all asked for before any that costs something.
 
     A limit on rounds takes them to be at hand, so it holds only then.
+    spare: [columns] that a row may read once it is rerouted. A call brings those too that add nothing to its price.
     """
 
     selector: Selector
     costs: CostModel
     free_first: bool = False
+    spare: Masks | bool = False
 
     def paid(self, cells: Cells, masks: Masks) -> Masks:
         """[rows, columns]: the rows' masks, with any priced cells that are ordered for them and not read."""
@@ -74,7 +76,7 @@ class CallPlan:
         if len(costs.group_cost):
             ordered, unsettled = self._orders(cells, known, required, lacking)
             ready = costs.with_groups(lacking) & ~costs.with_groups(unsettled)
-            asked = ready & (lacking | ordered | (needed & ~costs.priced_in_group)) & ~had
+            asked = ready & (lacking | ordered | ((needed | self.spare) & ~costs.priced_in_group)) & ~had
         if not self.free_first:
             return asked
         free = costs.at_hand & needed & ~had & lacking.any(1, keepdims=True)

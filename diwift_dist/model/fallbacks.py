@@ -1,18 +1,37 @@
 """What a model does when some columns cannot be had.
 
-The vendors that it calls most each have a fallback: a selector and a predictor that were fitted without that vendor.
-Any other column that is down is cut out of the routes. The predictor also trains on subsets of each route's cells, so
-it still answers from what is left.
+A vendor that it would miss has a fallback: a selector and a predictor that were fitted without that vendor. Any other
+column that is down is cut out of the routes. The predictor also trains on subsets of each route's cells, so it still
+answers from what is left, and a calibration takes out the bias of that answer.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
 
 from diwift_dist.model.predictors import Blend
 from diwift_dist.model.saved import ReviewRecord, Saved, by_kind
 from diwift_dist.model.selectors import SELECTORS, Selector
 from diwift_dist.model.tree import Tree
 from diwift_dist.tables.rows import Masks
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A scale and an intercept [outputs] for a predictor, for when these columns are cut out of its routes."""
+
+    columns: list[int]
+    scale: float
+    intercept: list[float]
+
+
+def calibrated(predictor: Blend, calibrations: Sequence[Calibration], down: Masks) -> Blend:
+    """Under the first calibration whose columns are all down. They are listed from the greatest loss downwards."""
+    if (one := next((one for one in calibrations if down[one.columns].all()), None)) is None:
+        return predictor
+    intercept = one.scale * predictor.intercept + np.array(one.intercept, np.float32)
+    return Blend(predictor.heads, one.scale * predictor.weights, intercept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,20 +46,24 @@ class Fallback:
     predictor: Blend
     threshold: float | None
     review: ReviewRecord
+    calibrations: tuple[Calibration, ...] = ()
 
     def to_saved(self) -> Saved:
         parts = {name: getattr(self, name).to_saved() for name in ("selector", "predictor", "review")}
-        return {"group": self.group, "threshold": self.threshold, **parts}
+        calibrations = list(map(asdict, self.calibrations))
+        return {"group": self.group, "threshold": self.threshold, "calibrations": calibrations, **parts}
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "Fallback":
         selector, predictor = by_kind(SELECTORS, saved["selector"]), Blend.from_saved(saved["predictor"])
-        return cls(saved["group"], selector, predictor, saved["threshold"], ReviewRecord.from_saved(saved["review"]))
+        review = ReviewRecord.from_saved(saved["review"])
+        return cls(saved["group"], selector, predictor, saved["threshold"], review, _calibrations(saved))
 
 
 @dataclass(frozen=True, eq=False)
 class Fallbacks:
-    """fitted: from the vendor that most rows call downwards. capped: whether every row's cost has a bound.
+    """fitted: from the vendor that is missed most downwards. capped: whether every row's cost has a bound.
+    calibrations: those of the model's own predictor.
 
     Under a cap, a fallback reads all that a row can have bought before its vendor failed. Cutting columns out keeps a
     row on a route that it was already paying for. So the cap holds if the first vendor to fail picks the fallback.
@@ -48,6 +71,7 @@ class Fallbacks:
 
     fitted: tuple[Fallback, ...] = ()
     capped: bool = False
+    calibrations: tuple[Calibration, ...] = ()
 
     def choose(self, groups_down: Sequence[int | None]) -> Fallback | None:
         """From what is down, in the order of failing: each a whole group's index, or else None."""
@@ -55,11 +79,16 @@ class Fallbacks:
         return next((one for one in self.fitted if one.group in eligible), None)
 
     def to_saved(self) -> Saved:
-        return {"fitted": [one.to_saved() for one in self.fitted], "capped": self.capped}
+        fitted, calibrations = [one.to_saved() for one in self.fitted], list(map(asdict, self.calibrations))
+        return {"fitted": fitted, "capped": self.capped, "calibrations": calibrations}
 
     @classmethod
     def from_saved(cls, saved: Saved) -> "Fallbacks":
-        return cls(tuple(map(Fallback.from_saved, saved["fitted"])), saved["capped"])
+        return cls(tuple(map(Fallback.from_saved, saved["fitted"])), saved["capped"], _calibrations(saved))
+
+
+def _calibrations(saved: Saved) -> tuple[Calibration, ...]:
+    return tuple(Calibration(**one) for one in saved.get("calibrations", ()))
 
 
 def with_measures(record: ReviewRecord, measured: ReviewRecord) -> ReviewRecord:

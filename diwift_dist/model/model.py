@@ -17,7 +17,7 @@ from diwift_dist.costs.payoff import Payoff
 from diwift_dist.errors import InputError
 from diwift_dist.model import flat_arrays, old_pickles
 from diwift_dist.model.calls import CallPlan
-from diwift_dist.model.fallbacks import Fallbacks, cut_out, with_measures
+from diwift_dist.model.fallbacks import Fallbacks, calibrated, cut_out, with_measures
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.head import BLOCK_ROWS, raw_in_blocks
 from diwift_dist.model.intervals import Intervals, Predicted
@@ -75,7 +75,13 @@ class Model:
     @cached_property
     def calls(self) -> CallPlan:
         """How rows' cells are fetched, and what the rows pay for them."""
-        return CallPlan(self.selector, self.cost_model, free_first=self.max_rounds is not None)
+        return CallPlan(self.selector, self.cost_model, self.max_rounds is not None, self.ever_read)
+
+    @property
+    def ever_read(self) -> Masks:
+        """[columns]: those that the selector or a fallback can read."""
+        selectors = [self.selector, *(one.selector for one in (self.fallbacks.fitted if self.fallbacks else ()))]
+        return np.logical_or.reduce([one.needed for one in selectors])
 
     @cached_property
     def is_category(self) -> Masks:
@@ -110,6 +116,15 @@ class Model:
         same = (self.cost_model.members == np.isin(np.arange(len(self.encoder.columns)), columns)).all(1)
         return int(same.argmax()) if same.any() else None
 
+    @property
+    def outages(self) -> dict[int, tuple[int, ...]]:
+        """By index, the columns of each group that it calls and can decide without. One at hand needs no call."""
+        if self.fallbacks is None:
+            return {}
+        costs = self.cost_model
+        called = costs.groups_read(self.selector.needed) & ~costs.groups_read(costs.at_hand | self.indispensable)
+        return {at: tuple(np.flatnonzero(costs.members[at]).tolist()) for at in np.flatnonzero(called).tolist()}
+
     def without(self, outage: Sequence[Sequence[int]]) -> "Model":
         """The model that decides while these sets of columns are down, which are in the order of failing."""
         down = np.isin(np.arange(len(self.encoder.columns)), [column for columns in outage for column in columns])
@@ -118,18 +133,20 @@ class Model:
             return self
         model, review = self, replace(self.review, explore=0.0)  # no row can be whole
         if not (down & needed).any():
-            return replace(self, review=review)
+            return replace(self, review=review, fallbacks=None)
         if self.selector.inspected.any() or self.objective == "paper":
             raise InputError("The published objective looks at every cell of a row, so none may be unavailable")
         if self.fallbacks is None:
             raise InputError("This model was saved before version 0.3; refit it to decide with columns unavailable")
         if vital := list(compress(self.encoder.names, down & self.indispensable)):
             raise InputError(f"No row can be decided while {quoted(vital)} is unavailable: it is a stake or exposure")
+        calibrations = self.fallbacks.calibrations
         if one := self.fallbacks.choose([self.group_of(columns) for columns in outage if needed[list(columns)].any()]):
             model = replace(self, selector=one.selector, predictor=one.predictor, threshold=one.threshold)
-            review = with_measures(review, one.review)
+            review, calibrations = with_measures(review, one.review), one.calibrations
         if (down & model.selector.needed).any():
-            model = replace(model, selector=cut_out(model.selector, down, review.route_rows))
+            selector = cut_out(model.selector, down, review.route_rows)
+            model = replace(model, selector=selector, predictor=calibrated(model.predictor, calibrations, down))
             review = replace(review, route_rows=(), route_scores=())
         return replace(model, review=review, intervals=None, fallbacks=None)
 
@@ -181,8 +198,9 @@ class Model:
         """In regression: the value that no prediction and no interval goes below."""
         return float(self.encoder.decode_targets(np.array(0.0 if self.encoder.loss.multiplicative else -np.inf)))
 
-    def explain(self, cells: Cells) -> Explanation:
-        predictions, masks = self.predict_with_mask(cells)
+    def explain(self, cells: Cells, predicted: tuple[Float64s, Masks] | None = None) -> Explanation:
+        """predicted: the result of `predict_with_mask`, if the caller has it."""
+        predictions, masks = predicted or self.predict_with_mask(cells)
         likeliest, read = predictions.argmax(1), np.where(masks, cells, 0)
 
         def value(rows: NDArray[np.int64], columns: NDArray[np.int64], coalitions: Masks) -> Float64s:
@@ -208,8 +226,7 @@ class Model:
 
     def without_unread_values(self) -> "Model":
         """The same model, keeping only the name and kind of each column that it can never read."""
-        selectors = [self.selector, *(one.selector for one in (self.fallbacks.fitted if self.fallbacks else ()))]
-        columns = zip(self.encoder.columns, np.any([one.needed for one in selectors], 0), strict=True)
+        columns = zip(self.encoder.columns, self.ever_read, strict=True)
         kept = tuple(column if needed else Column(column.name, column.kind) for column, needed in columns)
         return replace(self, encoder=replace(self.encoder, columns=kept))
 

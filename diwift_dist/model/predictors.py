@@ -5,6 +5,7 @@ To add a kind of head, subclass `Head`, and name its `from_saved` in `HEADS`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +62,12 @@ class NetworkHead(Head):
     def from_inputs(self, inputs: Float32s) -> Float32s:
         return _weighted_sum(self.weights, [network(inputs) for network in self.networks])
 
+    def merges_with(self, other: "NetworkHead") -> bool:
+        """Whether each is one plain network, and their features are the same."""
+        mine, theirs = self.features.to_saved(), other.features.to_saved()
+        plain = self.weights.tolist() == other.weights.tolist() == [1]
+        return plain and all(np.array_equal(mine[name], theirs[name]) for name in mine)
+
     def coalition_predict(self, cells: Cells, columns: NDArray[np.int64], coalitions: Masks) -> Float32s:
         """The first layer is linear, so each cell passes through it once and not once for each coalition."""
         owned = self.features.column == columns[:, :, None]  # [rows, places, width]
@@ -95,11 +102,22 @@ class Blend(Head):
     intercept: Float32s
 
     def raw_predict(self, cells: Cells, masks: Masks) -> NDArray:
-        return _weighted_sum(self.weights, [head.raw_predict(cells, masks) for head in self.heads]) + self.intercept
+        heads, weights = self._merged
+        return _weighted_sum(weights, [head.raw_predict(cells, masks) for head in heads]) + self.intercept
 
     def coalition_predict(self, cells: Cells, columns: NDArray[np.int64], coalitions: Masks) -> NDArray:
-        outputs = [head.coalition_predict(cells, columns, coalitions) for head in self.heads]
-        return _weighted_sum(self.weights, outputs) + self.intercept
+        heads, weights = self._merged
+        outputs = [head.coalition_predict(cells, columns, coalitions) for head in heads]
+        return _weighted_sum(weights, outputs) + self.intercept
+
+    @cached_property
+    def _merged(self) -> tuple[tuple[Head, ...], Float32s]:
+        """The heads and weights, with two leading networks on the same features as one head. No bit changes by it."""
+        match self.heads:
+            case (NetworkHead() as first, NetworkHead() as second, *others) if first.merges_with(second):
+                both = NetworkHead(first.features, first.networks + second.networks, self.weights[:2])
+                return (both, *others), np.r_[np.float32(1), self.weights[2:]]
+        return self.heads, self.weights
 
     @property
     def network_head(self) -> NetworkHead | None:

@@ -9,9 +9,13 @@ from collections.abc import Iterable
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from diwift_dist.arrays import Float64s
 from diwift_dist.errors import InputError
+from diwift_dist.model import Model
+from diwift_dist.tables.log_columns import Unfetched, chances
 from diwift_dist.tables.text import spell
 
 _SALT = b"explore"  # or the explored rows would follow a split by a hash of the same id
@@ -32,6 +36,14 @@ def is_explored(key: object, share: float) -> bool:
 
 def explored_rows(keys: Iterable[object], share: float) -> NDArray[np.bool_]:
     return np.array([is_explored(key, share) for key in keys], bool)
+
+
+def exploration_costs(model: Model, log: pd.DataFrame, usual_costs: Float64s) -> Float64s:
+    """[rows]: what each row of a log bought beyond its decision, even if some of its calls to explore failed."""
+    tried, fetched = chances(log) > 0, np.ones((len(log), len(model.encoder.names)), bool)
+    if unfetched := Unfetched.of(log):
+        tried, fetched = tried | explored_rows(log.index, model.review.explore), ~unfetched.masks(model.encoder.names)
+    return (model.cost_model.cost(fetched) - usual_costs).clip(min=0) * tried
 
 
 def _text(key: object) -> str | None:

@@ -1,7 +1,8 @@
 """Fetching cells on demand, for one row or many, in the rounds that `model/calls.py` plans."""
 
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import compress
@@ -102,10 +103,21 @@ class RowScorer:
 
     def next_columns(self, known: Row, key: object = None) -> list[str]:
         """For an explored row, all that it lacks."""
-        values = self._values(_as_dict(known))
-        lacking = self._advance(values, self._blank_row(), set())[1]
-        explores = is_explored(key, self.model.review.explore)
-        return [self.names[column] for column in (self._unfetched(values) if explores else lacking)]
+        return self._lacking(self._values(_as_dict(known)), self._blank_row(), key)[1]
+
+    def step(self, known: Row, key: object = None) -> list[str] | RowPrediction:
+        """The columns to fetch or, if there are none, the prediction."""
+        row, cells = _as_dict(known), self._blank_row()
+        masks, lacking = self._lacking(values := self._values(row), cells, key)
+        return lacking or self._answer(row, values, cells, masks, is_explored(key, self.model.review.explore))
+
+    def held(self, row: Row) -> tuple[Cells, Masks]:
+        """[1, columns] twice: the row's cells, and which of them it has. One that cannot be read is left at zero."""
+        cells, values = self._blank_row(), self._values(_as_dict(row))
+        for column, value in values.items():
+            with suppress(InputError):
+                cells[0, column] = self.model.encoder.columns[column].encode_one(value)
+        return cells, np.isin(np.arange(len(self.names)), list(values))[None]
 
     def predict(self, row: Row, fetch: Fetch | None = None, key: object = None) -> RowPrediction:
         """An explored row asks for all its cells at once, so it too calls each vendor only once."""
@@ -129,8 +141,12 @@ class RowScorer:
             if not lacking:
                 break
             values |= self._fetch(fetch, lacking, row)
-        masks = self.model.masks(cells) if self._inspects else masks
         return self._answer(row, values, cells, masks, explores and len(values) == len(self.names))
+
+    def _lacking(self, values: Mapping[int, object], cells: Cells, key: object) -> tuple[Masks, list[str]]:
+        masks, lacking = self._advance(values, cells, set())
+        explores = is_explored(key, self.model.review.explore)
+        return masks, [self.names[column] for column in (self._unfetched(values) if explores else lacking)]
 
     def _unfetched(self, values: Mapping[int, object]) -> list[int]:
         return [column for column in range(len(self.names)) if column not in values]
@@ -197,7 +213,8 @@ class RowScorer:
     def _answer(
         self, row: Row, values: Mapping[int, object], cells: Cells, masks: Masks, explored: bool
     ) -> RowPrediction:
-        model, read = self.model, masks[0].nonzero()[0].tolist()
+        model, masks = self.model, self.model.masks(cells) if self._inspects else masks
+        read = masks[0].nonzero()[0].tolist()
         sound = all(self._sound[column].holds(cells.item(0, column)) for column in read)
         flags, referred = ({}, False) if sound else self._screen(values, cells, masks)
         predictions = model.task.inverse_link(model.raw_predict(cells, masks))
@@ -209,7 +226,7 @@ class RowScorer:
             probabilities = dict(zip(self._classes, predictions[0].tolist(), strict=True))
 
         def reasons() -> list[Reason]:
-            shares = model.explain(cells).shares
+            shares = model.explain(cells, (predictions, masks)).shares
             strongest = sorted(read, key=model.task.strengths(shares, decision)[0].item, reverse=True)
             return [Reason(self.names[column], values[column], shares.item(0, column)) for column in strongest]
 
@@ -272,15 +289,10 @@ class PartialTable:
 
 
 class Collection:
-    """One call of `collect`. `names` are the encoder's columns as the user spells them.
+    """One call of `collect`. `names` are the encoder's columns as the user spells them."""
 
-    by_vendor: whether each call asks for one vendor's columns only.
-    """
-
-    def __init__(
-        self, model: Model, names: Sequence[str], given: pd.DataFrame | PartialTable, by_vendor: bool = False
-    ) -> None:
-        self.model, self.names, self.by_vendor = model, list(names), by_vendor
+    def __init__(self, model: Model, names: Sequence[str], given: pd.DataFrame | PartialTable) -> None:
+        self.model, self.names = model, list(names)
         self.frame = given.frame if isinstance(given, PartialTable) else given
         if not self.frame.index.is_unique:
             label = self.frame.index[self.frame.index.duplicated()][0]
@@ -305,17 +317,23 @@ class Collection:
         rows = np.arange(len(self.frame))
         while len(rows):
             asked = np.zeros_like(self.has_value)
-            for columns, members in by_pattern(self.usable[rows] & self.model.selector.routing, rows):
-                cells, known = self.cells[members], set(columns)
-                self.required[members] = required = self.model.selector.required(cells, known)
-                asked[members] = self.model.calls.next_round(cells, known, required, self.has_value[members])
+            for model, own in self._models(rows):
+                for columns, members in by_pattern(self.usable[own] & model.selector.routing, own):
+                    cells, known = self.cells[members], set(columns)
+                    self.required[members] = required = model.selector.required(cells, known)
+                    asked[members] = model.calls.next_round(cells, known, required, self.has_value[members])
             self.given.refuse_bad(self.required)
             for answer in self.unreadable:
                 self._refuse_unreadable(*answer)
             rows = np.flatnonzero(asked.any(1))
             for columns, members in by_pattern(asked[rows], rows):
-                self._fetch(fetch, members, columns)
+                for call in self._calls(columns):
+                    self._fetch(fetch, members, call)
         return self._assembled()
+
+    def _models(self, rows: Positions) -> Iterator[tuple[Model, Positions]]:
+        """Each model that some of these rows follow, with those rows."""
+        yield self.model, rows
 
     def _explore(self, fetch: FetchRows) -> None:
         """The explored rows ask for all their cells at once. One that does not get them goes on as any other does."""
@@ -324,10 +342,11 @@ class Collection:
         rows = np.flatnonzero(explored_rows(self.frame.index.tolist(), share))
         lacking = rows[~self.has_value[rows].all(1)]
         for columns, members in by_pattern(~self.has_value[lacking], lacking) if len(lacking) else ():
-            try:
-                self._fetch(fetch, members, columns)
-            except FetchError as error:
-                logger.warning(_NOT_EXPLORED, error)
+            for own in self._calls(columns):
+                try:
+                    self._call(fetch, members, own)
+                except FetchError as error:
+                    logger.warning(_NOT_EXPLORED, error)
         whole = rows[self.has_value[rows].all(1)]
         self.chances[whole] = np.maximum(self.chances[whole], share)
 
@@ -336,9 +355,13 @@ class Collection:
         places = locate(self.model.encoder.names, names_of(frame))
         return {column: places[name] for column, name in enumerate(self.model.encoder.names) if name in places}
 
+    def _calls(self, columns: list[int]) -> list[list[int]]:
+        """The columns of one round, by the call that asks for them."""
+        return [columns]
+
     def _fetch(self, fetch: FetchRows, rows: Positions, columns: list[int]) -> None:
-        for own in self.model.cost_model.by_vendor(columns) if self.by_vendor else [columns]:
-            self._call(fetch, rows, own)
+        """A call that the decision needs."""
+        self._call(fetch, rows, columns)
 
     def _call(self, fetch: FetchRows, rows: Positions, columns: list[int]) -> None:
         index, names = self.frame.index[rows], [self.names[column] for column in columns]
@@ -369,7 +392,7 @@ class Collection:
         """Record the cells that can be read. Any other is refused once its row is sure to read it."""
         encoded = self.model.encoder.encode(frame, needed=())
         # A model keeps too little of a column that it never reads to judge its cells.
-        encoded = replace(encoded, bad=encoded.bad & (self.model.selector.needed | self.model.selector.inspected))
+        encoded = replace(encoded, bad=encoded.bad & (self.model.ever_read | self.model.selector.inspected))
         readable, block = ~encoded.bad[:, columns], (rows[:, None], columns)
         self.cells[block] = encoded.cells[:, columns]
         self.has_value[block], self.usable[block] = True, readable

@@ -1,7 +1,7 @@
 """Deciding without a vendor: one that is known to be down, or whose call has just failed."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,9 +11,20 @@ import pandas as pd
 
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.model import Model
+from diwift_dist.model.calls import by_pattern
 from diwift_dist.predict.exploration import is_explored
-from diwift_dist.predict.fetching import Collection, Fetch, FetchRows, PartialTable, Row, RowPrediction, RowScorer
-from diwift_dist.tables.rows import Masks
+from diwift_dist.predict.fetching import (
+    Collection,
+    Fetch,
+    FetchRows,
+    PartialTable,
+    Positions,
+    Row,
+    RowPrediction,
+    RowScorer,
+)
+from diwift_dist.tables.log_columns import UNAVAILABLE, listed, listing, log_columns
+from diwift_dist.tables.rows import Cells, Masks
 from diwift_dist.tables.text import clean_name, locate, quoted
 
 logger = logging.getLogger(__name__)
@@ -41,6 +52,38 @@ def outage_of(model: Model, unavailable: Unavailable) -> Outage:
     return tuple(dict.fromkeys(found))
 
 
+def logged_outages(model: Model, log: pd.DataFrame) -> dict[Outage, Positions]:
+    """The rows by what `diwift_unavailable` lists for them. Empty where the table has no such column."""
+    if (at := log_columns(log.columns).get(UNAVAILABLE)) is None:
+        return {}
+    by_names, found = dict[tuple[str, ...], list[int]](), dict[Outage, Positions]()
+    for row, cell in enumerate(log.iloc[:, at].tolist()):
+        by_names.setdefault(listed(cell, UNAVAILABLE), []).append(row)
+    for names, rows in by_names.items():
+        outage = outage_of(model, names)
+        found[outage] = np.union1d(found.get(outage, rows), rows)
+    return found
+
+
+def widened(outage: Outage, more: Outage) -> Outage:
+    return tuple(dict.fromkeys((*outage, *more)))
+
+
+def columns_down(model: Model, outage: Outage) -> Masks:
+    return np.isin(np.arange(len(model.encoder.names)), [column for columns in outage for column in columns])
+
+
+def bought_before(model: Model, outage: Outage, cells: Cells, had: Masks) -> Masks:
+    """[rows, columns]: the cells that rows `had` fetched for the routes that they left. Having one that is down, a row
+    never met the outage."""
+    bought, rows = np.zeros_like(had), np.flatnonzero(~(had & columns_down(model, outage)).any(1))
+    for failures in range(len(outage) if len(rows) else 0):
+        selector = model.without(outage[:failures]).selector
+        for known, members in by_pattern(had[rows] & selector.routing, rows):
+            bought[members] |= selector.required(cells[members], set(known))
+    return bought & had
+
+
 class Fetcher:
     """Fetches and decides as `RowScorer` and `Collection` do, and goes round whatever is down.
 
@@ -64,6 +107,11 @@ class Fetcher:
     def next_columns(self, known: Row, key: object = None, unavailable: Unavailable = None) -> list[str]:
         return self._scorer(outage_of(self.model, unavailable)).next_columns(known, key)
 
+    def step(self, known: Row, key: object = None, unavailable: Unavailable = None) -> list[str] | RowPrediction:
+        """`next_columns` or, if there are none, `predict`."""
+        found = self._scorer(outage := outage_of(self.model, unavailable)).step(known, key)
+        return found if isinstance(found, list) else self._marked(found, outage, self._bought(known, outage, found))
+
     def predict(
         self,
         row: Row,
@@ -72,40 +120,31 @@ class Fetcher:
         unavailable: Unavailable = None,
         fall_back: bool = False,
     ) -> RowPrediction:
-        outage, bought = outage_of(self.model, unavailable), list[str]()
+        declared = outage = outage_of(self.model, unavailable)
         if not (fall_back and fetch):
-            return self._marked(self._scorer(outage).predict(row, fetch, key), outage, bought)
-        failed, explores = list[str](), not outage and is_explored(key, self.model.review.explore)
+            found = self._scorer(outage).predict(row, fetch, key)
+            return self._marked(found, outage, self._bought(row, outage, found))
+        failed, bought, known = list[str](), list[str](), row
         while True:
             try:
-                found = self._scorer(outage).predict(row, partial(self._by_vendor, fetch, failed, bought), key)
+                found = self._scorer(outage).predict(known, partial(self._by_vendor, fetch, failed, bought), key)
+                break
             except FetchError as error:
                 if not set(self._vendors(error.columns)) <= set(failed):  # a cell came, but could not be read
                     raise
-                outage, row = self._widened(outage, failed, error), error.known
-            else:
-                if explores and failed:  # it bought all that it could, and the decision needed only part of that
-                    extra = self.model.cost_model.cost(self._paid(found, bought)).item() - found.cost
-                    found, bought = replace(found, exploration_cost=max(extra, 0.0)), []
-                return self._marked(found, outage, bought)
+                outage, known = self._widened(outage, failed, error), error.known
+        if failed and not declared and is_explored(key, self.model.review.explore):
+            # It bought all that it could, and the decision needed only part of that.
+            spent = self.model.cost_model.cost(self._paid(found, outage, bought)).item()
+            earlier = bought_before(self.model, outage, *self._usual.held(known))
+            found = self._marked(found, outage, self._named(earlier))
+            return replace(found, exploration_cost=max(spent - found.cost, 0.0))
+        return self._marked(found, outage, [*bought, *self._bought(row, declared, found)])
 
     def collect(
         self, given: pd.DataFrame | PartialTable, fetch: FetchRows, unavailable: Unavailable, fall_back: bool
     ) -> pd.DataFrame:
-        """The result's `attrs["unavailable"]` names what was down."""
-        outage = outage_of(self.model, unavailable)
-        while True:
-            collection = Collection(self.model.without(outage), self.names, given, by_vendor=fall_back)
-            try:
-                frame = collection.run(fetch)
-            except FetchError as error:
-                if not fall_back or error.__cause__ is None:  # `fetch` answered, but wrongly
-                    raise
-                logger.warning("%s. The rows go on without it", error)
-                outage, given = self._widened(outage, list(self._vendors(error.columns)), error), error.known
-            else:
-                frame.attrs = frame.attrs | ({"unavailable": self.names_of(outage)} if outage else {})
-                return frame
+        return _Rerouting(self, given, outage_of(self.model, unavailable), fall_back).run(fetch)
 
     def _scorer(self, outage: Outage) -> RowScorer:
         if not outage:
@@ -140,7 +179,7 @@ class Fetcher:
 
     def _widened(self, outage: Outage, failed: list[str], error: FetchError) -> Outage:
         """With the vendors that have failed. If no decision can be made without them, the row is handed back."""
-        wider = tuple(dict.fromkeys((*outage, *outage_of(self.model, failed))))
+        wider = widened(outage, outage_of(self.model, failed))
         try:
             self._scorer(wider)
         except InputError as cause:
@@ -156,16 +195,97 @@ class Fetcher:
             for columns, group in zip(outage, groups, strict=True)
         ]
 
+    def _bought(self, row: Row, outage: Outage, found: RowPrediction) -> list[str]:
+        """What the caller fetched for the usual route, before it saw a vendor fail and named it.
+
+        A row that holds a paid cell which no call for either route would bring came whole, and bought nothing.
+        """
+        if not (outage and self.model.fallbacks and self.model.fallbacks.fitted):  # or no route is ever left
+            return []
+        costs, (cells, had) = self.model.cost_model, self._usual.held(row)
+        bought = self._named(bought_before(self.model, outage, cells, had))
+        called = costs.with_groups(self._paid(found, outage, bought)) & self.model.ever_read
+        return [] if (had & ~called & ~costs.at_hand).any() else bought
+
+    def _named(self, masks: Masks) -> list[str]:
+        return [self.names[column] for column in np.flatnonzero(masks)]
+
     def _marked(self, found: RowPrediction, outage: Outage, bought: list[str]) -> RowPrediction:
         """The result with what was down, and with the bill for any cell that was bought before the row was rerouted."""
         if not outage:
             return found
-        found = replace(found, unavailable=self.names_of(outage), model_id=self.model_id)
+        down, usual_record = self.names_of(outage), found._find_record
+
+        def record() -> dict[Any, object]:
+            return usual_record() | {UNAVAILABLE: listing(down)}
+
+        found = replace(found, unavailable=down, model_id=self.model_id, _find_record=record)
         if not bought:
             return found
-        costs, paid = self.model.cost_model, self._paid(found, bought)
+        costs, paid = self.model.cost_model, self._paid(found, outage, bought)
         fees = dict(zip(costs.line_names(self.names), costs.bill(paid).tolist(), strict=True))
         return replace(found, cost=costs.cost(paid).item(), fees=fees)
 
-    def _paid(self, found: RowPrediction, bought: list[str]) -> Masks:
-        return np.isin(self.names, [*found.columns, *bought])
+    def _paid(self, found: RowPrediction, outage: Outage, bought: list[str]) -> Masks:
+        """[columns]: those that the decision pays for, and the `bought`."""
+        cells, masks = self._usual.held(found.record)[0], np.isin(self.names, found.columns)[None]
+        return self._scorer(outage).model.calls.paid(cells, masks)[0] | np.isin(self.names, bought)
+
+
+class _Rerouting(Collection):
+    """A collection in which each row has its own outage, so that a row is rerouted only if it needs what is down.
+
+    With `fall_back`, a vendor whose call fails is not called again.
+    """
+
+    def __init__(self, fetcher: Fetcher, given: pd.DataFrame | PartialTable, outage: Outage, fall_back: bool) -> None:
+        super().__init__(fetcher.model, fetcher.names, given)
+        self.fetcher, self.fall_back, self.failures = fetcher, fall_back, dict[str, FetchError]()
+        self.outages, self.outage_at = [outage], np.zeros(len(self.frame), np.int64)  # by row, an index of the first
+        fetcher._scorer(outage)  # refuses one that no row can be decided in
+        if isinstance(given, PartialTable):
+            for earlier, rows in logged_outages(self.model, self.frame).items():
+                self._move(rows, widened(earlier, outage))
+
+    def _move(self, rows: Positions, outage: Outage) -> None:
+        if outage not in self.outages:
+            self.outages.append(outage)
+        self.outage_at[rows] = self.outages.index(outage)
+
+    def _by_outage(self, rows: Positions) -> list[tuple[Outage, Positions]]:
+        return [(self.outages[at], rows[self.outage_at[rows] == at]) for at in np.unique(self.outage_at[rows])]
+
+    def _models(self, rows: Positions) -> Iterator[tuple[Model, Positions]]:
+        return ((self.fetcher._scorer(outage).model, own) for outage, own in self._by_outage(rows))
+
+    def _explore(self, fetch: FetchRows) -> None:
+        if not any(self.outages):
+            super()._explore(fetch)
+
+    def _calls(self, columns: list[int]) -> list[list[int]]:
+        return self.model.cost_model.by_vendor(columns) if self.fall_back else [columns]
+
+    def _fetch(self, fetch: FetchRows, rows: Positions, columns: list[int]) -> None:
+        vendor, *_ = self.fetcher._vendors(self.names[column] for column in columns)
+        if vendor not in self.failures:
+            try:
+                return self._call(fetch, rows, columns)
+            except FetchError as error:
+                if not self.fall_back or error.__cause__ is None:  # `fetch` answered, but wrongly
+                    raise
+                logger.warning("%s. The rows that need it go on without it", error)
+                self.failures[vendor] = error
+        for outage, own in self._by_outage(rows):
+            try:
+                self._move(own, self.fetcher._widened(outage, [vendor], self.failures[vendor]))
+            except FetchError as error:
+                raise FetchError(str(error), error.columns, self._so_far()) from self.failures[vendor].__cause__
+        return None
+
+    def _assembled(self) -> pd.DataFrame:
+        """If anything was down, with `diwift_unavailable`, and with all of that in `attrs["unavailable"]`."""
+        frame, down = super()._assembled(), list(map(self.fetcher.names_of, self.outages))
+        if any(down):
+            frame[UNAVAILABLE] = np.array(list(map(listing, down)), object)[self.outage_at]
+            frame.attrs["unavailable"] = list(dict.fromkeys(name for names in down for name in names))
+        return frame

@@ -123,7 +123,7 @@ class Scorer:
         if remark := self._remark(suspect):
             logger.warning("%s", remark)
         if warning := self.judge(tally, strict=self.model.review.on_suspect_input == "refuse"):
-            warnings.warn(warning, ChangedInputWarning, stacklevel=3)  # the caller of an estimator's method
+            warnings.warn(warning, ChangedInputWarning, stacklevel=4)  # the caller of an estimator's wrapped method
         return Predictions(values, masks, suspect, encoded.cells)
 
     def check_read(self, encoded: Encoded, masks: Masks) -> None:

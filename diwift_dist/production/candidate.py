@@ -1,6 +1,7 @@
 """What the gates look at: a retrained model on its test rows, and the promoted models that it has to match."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from diwift_dist.estimates import Z_95, Estimate, mean
 from diwift_dist.evaluation.metrics import model_estimates
 from diwift_dist.model import Model
 from diwift_dist.model.format import load_model
+from diwift_dist.predict.outages import outage_of
 from diwift_dist.production.baseline import Baseline, Score, Standard
 from diwift_dist.production.drift import Profile, changed_columns
 from diwift_dist.production.feed_faults import Fault, find_fault
@@ -161,6 +163,29 @@ class Candidate:
         if best and self._comparable(best):
             rivals[f"the best earlier model ({best.run})"] = best
         return rivals
+
+    def during_outages(self) -> Iterator[tuple[str, "Candidate"]]:
+        """For each vendor that it calls: it and the current model without that one, if enough rows can judge both."""
+        if not (self.incumbent and self.current):
+            return
+        for group, down in self.model.outages.items():
+            vendor, model, theirs = (
+                self.model.cost_model.group_names[group],
+                self.model.without([down]),
+                self.current.model,
+            )
+            try:
+                theirs = theirs.without(outage_of(theirs, vendor))
+            except InputError:  # it has no such vendor, or was saved before models could do without one
+                continue
+            cells = self.all_rows.cells
+            lacking = lacks(cells, model.masks(cells)) | lacking_for(theirs, self.table.encoder, cells)
+            rows = without_rows(self.all_rows, lacking)
+            if len(rows) >= FEWEST_ROWS and stands_for_all(rows, float(lacking.mean())):
+                incumbent = Incumbent(replace(self.current, model=theirs), self.incumbent.standard)
+                during = replace(self, model=model, rows=rows, incumbent=incumbent, _rival_estimates={})
+                if during.estimates[self.metric] is not None:
+                    yield vendor, during
 
     @cached_property
     def figures(self) -> Figures:

@@ -6,6 +6,7 @@ To add one, write it here, give any limit a field in `Gates`, and list it in `GA
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 from pydantic import Field, NonNegativeFloat
 
@@ -36,6 +37,8 @@ class Gates(Section):
     """The same for R² or D²."""
     max_total_drop: NonNegativeFloat = 0.02
     """How far AUC or R² may fall below the best that a model scored when it was promoted."""
+    max_outage_drop: NonNegativeFloat = 0.02
+    """How far the score may fall below the current model's while both do without one vendor."""
     min_stability: float = Field(default=0.6, ge=-1, le=1)
     """The lowest per-row Phi between the columns that the two models read."""
     max_cost_rise: NonNegativeFloat = 0.2
@@ -152,6 +155,14 @@ def lost_profit(candidate: Candidate, limits: Gates) -> Iterator[str]:
             return
 
 
+def worse_in_an_outage(candidate: Candidate, limits: Gates) -> Iterator[str]:
+    """With one vendor down, it scores less or costs more than the current model does without that vendor."""
+    wider = limits.model_copy(update=dict.fromkeys(("max_auc_drop", "max_r2_drop"), limits.max_outage_drop))
+    for vendor, during in candidate.during_outages():
+        for sentence in (*drop(during, wider), *lost_profit(during, limits)):
+            yield f"While {vendor!r} is down: {sentence}"
+
+
 def unjudged_rows(candidate: Candidate, limits: Gates) -> Iterator[str]:
     """The table is a log, and too many of its test rows lack what a model reads."""
     if candidate.unjudged:
@@ -200,6 +211,7 @@ GATES: dict[str, Callable[[Candidate, Gates], Iterator[str]]] = {
     "total drop": total_drop,
     "cost": cost_rise,
     "profit": lost_profit,
+    "outage": worse_in_an_outage,
     "unjudged": unjudged_rows,
     "accepted only": accepted_rows_only,
     "decisions": decision_change,
@@ -235,11 +247,14 @@ def judge(run: str, model: Model, data: Dataset, incumbent: Incumbent | None, ga
 
 
 def _feed_faults(candidate: Candidate, limits: Gates, *, in_use: bool) -> list[str]:
-    """Of the target and the columns that either model reads, or else of the others."""
+    """Of the target and the columns that either model or its fallbacks read, or else of the others."""
     if candidate.incumbent is None:
         return []
     models = candidate.model, candidate.incumbent.current.model
-    used = {candidate.table.target_name, *(name for model in models for name in model.needed_columns)}
+    used = {
+        candidate.table.target_name,
+        *(name for one in models for name in compress(one.encoder.names, one.ever_read)),
+    }
     faults = candidate.feed_faults.items()
     return [text for name, text in faults if name not in limits.unchecked_columns and (name in used) == in_use]
 

@@ -92,10 +92,9 @@ class Refusal(TypedDict):
 
 
 def answer(scorer: Fetcher, question: Question) -> Fetch | Decision:
-    known, key, unavailable = question.known, question.key, question.unavailable
-    if columns := scorer.next_columns(known, key=key, unavailable=unavailable):
-        return Fetch(done=False, fetch=columns, groups=scorer.groups_of(columns), model=scorer.model_id)
-    found = scorer.predict(known, key=key, unavailable=unavailable)
+    found = scorer.step(question.known, question.key, question.unavailable)
+    if isinstance(found, list):
+        return Fetch(done=False, fetch=found, groups=scorer.groups_of(found), model=scorer.model_id)
     reasons = (
         [Reason(column=name, value=value, share=share) for name, value, share in found.reasons]
         if question.reasons

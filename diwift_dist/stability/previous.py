@@ -86,12 +86,13 @@ def fit_with_prior(
     stages: Stages,
     prior: SelectorPrior | None,
     warm_start: Model | None,
+    without: tuple[int, ...] = (),
 ) -> tuple[Fitted, PriorCost | None]:
     """The fit, and what the penalty cost it on validation rows."""
-    free = fit_model(data, settings, executor, stages, warm_start=warm_start)
+    free = fit_model(data, settings, executor, stages, warm_start=warm_start, without=without)
     if prior is None:
         return free, None
-    fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=warm_start)
+    fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=warm_start, without=without)
     held = _prior_holds(fitted, free, data, settings)
     if not held:
         logger.info("The earlier selection does not suit these rows, so the stability penalty is dropped")

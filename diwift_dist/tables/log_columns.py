@@ -1,7 +1,8 @@
 """The two columns that make a table a log: which cells of each row were never fetched, and whether it was explored.
 
 `diwift_unfetched` holds a JSON list of column names, as text. `diwift_explored` holds the chance that an explored row
-had of being one. Where they are absent or empty, the row is whole.
+had of being one. Where they are absent or empty, the row is whole. After an outage there is a third,
+`diwift_unavailable`, which lists in the same way what each row was decided without, in the order of failing.
 """
 
 import ast
@@ -20,12 +21,16 @@ from diwift_dist.errors import InputError
 from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.text import MISSING, Table, as_text, clean_name, column_at, locate, quoted
 
-UNFETCHED, EXPLORED = "diwift_unfetched", "diwift_explored"
-LOG_COLUMNS = {UNFETCHED: "it lists the cells that were not fetched", EXPLORED: "it marks the explored rows"}
+UNFETCHED, EXPLORED, UNAVAILABLE = "diwift_unfetched", "diwift_explored", "diwift_unavailable"
+LOG_COLUMNS = {
+    UNFETCHED: "it lists the cells that were not fetched",
+    EXPLORED: "it marks the explored rows",
+    UNAVAILABLE: "it lists the vendors that were down",
+}
 
 
 def log_columns(names: Iterable[object]) -> dict[str, int]:
-    """The position of each of the two that is there, in any case, as a database may change that."""
+    """The position of each of them that is there, in any case, as a database may change that."""
     return {key: at for at, name in enumerate(names) if (key := str(name).strip().lower()) in LOG_COLUMNS}
 
 
@@ -38,15 +43,15 @@ def listing(names: Sequence[str]) -> str:
     return json.dumps(list(names)) if names else ""
 
 
-def listed(value: object) -> tuple[str, ...]:
+def listed(value: object, column: str = UNFETCHED) -> tuple[str, ...]:
     """The names in a cell of `diwift_unfetched`, which may also be a list."""
     if isinstance(value, list | tuple | np.ndarray):
         return tuple(map(clean_name, value))
-    return () if pd.isna(value) is True else _parsed(str(value).strip())
+    return () if pd.isna(value) is True else _parsed(str(value).strip(), column)
 
 
 @lru_cache(1024)
-def _parsed(text: str) -> tuple[str, ...]:
+def _parsed(text: str, column: str) -> tuple[str, ...]:
     if text.lower() in MISSING:
         return ()
     # pandas writes a list to CSV as Python spells it. NumPy's spelling has no commas, and would read as one name.
@@ -54,7 +59,7 @@ def _parsed(text: str) -> tuple[str, ...]:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             if isinstance(names := parse(text), list):
                 return tuple(map(clean_name, names))
-    raise InputError(f'{UNFETCHED} must hold a list of columns such as ["score", "income"], not {quoted([text])}')
+    raise InputError(f'{column} must hold a list of columns such as ["score", "income"], not {quoted([text])}')
 
 
 @dataclass(frozen=True)

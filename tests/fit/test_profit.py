@@ -146,10 +146,11 @@ def test_another_objective_with_fees_and_costs_of_errors_points_to_it(model):
     assert ["--objective profit" in " ".join(each.facts_["notices"]) for each in (other, model)] == [True, False]
 
 
-def test_a_fallback_with_nothing_left_to_buy_reads_nothing():
+def test_an_outage_that_leaves_nothing_to_buy_reads_nothing():
     columns = ["late", "debts", "noise"]
     log = logged(X[columns], pd.DataFrame({"noise": True}, X.index), 0)
     costs = COSTS[COSTS["column"].isin(columns)]
     changes = {"costs": costs, "false_negative_cost": 100, "settings": BRIEF | {"selection.fallbacks": 1}}
-    (fallback,) = DIWIFTClassifier(**PROFIT | changes).fit(log, y).model_.fallbacks.fitted
-    assert not fallback.selector.needed.any()
+    model = DIWIFTClassifier(**PROFIT | changes).fit(log, y)
+    assert model.select(log).any(axis=None)
+    assert not model.select(log, unavailable=COSTS.set_index("column").at["late", "group"]).any(axis=None)

@@ -8,10 +8,19 @@ import pyarrow as pa
 import pytest
 
 from diwift_dist import DIWIFTClassifier, load
+from diwift_dist.costs.cost_table import match_costs, read_costs
 from diwift_dist.costs.payoff import ErrorCost, Payoff
 from diwift_dist.distributed.ray_data import BatchScorer
 from diwift_dist.errors import FetchError, InputError
-from diwift_dist.model.fallbacks import Fallbacks
+from diwift_dist.estimator.review import labelled_rows
+from diwift_dist.fit.outage_calibration import with_outage_calibrations
+from diwift_dist.model.fallbacks import Fallback, Fallbacks
+from diwift_dist.model.saved import NO_RECORD
+from diwift_dist.model.tree import ThresholdSplit, Tree
+from diwift_dist.production.candidate import Incumbent, Promoted
+from diwift_dist.production.gates import Gates, judge
+from diwift_dist.production.service import Question, answer
+from diwift_dist.tables.dataset import Dataset
 from tests.flow_support import diwift
 from tests.model import built
 
@@ -58,7 +67,7 @@ def test_a_fallback_buys_a_substitute_and_stays_calibrated(fitted, tmp_path):
     assert fitted.select(X, unavailable="bureau")["bills"].mean() > max(0.8, fitted.select(X)["bills"].mean())
     assert fitted.cost(X, unavailable="bureau").max() <= 4
     for down in (["bureau"], ["bank"], ["bureau", "telco"], ["Bank", "score"]):
-        assert fitted.predict_proba(X, down)[:, 1].mean() == pytest.approx(y.mean(), abs=0.05)
+        assert fitted.predict_proba(X, down)[:, 1].mean() == pytest.approx(y.mean(), abs=0.03)
     fitted.save(tmp_path)
     without = X.drop(columns=["score", "late"])
     assert np.array_equal(load(tmp_path).predict_proba(without, ["bureau"]), fitted.predict_proba(X, ["bureau"]))
@@ -83,7 +92,10 @@ def test_a_row_falls_back_calls_each_vendor_once_and_keeps_its_cap(fitted, down,
     assert found.model_id == fitted.model_.model_id
     collected = fitted.collect(X[["age"]], Vendors(X, down))
     assert collected.attrs["unavailable"] == down
-    assert np.array_equal(fitted.predict_proba(collected, down), fitted.predict_proba(X, down))
+    each = [fitted.predict_one(X.loc[key, ["age"]], Vendors(X.loc[[key]], down)) for key in X.index]
+    assert fitted.predict_proba(collected).tolist() == [list(one.probabilities.values()) for one in each]
+    assert fitted.cost(collected).tolist() == [one.cost for one in each]
+    assert fitted.cost(collected).max() <= 4
 
 
 @pytest.mark.parametrize(("down", "columns"), [("bureau", ["debts", "branch"]), ("age", ["age"]), ("PLAN", ["plan"])])
@@ -136,3 +148,94 @@ def test_flags_costs_of_errors_and_ray_batches_need_no_column_that_is_down(route
     assert not routed.exploration_cost(rows, "bureau").any()
     scored = BatchScorer.of(routed, unavailable="bureau").score(pa.Table.from_pandas(rows))
     assert scored["prediction"].to_pylist() == decided.tolist()
+
+
+def reading(*names):
+    return Tree.leaf(np.isin(built.NAMES, names))
+
+
+@pytest.fixture
+def forked():
+    """The young buy the club's column. The others buy the bank's and then, if it is high, the bureau's.
+
+    The bureau's fallback buys the registry's, and reads another of the bank's columns.
+    """
+    income, groups = built.NAMES[2], {"plan": "club", "debts": "bureau", "owner": "registry", "joined": "bank"}
+    prices = [{"column": name, "cost": 0, "group": group, "group_cost": 2} for name, group in groups.items()]
+    prices += [{"column": income, "cost": 0, "group": "bank", "group_cost": 2}, {"column": "*", "cost": 0}]
+    older = Tree.branch(ThresholdSplit(2, 0.0), reading(), reading("debts"))
+    usual = replace(built.model(), selector=Tree.branch(ThresholdSplit(0, 0.0), reading("plan"), older))
+    costs = match_costs(read_costs(pd.DataFrame(prices)), built.NAMES)
+    selector = Tree.branch(ThresholdSplit(0, 1.0), reading("owner"), reading("joined"))
+    fallback = Fallback(costs.group_names.index("bureau"), selector, built.model(seed=1).predictor, 0.5, NO_RECORD)
+    model = built.estimator(replace(usual, costs=costs, fallbacks=Fallbacks((fallback,))))
+    return model.set_params(on_fetch_error="fall_back"), groups | {income: "bank"}
+
+
+@pytest.mark.parametrize("explore", [0, 0.5])
+def test_collect_reroutes_only_the_rows_that_need_what_failed_and_bills_their_calls(forked, explore, tmp_path):
+    (model, vendors), rows, calls = forked, built.rows(40), Counter()
+    model.set_params(explore=explore)
+
+    def fetch(index, columns):
+        if "debts" in columns:
+            raise TimeoutError
+        calls.update((key, vendor) for key in index for vendor in {vendors.get(name) for name in columns} - {None})
+        return rows.loc[index, columns]
+
+    model.collect(rows[["age"]], fetch).to_parquet(tmp_path / "log.parquet")
+    log, rerouted = pd.read_parquet(tmp_path / "log.parquet"), model.select(rows)["debts"]
+    assert max(calls.values()) == 1
+    assert 0 < rerouted.mean() < 1
+    assert log["diwift_unavailable"].tolist() == np.where(rerouted, '["bureau"]', "").tolist()
+    invoices = [2 * sum(key == label for key, _ in calls) for label in rows.index]
+    assert (model.cost(log) + model.exploration_cost(log)).tolist() == invoices
+    assert model.cost(log).max() == 4
+
+    def alone(key):
+        return model.predict_one(rows.loc[key, ["age"]], lambda columns: fetch([key], columns).loc[key], key=key)
+
+    each = list(map(alone, rows.index))
+    for unavailable in (None, "bureau"):
+        assert model.predict_proba(log, unavailable).tolist() == [list(one.probabilities.values()) for one in each]
+    assert model.fees(log).to_dict("records") == [one.fees for one in each]
+    assert model.exploration_cost(log).tolist() == [one.exploration_cost for one in each]
+    assert model.predict(pd.DataFrame([one.record for one in each])).tolist() == [one.prediction for one in each]
+    reasons = model.reasons(log, adverse="bad")
+    assert reasons["unavailable"].tolist() == np.where(rerouted[reasons.index], "bureau", "").tolist()
+
+
+def test_the_service_bills_a_row_that_it_rerouted_midway_but_not_one_that_came_whole(forked):
+    model, row = forked[0], {"age": 45, built.NAMES[2]: 50_000, "joined": "2024-03-01", "owner": True}
+    midway = answer(model.scorer().rows, Question(known=row, unavailable=["bureau"]))
+    assert (midway["columns"], midway["cost"], midway["fees"]["bank"]) == (["age", "owner"], 4, 2)
+    assert answer(model.scorer().rows, Question(known=row | {"plan": "basic"}, unavailable=["bureau"]))["cost"] == 2
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_the_mean_prediction_holds_with_any_vendors_cut_out(task, tmp_path):
+    plain = replace(built.model(task, hidden=4), fallbacks=Fallbacks())
+    rows, cells = built.rows(600), plain.encoder.encode(built.rows(600)).cells
+    source = labelled_rows(plain, cells, plain.answers(plain.predict_with_mask(cells)[0]), None)
+    built.estimator(with_outage_calibrations(plain, Dataset(plain.encoder, source, source, None, ""), 0)).save(tmp_path)
+
+    def largest_shift(model):
+        predict = model.predict if task == "regression" else model.predict_proba
+        outages = ["bureau"], ["plan", "owner"], ["bureau", *built.NAMES[1:3], "joined", "owner"]
+        return max(np.abs(predict(rows, down).mean(0) - predict(rows).mean(0)).max() for down in outages)
+
+    assert largest_shift(load(tmp_path)) < largest_shift(built.estimator(plain)) / 20
+
+
+@pytest.mark.slow
+def test_a_gate_holds_back_a_model_whose_fallback_is_worse(fitted):
+    (X, y), model = table(3000, 3), fitted.model_
+    cells = model.encoder.encode(X).cells
+    rows = labelled_rows(model, cells, y)
+    data = Dataset(model.encoder, rows, rows, rows, "")
+    baseline = judge("first", model, data, None, Gates(), by_time=False).baseline
+    incumbent = Incumbent(Promoted("first", model, baseline), baseline.own)
+    bare = replace(model, fallbacks=replace(model.fallbacks, fitted=()))
+    assert judge("same", model, data, incumbent, Gates(), by_time=False).reasons == []
+    (reason,) = judge("bare", bare, data, incumbent, Gates(), by_time=False).reasons
+    assert reason.startswith("While 'bureau' is down: AUC")

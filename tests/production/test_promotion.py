@@ -32,6 +32,7 @@ class Linear(Model):
         return [name for name, read in zip(self.encoder.names, self.selector, strict=True) if read]
 
     routing_columns = ()
+    ever_read = property(lambda self: self.selector)
 
     def masks(self, cells):
         return np.tile(self.selector, (len(cells), 1))
