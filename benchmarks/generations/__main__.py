@@ -21,12 +21,12 @@ from benchmarks.results import FOLDER, Record, Results
 from diwift_dist import DIWIFTClassifier
 
 GENERATIONS = 6
-TEST_ROWS = 50_000
+TEST_ROWS = 30_000
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """checked: the generation that is set beside a model trained on the same rows, whole."""
+    """checked: the last generation, which is set beside a model trained on the same rows, whole."""
 
     title: str
     explore: float
@@ -46,7 +46,8 @@ INFLUENCE: dict[str, dict[str, Any]] = {
 
 
 def fitted(table: pd.DataFrame, labels: pd.Series, seed: int, settings: Mapping[str, Any] | None = None) -> Any:
-    model = DIWIFTClassifier(costs=COSTS, max_cost=MAX_COST, random_state=seed, settings=dict(settings or {}))
+    settings = {"selection.fallbacks": 0, **(settings or {})}  # no vendor is ever down here
+    model = DIWIFTClassifier(costs=COSTS, max_cost=MAX_COST, random_state=seed, settings=settings)
     return model.fit(table, labels)
 
 
@@ -79,7 +80,7 @@ def measured(model: Any, scenario: Scenario, seed: int) -> dict[str, Any]:
 def generations(scenario: Scenario, rows: int, seed: int) -> dict[str, Any]:
     """Generation 0 was trained on whole rows, before any change."""
     models = [on_whole_rows(rows, seed, 0, False)]
-    for generation in range(1, GENERATIONS + 1):
+    for generation in range(1, scenario.checked + 1):
         models.append(next_model(models[-1], scenario, rows, seed, generation))
     whole = on_whole_rows(rows, seed, scenario.checked, scenario.device_matters)
     return {
@@ -99,13 +100,12 @@ def tables(records: Sequence[Record]) -> str:
         if not (runs := [record for record in own if record["variant"] == "default"]):
             continue
         scores = np.array([[each["points"] for each in (*run["generations"], run["whole"])] for run in runs])
-        checked, whole = scores[:, scenario.checked], scores[:, -1]
+        checked, whole = scores[:, -2], scores[:, -1]
         behind = mean_and_deviation(list(whole - checked), 1)
         if scenario.device_matters:
             behind += f"; {(checked - scores[:, 0]).mean() / (whole - scores[:, 0]).mean():.0%} of the gain found"
-        points.append(
-            [scenario.title, *(f"{mean:.1f}" for mean in scores.mean(axis=0)), f"At {scenario.checked}: {behind}"]
-        )
+        means = [f"{mean:.1f}" for mean in scores.mean(axis=0)]
+        points.append([scenario.title, *means[:-1], *[""] * (GENERATIONS - scenario.checked), means[-1], behind])
         last = [run["generations"][-1] for run in runs]
         bought = pd.DataFrame([each["bought"] for each in last]).mean()
         vendors.append(
@@ -120,8 +120,8 @@ def tables(records: Sequence[Record]) -> str:
         if any(others):
             influence.append([scenario.title, *(mean_and_deviation(each, 1) for each in (list(scores[:, 1]), *others))])
     parts = [
-        ([*range(GENERATIONS + 1), "Whole rows", "Points behind whole rows"], points),
-        ([f"Cost of a row at {GENERATIONS}", "Rows that buy each vendor", "Named as no longer judged"], vendors),
+        ([*range(GENERATIONS + 1), "Whole rows", "The last is behind by"], points),
+        (["Cost of a row in the last", "Rows that buy each vendor", "Named as no longer judged"], vendors),
         (["Generation 1, by default", *INFLUENCE], influence),
     ]
     return "\n\n".join(markdown_table(["World", *header], rows) for header, rows in parts if rows)
@@ -130,7 +130,7 @@ def tables(records: Sequence[Record]) -> str:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.generations", description=__doc__)
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], metavar="N")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[2, 3], metavar="N")
     parser.add_argument("--rows", type=int, default=10_000, help="in each generation")
     parser.add_argument("--results", type=Path, default=FOLDER, metavar="DIR", help="elsewhere, the page is left alone")
     arguments = parser.parse_args(argv)

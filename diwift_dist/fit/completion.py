@@ -7,7 +7,10 @@ So its samples alone are filled in, by chained hot-deck imputation, a block of c
 - Where the explored rows show beyond chance that a block would help the rows that lack it, such a row takes it from
   an explored one of the same label and a like prediction. A linear model then allows for their other differences.
 - Any other block is filled without regard to the label, and marked as guessed. Its cells can replace others that they
-  go with, and otherwise gain nothing. A few explored rows are too noisy to overrule the old routing on less.
+  go with, and otherwise only mislead. A few explored rows are too noisy to overrule the old routing on less.
+
+That keeps new routes within the old ones, so their edges would wear away with each generation. Where enough explored
+rows can judge a route that strays, the guessed cells of a common column are therefore hidden, and do no harm.
 """
 
 from collections.abc import Iterator
@@ -66,6 +69,10 @@ def completed(
     rows, first, second = replace(rows, cells=cells), slice(len(train)), slice(len(train), None)
     batch, strata = context.features.batch(rows), len(context.train.stratum_counts)
     batch = replace(batch, guessed=context.features.tensor(guessed))
+    assert rows.explored is not None
+    if np.count_nonzero(rows.explored[second]) >= FEWEST_ROWS:
+        harmless = guessed & ~_rare(~guessed[rows.explored == 0], ~guessed[rows.explored > 0])
+        batch = replace(batch, inputs=context.features.apply_mask(batch.inputs, context.features.tensor(~harmless)))
     return replace(
         context,
         fixed_samples=(batch.take(first), batch.take(second)),
@@ -83,6 +90,11 @@ def complete(
     table = _Table.of(context, teacher, Rows.concatenate(parts), ~encoder.categorical, rng)
     guessed = table.fill(columns, costs, np.flatnonzero(part > 0), np.flatnonzero(part == 2))
     return table.cells[: len(rows)], guessed[: len(rows)]
+
+
+def _rare(routed: Masks, explored: Masks) -> Masks:
+    """[columns], from the cells that the rows of each kind have."""
+    return routed.sum(axis=0) < RARE_FACTOR * explored.sum(axis=0)
 
 
 def _explored(source: RowSource) -> Rows:
@@ -133,7 +145,7 @@ class _Table:
         unseen = self.gaps.copy()  # what each row lacks, or would have lacked had it not been explored
         unseen[explored] |= likely[explored] > 0.5
         fetched = ~self.gaps
-        rare = columns & (fetched[self.rows.explored == 0].sum(axis=0) < RARE_FACTOR * fetched[explored].sum(axis=0))
+        rare = columns & _rare(fetched[self.rows.explored == 0], fetched[explored])
         proven = self._proven(rare, costs, explored, held_out, unseen | rare)
 
         def donors(block: Index) -> Index:
