@@ -22,6 +22,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from threadpoolctl import threadpool_limits
 from typing_extensions import TypedDict
 
 from diwift_dist.errors import InputError
@@ -48,7 +49,7 @@ class Question(BaseModel):
     unavailable: list[str] = Field([], description="Groups or columns that cannot be had.")
     key: str | int | None = Field(None, description="The row's id, by which it may be explored.")
     model: str | None = Field(None, description="The model of the row's first answer, so that it finishes on that one.")
-    reasons: bool = Field(True, description="False leaves them out, which is much quicker.")
+    reasons: bool = Field(True, description="False leaves them out, which is quicker.")
 
 
 class Fetch(TypedDict):
@@ -206,7 +207,8 @@ class Service:
                 await asyncio.to_thread(self.models.refresh)
 
         task = asyncio.create_task(watch())
-        yield
+        with threadpool_limits(1):  # one row's products are too small to share out
+            yield
         task.cancel()
 
 
@@ -258,4 +260,5 @@ def listen(host: str, port: int) -> socket.socket:
 
 def server(models: ServedModels) -> uvicorn.Server:
     """It keeps no access log, since a caller may put anything in a URL."""
-    return uvicorn.Server(uvicorn.Config(Service(models).app, access_log=False, log_level="warning", ws="none"))
+    app = Service(models).app
+    return uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", ws="none", proxy_headers=False))
