@@ -69,9 +69,9 @@ def fit_model(
         penalty = StabilityPenalty(prior, alpha) if prior is not None and alpha else None
         if selection.agreement is None:
             if profit:
-                selected = Buy(data, training, screened, selection, decision, penalty).run(executor, stages)
+                selected = Buy(data, training, screened, selection, penalty, decision).run(executor, stages)
             else:
-                selected = Select(data, training, screened, selection, influence, penalty).run(executor, stages)
+                selected = Select(data, training, screened, selection, penalty, influence).run(executor, stages)
             final = Retrain(data, training, selected, retrain, selection.always, monotone).run(executor, stages)
             final = replace(final, model=for_profit(final.model, decision)) if profit else final
             refit = refit_of(selected, final)

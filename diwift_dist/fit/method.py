@@ -146,13 +146,12 @@ class Screen(Stage[Screened]):
 
 
 @dataclass(frozen=True)
-class Select(Stage[Selected]):
-    """Choose each row's columns."""
+class Selecting(Stage[Selected]):
+    """A stage that chooses each row's columns, perhaps drawn towards earlier selections by a prior."""
 
     screened: Screened
     selection: SelectionSettings
-    influence: InfluenceSettings
-    prior: StabilityPenalty | None = None
+    prior: StabilityPenalty | None
 
     stream = "select"
     result_type = Selected
@@ -160,6 +159,13 @@ class Select(Stage[Selected]):
     @property
     def name(self) -> str:
         return "select" if self.prior is None else "select_stably"
+
+
+@dataclass(frozen=True)
+class Select(Selecting):
+    """For the least loss at a price on each cell."""
+
+    influence: InfluenceSettings
 
     def compute(self, executor: Executor) -> Selected:
         context, surrogate = self.open(self.screened.network, self.screened.allowed)

@@ -8,14 +8,13 @@ from scipy.special import logit
 
 from diwift_dist.arrays import Float32s
 from diwift_dist.boosting.trees import BoostingStart, boost, boosting_rows
-from diwift_dist.config.method import SelectionSettings
 from diwift_dist.config.run import DecisionSettings
 from diwift_dist.costs.payoff import Payoff
 from diwift_dist.executor import Executor
 from diwift_dist.fit.completion import complete
-from diwift_dist.fit.method import directions, objective_of
+from diwift_dist.fit.method import Selecting, directions, objective_of
 from diwift_dist.fit.select import ADAPTATION_STEPS
-from diwift_dist.fit.stage import FitFacts, Screened, Selected, Stage, TrainedSurrogate
+from diwift_dist.fit.stage import FitFacts, Selected, TrainedSurrogate
 from diwift_dist.model import Model
 from diwift_dist.model.boosted import NO_NODE, BoostedHead
 from diwift_dist.model.head import raw_in_blocks
@@ -27,7 +26,7 @@ from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.profit import Market, PolicySearch
 from diwift_dist.selection.purchases import Baskets, Book, in_full, offers
 from diwift_dist.selection.splitting import Conditions
-from diwift_dist.stability.prior import StabilityPenalty, tolerates
+from diwift_dist.stability.prior import tolerates
 from diwift_dist.tables.dataset import fold_numbers
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import UNFETCHED_CELL, Cells, Masks, Rows, sample
@@ -100,20 +99,10 @@ class CrossFittedTrees:
 
 
 @dataclass(frozen=True)
-class Buy(Stage[Selected]):
+class Buy(Selecting):
     """Choose what each row buys, for the least cost of errors and fees together."""
 
-    screened: Screened
-    selection: SelectionSettings
     decision: DecisionSettings
-    prior: StabilityPenalty | None = None
-
-    stream = "select"
-    result_type = Selected
-
-    @property
-    def name(self) -> str:
-        return "select" if self.prior is None else "select_stably"
 
     def compute(self, executor: Executor) -> Selected:
         context, surrogate = self.open(self.screened.network, self.screened.allowed)

@@ -13,6 +13,7 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+from scipy.special import expit
 
 from diwift_dist.arrays import Float32s, Float64s
 from diwift_dist.costs.limits import LIMIT_STANDARD_ERRORS, Limits
@@ -30,13 +31,15 @@ SCORE_BINS = 24  # between which a band may end
 STAKE_BINS = 4  # in the backward induction
 ROWS_PER_BIN = 60  # the fewest, on average, in the backward induction
 MIN_SAMPLES_LEAF = 25
-MARGIN_CLIP = 7.0  # log-odds from the threshold, beyond which all rows are alike in being sure
+MARGIN_CLIP = 2.5  # log-odds from the threshold, beyond which all rows are alike in being sure
 SCORECARD_CONDITIONS = 20  # the most in one scorecard
 SCORECARD_ROWS = 6000  # the most that it is fitted on
+SCORECARD_MIN_GAIN = 0.001  # the share of the margin's variance that a condition must explain
+SURE_ROW_WEIGHT = 0.1  # in that fit, of a row that the free columns settle; one at its threshold weighs 1 more
 ROUTE_CHARGE = 0.0002  # what one more route must save, as a share of the cost of the better constant decision
 SPLIT_STANDARD_ERRORS = 0.03  # and what a split must also save, of the sampling error of what its rows can gain
-CELL_STANDARD_ERRORS = 0.6  # the same for a split on a cell other than the stake, of which there are many to try
-CHARGE_FACTORS = (1.0, 4.0)  # on all three; each gives a candidate
+CELL_STANDARD_ERRORS = 0.3  # the same for a split on a cell other than the stake, of which there are many to try
+CHARGE_FACTORS = (1.0, 2.0, 4.0, 8.0)  # on all three; each gives a candidate, since growing less beats pruning
 SIMPLER_STANDARD_ERRORS = 1.0  # by which a simpler policy's realised profit must be ahead, for it to be chosen
 PRICE_STEPS = 7  # in the search for the factor on the fees that keeps a limit on the mean cost
 
@@ -122,8 +125,9 @@ class Market:
         baskets, usable, first = self.baskets, self.usable(held), slice(SCORECARD_ROWS)
         met, points = self.conditions.met[:, usable].astype(np.float32), np.zeros(0, np.int64)
         if len(usable):
-            margins = baskets.book.margins(baskets.log_odds[:, [held]])[:, 0].clip(-MARGIN_CLIP, MARGIN_CLIP)
-            points = fit_points(met[first], margins[first].astype(np.float32), SCORECARD_CONDITIONS)
+            free, own = baskets.book.margins(baskets.log_odds[:, [0, held]])[first].T.astype(np.float32)
+            doubt, target = SURE_ROW_WEIGHT + 4 * expit(free) * expit(-free), own.clip(-MARGIN_CLIP, MARGIN_CLIP)
+            points = fit_points(met[first], target, SCORECARD_CONDITIONS, doubt, SCORECARD_MIN_GAIN)
         used = np.flatnonzero(points)
         conditions = tuple(self.conditions.splits[at] for at in usable[used])
         if len(used) < 2:
@@ -148,7 +152,7 @@ def _sums(codes: Indices, count: int, values: NDArray) -> Float64s:
     return csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), (count, len(codes))) @ values
 
 
-def _banded(sums: NDArray, charge: float) -> Iterator[NDArray]:
+def _banded(sums: NDArray, charge: Float64s | float) -> Iterator[NDArray]:
     """Viterbi's recursion: for each bin of sums [bins, ..., options], the least total that ends there with each option.
 
     Each change of option from one bin to the next is charged.
@@ -214,13 +218,10 @@ class ProfitGrower:
         kept = np.r_[0, 1 + promise[1:].argsort(kind="stable")[:NEXT_BASKETS]]
         options, extra, sums = options[kept], extra[:, kept], sums[:, kept]
 
-        error = float(np.linalg.norm(extra[:, 1]))
-        least = ROUTE_CHARGE * self.market.baskets.book.constant_cost
-        charge, cell_charge = (
-            self.caution * (least + each * error) for each in (SPLIT_STANDARD_ERRORS, CELL_STANDARD_ERRORS)
-        )
+        charge = float(self._charge(extra[:, 1] @ extra[:, 1]))
         total, chosen = _best_bands(sums, charge)
-        if split := self._parting(rows, held, bins, extra, total, (charge, cell_charge)):
+        if parting := self._parting(rows, held, bins, extra, total):
+            split, charge = parting
             right = split.goes_right(self.market.baskets.book.rows.cells, rows)
             left_side, right_side = (self._grow(rows[side], held, purchases, depth + 1) for side in (~right, right))
             return replace(
@@ -250,10 +251,18 @@ class ProfitGrower:
         after = self._grow(rows, bought, purchases - 1, depth)
         return replace(node, branches=after.branches, split_penalty=after.split_penalty)
 
+    def _charge(self, variance: Float64s, standard_errors: float = SPLIT_STANDARD_ERRORS) -> Float64s:
+        """What a split must save. variance: of the total that its rows gain by their most promising purchase."""
+        least = ROUTE_CHARGE * self.market.baskets.book.constant_cost
+        return self.caution * (least + standard_errors * np.sqrt(variance))
+
     def _parting(
-        self, rows: Indices, held: int, bins: Indices, extra: Float64s, total: float, charges: tuple[float, float]
-    ) -> Split | None:
-        """The condition after which each side, with bands of its own, does best; None unless that beats `total`."""
+        self, rows: Indices, held: int, bins: Indices, extra: Float64s, total: float
+    ) -> tuple[Split, float] | None:
+        """The condition after which each side, with bands of its own, does best, if that beats `total`.
+
+        Each side's bands are charged by its own noise, which is small where the stakes are. The lesser charge comes too.
+        """
         market = self.market
         usable = market.usable(held)
         met = market.conditions.met[np.ix_(rows, usable)]
@@ -264,9 +273,13 @@ class ProfitGrower:
         usable, met, present = usable[large], met[:, large].astype(np.float32), np.unique(bins)
         right = np.stack([met[bins == at].T @ extra[bins == at].astype(np.float32) for at in present])
         left = _sums(bins, present[-1] + 1, extra)[present, None] - right
-        *_, last = _banded(np.stack([left, right], 1), charges[0])
-        totals = last.min(-1).sum(0) + np.where(market.tests_stake[usable], *charges)
-        return market.conditions.splits[usable[totals.argmin()]] if totals.min() < total else None
+        squares = extra[:, 1] ** 2
+        by_side = self._charge(np.stack([squares @ (1 - met), squares @ met]))
+        *_, last = _banded(np.stack([left, right], 1), by_side[..., None])
+        for_cell = self._charge(squares.sum(), CELL_STANDARD_ERRORS)
+        totals = last.min(-1).sum(0) + np.where(market.tests_stake[usable], by_side.min(0), for_cell)
+        best = totals.argmin()
+        return (market.conditions.splits[usable[best]], float(by_side[:, best].min())) if totals[best] < total else None
 
 
 def leaf(market: Market, rows: Indices, held: int) -> Node:

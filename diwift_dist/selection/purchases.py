@@ -19,7 +19,7 @@ from diwift_dist.costs.payoff import Payoff
 from diwift_dist.tables.rows import Masks, Rows
 
 LABEL_SHARE = 0.1  # of a row's expected outcome; the rest is the teacher's probability, which is far less noisy
-DECISION_SOFTNESS = 0.1  # log-odds; a decision this near its threshold could fall either way in the final model
+DECISION_SOFTNESS = 0.3  # log-odds; a decision this near its threshold could fall either way in the final model
 CALIBRATION_PRECISION = 10.0  # of a normal prior that leaves the teacher's log-odds as they are
 MAX_OFFERS = 30  # that are measured one by one; the others come only with everything
 WIDE_LEVELS = 3  # purchases up to which several orders of buying are followed

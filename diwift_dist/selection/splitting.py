@@ -131,14 +131,23 @@ def _conditions(column: int, cells: Float32s, categorical: bool) -> list[CellSpl
     return found + [ThresholdSplit(column, between(values[at], values[at + 1])) for at in below.tolist()]
 
 
-def fit_points(met: Float32s, target: Float32s, max_conditions: int) -> NDArray[np.int64]:
+def fit_points(
+    met: Float32s,
+    target: Float32s,
+    max_conditions: int,
+    weights: Float32s | None = None,
+    min_gain: float = SCORECARD_MIN_GAIN,
+) -> NDArray[np.int64]:
     """[conditions]: whole points, mostly zero, whose total follows the target. met: [rows, conditions], 0 or 1.
 
     Conditions are added one at a time by orthogonal least squares, for as long as they explain enough.
     """
-    centred, target = met - met.mean(0), target - target.mean()
+    centred, target = met - np.average(met, 0, weights), target - np.average(target, 0, weights)
+    if weights is not None:
+        roots = np.sqrt(weights / weights.mean())
+        centred, target = centred * roots[:, None], target * roots
     gram = (centred.T @ centred).astype(np.float64) + np.eye(met.shape[1])
-    moments, least_gain = (target @ centred).astype(np.float64), SCORECARD_MIN_GAIN * float(target @ target)
+    moments, least_gain = (target @ centred).astype(np.float64), min_gain * float(target @ target)
     lengths, unexplained = gram.diagonal().copy(), moments.copy()
     chosen: list[int] = []
     basis = np.zeros((0, len(gram)))

@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from diwift_dist.config import Settings, TrainingSettings
+from diwift_dist.fit.method import Selecting
 from diwift_dist.fit.stage import Stage
 from diwift_dist.runs.stages import stage_key
 
@@ -25,7 +26,9 @@ def variations(value):
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
-@pytest.mark.parametrize("kind", Stage.__subclasses__())
+@pytest.mark.parametrize(
+    "kind", [one for one in Stage.__subclasses__() + Selecting.__subclasses__() if one is not Selecting]
+)
 def test_every_field_and_every_setting_in_it_changes_the_key(kind):
     def sample(field):
         is_section = isinstance(field.type, type) and issubclass(field.type, BaseModel)
