@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -70,6 +70,9 @@ class Waterfall:
         return predictions, masks
 
 
+Policy = TypeVar("Policy", Score, Waterfall)
+
+
 @dataclass(frozen=True)
 class WaterfallSearch:
     """Its policies minimise errors plus fees or, with no `payoff`, the task's loss. They keep the limits on cost.
@@ -85,6 +88,7 @@ class WaterfallSearch:
     payoff: Payoff | None
     seed: int = 0
     _scores: dict[Vendors, tuple[Score, Float64s]] = field(default_factory=dict, repr=False)
+    _refits: dict[Vendors, PlainTrees] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, data: Dataset, settings: Settings) -> Self:
@@ -141,6 +145,16 @@ class WaterfallSearch:
                     best, most = Waterfall(free, bought, low, high, stake, floor), float(gains.max())
         return best
 
+    def refitted(self, policy: Policy) -> Policy:
+        """The same policy, whose scores have trained on the validation rows too, for as many rounds for each row."""
+        if isinstance(policy, Waterfall):
+            return replace(policy, free=self.refitted(policy.free), bought=self.refitted(policy.bought))
+        if policy.vendors not in self._refits:
+            first, rows = self.buying(policy.vendors), Rows.concatenate([self.train, self.valid])
+            rounds = round(max(first.trees.booster.best_iteration, 1) * len(rows) / len(self.train))
+            self._refits[policy.vendors] = self._trees(rows, None, first.reads, rounds)
+        return replace(policy, trees=self._refits[policy.vendors])
+
     @cached_property
     def vendors(self) -> Vendors:
         """Those that sell anything which is not free."""
@@ -178,14 +192,17 @@ class WaterfallSearch:
         """With its predictions for the validation rows. A column that no tree splits on is not bought."""
         if vendors not in self._scores:
             columns = self._free | self.limits.costs.lines[sorted(vendors)].any(0)
-            leaves = 16 if len(self.train) > _SMALL_TABLE else 8
-            shape = {"num_leaves": leaves, "learning_rate": 0.08, "feature_fraction": 0.8}
-            places = tuple(np.flatnonzero(columns).tolist())
-            trees = PlainTrees.fit(self.encoder, self.train, self.valid, places, shape, _MOST_TREES, self.seed)
+            trees = self._trees(self.train, self.valid, columns, _MOST_TREES)
             predictions, masks = trees.predict_with_mask(self.valid.cells)
             first = self.nothing.reads if vendors else self.always
             self._scores[vendors] = Score(vendors, trees, masks[0] | first), predictions
         return self._scores[vendors]
+
+    def _trees(self, train: Rows, valid: Rows | None, columns: Masks, rounds: int) -> PlainTrees:
+        leaves = 16 if len(self.train) > _SMALL_TABLE else 8
+        shape = {"num_leaves": leaves, "learning_rate": 0.08, "feature_fraction": 0.8}
+        places = tuple(np.flatnonzero(columns).tolist())
+        return PlainTrees.fit(self.encoder, train, valid, places, shape, rounds, self.seed)
 
     def _gains(self, vendors: Vendors) -> Float64s:
         """[lines]: of the splits on the columns that each sells, when these vendors are bought."""

@@ -97,9 +97,16 @@ class PlainTrees:
 
     @classmethod
     def fit(
-        cls, encoder: Encoder, train: Rows, valid: Rows, columns: Columns, shape: Arguments, rounds: int, seed: int
+        cls,
+        encoder: Encoder,
+        train: Rows,
+        valid: Rows | None,
+        columns: Columns,
+        shape: Arguments,
+        rounds: int,
+        seed: int,
     ) -> Self:
-        """`shape` holds LightGBM's own parameters, such as `num_leaves`."""
+        """`shape` holds LightGBM's own parameters, such as `num_leaves`. Any validation rows stop it early."""
         categories = np.flatnonzero(encoder.categorical[list(columns)]).tolist()
         few = max(len(train) // 20, 2)  # under LightGBM's own limits, a tiny table allows no split at all
         limits = {"lambda_l2": _PLAIN_L2, "min_data_in_leaf": min(20, few), "min_data_per_group": min(100, few)}
@@ -110,9 +117,12 @@ class PlainTrees:
                 "weight": rows.weights,
                 "categorical_feature": categories,
             }
+            if rows is not None
+            else {}
             for rows in (train, valid)
         )
-        booster = train_booster(encoder.task, {**limits, **shape}, training, validation, rounds, seed, _PLAIN_PATIENCE)
+        parameters = {**limits, **shape}
+        booster = train_booster(encoder.task, parameters, training, validation or None, rounds, seed, _PLAIN_PATIENCE)
         return cls(encoder.task, booster, columns)
 
     @property

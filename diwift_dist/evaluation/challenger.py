@@ -11,7 +11,7 @@ from diwift_dist.arrays import Float64s
 from diwift_dist.evaluation.outcomes import kept_rows
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset, as_rates
-from diwift_dist.tables.rows import Cells, RowSource, sample
+from diwift_dist.tables.rows import Cells, Rows, RowSource, sample
 from diwift_dist.tasks import Regression
 
 _TRAINING_CELLS = 4_000_000
@@ -33,8 +33,11 @@ class Challenger:
         return self.predictions[order[np.searchsorted(self.ids, ids, sorter=order)]]
 
 
-def boosted_trees(data: Dataset, source: RowSource, seed: int) -> Challenger:
-    """Fitted on a sample of the training rows, stopped early on validation rows, and run on `kept_rows(source)`."""
+def boosted_trees(data: Dataset, source: RowSource, seed: int, refit: bool = False) -> Challenger:
+    """Fitted on a sample of the training rows, stopped early on validation rows, and run on `kept_rows(source)`.
+
+    With `refit` it then trains on both, for as many rounds for each row.
+    """
     encoder, seed = data.encoder, derive_seed(seed, "challenger") % 2**32
     count = max(_TRAINING_CELLS // len(encoder.names), 2000)
     train, valid = sample(data.train, count, seed), sample(data.valid, count // 4, seed)
@@ -69,6 +72,11 @@ def boosted_trees(data: Dataset, source: RowSource, seed: int) -> Challenger:
             y_val=valid.labels,
             sample_weight_val=valid.weights,
         )
+        if refit:
+            growth, train = 1 + len(valid) / len(train), Rows.concatenate([train, valid])
+            rounds = max(round(growth * trees.validation_score_.argmax()), 1)
+            trees.set_params(early_stopping=False, max_iter=rounds)
+            trees.fit(inputs(train.cells), train.labels, sample_weight=train.weights / train.weights.mean())
         predict = trees.predict if regression else trees.predict_proba
         kept = (rows for rows in kept_rows(source) if len(rows))
         parts = [(rows.ids, predict(inputs(rows.cells)), encoder.exposures(rows.cells)) for rows in kept]

@@ -26,8 +26,8 @@ Spent = tuple[Float64s, Float64s]
 class Alternatives:
     """Other ways of buying, chosen on validation rows.
 
-    without: for each vendor that it may call or not, the waterfall that its rows do best to turn to; or None where they
-    do best to keep the model, with that vendor's cells unread.
+    without: for each vendor that the model may call or not, the waterfall that its callers do best to turn to; or None
+    where the model does as it would in an outage. That is always so where it has a fallback, fitted without the vendor.
     """
 
     nothing: Score
@@ -35,22 +35,26 @@ class Alternatives:
     without: Mapping[int, Waterfall | None]
 
     @classmethod
-    def fit(cls, model: Model, data: Dataset, settings: Settings) -> Self:
-        """`model` has not trained on the validation rows."""
+    def fit(cls, model: Model, data: Dataset, settings: Settings, refit: bool = False) -> Self:
+        """`model` has not trained on the validation rows. With `refit`, these do, once they have been chosen."""
         search, costs = WaterfallSearch.of(data, settings), model.cost_model
         search, valid = replace(search, limits=replace(search.limits, costs=costs), payoff=model.payoff), search.valid
         spending = valid.weights @ costs.bill(model.calls.paid(valid.cells, model.masks(valid.cells)))
         called = frozenset(np.flatnonzero(costs.lines @ model.selector.needed).tolist()) & search.vendors
         optional = [vendor for vendor in called if not costs.lines[vendor] @ search.always]
-        without: dict[int, Waterfall | None] = {}
-        for rank, vendor in enumerate(sorted(optional, key=lambda vendor: (-spending[vendor], vendor))):
+        covered = {one.group for one in model.fallbacks.fitted} if model.fallbacks else set()
+        without: dict[int, Waterfall | None] = dict.fromkeys(optional)
+        for rank, vendor in enumerate(sorted(set(optional) - covered, key=lambda vendor: (-spending[vendor], vendor))):
             others = [called - {vendor}] if rank < _REFITTED_VENDORS else []
             menu = [each for each in (*search.menu, *others) if vendor not in each]
             callers, before = _callers(model, vendor, valid.cells), np.zeros(valid.cells.shape, bool)
             before[callers] = _paid_before(model, vendor, valid.cells[callers])
-            waterfall, rows = search.tuned(menu, callers, before), valid.take(callers)
-            turned, kept = (rows.weights @ _without(model, vendor, each, rows) for each in (waterfall, None))
-            without[vendor] = waterfall if turned < kept else None
+            waterfall = search.tuned(menu, callers, before)
+            turned, kept = (valid.weights @ _without(model, vendor, each, valid) for each in (waterfall, None))
+            if turned < kept:
+                without[vendor] = search.refitted(waterfall) if refit else waterfall
+        if refit:
+            return cls(search.refitted(search.nothing), search.refitted(search.waterfall()), without)
         return cls(search.nothing, search.waterfall(), without)
 
 
@@ -85,22 +89,21 @@ def money(model: Model, ours: Scores, everything: Scores | None, others: Alterna
 
     by_hand: dict[str, Score | Waterfall] = {"buy_nothing": others.nothing, "waterfall": others.waterfall}
     spent: dict[str, list[Spent]] = {name: [] for name in by_hand}
-    losses, callers, start = np.zeros((len(others.without), len(kept))), np.zeros(len(others.without)), 0
+    totals, callers, start = np.zeros((len(others.without), len(kept))), np.zeros(len(others.without)), 0
     for part in filter(len, kept_rows(rows)):
         for name, each in by_hand.items():
             spent[name].append(_spent(model, part, *each.predict_with_mask(part.cells)))
         for place, (vendor, instead) in enumerate(others.without.items()):
-            at = np.flatnonzero(_callers(model, vendor, part.cells))
-            losses[place, start + at] = _without(model, vendor, instead, part.take(at)) - own[start + at]
-            callers[place] += len(at)
+            totals[place, start : start + len(part)] = _without(model, vendor, instead, part)
+            callers[place] += _callers(model, vendor, part.cells).sum()
         start += len(part)
     for name, parts in spent.items():
         policies[name] = policy(*map(np.concatenate, zip(*parts, strict=True)))
     names = model.cost_model.line_names(model.encoder.names)
     found["waterfall"] = _rule(others.waterfall, model)
     found["lost_without"] = {
-        names[vendor]: measured(lost) if enough >= MIN_GROUP_ROWS else None
-        for vendor, lost, enough in zip(others.without, losses, callers, strict=True)
+        names[vendor]: measured(total - own) if enough >= MIN_GROUP_ROWS else None
+        for vendor, total, enough in zip(others.without, totals, callers, strict=True)
     }
     return found
 
@@ -117,17 +120,15 @@ def _paid_before(model: Model, vendor: int, cells: Cells) -> Masks:
 
 
 def _without(model: Model, vendor: int, instead: Waterfall | None, rows: Rows) -> Float64s:
-    """[rows]: errors plus fees, for rows that would call the vendor. The model routes as if its cells were missing."""
-    if not len(rows):
-        return np.zeros(0)
-    if instead is not None:
-        predictions, masks = instead.predict_with_mask(rows.cells)
-        return np.add(*_spent(model, rows, predictions, masks | _paid_before(model, vendor, rows.cells)))
-    gone = model.cost_model.lines[vendor]
-    cells = np.where(gone, np.float32(np.nan), rows.cells)
-    masks = model.masks(cells)
-    predictions = model.task.inverse_link(model.raw_predict(cells, masks & ~gone))
-    return np.add(*_spent(model, rows, predictions, model.calls.paid(cells, masks) & ~gone))
+    """[rows]: errors plus fees without the vendor. Callers who turn to a waterfall have paid for earlier rounds."""
+    if instead is None:
+        model = model.without([np.flatnonzero(model.cost_model.lines[vendor]).tolist()])
+    predictions, masks = model.predict_with_mask(rows.cells)
+    paid, callers = model.calls.paid(rows.cells, masks), masks @ model.cost_model.lines[vendor]
+    if instead is not None and callers.any():
+        predictions[callers], paid[callers] = instead.predict_with_mask(rows.cells[callers])
+        paid[callers] |= _paid_before(model, vendor, rows.cells[callers])
+    return np.add(*_spent(model, rows, predictions, paid))
 
 
 def _spent(model: Model, rows: Rows, predictions: Float64s, paid: Masks) -> Spent:

@@ -41,17 +41,22 @@ def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: St
     return rivals
 
 
-def fit_challenger(data: Dataset, seed: int, stages: Stages) -> Challenger | None:
+def is_refitted(fitted: Fitted, data: Dataset) -> bool:
+    """Whether the model that is measured has trained on the validation rows too. Its rivals then do the same."""
+    return bool(data.test) and fitted.first_predictor is not None
+
+
+def fit_challenger(data: Dataset, seed: int, stages: Stages, refit: bool = False) -> Challenger | None:
     """Only its predictions for the held-out rows are kept. Of a log it has only the whole rows, if those are enough."""
     if (whole := whole_dataset(data)) is None:
         return None
 
     def compute() -> Artifact:
-        found = boosted_trees(whole, _held_out(whole).source, seed)
+        found = boosted_trees(whole, _held_out(whole).source, seed, refit)
         tensors = {"ids": torch.from_numpy(found.ids), "predictions": torch.from_numpy(found.predictions)}
         return Artifact(tensors, {"name": found.name, "training_rows": found.training_rows})
 
-    kept = stages.run("challenger", {"data": data.key, "seed": seed}, compute)
+    kept = stages.run("challenger", {"data": data.key, "seed": seed, "refit": refit}, compute)
     return Challenger(ids=kept.tensors["ids"].numpy(), predictions=kept.tensors["predictions"].numpy(), **kept.facts)
 
 
@@ -65,8 +70,11 @@ def evaluate(
         segment_column=settings.data.segment_column,
     )
     model, whole = fitted.model if data.test else fitted.before_refit, whole_dataset(data)
-    if whole is not None and fitted.model.costs is not None and fitted.model.payoff is not None:
-        rivals = replace(rivals, alternatives=Alternatives.fit(fitted.before_refit, whole, settings))
+    first = fitted.before_refit
+    if not data.test and fitted.first_predictor and first.fallbacks:  # its fallbacks have trained on these rows
+        model = first = replace(first, fallbacks=replace(first.fallbacks, fitted=()))
+    if whole is not None and model.costs is not None and model.payoff is not None:
+        rivals = replace(rivals, alternatives=Alternatives.fit(first, whole, settings, is_refitted(fitted, data)))
     if is_log(data):
         whole_rows = None if whole is None else _held_out(whole).source
         evaluation, details = assess_on_log(model, rivals, held_out, whole_rows, settings, executor)
@@ -75,7 +83,7 @@ def evaluate(
     evaluation["model_id"], evaluation["notices"] = fitted.model.model_id, [*data.notices, *evaluation["notices"]]
     if not data.test and fitted.first_predictor:
         evaluation["notices"].append(_BEFORE_REFIT)
-        evaluation.pop("outages", None)  # the fallbacks have trained on these rows
+        evaluation.pop("outages", None)
     if reason := data.facts.get("split_reason"):
         evaluation["split"] = reason
     if data.encoder.task.loss.curved:

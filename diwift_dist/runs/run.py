@@ -11,7 +11,7 @@ from typing import NotRequired, cast
 from diwift_dist.boosting.booster import require_lightgbm
 from diwift_dist.config import Settings
 from diwift_dist.costs.payoff import profit_advice
-from diwift_dist.evaluation.rivals import evaluate, fit_challenger, fit_rivals
+from diwift_dist.evaluation.rivals import evaluate, fit_challenger, fit_rivals, is_refitted
 from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import Executor
 from diwift_dist.fit.own_log import log_warnings
@@ -65,7 +65,7 @@ def run_stages(
     fitted = replace(trained.fitted, model=ready_to_save(trained.fitted, data, tuned, executor))
     rivals = fit_rivals(trained.data, tuned, executor, stages)
     if tuned.review.challenger:
-        rivals = replace(rivals, challenger=fit_challenger(data, tuned.seed, stages))
+        rivals = replace(rivals, challenger=fit_challenger(data, tuned.seed, stages, is_refitted(fitted, data)))
 
     def measure() -> Artifact:
         """The pretrained network is kept too, for `diwift influence`."""

@@ -261,7 +261,7 @@ class ProfitGrower:
     ) -> tuple[Split, float] | None:
         """The condition after which each side, with bands of its own, does best, if that beats `total`.
 
-        Each side's bands are charged by its own noise, which is small where the stakes are. The lesser charge comes too.
+        Each side's bands are charged by its own noise, which is small where the stakes are. The split gets the lesser.
         """
         market = self.market
         usable = market.usable(held)
@@ -324,7 +324,8 @@ class PolicySearch:
         fixed, earlier = self.fixed(), [] if previous is None else self.previous(previous)
         fullest = max(fixed, key=lambda one: one.tree.needed.sum())
         candidates = [fixed[0], min(fixed, key=attrgetter("score")), fullest, *self.grown(), *earlier]
-        best = min(candidates, key=attrgetter("score"))
+        if (best := min(candidates, key=attrgetter("score"))).kind == "previous":
+            return best, None  # the finished models decide whether it is clearly worse
 
         def lead(other: Policy) -> float:
             gain = best.realised - other.realised

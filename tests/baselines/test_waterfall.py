@@ -44,6 +44,15 @@ def test_it_keeps_the_limits_on_cost(search, limit, most):
     assert most / 2 <= spent <= most + 1e-9
 
 
+def test_a_refit_learns_from_the_validation_rows_and_buys_the_same_columns(search):
+    first, valid = search.everything, search.valid
+    flipped = replace(search, valid=replace(valid, labels=1 - valid.labels), _refits={})
+    (before, reads), (after, same) = (one.predict_with_mask(valid.cells) for one in (first, flipped.refitted(first)))
+    right = np.arange(len(valid)), valid.labels
+    assert after[right].mean() < before[right].mean() - 0.1
+    np.testing.assert_array_equal(reads, same)
+
+
 def test_twenty_vendors_take_few_fits():
     search = search_of(20, 1500)
     assert search.waterfall().bought.vendors == {0}

@@ -12,6 +12,8 @@ from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.costs.payoff import Payoff
 from diwift_dist.evaluation.money import Alternatives
+from diwift_dist.model.fallbacks import Fallback, Fallbacks
+from diwift_dist.model.saved import NO_RECORD
 from diwift_dist.model.tree import ThresholdSplit, Tree
 from diwift_dist.report.summary import summary_lines
 from diwift_dist.tables.frames import dataset_from_frames
@@ -22,7 +24,7 @@ ROWS = 1000
 
 
 @cache
-def lender(bureau="bureau"):
+def lender(bureau="bureau", with_fallback=False):
     """The free cell settles half of the rows. The others call the bureau, which settles them, and then half call the
     bank in vain. The `twin` sells a copy of the bureau's cell at 3 more, and is never called."""
     rng = np.random.default_rng(0)
@@ -38,8 +40,10 @@ def lender(bureau="bureau"):
     tree = Tree.branch(ThresholdSplit(0, zeros[0]), nothing, Tree.branch(ThresholdSplit(1, zeros[1]), nothing, bank))
     priced = {"costs": cost_model(settings.selection, encoder), "payoff": Payoff.of(settings.decision, encoder)}
     model = hand_made(encoder, tree, lambda cells: np.where((cells[:, :2] > zeros[:2]).all(1), 9.0, -9.0), **priced)
+    fitted = [Fallback(0, nothing, model.predictor, None, NO_RECORD)] * with_fallback
+    model = replace(model, fallbacks=Fallbacks(tuple(fitted)))
     rivals = {"no_selection": replace(model, selector=Tree.leaf([True] * 4))}
-    rivals["alternatives"] = Alternatives.fit(model, data, settings)
+    rivals["alternatives"] = Alternatives.fit(model, data, settings, refit=True)
     return assessed(model, in_memory(data.test), {"decision": decision}, shards=2, **rivals)
 
 
@@ -65,6 +69,14 @@ def test_a_vendor_is_worth_what_the_next_best_source_would_cost_more():
     """Without the bureau its half of the rows pays the twin 3 more, and spares the bank. The bank only costs."""
     lost = {name: each["value"] for name, each in lender()[0]["money"]["lost_without"].items()}
     assert lost == {"bureau": pytest.approx(1.25, abs=0.6), "bank": pytest.approx(-0.25, abs=0.04)}
+
+
+def test_a_vendor_with_a_fallback_is_worth_what_its_outage_would_cost():
+    """This fallback reads nothing and clears every row, so it misses each positive one."""
+    run, _ = lender(with_fallback=True)
+    missed = 40 * run["outages"][0]["true_rate"]
+    expected = missed - run["money"]["policies"]["model"]["per_row"]
+    assert run["money"]["lost_without"]["bureau"]["value"] == pytest.approx(expected)
 
 
 def test_the_paths_give_the_order_of_the_calls_and_the_wait():

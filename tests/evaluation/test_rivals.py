@@ -85,3 +85,12 @@ def test_the_challenger_takes_many_levels_and_a_class_that_its_sample_lacks(task
     else:
         seen = valid.labels != 1
         np.testing.assert_array_equal(found.of(valid.ids).argmax(1)[seen], valid.labels[seen])
+
+
+def test_a_refitted_challenger_learns_what_only_the_validation_rows_show():
+    X = pd.DataFrame({"size": np.arange(900) % 3})
+    y, seen = X["size"] == 1, X["size"] < 2
+    data = dataset_from_frames(X[seen], y[seen], X, y, X_test=X, y_test=y)
+    test = data.test.shard(0)
+    first, refitted = (boosted_trees(data, data.test, 0, refit).of(test.ids).argmax(1) for refit in (False, True))
+    assert (np.mean(first == test.labels), np.mean(refitted == test.labels)) == pytest.approx((2 / 3, 1))

@@ -105,7 +105,8 @@ def test_tuning_and_the_gates_judge_by_errors_plus_fees(model):
         found = judge("second", new, data, incumbent, Gates(min_stability=-1), by_time=False).failures
         return [gate for gate, sentences in found.items() if sentences]
 
-    spendthrift = replace(ours, selector=Tree.leaf(ours.selector.needed))  # its AUC is higher
+    unmeasured = replace(ours.review, route_rows=(), route_scores=())
+    spendthrift = replace(ours, selector=Tree.leaf(ours.selector.needed), review=unmeasured)  # its AUC is higher
     assert failures(ours, spendthrift) == []
     assert failures(spendthrift, ours) == ["profit"]
     space = search_space(Settings().updated({"selection.objective": "profit"}))
