@@ -117,12 +117,12 @@ class NetworkEvaluator:
 
     def outputs(self, masks: Masks) -> Float32s:
         if masks.ndim == 1:
-            return self._from_sums(self._sums(masks)).cpu().numpy()
+            return self.surrogate.from_sums(self._sums(masks)).cpu().numpy()
         return self.surrogate(self.features.apply_mask(self.rows.inputs, self.features.tensor(masks))).cpu().numpy()
 
     def loss(self, columns: Masks, without: Masks | None = None, recentred: bool = False) -> float:
         sums = self._sums_from_last(columns)
-        outputs = self._from_sums(sums if without is None else self._toggled(sums, without & columns, -1))
+        outputs = self.surrogate.from_sums(sums if without is None else self._toggled(sums, without & columns, -1))
         if recentred:  # by one Newton step
             loss, weights, targets = self.training_loss, self.rows.weights, self.features.tensor(self._targets)
             gradient = weights @ loss.soft_gradient(outputs, targets)
@@ -140,7 +140,9 @@ class NetworkEvaluator:
             stacked[0] = sums[rows]
             for place, (move, sign) in enumerate(zip(moves, signs.tolist(), strict=True), 1):
                 self._toggled(stacked[0], move, sign, rows, out=stacked[place])
-            losses = self.criterion.take(rows).expected(self._from_sums(stacked).cpu().numpy(), self._targets[rows])
+            losses = self.criterion.take(rows).expected(
+                self.surrogate.from_sums(stacked).cpu().numpy(), self._targets[rows]
+            )
             changes.append(losses[:1] - losses[1:])
         return np.concatenate(changes, 1).T * signs.astype(np.float32)
 
@@ -175,9 +177,6 @@ class NetworkEvaluator:
             span = self.features.spans[column]
             sums = torch.addmm(sums, self.rows.inputs[rows, span], matrix[:, span].T, alpha=sign, out=out)
         return sums
-
-    def _from_sums(self, sums: Tensor) -> Tensor:
-        return self.surrogate.trace(self.rows.inputs, sums).outputs
 
 
 def _recentred(loss: Loss, outputs: Tensor, rows: Batch) -> Tensor:

@@ -69,7 +69,13 @@ class Surrogate:
         return self.split(self.weights)
 
     def __call__(self, view: Tensor) -> Tensor:
-        return self.trace(view).outputs
+        return self.from_sums(linear(view, *self.layers[0]))
+
+    def from_sums(self, sums: Tensor) -> Tensor:
+        """The outputs, from the first layer's pre-activations, which are left as they are."""
+        for index, layer in enumerate(self.layers[1:]):
+            sums = linear(silu(sums, inplace=index > 0), *layer)
+        return sums
 
     def trace(self, view: Tensor, first_layer: Tensor | None = None) -> Trace:
         """A forward pass on [rows, width]. A caller that has the first pre-activations may give them."""

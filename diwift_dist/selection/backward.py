@@ -5,6 +5,7 @@ It finds columns that matter only together, and switches: cells that say which o
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import TypeVar
 
 import numpy as np
@@ -83,17 +84,31 @@ class BackwardGrower:
     max_depth: int
     min_samples_leaf: int
 
-    def grow(self, samples: Samples, opened: Masks, depth: int = 0) -> Node:
-        node = self._node(samples, opened)
+    def grow(self, samples: Samples, opened: Masks) -> Node:
+        return self._grown(self._node(samples, opened), samples, opened, 0)
+
+    def _grown(self, node: Node, samples: Samples, opened: Masks, depth: int) -> Node:
+        """The node with its best split and a subtree on each side, if that split gains enough.
+
+        The ranking adds up single cells' gains, which overrates columns that stand in for each other. So a split is
+        judged by the elimination on its two sides.
+        """
         if depth == self.max_depth or len(samples) <= 2 * self.min_samples_leaf or (opened == self.candidates).all():
             return node
-        ranked = self._ranked_splits(node, samples, opened)
-        for gain, split in ranked[: self.growth.root_splits if depth == 0 else 1]:
-            if gain > max(node.split_penalty, self.growth.runner_up_share * ranked[0][0]):
+        ranked, tried = self._ranked_splits(node, samples, opened), []
+        for promise, split in ranked[: self.growth.root_splits if depth == 0 else 1]:
+            if promise > max(node.split_penalty, self.growth.runner_up_share * ranked[0][0]):
                 grower, below = self._below(split, opened, node.best_set(self.price))
-                left, right = (grower.grow(side, below, depth + 1) for side in samples.split(split))
-                node.branches.append((split, left, right))
-        return node
+                sides = [(grower._node(side, below), side) for side in samples.split(split)]
+                gain = node.least(self.price) - sum(child.least(self.price) for child, _ in sides)
+                tried.append((gain, split, grower, below, sides))
+        if not tried:
+            return node
+        gain, split, grower, below, sides = max(tried, key=itemgetter(0))
+        if gain < self.growth.backward_least_gain * node.split_penalty:
+            return node
+        left, right = (grower._grown(*side, below, depth + 1) for side in sides)
+        return replace(node, branches=[(split, left, right)])
 
     def regrow(self, tree: Tree, samples: Samples, opened: Masks, at: int = 0) -> Node:
         """A pruned tree's splits, with every node judged afresh."""

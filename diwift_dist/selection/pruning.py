@@ -43,6 +43,10 @@ class Node:
         """The columns of a leaf here, at this price."""
         return self.column_sets[(self.losses + price * self.costs).argmin()]
 
+    def least(self, price: float) -> float:
+        """The objective of that leaf."""
+        return float((self.losses + price * self.costs).min())
+
 
 @dataclass(frozen=True)
 class PruningFront:
