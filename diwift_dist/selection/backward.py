@@ -88,7 +88,7 @@ class BackwardGrower:
         return self._grown(self._node(samples, opened), samples, opened, 0)
 
     def _grown(self, node: Node, samples: Samples, opened: Masks, depth: int) -> Node:
-        """The node with its best split and a subtree on each side, if that split gains enough.
+        """The node with its best split and a subtree on each side, if that split gains anything.
 
         The ranking adds up single cells' gains, which overrates columns that stand in for each other. So a split is
         judged by the elimination on its two sides.
@@ -105,7 +105,7 @@ class BackwardGrower:
         if not tried:
             return node
         gain, split, grower, below, sides = max(tried, key=itemgetter(0))
-        if gain < self.growth.backward_least_gain * node.split_penalty:
+        if gain <= 0:  # it need not earn its penalty yet, since the splits below it may
             return node
         left, right = (grower._grown(*side, below, depth + 1) for side in sides)
         return replace(node, branches=[(split, left, right)])

@@ -26,7 +26,6 @@ class Growth:
     backward_split_penalty: float = 6.0
     backward_split_columns: float = 0.5  # what a split must also save; below one, so that it may save just one
     backward_min_split_gain: float = 0.00024  # the least that this saving can be, as a share of the null loss
-    backward_least_gain: float = 0.3  # of its penalty, which a split must gain; those below it may earn the rest
     backward_shown_share: float = 0.3  # splits are judged among the columns that would pay this share of the price
     root_splits: int = 2  # greedy choice matters most at the root, so this many splits are tried there
     runner_up_share: float = 0.6  # of the best split's gain, which another needs for that
