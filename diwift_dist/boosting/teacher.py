@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from diwift_dist.arrays import Float32s, Float64s
+from diwift_dist.boosting.booster import PlainTrees
 from diwift_dist.boosting.trees import BoostingRows, boost
 from diwift_dist.executor import Executor
 from diwift_dist.model.boosted import NO_NODE, tree_inputs
@@ -19,6 +20,9 @@ from diwift_dist.tables.rows import Masks, Rows
 TEACHER_FOLDS = 3
 TEACHER_ROUNDS = 150  # the most
 MEASURED_COLUMNS = 20  # those with the most splits; the others count as worth nothing
+RANKING_ROUNDS, RANKING_RATE = 70, 0.08  # of the trees that rank columns by their gains
+
+_RANKING_SHAPE = {"num_leaves": 6, "learning_rate": RANKING_RATE, "feature_fraction_bynode": 0.5}
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,14 @@ class BoostedTeacher:
                 outputs[folds == number] = part.outputs
                 worths += part.worths * rows.weights[folds == number].sum() / rows.weights.sum()
         return CrossFitted(outputs, worths.clip(min=0))
+
+    def gains(self, rows: Rows, allowed: Masks) -> Float64s:
+        """[columns]: about the mean loss that splits on each remove from these very rows, in trees with no start."""
+        gains, columns = np.zeros(len(allowed)), tuple(np.flatnonzero(allowed).tolist())
+        if columns:
+            trees = PlainTrees.fit(self.encoder, rows, rows, columns, _RANKING_SHAPE, RANKING_ROUNDS, self.seed)
+            gains[allowed] = RANKING_RATE * trees.gains / rows.weights.sum()
+        return gains
 
 
 def _fit_fold(problem: _Problem, number: int) -> CrossFitted:

@@ -87,8 +87,8 @@ def select(
     plain, protected = None, influence.involved | (judge.train.penalties < 0).any(0)
     if not regions and suits_additive(context, surrogate):  # one set for all rows cannot route round a region
         plain = plain_sets(context, surrogate, teacher, objective, allowed, prior, rows_differ)
-    if plain is not None:
-        protected = protected | judge.plain_tree(plain).needed
+    for tree in judge.plain_trees(plain) if plain else ():
+        protected = protected | tree.needed
     context, surrogate, allowed = narrow(context, surrogate, allowed, protected, objective)
 
     judge, categorical = _judge(context, surrogate, objective, prior), context.features.fitted.categorical

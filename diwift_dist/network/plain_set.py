@@ -1,18 +1,19 @@
 """The plain candidate: one set of columns for all rows, chosen and judged out of fold on every row there is.
 
 Its teacher is the additive model, with boosted trees on top for what that misses. Both are cheap to cross-fit, and on
-few rows they beat the surrogate.
+few rows they beat the surrogate. Under a limit, the gains of plain boosted trees propose a second set.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from diwift_dist.arrays import Float32s
+from diwift_dist.arrays import Float32s, Float64s
 from diwift_dist.boosting.teacher import BoostedTeacher
 from diwift_dist.estimates import STANDARD_ERRORS
 from diwift_dist.model.tree import Tree
@@ -68,32 +69,54 @@ def plain_sets(
     lead, error = paired_gain(losses(trees.outputs, valid), of_surrogate, whole.take(valid))
     if lead > STANDARD_ERRORS * error:
         return None
-    path = _projection_path(context, objective, additive, shown, allowed, prior(rows.cells) - trees.worths)
-    return PlainSets(path, rows.take(judging), held_out_losses)
+    charges = np.average(prior(rows.cells), 0, rows.weights)
+    charges = charges + objective.free * FREE_COLUMN_PENALTY * context.null_loss / context.effective_sample_size / 2
+    paths = [_eliminated(objective, allowed, trees.worths - charges, _Projection.of(context, additive, shown))]
+    if objective.limits.any_set:  # the last few columns that elimination leaves are often not the best few
+        paths.append(_eliminated(objective, allowed, teacher.gains(rows, allowed) - charges))
+    return PlainSets(paths, rows.take(judging), held_out_losses)
 
 
-def _projection_path(
-    context: TrainingContext, objective: Objective, additive: Additive, rows: Batch, allowed: Masks, penalties: NDArray
-) -> Node:
-    """Backward elimination, in which the columns that stay are refitted to the whole model's predictions.
+@dataclass
+class _Projection:
+    """An additive model in which the columns that stay are refitted to the whole model's predictions.
 
     Those predictions are shrunk already, so a column is worth what it is expected to gain on new rows, and not what it
     gained on these. To second order, dropping weights w costs w' C^-1 w / 2, with C their block of the inverse Hessian.
+
+    column: [width], that of each feature. weights: [width, n_outputs]. inverse: [width, width].
     """
-    column, shares = context.features.fitted.column, rows.weights / rows.weights.sum()
-    outputs, targets = additive.predictor(rows.inputs), context.loss.targets(rows.labels)
-    curvature = (shares * context.loss.curvature(outputs, targets).mean(1)).double()
-    centred = rows.inputs.double() - curvature @ rows.inputs.double() / curvature.sum()
-    ridge = PROJECTION_PENALTY_SHARE * additive.penalties[0].double().diag() / len(rows)
-    inverse = torch.linalg.inv((centred.T * curvature) @ centred + ridge).cpu().numpy()
-    weights = additive.predictor.layers[0][0].T.double().cpu().numpy()
-    charges = shares.cpu().numpy() @ penalties
-    charges = charges + objective.free * FREE_COLUMN_PENALTY * context.null_loss / context.effective_sample_size / 2
+
+    column: NDArray[np.int64]
+    weights: Float64s
+    inverse: Float64s
+
+    @classmethod
+    def of(cls, context: TrainingContext, additive: Additive, rows: Batch) -> Self:
+        outputs, targets = additive.predictor(rows.inputs), context.loss.targets(rows.labels)
+        curvature = (rows.weights / rows.weights.sum() * context.loss.curvature(outputs, targets).mean(1)).double()
+        centred = rows.inputs.double() - curvature @ rows.inputs.double() / curvature.sum()
+        ridge = PROJECTION_PENALTY_SHARE * additive.penalties[0].double().diag() / len(rows)
+        inverse = torch.linalg.inv((centred.T * curvature) @ centred + ridge).cpu().numpy()
+        return cls(context.features.fitted.column, additive.predictor.layers[0][0].T.double().cpu().numpy(), inverse)
+
+    def rise(self, columns: Masks) -> float:
+        """Of the mean loss, without these columns."""
+        own = columns[self.column]
+        return float((self.weights[own] * np.linalg.solve(self.inverse[own][:, own], self.weights[own])).sum() / 2)
+
+    def drop(self, columns: Masks) -> None:
+        own, inverse = columns[self.column], self.inverse
+        carried = np.linalg.solve(inverse[own][:, own], inverse[own]).T
+        self.weights, self.inverse = self.weights - carried @ self.weights[own], inverse - carried @ inverse[own]
+
+
+def _eliminated(objective: Objective, allowed: Masks, worths: Float64s, model: _Projection | None = None) -> Node:
+    """Backward elimination. Dropping a column loses its entry in `worths`, [columns], and what any model loses."""
     moves, shown = objective.moves(allowed & ~objective.always), allowed
 
     def rise(move: Masks) -> float:
-        own = move[column]
-        return float((weights[own] * np.linalg.solve(inverse[own][:, own], weights[own])).sum() / 2 - charges @ move)
+        return float(worths @ move) + (model.rise(move) if model else 0.0)
 
     def worth(index: int) -> float:
         move = moves[index] & shown
@@ -103,8 +126,8 @@ def _projection_path(
     for index, _ in cheapest_first(range(len(moves)), worth):
         if (move := moves[index] & shown).any():
             losses.append(losses[-1] + rise(move))
-            own, shown = move[column], shown & ~move
-            carried = np.linalg.solve(inverse[own][:, own], inverse[own]).T
-            weights, inverse = weights - carried @ weights[own], inverse - carried @ inverse[own]
+            shown = shown & ~move
             sets.append(shown)
+            if model:
+                model.drop(move)
     return Node(np.stack(sets), np.array(losses), objective.cost(np.stack(sets)))

@@ -1,6 +1,6 @@
 """Choose among the pruned trees, on validation rows, to which none of them was fitted."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -36,16 +36,20 @@ class Candidate:
     score: Estimate
     prior: float
 
+    @property
+    def total(self) -> float:
+        return self.score.value + PRIOR_CHOICE_FACTOR * self.prior
+
 
 @dataclass(frozen=True)
 class PlainSets:
     """Sets of columns for all rows, as a model that is plainer than the surrogate ranks them.
 
-    path: the sets, from all that are allowed down to those that are always read.
+    paths: one for each ranking, from all the columns that are allowed down to those that are always read.
     held_out_losses: [rows], those of `rows` when that model is cross-fitted behind a tree's masks.
     """
 
-    path: Node
+    paths: Sequence[Node]
     rows: Rows
     held_out_losses: Callable[[Tree], Float32s]
 
@@ -93,18 +97,20 @@ class Judge:
         charge = LEAF_DOUBLING_PRICE * self.objective.null_loss
 
         def total(one: Candidate) -> float:
-            return one.score.value + PRIOR_CHOICE_FACTOR * one.prior + charge * np.log2(one.tree.is_leaf.sum())
+            return one.total + charge * np.log2(one.tree.is_leaf.sum())
 
         best = min(candidates, key=total)
         fixed = min((one for one in candidates if not one.tree.routing.any()), key=total, default=best)
         return best if best.kind == "previous" or _beats(best, fixed, SIMPLER_STANDARD_ERRORS) else fixed
 
-    def plain_tree(self, plain: PlainSets) -> Tree:
-        """The plain set that suits the price and the limits."""
-        return next(self.pruned(plain.path, [self.objective.price]), Tree.leaf(self.objective.always))
+    def plain_trees(self, plain: PlainSets) -> list[Tree]:
+        """Each path's set that suits the price and the limits, without repeats."""
+        nothing = Tree.leaf(self.objective.always)
+        trees = (next(self.pruned(path, [self.objective.price]), nothing) for path in plain.paths)
+        return list({tree.needed.tobytes(): tree for tree in trees}.values())
 
     def or_plain(self, best: Candidate, plain: PlainSets) -> Candidate:
-        """The plain set, unless `best` is clearly the better out of fold.
+        """The plain set that does best out of fold, unless `best` is clearly the better there.
 
         With no limit a route can save only its price, so it must be clearer still.
         """
@@ -114,10 +120,12 @@ class Judge:
             scores = plain.held_out_losses(tree) + objective.price * objective.cost(tree.masks(rows.cells))
             return Candidate(kind, tree, mean(scores, rows.weights, rows.groups), self._prior(tree))
 
-        tree = self.plain_tree(plain)
-        if best.kind == "previous" or (tree.masks(rows.cells) == best.tree.masks(rows.cells)).all():
+        trees, masks = self.plain_trees(plain), best.tree.masks(rows.cells)
+        if best.kind == "previous" or all((tree.needed == masks).all() for tree in trees):
             return best
-        simple = cross_fitted("fixed", tree)
+        simple = min((cross_fitted("fixed", tree) for tree in trees), key=attrgetter("total"))
+        if (simple.tree.needed == masks).all():
+            return best
         margin = SIMPLER_STANDARD_ERRORS if objective.limits.any_set else STANDARD_ERRORS
         return best if _beats(cross_fitted(best.kind, best.tree), simple, margin) else simple
 

@@ -76,7 +76,7 @@ def test_a_direction_binds_it_against_the_data():
         assert outputs[-1] - outputs[0] >= least_rise
 
 
-def plain_of(frame, labels, strength=0):
+def plain_of(frame, labels, strength=0, **limits):
     """Beside a surrogate that multiplies the columns, and `strength`."""
     data, every = dataset_from_frames(frame, labels), np.ones(frame.shape[1], bool)
     context = context_of(frame, labels)
@@ -84,7 +84,7 @@ def plain_of(frame, labels, strength=0):
     def surrogate(inputs):
         return strength * inputs[:, context.features.fitted.kind == FeatureKind.SMOOTH].prod(1, keepdim=True)
 
-    objective = Objective(0.005, Limits(CostModel.uniform(len(every))), ~every, every)
+    objective = Objective(0.005, Limits(CostModel.uniform(len(every)), **limits), ~every, every)
     teacher = BoostedTeacher(data.encoder, SerialExecutor(), 0)
     return plain_sets(context, surrogate, teacher, objective, every, np.zeros_like, rows_differ=False)
 
@@ -92,10 +92,17 @@ def plain_of(frame, labels, strength=0):
 def test_the_plain_set_keeps_a_pair_that_only_trees_can_use_and_judges_it_out_of_fold():
     frame, rng = numbers(1200, 5)
     plain = plain_of(frame, frame["x0"] + 2 * np.sign(frame["x1"] * frame["x2"]) > rng.logistic(size=1200))
-    assert np.flatnonzero(plain.path.best_set(0.005)).tolist() == [0, 1, 2]
+    assert np.flatnonzero(plain.paths[0].best_set(0.005)).tolist() == [0, 1, 2]
     useful, noise = (plain.held_out_losses(Tree.leaf((np.arange(5) < 3) == first)) for first in (True, False))
     assert len(useful) == 1200
     assert useful.mean() < 0.6 < 0.685 < noise.mean()
+
+
+def test_under_a_limit_the_gains_of_trees_rank_the_columns_too():
+    frame, rng = numbers(600, 4)
+    _, by_gain = plain_of(frame, 3 * frame["x2"] + 1.5 * frame["x0"] > rng.logistic(size=600), max_columns=2).paths
+    assert [np.flatnonzero(columns).tolist() for columns in by_gain.column_sets[2:]] == [[0, 2], [2], []]
+    assert 0.2 < by_gain.losses[-1] < np.log(2)
 
 
 def test_there_is_no_plain_set_where_the_surrogate_knows_more():
@@ -106,7 +113,7 @@ def test_there_is_no_plain_set_where_the_surrogate_knows_more():
 def test_the_plain_set_keeps_one_of_two_near_copies_and_drops_noise():
     frame, rng = numbers(600, 8)
     frame["x2"] = frame["x0"] + 0.05 * frame["x2"]
-    chosen = plain_of(frame, 2 * frame["x0"] + frame["x1"] > rng.logistic(size=600)).path.best_set(0.005)
+    chosen = plain_of(frame, 2 * frame["x0"] + frame["x1"] > rng.logistic(size=600)).paths[0].best_set(0.005)
     assert np.flatnonzero(chosen).tolist() in ([0, 1], [1, 2])
 
 

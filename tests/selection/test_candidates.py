@@ -1,6 +1,7 @@
 """Which trees keep a limit on the mean, and which is chosen."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.limits import Limits
 from diwift_dist.estimates import Estimate
 from diwift_dist.model.tree import ThresholdSplit, Tree
-from diwift_dist.selection.candidates import Candidate, Judge
+from diwift_dist.selection.candidates import Candidate, Judge, PlainSets
 from diwift_dist.selection.objective import Objective
+from diwift_dist.selection.pruning import Node
 from tests.selection.known import known_samples
 
 COLUMNS = np.arange(11)
@@ -52,6 +54,16 @@ def test_a_new_route_must_beat_the_fixed_set_by_more_than_its_noise(kind, lead, 
     errors = np.resize([0.001, -0.001], 100)  # a standard error of 0.01
     fixed = Candidate("fixed", Tree.leaf(COLUMNS < 2), Estimate(0.5, 0 * errors), 0.0)
     assert judge_of(0.5, 3).best([Candidate(kind, TREE, Estimate(0.5 - lead, errors), 0.0), fixed]).kind == winner
+
+
+@pytest.mark.parametrize(("losses", "winner"), [((0.4, 0.5, 0.45), 4), ((0.5, 0.4, 0.45), 5), ((0.5, 0.45, 0.4), 0)])
+def test_the_plain_sets_and_the_tree_are_judged_out_of_fold(losses, winner):
+    judge, by_column = judge_of(0.5, 3), dict(zip((4, 5, 0), losses, strict=True))
+    paths = [Node(np.array([one == COLUMNS]), np.zeros(1), np.ones(1)) for one in (4, 5)]
+    rows = SimpleNamespace(cells=judge.valid.cells, weights=judge.valid.weights, groups=None)
+    plain = PlainSets(paths, rows, lambda tree: np.full(100, by_column[tree.needed.argmax()]))
+    tree = Candidate("forward", TREE, Estimate(0.0, np.zeros(100)), 0.0)
+    assert judge.or_plain(tree, plain).tree.needed.argmax() == winner
 
 
 def test_a_weak_signal_lowers_the_price_to_a_floor_and_a_strong_one_leaves_it():
