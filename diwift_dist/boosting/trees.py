@@ -58,10 +58,12 @@ def boost(
     max_rounds: int,
     min_gain: float,
     seed: int,
+    shape: Arguments | None = None,
 ) -> BoostedHead | None:
     """Stopped once the loss of any validation rows no longer falls by `min_gain`; None if no tree can split.
 
     directions: [columns], 1 or -1 where the output may only rise or fall with the column.
+    shape: parameters of LightGBM, in place of the usual ones.
     """
     if not len(features.column):
         return None
@@ -76,6 +78,7 @@ def boost(
         "monotone_constraints": (directions[features.column] * (features.kind == FeatureKind.VALUE)).tolist(),
         "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, _BINS).tolist(),
         "feature_pre_filter": False,
+        **(shape or {}),
     }
     training, validation = train.arguments, valid.arguments if valid else None
     booster = train_booster(task, parameters, training, validation, max_rounds, seed, BOOSTING_PATIENCE, min_gain)

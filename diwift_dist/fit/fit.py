@@ -9,6 +9,7 @@ from diwift_dist.costs.cost_table import cost_model, with_cost_rows
 from diwift_dist.costs.limits import check_constraints
 from diwift_dist.costs.payoff import check_profit
 from diwift_dist.executor import Executor, SerialExecutor
+from diwift_dist.fit.boost import Boost
 from diwift_dist.fit.decisions import for_second_class
 from diwift_dist.fit.method import NoSelection, Pretrain, Retrain, Screen, Select, Settle
 from diwift_dist.fit.own_log import check_log
@@ -16,6 +17,7 @@ from diwift_dist.fit.profit import Buy, for_profit
 from diwift_dist.fit.refit import Refit, suits_refit
 from diwift_dist.fit.stage import Fitted, Retrained, Screened, Selected, TrainedSurrogate
 from diwift_dist.model import Model
+from diwift_dist.network.context import is_large
 from diwift_dist.paper.stages import fit_published
 from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.stability.prior import SelectorPrior, StabilityPenalty
@@ -52,6 +54,10 @@ def fit_model(
         return fit_published(require_whole(data, "The published objective"), settings, executor, stages)
 
     def refit_of(start: Selected | Screened, retrained: Retrained) -> Callable[[Executor, Stages], Retrained] | None:
+        if retrained.recipe is not None and is_large(data.train, len(data.encoder.names)):
+            # Routes that are set for an alert budget's threshold suit only the predictor that gave it.
+            wanted = decision.alert_budget is None or selection.agreement is None
+            return Boost(data, training, start, retrained, monotone).run if wanted else None
         # An alert budget bounds the alerts of the very predictor that the validation rows saw.
         wanted = retrained.recipe is not None and suits_refit(data, retrain) and decision.alert_budget is None
         return Refit(data, training, start, retrained, monotone).run if wanted else None

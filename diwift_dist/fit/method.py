@@ -40,8 +40,9 @@ from diwift_dist.model import Model
 from diwift_dist.model.predictors import Blend, CompleteRowHead
 from diwift_dist.model.tree import Tree
 from diwift_dist.network.additive import columns_beat_chance, outputs_beat_chance
-from diwift_dist.network.context import TrainingContext, rows_to_hold
+from diwift_dist.network.context import TrainingContext, is_large, rows_to_hold
 from diwift_dist.network.feature_design import design_features
+from diwift_dist.network.label_rates import TableTotals
 from diwift_dist.network.pretrain import pretrain, pretraining_steps, regularised, warm_start_weights
 from diwift_dist.network.runtime import resolve_device
 from diwift_dist.paper.selector import unit_range
@@ -80,8 +81,9 @@ class Pretrain(Stage[Screened]):
     def compute(self, executor: Executor) -> Screened:
         data, settings = self.data, self.settings
         rows = sample(data.train, rows_to_hold(len(data.encoder.names)), derive_seed(settings.seed))
-        kept = torch.from_numpy(~np.isin(np.arange(len(data.encoder.names)), self.without))
-        features = design_features(data.encoder, rows).kept(kept)[0]
+        kept = ~np.isin(np.arange(len(data.encoder.names)), self.without)
+        totals = TableTotals.of(data.encoder, data.train, executor) if is_large(data.train, len(kept)) else None
+        features = design_features(data.encoder, rows, totals).kept(torch.from_numpy(kept))[0]
         features = unit_range(features) if self.published else features
         context = TrainingContext.of(data, features.to(resolve_device(settings.device)), settings)
         start = context.new_predictor()

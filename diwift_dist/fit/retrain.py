@@ -4,7 +4,7 @@
 on any rows, and needs no validation rows.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -15,34 +15,30 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from diwift_dist.boosting.trees import BoostingStart, boost, boosting_rows
-from diwift_dist.model.boosted import BoostedHead
+from diwift_dist.boosting.trees import BoostingStart
+from diwift_dist.fit.final_trees import BOOSTING_START_SHARE, Trees, TreeTraining, varied_masks
 from diwift_dist.model.head import Head, raw_in_blocks
-from diwift_dist.model.pairs import PairedHead, rates_of
+from diwift_dist.model.pairs import PairedHead
 from diwift_dist.model.predictors import Blend, NetworkHead
 from diwift_dist.model.selectors import Selector
 from diwift_dist.network.additive import fit_directed, is_flat, suits_additive
 from diwift_dist.network.calibration import blend_weights, fit_calibration, recentred_losses
-from diwift_dist.network.context import TrainingContext, require_finite, rows_to_hold
+from diwift_dist.network.context import TrainingContext, is_large, require_finite, rows_to_hold
 from diwift_dist.network.feature_design import design_tree_features
 from diwift_dist.network.features import tensor_masks
-from diwift_dist.network.pair_design import Pairs, candidate_pairs, fit_pairs, telling_pairs, with_pair_features
-from diwift_dist.network.pretrain import RETRAIN_RATE_SHARE, masked_gradient, random_masks
+from diwift_dist.network.pair_design import Pairs, candidate_pairs, telling_pairs
+from diwift_dist.network.pretrain import RETRAIN_RATE_SHARE, masked_gradient
 from diwift_dist.network.surrogate import Surrogate, lr_schedule
-from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
-from diwift_dist.tables.rows import SAMPLE_ROWS, Masks, Rows, sample
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.rows import SAMPLE_ROWS, Masks, sample
 
 RETRAIN_CHECKS, RETRAIN_PATIENCE = 8, 3  # validation losses in all, and those without a gain that end it
 MIN_REPLAYED_CHECKS = 2  # or the network would learn nothing from the rows that are new to it
 VARIED_MASK_SHARE = 0.25  # of the network's rows, whose masks are not their own
-ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
-KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
 ADDITIVE_VALUES = 2_000_000  # rows times features, up to which the additive model takes more than the usual sample
 PAIRING_ROWS = 50_000  # on which pairs of categories are chosen
 BOOSTING_ROUNDS_PER_STEP = 1.5  # the most rounds, for each retraining step
-BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
-BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
-BOOSTING_MIN_GAIN = 0.0001  # relative; what the validation loss must fall by in that many rounds
+DRAFT_ROW_SHARE = 0.25  # of the usual rows, on a large table, whose trees `fit/boost.py` replaces
 
 
 @dataclass(frozen=True)
@@ -155,26 +151,9 @@ class Retraining:
     def _masks(self, cells: Tensor) -> Tensor:
         return tensor_masks(self.selector, cells)
 
-    def _varied_masks(self, cells: Tensor) -> Tensor:
-        """Masks near a row's own, of three kinds. None biases the model, since no mask depends on a label.
-
-        A neighbour's route makes the two sides of a split agree where the data allows. Fewer cells keep the model
-        valid for the subsets that explain it. More cells let a route learn from the rows of others.
-        """
-        own, readable = self._masks(cells), self.context.features.tensor(self._readable)
-        draws = torch.rand(len(cells), cells.shape[1] + 2).to(cells.device)
-        kind, density, chances = draws[:, :1], draws[:, 1:2], draws[:, 2:]
-        categorical = self.context.features.tensor(self.encoder.categorical)
-        ordered = cells.where(cells >= -LARGEST_CELL, torch.nan)  # a special cell is at no distance from the others
-        nudged = cells + ROUTE_JITTER * (ordered.roll(1, 0) - ordered.roll(2, 0)).nan_to_num() * ~categorical
-        more = readable & (chances < torch.where(own, KEPT_CHANCE, density))
-        return torch.where(
-            kind < 1 / 3, self._masks(nudged), torch.where(kind < 2 / 3, random_masks(len(cells), own), more)
-        )
-
     def _training_masks(self, cells: Tensor) -> Tensor:
         masks, varied = self._masks(cells).clone(), torch.rand(len(cells)).to(cells.device) < VARIED_MASK_SHARE
-        masks[varied] = self._varied_masks(cells[varied])
+        masks[varied] = varied_masks(self.selector, self._readable, self.encoder.categorical, cells[varied])
         return masks
 
     def _averages(self, steps: int) -> Iterator[Surrogate]:
@@ -217,35 +196,18 @@ class Retraining:
         additive = fit_directed(context, replace(rows, inputs=view), self.directions)
         return additive.as_head(context.features.fitted)
 
-    def _trees(
-        self, start: BoostingStart, rounds: int, pairs: Pairs, stopping: bool
-    ) -> BoostedHead | PairedHead | None:
-        """Boosted on rows under their own masks and some again under others. Validation rows do any `stopping`."""
-        context, readable = self.context, self._readable
+    def _trees(self, start: BoostingStart, rounds: int, pairs: Pairs, stopping: bool) -> Trees | None:
+        """Validation rows do any `stopping`."""
+        context, encoder, readable, directions = self.context, self.encoder, self._readable, self.directions
         if not (readable.any() and rounds):
             return None
         count = rows_to_hold(len(readable))
-        train = sample(context.train, count, context.seed("boosting"))
-        features = design_tree_features(self.encoder, train, readable, self.directions != 0)
-        again = train.take(slice(round(BOOSTING_VARIED_SHARE * len(train))))
-
-        def masks_of(rows: Rows, masks: Callable[[Tensor], Tensor]) -> Masks:
-            return masks(context.features.tensor(rows.cells)).cpu().numpy()
-
-        masks = np.concatenate([masks_of(train, self._masks), masks_of(again, self._varied_masks)])
-        training = boosting_rows(features, start, Rows.concatenate([train, again]), masks, training=True)
-        rates, out_of_fold = fit_pairs(context.task, pairs, train)
-        training = training.with_pairs(rates, np.r_[out_of_fold, out_of_fold[: len(again)]], masks)
-        validation = None
-        if stopping:
-            valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample"))
-            masks = masks_of(valid, self._masks)
-            validation = boosting_rows(features, start, valid, masks, training=False)
-            validation = validation.with_pairs(rates, rates_of(rates, valid.cells), masks)
-        min_gain, seed = BOOSTING_MIN_GAIN * context.null_loss, context.seed("trees")
-        features, directions = with_pair_features(features, len(pairs)), np.pad(self.directions, (0, len(pairs)))
-        trees = boost(context.task, features, training, validation, directions, rounds, min_gain, seed)
-        return PairedHead(rates, trees) if trees and pairs else trees
+        share = DRAFT_ROW_SHARE if is_large(context.train, len(readable)) else 1
+        train = sample(context.train, round(share * count), context.seed("boosting"))
+        valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample")) if stopping else None
+        features = design_tree_features(encoder, train, readable, directions != 0)
+        training = TreeTraining(encoder, self.selector, readable, directions, features, start, pairs, context.null_loss)
+        return training.fit(train, valid, rounds, context.seed("trees"))
 
 
 def constant_predictor(context: TrainingContext) -> Blend:

@@ -67,6 +67,19 @@ class RefitFacts(TypedDict):
     folds: int
 
 
+class BoostingStep(TypedDict):
+    """Boosted trees on so many training rows of a large table, and the validation rows that judged them.
+
+    gain: by how much they lowered the loss of the predictor before them, as a share of the null loss.
+    """
+
+    rows: int
+    parts: int
+    shape: str
+    judged_on: int
+    gain: float
+
+
 class FitFacts(TypedDict, total=False):
     """What a fit found out. Each stage adds its keys, and they end in `metrics.json` and `facts_`."""
 
@@ -84,6 +97,7 @@ class FitFacts(TypedDict, total=False):
     agreement: AgreementReached
     valid: ValidationScore  # before any refit
     refit: RefitFacts
+    boosting: list[BoostingStep]
 
 
 @dataclass(frozen=True)
@@ -178,8 +192,8 @@ class Retrained:
 class Fitted:
     """The result of a whole fit. `key` changes whenever the data or a setting that shaped the model does.
 
-    refit: the stage that trains the predictor on the validation rows too, if that is still to come.
-    first_predictor: the one that this replaced, once it has run.
+    refit: the stage that trains the predictor on more rows, if that is still to come: on the validation rows too, or on
+    all the training rows of a large table. first_predictor: the one that it replaced, if it took validation rows.
     """
 
     model: Model
@@ -195,7 +209,8 @@ class Fitted:
             return self
         final = self.refit(executor, stages)
         model, facts = replace(self.model, predictor=final.model.predictor), self.facts | final.facts
-        return Fitted(model, f"{self.key}-{final.key}", facts, self.pretrained, None, self.model.predictor)
+        first = self.model.predictor if "refit" in final.facts else None
+        return Fitted(model, f"{self.key}-{final.key}", facts, self.pretrained, None, first)
 
     @property
     def before_refit(self) -> Model:
@@ -239,7 +254,7 @@ class Stage(ABC, Generic[Result]):
 
     @property
     def inputs(self) -> dict[str, object]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {field.name: getattr(self, field.name) for field in fields(self) if field.compare}
         return {
             name: value.digest if isinstance(value, Model) else getattr(value, "key", value)
             for name, value in values.items()

@@ -157,6 +157,11 @@ def rows_to_hold(columns: int, most: int = DESIGN_ROWS) -> int:
     return min(most, max(DESIGN_CELLS // columns, 1000))
 
 
+def is_large(source: RowSource, columns: int) -> bool:
+    """Whether a stage must go through these rows in parts, to see them all."""
+    return len(source) > rows_to_hold(columns)
+
+
 def require_finite(predictor: Surrogate, stage: str) -> Surrogate:
     if not predictor.weights.isfinite().all():
         raise DivergenceError(f"Training diverged in the {stage} stage; lower network.learning_rate")

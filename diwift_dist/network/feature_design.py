@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from diwift_dist.model.features import MANY_LEVELS, MAX_RATE_CLASSES, FeatureKind, FeatureMap, fold_of
+from diwift_dist.model.features import MANY_LEVELS, FeatureKind, FeatureMap
 from diwift_dist.network.features import Features
+from diwift_dist.network.label_rates import LEVEL_FOLDS, TableTotals, level_statistics, repeats
 from diwift_dist.tables.encoder import Column, Encoder, is_special, ordinary
 from diwift_dist.tables.rows import Masks, Rows, is_unfetched
 from diwift_dist.tasks import Task
 
 KNOTS = 17  # of the piecewise-linear map from a number to its normal score
 VALUE_CLIP = 4.0  # a network sees a standardised number only within this of zero
-LEVEL_FOLDS = 8
 MAX_STEP_FEATURES = 32  # for each numeric column
 MAX_STEP_CANDIDATES = 256  # quantile bins between which a step may lie
 STEP_CHI_SQUARE = 12.0  # the fit, beyond a cubic in the normal score, that earns a step its feature
@@ -28,71 +28,13 @@ _UNBOUNDED = float(np.finfo(np.float32).max)
 _CENTRING_ROWS = 4096
 
 
-def level_statistics(task: Task, rows: Rows, column: int, codes: int, out_of_fold: bool) -> Array:
-    """[1 + folds, statistics, codes]: from all rows, and then without each fold, as `FeatureMap.tables` holds them.
-
-    Out of fold there is one more statistic, the log of the count. Otherwise every version is the first.
-    """
-    rows = rows.take(~np.isnan(rows.cells[:, column]))
-    places = fold_of(rows.units, LEVEL_FOLDS) * codes + rows.cells[:, column].astype(np.int64)
-
-    def totals(values: NDArray) -> Array:
-        by_fold = np.bincount(places, values * rows.weights, LEVEL_FOLDS * codes).reshape(-1, codes)
-        return by_fold.sum(0) - np.pad(by_fold * out_of_fold, ((1, 0), (0, 0)))
-
-    counts, statistics = totals(np.ones(len(rows))), []
-    for target in _targets(task, rows.labels):
-        mean, sums = np.average(target, weights=rows.weights), totals(target)
-        variance = np.average((target - mean) ** 2, weights=rows.weights)
-        variance *= _repeats(rows.groups, rows.cells[:, column], target)
-        prior_rows = _prior_rows(counts[0], sums[0] - mean * counts[0], variance)
-        means = (sums + prior_rows * mean) / (counts + prior_rows)
-        statistics.append(task.linked(means) - task.linked(np.array([mean])))
-    if out_of_fold:
-        frequency = np.log1p(counts / counts.sum(1, keepdims=True).clip(min=1) * len(rows))
-        frequency[:, 0] = 0  # code 0 pools the rarest values
-        statistics.append((frequency - np.average(frequency[0], weights=counts[0])) / 2)
-    return np.stack(statistics, 1)
-
-
-def _targets(task: Task, labels: NDArray) -> list[Array]:
-    """The target itself, the second of two classes, or each of the commonest classes."""
-    if task.n_outputs == 1:
-        return [labels.astype(np.float64)]
-    commonest = np.argsort(-np.bincount(labels), kind="stable")[:MAX_RATE_CLASSES]
-    return [(labels == label).astype(np.float64) for label in commonest]
-
-
-def _repeats(groups: NDArray | None, values: NDArray, target: NDArray) -> float:
-    """How many rows are worth one independent row, where those of a group share a value and have labels alike.
-
-    This is the design effect: by how much the variance of a sum of labels grows.
-    """
-    if groups is None or not np.ptp(target):
-        return 1.0
-    group, value = (np.unique(each, return_inverse=True)[1] for each in (groups, values))
-    deviations = target - target.mean()
-    totals = np.bincount(np.unique(group * (value.max() + 1) + value, return_inverse=True)[1], deviations)
-    return max(float(totals @ totals / (deviations @ deviations)), 1.0)
-
-
-def _prior_rows(counts: Array, deviations: Array, variance: float) -> float:
-    """How many average rows each level is given beside its own: the variance within levels over that between them.
-
-    This is empirical Bayes by the method of moments, so the levels of a column of noise all get the same rate.
-    """
-    seen, total = counts > 0, counts.sum()
-    excess = (deviations[seen] ** 2 / counts[seen]).sum() - (seen.sum() - 1) * variance
-    between = excess / max(total - counts @ counts / total, 1.0)
-    return max(variance / max(between, 1e-9), 1.0)
-
-
 @dataclass
 class _Design:
     """A `FeatureMap` in the making, to which features are added column by column."""
 
     encoder: Encoder
     rows: Rows
+    totals: TableTotals | None
     features: list[tuple[int, FeatureKind, float, float]] = field(default_factory=list)
     tables: list[Array] = field(default_factory=list)
 
@@ -109,7 +51,9 @@ class _Design:
 
     def add_level_statistics(self, index: int, out_of_fold: bool) -> None:
         codes = len(self.encoder.columns[index].levels) + 1
-        for table in level_statistics(self.encoder.task, self.rows, index, codes, out_of_fold).swapaxes(0, 1):
+        for table in level_statistics(self.encoder.task, self.rows, index, codes, out_of_fold, self.totals).swapaxes(
+            0, 1
+        ):
             self.add(index, (FeatureKind.TABLE, 0, 0))
             self.tables.append(table)
 
@@ -123,13 +67,13 @@ class _Design:
         return FeatureMap(column.astype(np.int64), kind.astype(np.int64), *parameters)
 
 
-def design_features(encoder: Encoder, rows: Rows) -> Features:
-    """The networks' inputs.
+def design_features(encoder: Encoder, rows: Rows, totals: TableTotals | None = None) -> Features:
+    """The networks' inputs. Label rates come from the `totals` of a whole table, or else from the rows.
 
     A number has its normal score, its value, and steps where the label jumps.
     A category has one feature for each common level and, if it has many levels, their statistics.
     """
-    design, (knots, scores) = _Design(encoder, rows), np.zeros((2, len(encoder.columns), KNOTS))
+    design, (knots, scores) = _Design(encoder, rows, totals), np.zeros((2, len(encoder.columns), KNOTS))
     for index, column in enumerate(encoder.columns):
         present = design.begin_column(index)
         values = rows.cells[present, index].astype(np.float64)
@@ -154,9 +98,11 @@ def design_features(encoder: Encoder, rows: Rows) -> Features:
     return Features(replace(features, centre=means.astype(np.float32)))
 
 
-def design_tree_features(encoder: Encoder, rows: Rows, columns: Masks, monotone: Masks) -> FeatureMap:
+def design_tree_features(
+    encoder: Encoder, rows: Rows, columns: Masks, monotone: Masks, totals: TableTotals | None = None
+) -> FeatureMap:
     """The boosted trees' inputs, for the marked columns: a number's value, and a category's code and statistics."""
-    design = _Design(encoder, rows)
+    design = _Design(encoder, rows, totals)
     for index in np.flatnonzero(columns).tolist():
         column, has_values = encoder.columns[index], design.begin_column(index).any()
         if not _has_many_levels(column):
@@ -210,9 +156,7 @@ def _steps(task: Task, values: Array, smooth: Array, labels: NDArray, groups: ND
         return
     means = task.bin_means(bins, labels, size)
     starts = np.flatnonzero(np.diff(bin_of)) + 1
-    for cut in _jumps(
-        np.bincount(bins, smooth) / size, means, size / _repeats(groups, bins, labels.astype(np.float64))
-    ):
+    for cut in _jumps(np.bincount(bins, smooth) / size, means, size / repeats(groups, bins, labels.astype(np.float64))):
         low, high = distinct[starts[cut] - 1], distinct[starts[cut]]
         yield FeatureKind.RAMP, low, 1 / (high - low)
 

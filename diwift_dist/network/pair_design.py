@@ -12,7 +12,7 @@ import numpy as np
 from diwift_dist.arrays import Float32s
 from diwift_dist.model.features import MANY_LEVELS, FeatureKind, FeatureMap, fold_of
 from diwift_dist.model.pairs import PairRates, pair_keys
-from diwift_dist.network.feature_design import LEVEL_FOLDS, level_statistics
+from diwift_dist.network.label_rates import LEVEL_FOLDS, level_statistics
 from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
 from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.tasks import Task

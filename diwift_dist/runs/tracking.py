@@ -28,6 +28,7 @@ _ACTIVITIES = {
     "settle": "Selecting columns",
     "retrain": "Training the predictor",
     "refit": "Training on the validation rows too",
+    "boost": "Boosting on more of the rows",
     "fallbacks": "Fitting without each vendor",
     "no_selection": "Training with every column",
     "challenger": "Training the challenger",
