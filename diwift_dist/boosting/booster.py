@@ -1,5 +1,6 @@
 """The one call that trains LightGBM, and plain LightGBM on fixed columns, which the baselines use."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -14,6 +15,7 @@ from diwift_dist.tasks import Loss, Task
 
 if TYPE_CHECKING:
     from lightgbm import Booster
+    from lightgbm.callback import CallbackEnv
 
 Columns = tuple[int, ...]
 Arguments = Mapping[str, Any]
@@ -45,10 +47,11 @@ def train_booster(
     seed: int,
     patience: int,
     min_gain: float = 0.0,
+    overshoot: float = 1.0,
 ) -> "Booster":
     """Stopped once the loss of any validation rows has not fallen by `min_gain` for `patience` rounds.
 
-    train, valid: the arguments of a `lightgbm.Dataset`.
+    train, valid: the arguments of a `lightgbm.Dataset`. overshoot: the rounds that are kept, over the best number.
     """
     import lightgbm  # after torch, and always on one thread: see docs/install.md
 
@@ -62,9 +65,32 @@ def train_booster(
             training.set_label(np.zeros(training.num_data()))
     if valid is None:
         return lightgbm.train(settings, training, max_rounds)
-    stop = lightgbm.early_stopping(patience, verbose=False, min_delta=min_gain)
+    stop: Callable[[CallbackEnv], None] = lightgbm.early_stopping(patience, verbose=False, min_delta=min_gain)
+    if overshoot > 1:
+        stop = _Overshoot(patience, min_gain, overshoot)
     measure = None if task.loss.lightgbm else _measure(task.loss, valid)
     return lightgbm.train(settings, training, max_rounds, validation, feval=measure, callbacks=[stop])
+
+
+@dataclass(eq=False)
+class _Overshoot:
+    """Early stopping that ends at so many times the best round."""
+
+    patience: int
+    min_gain: float
+    factor: float
+    best_loss: float = math.inf
+    best_round: int = 0
+
+    def __call__(self, state: "CallbackEnv") -> None:
+        from lightgbm import EarlyStopException
+
+        results, rounds = state.evaluation_result_list or [], state.iteration + 1
+        if results[0][2] < self.best_loss - self.min_gain:
+            self.best_loss, self.best_round = results[0][2], rounds
+        wanted = round(self.factor * self.best_round)
+        if rounds >= max(wanted, self.best_round + self.patience):
+            raise EarlyStopException(wanted - 1, results)
 
 
 def _derivatives(loss: Loss, train: Arguments) -> Callable[..., Any]:

@@ -23,10 +23,25 @@ BOOSTING_MIN_RATE_BINS = 24  # of a level's label rate, where there are many cla
 BOOSTING_L2 = 5.0
 BOOSTING_FEATURE_SHARE = 0.5  # considered at each split
 BOOSTING_PATIENCE = 15  # rounds
+AVERAGED_RATE_POWER, AVERAGED_ROUNDS_POWER = 0.2, 0.6  # on the boosters in an average, which give factors for each
 
 _LARGEST = float(np.finfo(np.float32).max)
 _BINS = 255  # LightGBM's own default
 _BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Shape:
+    """parameters: LightGBM's, in place of the usual ones. averaged: the boosters of which this will be one.
+
+    Averaging takes away the boosters' noise but not their bias, so each goes well beyond what would suit it alone.
+    """
+
+    parameters: Arguments
+    averaged: int = 1
+
+
+USUAL_SHAPE = Shape({})
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,10 @@ class BoostingRows:
     labels: NDArray
     weights: NDArray[np.float32]
     start: NDArray[np.float32]
+
+    @staticmethod
+    def concatenate(parts: Sequence["BoostingRows"]) -> "BoostingRows":
+        return BoostingRows(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
     def with_pairs(self, pairs: Sequence[PairRates], rates: Float32s, masks: Masks) -> "BoostingRows":
         """With an input for each pair of categories. rates: [rows, pairs]."""
@@ -58,18 +77,17 @@ def boost(
     max_rounds: int,
     min_gain: float,
     seed: int,
-    shape: Arguments | None = None,
+    shape: Shape = USUAL_SHAPE,
 ) -> BoostedHead | None:
     """Stopped once the loss of any validation rows no longer falls by `min_gain`; None if no tree can split.
 
     directions: [columns], 1 or -1 where the output may only rise or fall with the column.
-    shape: parameters of LightGBM, in place of the usual ones.
     """
     if not len(features.column):
         return None
     # Each class has a tree and a rate for every level. Out of fold those rates all differ, and would fill every bin.
     rate_bins = max(_BINS // task.n_outputs, BOOSTING_MIN_RATE_BINS)
-    parameters = {
+    parameters: dict[str, Any] = {
         "learning_rate": BOOSTING_RATE * task.n_outputs**0.25,
         "num_leaves": int(np.clip(len(train.labels) // BOOSTING_ROWS_PER_LEAF, 4, MAX_LEAVES)),
         "min_data_in_leaf": BOOSTING_MIN_SAMPLES_LEAF,
@@ -78,10 +96,12 @@ def boost(
         "monotone_constraints": (directions[features.column] * (features.kind == FeatureKind.VALUE)).tolist(),
         "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, _BINS).tolist(),
         "feature_pre_filter": False,
-        **(shape or {}),
+        **shape.parameters,
     }
+    parameters["learning_rate"] *= shape.averaged**AVERAGED_RATE_POWER
     training, validation = train.arguments, valid.arguments if valid else None
-    booster = train_booster(task, parameters, training, validation, max_rounds, seed, BOOSTING_PATIENCE, min_gain)
+    stopping = BOOSTING_PATIENCE, min_gain, shape.averaged**AVERAGED_ROUNDS_POWER
+    booster = train_booster(task, parameters, training, validation, max_rounds, seed, *stopping)
     head = as_arrays(features, booster.dump_model())
     return head if (head.feature != NO_NODE).any() else None
 

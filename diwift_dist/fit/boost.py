@@ -15,7 +15,7 @@ import torch
 
 from diwift_dist.arrays import Float32s
 from diwift_dist.boosting.booster import Arguments
-from diwift_dist.boosting.trees import BoostingStart
+from diwift_dist.boosting.trees import BoostingStart, Shape
 from diwift_dist.estimates import Estimate, mean
 from diwift_dist.executor import Executor
 from diwift_dist.fit.final_trees import BOOSTING_START_SHARE, TreeTraining
@@ -41,11 +41,11 @@ from diwift_dist.tables.rows import Rows, sample
 
 GROWTH = 8  # of the rows from one step to the next; the last step may be twice as long
 LEAST_GAIN = 0.0005  # relative; what a step must be able to have gained, for another to follow
-PART_VALUES = 40_000_000  # rows times inputs, which bounds a job's memory
-LEAST_PART_ROWS = 400_000  # down to which parts are made smaller, so that each worker has one
-MOST_PARTS = 32
+PART_VALUES = 64_000_000  # rows times inputs, which bounds a job's memory
+LEAST_PART_ROWS = 300_000  # down to which parts are made smaller, so that each worker has one
+MOST_PARTS = 16
 MOST_ROUNDS = 2500
-MOST_TREES = 16_000  # of all parts and outputs, which bounds the model's size
+MOST_TREES = 12_000  # of all parts and outputs, which bounds the model's size
 STOPPING_ROWS = 50_000  # validation rows, for each part
 JUDGING_VALUES = 1_000_000  # the most validation rows times outputs that blend and calibrate
 SHAPES: Mapping[str, Arguments] = {
@@ -60,7 +60,7 @@ SHAPES: Mapping[str, Arguments] = {
     },
 }
 
-_VALUES_PER_OUTPUT = 6  # what LightGBM keeps for each row and output, in inputs
+_VALUES_PER_OUTPUT = 12  # what else is kept for each row and output, in inputs
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class _Booster:
 
     train: Part
     valid: Part
-    shape: str
+    shape: Shape
     rounds: int
     seed: int
     key: str
@@ -105,7 +105,8 @@ class Boost(Stage[Retrained]):
 
     def compute(self, executor: Executor) -> Retrained:
         data, model, training = self.data, self.retrained.model, self._training(executor)
-        width = max(len(data.encoder.names), training.features.width + _VALUES_PER_OUTPUT * model.task.n_outputs)
+        width = training.features.width + _VALUES_PER_OUTPUT * model.task.n_outputs
+        width += len(training.pairs) + 2 * len(data.encoder.names) if training.pairs else 0
         part_rows = max(PART_VALUES // width, rows_to_hold(len(data.encoder.names)))
         predictor, shapes, steps = model.predictor, list(SHAPES), list[BoostingStep]()
         for rows in step_sizes(rows_to_hold(len(data.encoder.names)), min(len(data.train), MOST_PARTS * part_rows)):
@@ -113,7 +114,7 @@ class Boost(Stage[Retrained]):
             jobs = [job for shape in shapes for job in self._boosters(rows, parts, shape)]
             trees = executor.map(partial(_trees, training, self.kept), jobs)
             by_shape = {shape: trees[at * parts : (at + 1) * parts] for at, shape in enumerate(shapes)}
-            judging = min(len(data.valid), max(rows // 2, STOPPING_ROWS), JUDGING_VALUES // model.task.n_outputs)
+            judging = min(len(data.valid), max(rows // 4, STOPPING_ROWS), JUDGING_VALUES // model.task.n_outputs)
             before, *found = self._judged(predictor, training.start, by_shape, judging, executor)
             best = min(found, key=attrgetter("loss.value"))
             gain, null_loss = before.loss - best.loss, training.null_loss
@@ -133,7 +134,7 @@ class Boost(Stage[Retrained]):
         data, encoder, selector = self.data, self.data.encoder, self.retrained.model.selector
         signs, readable, recipe = directions(encoder, self.monotone), selector.needed, self.retrained.recipe
         assert recipe is not None
-        totals = TableTotals.of(encoder, data.train, readable, executor)
+        totals = TableTotals.of(encoder, data.train, executor)
         rows = sample(data.train, rows_to_hold(len(encoder.names)), self._seed("features"))
         features = design_tree_features(encoder, rows, readable, signs != 0, totals)
         network, counts = self._network(), data.train.stratum_counts
@@ -162,7 +163,7 @@ class Boost(Stage[Retrained]):
             _Booster(
                 train,
                 valid[at % count],
-                shape,
+                Shape(SHAPES[shape], parts),
                 max(round(most * self.settings.effort), 1),
                 derive_seed(seed, at),
                 stage_key(self.name, self.inputs | {"part": [rows, parts, at, shape]}),
@@ -213,7 +214,7 @@ def step_sizes(first: int, most: int) -> list[int]:
 
 
 def part_count(rows: int, part_rows: int, workers: int) -> int:
-    """As few as memory allows, since larger parts learn more; but a multiple of the workers, while none is too small."""
+    """As few as memory allows, since larger parts learn more; but a multiple of the workers, if none is too small."""
     at_once = max(min(workers, rows // LEAST_PART_ROWS), 1)
     return min(at_once * math.ceil(rows / part_rows / at_once), MOST_PARTS)
 
@@ -221,7 +222,7 @@ def part_count(rows: int, part_rows: int, workers: int) -> int:
 def _trees(training: TreeTraining, kept: Stages, job: _Booster) -> Head | None:
     def compute() -> Artifact:
         with seeded(job.seed):
-            trees = training.fit(job.train.rows(), job.valid.rows(), job.rounds, job.seed, SHAPES[job.shape])
+            trees = training.fit(job.train.blocks(), job.valid.rows(), job.rounds, job.seed, job.shape)
         description, arrays = separate_arrays(trees.to_saved()) if trees else (None, {})
         return Artifact(as_tensors({f"trees.{name}": array for name, array in arrays.items()}), {"trees": description})
 

@@ -1,6 +1,6 @@
 """The final predictor's boosted trees: the masks that they train under, and their training on some rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from diwift_dist.boosting.booster import Arguments
-from diwift_dist.boosting.trees import BoostingStart, boost, boosting_rows
+from diwift_dist.boosting.trees import USUAL_SHAPE, BoostingRows, BoostingStart, Shape, boost, boosting_rows
 from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.features import FeatureMap
-from diwift_dist.model.pairs import PairedHead, rates_of
+from diwift_dist.model.pairs import PairedHead, PairRates, rates_of
 from diwift_dist.model.selectors import Selector
 from diwift_dist.network.features import tensor_masks
 from diwift_dist.network.pair_design import Pairs, fit_pairs, with_pair_features
@@ -24,7 +23,6 @@ ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers m
 KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
 BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
 BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
-BOOSTING_VARIED_ROWS = 60_000  # the most that do
 BOOSTING_MIN_GAIN = 0.0001  # relative; what the validation loss must fall by for boosting to go on
 
 Trees = BoostedHead | PairedHead
@@ -66,22 +64,36 @@ class TreeTraining:
     null_loss: float
 
     def fit(
-        self, train: Rows, valid: Rows | None, rounds: int, seed: int, shape: Arguments | None = None
+        self, blocks: Iterable[Rows], valid: Rows | None, rounds: int, seed: int, shape: Shape = USUAL_SHAPE
     ) -> Trees | None:
-        """On rows under their own masks, and some again under others. Any validation rows stop it."""
-        task, features = self.encoder.task, self.features
-        again = train.take(slice(min(round(BOOSTING_VARIED_SHARE * len(train)), BOOSTING_VARIED_ROWS)))
-        varied = varied_masks(self.selector, self.readable, self.encoder.categorical, torch.tensor(again.cells))
-        masks: Sequence[Masks] = self.selector.masks(train.cells), varied.numpy()
-        training = boosting_rows(features, self.start, Rows.concatenate([train, again]), np.concatenate(masks), True)
-        rates, out_of_fold = fit_pairs(task, self.pairs, train)
-        training = training.with_pairs(rates, np.r_[out_of_fold, out_of_fold[: len(again)]], np.concatenate(masks))
-        validation = None
+        """Any validation rows stop it."""
+        (training, rates), validation = self._training_rows(blocks), None
         if valid is not None:
-            shown = self.selector.masks(valid.cells)
-            validation = boosting_rows(features, self.start, valid, shown, training=False)
-            validation = validation.with_pairs(rates, rates_of(rates, valid.cells), shown)
-        features, directions = with_pair_features(features, len(rates)), np.pad(self.directions, (0, len(rates)))
+            masks = self.selector.masks(valid.cells)
+            validation = boosting_rows(self.features, self.start, valid, masks, training=False)
+            validation = validation.with_pairs(rates, rates_of(rates, valid.cells), masks)
+        features, directions = with_pair_features(self.features, len(rates)), np.pad(self.directions, (0, len(rates)))
         min_gain = BOOSTING_MIN_GAIN * self.null_loss
-        trees = boost(task, features, training, validation, directions, rounds, min_gain, seed, shape)
+        trees = boost(self.encoder.task, features, training, validation, directions, rounds, min_gain, seed, shape)
         return PairedHead(rates, trees) if trees and rates else trees
+
+    def _training_rows(self, blocks: Iterable[Rows]) -> tuple[BoostingRows, tuple[PairRates, ...]]:
+        """The rows under their own masks, and some of the first block again under others. Only pairs keep the cells."""
+        done, paired, masks, again = [], [], [], None
+        for rows in blocks:
+            if again is None:
+                again = rows.take(slice(round(BOOSTING_VARIED_SHARE * len(rows))))
+            own = self.selector.masks(rows.cells)
+            done.append(boosting_rows(self.features, self.start, rows, own, training=True))
+            if self.pairs:
+                paired.append(rows)
+                masks.append(own)
+        assert again is not None
+        varied = varied_masks(self.selector, self.readable, self.encoder.categorical, torch.tensor(again.cells)).numpy()
+        if len(again):
+            done.append(boosting_rows(self.features, self.start, again, varied, training=True))
+        if not self.pairs:
+            return BoostingRows.concatenate(done), ()
+        rates, out_of_fold = fit_pairs(self.encoder.task, self.pairs, Rows.concatenate(paired))
+        out_of_fold, shown = np.r_[out_of_fold, out_of_fold[: len(again)]], np.concatenate([*masks, varied])
+        return BoostingRows.concatenate(done).with_pairs(rates, out_of_fold, shown), rates

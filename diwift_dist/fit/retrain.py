@@ -207,7 +207,7 @@ class Retraining:
         valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample")) if stopping else None
         features = design_tree_features(encoder, train, readable, directions != 0)
         training = TreeTraining(encoder, self.selector, readable, directions, features, start, pairs, context.null_loss)
-        return training.fit(train, valid, rounds, context.seed("trees"))
+        return training.fit([train], valid, rounds, context.seed("trees"))
 
 
 def constant_predictor(context: TrainingContext) -> Blend:
