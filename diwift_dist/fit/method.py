@@ -186,7 +186,7 @@ class Select(Selecting):
         network = TrainedSurrogate(
             context.features.kept(context.features.tensor(chosen.selector.needed))[0], chosen.surrogate
         )
-        facts = self.screened.facts | FitFacts(price=chosen.price, candidate=chosen.kind)
+        facts = self.screened.facts | FitFacts(price=chosen.price, candidate=chosen.kind, selection_rows=chosen.rows)
         if self.prior is not None:
             facts["prior_held"] = chosen.prior_held
         return Selected(network, chosen.selector, facts)

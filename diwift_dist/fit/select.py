@@ -10,7 +10,8 @@ Column masks have fixed names: `allowed` may be read by some row, `opened` has b
    of columns and a previous model's tree, these are the candidates.
 4. Prune each to the price and the limits, and choose one on validation rows. Where rows are few, it must clearly beat
    the set that a cross-fitted teacher chooses, out of fold on all the rows.
-5. If the settings ask for a neural body, train it from that tree.
+5. On a large table, judge them on more rows, and widen the winner with the columns and rare routes that those show.
+6. If the settings ask for a neural body, train it from that tree.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,6 +24,8 @@ from torch import Tensor
 from diwift_dist.arrays import Float32s
 from diwift_dist.boosting.teacher import BoostedTeacher
 from diwift_dist.config.method import SelectionSettings
+from diwift_dist.fit.large_selection import LARGE_ROWS, LargeSelection
+from diwift_dist.fit.stage import SelectionRows
 from diwift_dist.influence.screen import Region
 from diwift_dist.influence.solvers import InfluenceEstimator
 from diwift_dist.influence.term import InfluenceTerm
@@ -36,7 +39,7 @@ from diwift_dist.network.filters import narrow, spare_copies
 from diwift_dist.network.plain_set import plain_sets
 from diwift_dist.network.pretrain import adapted
 from diwift_dist.network.surrogate import Surrogate
-from diwift_dist.selection.candidates import Judge, previous_shortfall
+from diwift_dist.selection.candidates import PRIOR_CHOICE_FACTOR, Judge, previous_shortfall
 from diwift_dist.selection.evaluator import Samples
 from diwift_dist.selection.growth import Growth
 from diwift_dist.selection.objective import Objective
@@ -58,6 +61,7 @@ class Selection:
     kind: str  # of the chosen candidate
     price: float  # of an average column, at which a fixed set keeps the limits, as a share of the null loss
     prior_held: bool  # False if a previous model's tree was not chosen, and is clearly worse than the best
+    rows: SelectionRows
 
 
 def select(
@@ -102,7 +106,18 @@ def select(
     previous = stability.prior.previous_tree(judge.train.cells, allowed, objective.routable) if stability else None
     roots = search.roots(judge.train, draft, settings.body == "tree", previous)
     candidates = [candidate for kind, root in roots.items() for candidate in judge.candidates(kind, root)]
+    large, rows = None, SelectionRows(grown=len(judge.train), judged=len(judge.valid), widened=0)
+    if len(context.train) >= LARGE_ROWS and context.completed is None:  # a log's gaps would pass for segments
+        large = LargeSelection(context, surrogate, judge, teacher.executor)
+        candidates, rows["judged"] = large.contenders(candidates)
     best = judge.best(candidates) if plain is None else judge.or_plain(judge.best(candidates), plain)
+    price = search.price if search.limited else objective.price
+    if large:
+        steadying = partial(_prior_penalties, stability, PRIOR_CHOICE_FACTOR * objective.null_loss)
+        tree, rows["widened"] = large.widened(
+            best.tree, price, allowed & ~influence.involved, settings.depth, steadying
+        )
+        best = replace(best, tree=tree, kind="segments" if best.kind.startswith("fixed") else best.kind)
 
     selector: Selector = best.tree
     if settings.body != "tree" and best.tree.routing.any():
@@ -112,8 +127,7 @@ def select(
     kind = best.kind if best.kind == "previous" or best.tree.routing.any() else "fixed"
     rise = None if kind == "previous" else previous_shortfall(candidates)
     prior_held = stability is None or rise is None or tolerates(stability.alpha, rise, objective.null_loss)
-    price = search.price if search.limited else objective.price
-    return Selection(selector, surrogate, kind, price / objective.null_loss, prior_held)
+    return Selection(selector, surrogate, kind, price / objective.null_loss, prior_held, rows)
 
 
 def settling_trees(

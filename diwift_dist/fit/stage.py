@@ -67,6 +67,14 @@ class RefitFacts(TypedDict):
     folds: int
 
 
+class SelectionRows(TypedDict):
+    """The training rows that grew the trees, the validation rows that chose one, and any that widened it."""
+
+    grown: int
+    judged: int
+    widened: int
+
+
 class BoostingStep(TypedDict):
     """Boosted trees on so many training rows of a large table, and the validation rows that judged them.
 
@@ -92,11 +100,14 @@ class FitFacts(TypedDict, total=False):
     withheld_in_part: list[PartlyWithheldColumn]
     withheld: list[WithheldColumn]
     price: float  # of a cell of average cost, as a share of the null loss
-    candidate: str  # the chosen tree: "fixed", "backward", "forward", "hybrid", "bands", "consensus" or "previous"
+    candidate: (
+        str  # the chosen tree: "fixed", "backward", "forward", "hybrid", "bands", "segments", "consensus" or "previous"
+    )
     prior_held: bool  # with a stability prior: whether the previous model's tree still suits the rows
     agreement: AgreementReached
     valid: ValidationScore  # before any refit
     refit: RefitFacts
+    selection_rows: SelectionRows
     boosting: list[BoostingStep]
 
 

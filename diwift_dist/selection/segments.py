@@ -29,6 +29,9 @@ MIN_SEGMENT_ROWS = 100
 
 _MISSING = 0
 
+Prior = Callable[[Cells], Float32s]
+"""What each of some cells adds to the objective where it is read, [rows, columns]."""
+
 
 @dataclass(frozen=True)
 class Residuals:
@@ -104,9 +107,9 @@ class Route:
 
 @dataclass(frozen=True)
 class SegmentSearch:
-    """allowed, categorical: bool [columns]. edges: for each number, where its bins end.
+    """allowed, categorical: bool [columns]. edges: where each number's bins end, or a category's last code.
 
-    price: of an average column, in units of the loss. prior: what each of some cells adds where it is read.
+    price: of an average column, in units of the loss.
     """
 
     objective: Objective
@@ -114,12 +117,18 @@ class SegmentSearch:
     allowed: Masks
     categorical: Masks
     edges: Sequence[Float32s]
-    prior: Callable[[Cells], Float32s]
+    prior: Prior
 
-    @staticmethod
-    def edges_of(cells: Cells) -> list[Float32s]:
-        known = (column[~np.isnan(column)] for column in cells.T)
-        return [np.unique(np.quantile(one, QUANTILES, method="lower")) if len(one) else one for one in known]
+    @classmethod
+    def of(
+        cls, objective: Objective, price: float, allowed: Masks, categorical: Masks, cells: Cells, prior: Prior
+    ) -> "SegmentSearch":
+        """The bins follow these cells."""
+        edges = []
+        for column, values in enumerate(cells.T):
+            known, quantiles = values[~np.isnan(values)], [1] if categorical[column] else QUANTILES
+            edges.append(np.unique(np.quantile(known, quantiles, method="lower")) if len(known) else known)
+        return cls(objective, price, allowed, categorical, edges, prior)
 
     def routes(self, tree: Tree, train: Residuals, valid: Residuals, max_depth: int) -> list[Route]:
         """One for each of the tree's leaves, in their order."""
@@ -204,7 +213,7 @@ class SegmentSearch:
     def _segments(
         self, route: Route, column: int, hidden: NDArray[np.intp], effects: Sequence[NDArray[np.intp]]
     ) -> tuple[float, list[tuple[CellSplit, bool]], NDArray[np.intp]]:
-        """What routes by this column would earn; its segments, each a split and a side; and the columns that pay there."""
+        """What routes by this column earn; its segments, each a split and a side; and the columns that pay there."""
         train, rows, (segments, members) = route.train, route.train.rows, self._conditions(column)
         bins, count = train.bins[column].astype(np.intp), members.shape[1]
         sizes, shares = (members @ np.bincount(bins, each, count) for each in (None, rows.weights))
@@ -225,7 +234,7 @@ class SegmentSearch:
         """The column's possible segments, and [segments, bins]: which bins each holds. A number's are its tails."""
         segments: list[tuple[CellSplit, bool]] = [(missing_split(column, bool(self.categorical[column])), True)]
         if self.categorical[column]:
-            levels = int(min(self.edges[column].max(initial=0) + 1, SEGMENT_LEVELS))
+            levels = int(min(self.edges[column].max(initial=0), SEGMENT_LEVELS))
             segments += [(LevelSplit(column, (code,)), True) for code in range(levels + 1)]
             return segments, np.eye(len(segments), len(segments) + 1)
         bins = np.arange(len(self.edges[column]) + 2)
