@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import torch
@@ -111,7 +111,7 @@ class LargeSelection:
                 return candidates, rows
             rows = min(JUDGING_GROWTH * rows, len(source))
             job = partial(self._teacher([one.tree for one in candidates]).score_totals, objective)
-            totals = np.sum(list(scan_parts(job, source, self.executor, rows, self.context.seed("judging"))), 0)
+            totals = reduce(np.add, scan_parts(job, source, self.executor, rows, self.context.seed("judging")))
             weights, *sums = totals[:, totals[0] > 0]
             candidates = [
                 replace(one, score=mean(total / weights, weights)) for one, total in zip(candidates, sums, strict=True)

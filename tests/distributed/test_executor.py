@@ -1,6 +1,7 @@
 import logging
 import os
 import signal
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -9,7 +10,12 @@ import ray
 from diwift_dist.distributed.capacity import Capacity, NodeGroup
 from diwift_dist.distributed.executor import RayExecutor
 from diwift_dist.errors import EngineError, InputError
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.fit.fit import fit_model
+from diwift_dist.runs.stages import MemoryStages
 from tests.distributed.support import die_once, wait_until
+from tests.fit import large
+from tests.fit.large import Sharded
 
 pytestmark = pytest.mark.engine
 
@@ -106,3 +112,30 @@ def test_only_jobs_that_train_ask_for_a_gpu(ray_executor, monkeypatch):
     monkeypatch.setattr(executor, "claim_gpus", lambda workers: asked.append(workers) or 0)
     executor.map(abs, [-1, -2], uses_device=True)
     assert asked == [2]
+
+
+def first_dies(marker, function, item):
+    die_once(marker)
+    return function(item)
+
+
+@pytest.mark.slow
+def test_a_large_table_gives_the_local_model_although_workers_die(ray_executor, tmp_path, monkeypatch):
+    class Deadly(SerialExecutor):
+        parallelism = 2
+
+        def map(self, function, items, *, uses_device=False):
+            name = getattr(function, "func", function).__name__
+            if len(items) > 1 and name in ("_trees", "residuals"):
+                function = partial(first_dies, tmp_path / name, function)
+            return ray_executor.map(function, items)
+
+    large.as_if_large(monkeypatch)
+    data = large.dataset()
+    data = replace(data, train=Sharded(data.train, 4), valid=Sharded(data.valid, 2))
+    local, on_ray = (
+        fit_model(data, large.SETTINGS, executor).refitted(executor, MemoryStages()).model
+        for executor in (SerialExecutor(), Deadly())
+    )
+    assert {marker.name for marker in tmp_path.iterdir()} >= {"_trees", "residuals"}
+    assert on_ray.digest == local.digest
