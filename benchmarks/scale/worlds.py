@@ -59,7 +59,7 @@ def segments(numbers: Numbers, fixed: np.random.Generator, rng: np.random.Genera
 
 
 def levels(numbers: Numbers, fixed: np.random.Generator, rng: np.random.Generator) -> Drawn:
-    """Categories of 15,000, 6,000 and 2,000 levels, whose effects depend on numbers. Some numbers are missing or skewed."""
+    """Categories of 15,000, 6,000 and 2,000 levels, whose effects depend on numbers. Some cells are missing."""
     rows, logits, categories = numbers.shape[1], np.zeros(numbers.shape[1], np.float32), {}
     for at, (name, count) in enumerate({"customer": 15_000, "product": 6000, "branch": 2000}.items()):
         categories[name] = category = _category(_zipf(count, 0.6), rows, rng)

@@ -6,7 +6,7 @@ holds more than one part, and the result does not depend on where the jobs run.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 
@@ -95,15 +95,15 @@ class Boost(Stage[Retrained]):
     start: Selected | Screened
     retrained: Retrained
     monotone: Mapping[str, int]
-    kept: Stages = field(default_factory=MemoryStages, compare=False)  # where each part's trees are kept
 
     name = "boost"
     result_type = Retrained
 
     def run(self, executor: Executor, stages: Stages) -> Retrained:
-        return Stage.run(replace(self, kept=stages), executor, stages)
+        return self.keep(partial(self.compute, executor, stages), stages)
 
-    def compute(self, executor: Executor) -> Retrained:
+    def compute(self, executor: Executor, stages: Stages | None = None) -> Retrained:
+        """`stages` keeps each part's trees."""
         data, model, training = self.data, self.retrained.model, self._training(executor)
         width = training.features.width + _VALUES_PER_OUTPUT * model.task.n_outputs
         width += len(training.pairs) + 2 * len(data.encoder.names) if training.pairs else 0
@@ -112,7 +112,7 @@ class Boost(Stage[Retrained]):
         for rows in step_sizes(rows_to_hold(len(data.encoder.names)), min(len(data.train), MOST_PARTS * part_rows)):
             parts = part_count(rows, part_rows, self.settings.workers)
             jobs = [job for shape in shapes for job in self._boosters(rows, parts, shape)]
-            trees = executor.map(partial(_trees, training, self.kept), jobs)
+            trees = executor.map(partial(_trees, training, stages or MemoryStages()), jobs)
             by_shape = {shape: trees[at * parts : (at + 1) * parts] for at, shape in enumerate(shapes)}
             judging = min(len(data.valid), max(rows // 4, STOPPING_ROWS), JUDGING_VALUES // model.task.n_outputs)
             before, *found = self._judged(predictor, training.start, by_shape, judging, executor)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from typing import ClassVar, Generic, NotRequired, Protocol, Self, TypedDict, TypeVar
 
 import torch
@@ -265,18 +266,21 @@ class Stage(ABC, Generic[Result]):
 
     @property
     def inputs(self) -> dict[str, object]:
-        values = {field.name: getattr(self, field.name) for field in fields(self) if field.compare}
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {
             name: value.digest if isinstance(value, Model) else getattr(value, "key", value)
             for name, value in values.items()
         }
 
     def run(self, executor: Executor, stages: Stages) -> Result:
+        return self.keep(partial(self.compute, executor), stages)
+
+    def keep(self, work: Callable[[], Result], stages: Stages) -> Result:
         """The result as it was kept, so that a resumed fit goes on from exactly what a fresh one does."""
 
         def compute() -> Artifact:
             with seeded(derive_seed(self.settings.seed, self.stream), resolve_device(self.settings.device)):
-                return self.compute(executor).to_artifact()
+                return work().to_artifact()
 
         return self.result_type.from_artifact(stages.run(self.name, self.inputs, compute))  # type: ignore[return-value]
 

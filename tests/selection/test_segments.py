@@ -72,7 +72,7 @@ def test_neither_noise_nor_a_copy_of_an_open_column_is_added(missed):
     "bounds",
     [
         {"depth": 0},
-        {"objective": replace(OBJECTIVE, routable=np.arange(6) != KIND)},
+        {"objective": replace(OBJECTIVE, routable=~EVERY)},
         {"objective": replace(OBJECTIVE, limits=replace(FREE_OF_LIMITS, cost_cap=2.0))},
         {"objective": replace(OBJECTIVE, limits=replace(FREE_OF_LIMITS, max_routes=1))},
         {"prior": lambda cells: np.full_like(cells, 10)},

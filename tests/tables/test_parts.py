@@ -1,6 +1,5 @@
 """Parts of a source, and the label rates that are added up over them."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
