@@ -33,9 +33,9 @@ HALVES_ROWS = 3600, 1200  # training and validation rows, of both halves togethe
 SETTINGS = ("budget", "default", "cost")
 CHANGES = (("syn1", "syn2"), ("syn3", "invase4"), ("syn2", "syn3"), ("syn3", "syn1"))
 ALPHAS = (0, 0.5, 1, 2)
-HALVES_ALPHAS = (0, 1, 2)
+HALVES_ALPHAS = (0, 0.3, 1, 3)
 PARTS = 4
-BOOTSTRAPS = 5
+BOOTSTRAPS = 4
 Changes = dict[str, object]
 
 
@@ -102,7 +102,7 @@ def with_previous(changes: Changes, table: str, setting: str, seed: int) -> Reco
 
 @lru_cache(maxsize=1)
 def _halves(table: str, seed: int) -> tuple[Split, list[Dataset], Stages]:
-    """The next setting reuses their pretraining. Split 0 is left out, since the method's constants were set on it."""
+    """The next setting reuses their pretraining. Split 0 is left out, since the suite is measured on it."""
     split = tables.load(table, seed + 1)
     fitting, valid = (
         Part(X[:rows], y[:rows]) for (X, y), rows in zip((split.train, split.valid), HALVES_ROWS, strict=True)

@@ -81,6 +81,12 @@ def select(
     growing = objective  # trees that grew for a weak signal's low price would be slow, and mostly noise
     if settings.price == "auto":
         objective = objective.for_signal(_explained(context, surrogate, allowed))
+    if stability and (consensus := stability.prior.fixed_set) is not None:
+        tree = Tree.leaf(objective.always | (consensus & allowed))
+        surrogate = adapted(context, surrogate, tree, context.steps(settings.steps, ADAPTATION_STEPS))
+        surrogate = context.restricted(surrogate, context.features.tensor(tree.needed))[1]
+        no_rows = SelectionRows(grown=0, judged=0, widened=0)
+        return Selection(tree, surrogate, "consensus", objective.price / objective.null_loss, True, no_rows)
     h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
     influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
     prior = partial(_prior_penalties, stability, objective.null_loss)

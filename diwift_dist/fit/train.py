@@ -21,7 +21,7 @@ from diwift_dist.runs.carry_over import holds_out_the_same_rows
 from diwift_dist.runs.stages import Stages
 from diwift_dist.runs.tracking import StepRunner, run_directly
 from diwift_dist.stability.bootstraps import BootstrapRun, describe_bootstraps, run_bootstraps
-from diwift_dist.stability.consensus import consensus
+from diwift_dist.stability.consensus import bootstrap_prior
 from diwift_dist.stability.previous import compare_models, fit_with_prior, load_previous
 from diwift_dist.stability.prior import SelectorPrior
 from diwift_dist.stability.summary import Agreement
@@ -113,9 +113,8 @@ def make_prior(
 ) -> SelectorPrior | None:
     if not settings.stability.alpha or not (runs or previous) or settings.selection.objective in ("paper", "none"):
         return None
-    may_fix = previous is None and settings.selection.objective == "routed" and settings.selection.agreement is None
-    if may_fix and (columns := consensus(runs, data, settings)) is not None:
-        return SelectorPrior(data.encoder, consensus=columns)
+    if previous is None and settings.selection.objective == "routed" and settings.selection.agreement is None:
+        return bootstrap_prior(runs, data, settings)
     return SelectorPrior(data.encoder, tuple(run.model for run in runs), previous)
 
 

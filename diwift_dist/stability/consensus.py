@@ -2,115 +2,132 @@
 
 A vote among the bootstraps' selections would share their table's luck. So each column's gain is averaged over their
 surrogates before anything is chosen, and near ties are broken by what that luck moves little or not at all: the
-column's worth alone, and a fixed bias by its name, after Hamer and Dupont.
+column's gain alone, and a fixed hurdle by its name, after Hamer and Dupont. Both are measured in standard errors, so
+they fade as rows are added.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.config import Settings
+from diwift_dist.estimates import Estimate
 from diwift_dist.fit.method import objective_of
 from diwift_dist.network.context import TrainingContext
-from diwift_dist.network.evaluator import NetworkEvaluator
-from diwift_dist.network.features import Batch
-from diwift_dist.network.filters import WIDE_COLUMNS
+from diwift_dist.network.filters import WIDE_COLUMNS, spare_copies
 from diwift_dist.seeds import derive_seed
 from diwift_dist.selection.backward import cheapest_first
-from diwift_dist.selection.evaluator import Evaluator
 from diwift_dist.selection.objective import Objective
 from diwift_dist.stability.bootstraps import BootstrapRun
+from diwift_dist.stability.evidence import Alone, OutOfBag
 from diwift_dist.stability.measure import per_row_stability
-from diwift_dist.stability.prior import PRIOR_TOLERANCE
-from diwift_dist.tables.dataset import Dataset, out_of_bag_rows, per_exposure, probe_rows
-from diwift_dist.tables.rows import BootstrapSource, Masks, MemorySource
+from diwift_dist.stability.prior import SelectorPrior, tolerates
+from diwift_dist.tables.dataset import Dataset, per_exposure, probe_rows
+from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.scorable import is_log
 
-NAME_BIAS = 0.4  # at alpha 1, the most by which a name raises or lowers the logarithm of a column's merit
-ALONE_SHARE = 0.4  # of that logarithm, which is the column's gain alone; the rest is its gain beside those chosen
-PRICE_RISE = 1.5  # for each unit of alpha, as a share of the price: columns that barely earn it come and go
-LABEL_SHARE = 0.5  # as in `Evaluator.with_label_share`
+HIGHEST_HURDLE = 7.0  # at alpha 1, in standard errors; it grows with the root of alpha, and so its cost with alpha
+HURDLE_SIGNAL_SHARE = 0.3  # of all the columns' gain in standard errors, if that is less, so that a weak table is read
+ALONE_WEIGHT = 0.6  # at alpha 1, of a column's gain alone, beside its gain over those chosen
+ALONE_LIMIT = 20.0  # in standard errors, towards which a gain alone is shrunk
+NOVELTY_POWER = 0.4  # on the share of that gain which the chosen columns do not repeat
+COPY_NOVELTY = 0.03  # taken off that share first, so that a near copy has none
 AGREED_PHI = 0.8  # between bootstraps, from which their routes are kept whatever they gain
-EVIDENCE_ROWS = 3000  # the most out-of-bag rows, and validation rows, for each bootstrap
 
-_LEAST_GAIN = 0.0005  # relative; added to a column's gain alone, since one may matter only beside others
 _LEAST_COST = 0.5  # in average columns, for which even a free one must pay; noise would be read otherwise
 
 
-def consensus(runs: Sequence[BootstrapRun], data: Dataset, settings: Settings) -> Masks | None:
-    """bool [columns], or None where no one set will do, since most bootstraps found routes that matter.
+def bootstrap_prior(runs: Sequence[BootstrapRun], data: Dataset, settings: Settings) -> SelectorPrior:
+    """The consensus alone or, where the bootstraps' own selections are better, beside those.
 
-    Nor will one where most found a column that misleads, as their surrogates have leaned on it. Nor on a log,
+    There is none where most found a column that misleads, as their surrogates have leaned on it. Nor on a log,
     whose rows cannot say what a column would gain where it was not fetched.
     """
-    if is_log(data) or _most([run.misled for run in runs]) or _agree_on_routes(runs, data, settings.seed):
-        return None
+    own, alpha = SelectorPrior(data.encoder, tuple(run.model for run in runs)), settings.stability.alpha
+    if is_log(data) or _most([run.misled for run in runs]):
+        return own
+    agreed = _agree_on_routes(runs, data, settings.seed)
     data, settings = per_exposure(data, settings.reading_stakes())
-    contexts = [TrainingContext.of(data, run.pretrained.features, settings.training) for run in runs]
-    evidence = Evidence([_on_unseen_rows(*pair) for pair in zip(runs, contexts, strict=True)])
-    objective, alpha = objective_of(contexts[0], data.encoder, settings.selection), settings.stability.alpha
-    candidates = np.ones(len(data.encoder.names), bool)
-    if len(candidates) > WIDE_COLUMNS:
-        candidates = np.any([run.model.selector.needed for run in runs], 0)
-    columns = steady_set(evidence, objective, candidates, name_biases(data.encoder.names), alpha)
-
-    def lead(run: BootstrapRun, rows: Evaluator) -> float:
-        """Of a bootstrap's own selector over that set, in the objective."""
-        scores = [
-            rows.weights @ (rows.realised(rows.outputs(masks)) + objective.price * objective.cost(masks))
-            for masks in (columns, run.model.masks(rows.cells))
-        ]
-        return float((scores[0] - scores[1]) / rows.weights.sum())
-
-    tolerated = alpha * PRIOR_TOLERANCE * objective.null_loss
-    beaten = _most([lead(*pair) > tolerated for pair in zip(runs, evidence.evaluators, strict=True)])
-    return None if beaten or not columns.any() else columns
+    context = TrainingContext.of(data, runs[0].pretrained.features, settings.training)
+    out_of_bag, alone = OutOfBag.of(runs, context), Alone.of(context, data.encoder)
+    objective = objective_of(context, data.encoder, settings.selection)
+    candidates = _candidates(runs, context, objective, alone)
+    if settings.selection.price == "auto":
+        objective = objective.for_signal(_signal(out_of_bag, alone, candidates))
+    columns = steady_set(out_of_bag, alone, objective, candidates, hurdles(data.encoder.names), alpha)
+    if not columns.any():
+        return own
+    if agreed or not tolerates(alpha, _shortfall(columns, runs, out_of_bag, objective), objective.null_loss):
+        return replace(own, consensus=columns)
+    return SelectorPrior(own.encoder, consensus=columns)
 
 
-def name_biases(names: Sequence[str]) -> Float64s:
-    """[columns], evenly spread from -1 to 1. No seed moves them, or two fits would be biased differently."""
-    return np.array([derive_seed(0, "bias", name) / 2**62 - 1 for name in names])
+def hurdles(names: Sequence[str]) -> Float64s:
+    """[columns], evenly spread from 0 to 1. No seed moves them, or two fits would be biased differently."""
+    return np.array([derive_seed(0, "bias", name) / 2**63 for name in names])
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """Several teachers, each with rows that it did not train on."""
+def steady_set(
+    out_of_bag: OutOfBag, alone: Alone, objective: Objective, candidates: Masks, hurdles: Float64s, alpha: float
+) -> Masks:
+    """Forward selection by merit for the cost, within the limits, while the merit pays (1 + alpha) times the price.
 
-    evaluators: Sequence[Evaluator]
-
-    def loss(self, columns: Masks) -> float:
-        """The mean over teachers and rows, where every row reads these columns."""
-        return float(np.mean([one.loss(columns, recentred=True) / one.weights.sum() for one in self.evaluators]))
-
-
-def steady_set(evidence: Evidence, objective: Objective, candidates: Masks, biases: Float64s, alpha: float) -> Masks:
-    """Forward selection by merit for the cost, within the limits, for as long as the merit pays the raised price.
-
-    A move's merit is a geometric mean of its gain now and its gain alone, times its bias. Its gain now must also be
-    half the price, so that a copy of a chosen column has none.
+    A gain g lies sqrt(g / chance) standard errors from zero, where `chance` is what one parameter gains by chance.
+    A move's merit is its gain, with a share of its gain alone, after its hurdle is taken off on that scale.
     """
     chosen, moves = objective.always, objective.moves(candidates & ~objective.always)
-    current, price = evidence.loss(chosen), objective.price * (1 + PRICE_RISE * alpha)
-    alone = np.array([current - evidence.loss(chosen | move) for move in moves]).clip(min=0)
-    share = ALONE_SHARE * min(alpha, 1)
-    leaning = (alone + _LEAST_GAIN * objective.null_loss) ** share
-    leaning *= np.exp(NAME_BIAS * alpha * (moves @ biases) / moves.sum(1))
+    chance, signal = max(out_of_bag.dispersion, 1e-6) / (2 * alone.rows), _signal(out_of_bag, alone, candidates)
+    highest = math.sqrt(alpha) * min(HIGHEST_HURDLE * math.sqrt(chance), HURDLE_SIGNAL_SHARE * math.sqrt(signal))
+    gains = alone.gains / (1 + alone.gains / (ALONE_LIMIT**2 * chance))
+    novelty = alone.novelty(chosen)
 
     def demerit(index: int) -> float:
-        more = chosen | moves[index]
-        if (more == chosen).all() or not objective.limits.allow_fixed(more):
+        new = moves[index] & ~chosen
+        if not new.any() or not objective.limits.allow_fixed(chosen | new):
             return 0.0
-        gain, cost = current - evidence.loss(more), float(objective.cost(more) - objective.cost(chosen))
-        merit, least = max(gain, 0) ** (1 - share) * leaning[index], price * max(cost, _LEAST_COST)
-        return -merit / cost if min(merit, 2 * gain) > least else 0.0
+        gain = max(out_of_bag.loss(chosen) - out_of_bag.loss(chosen | new), 0)
+        gain += ALONE_WEIGHT * alpha * (gains * (novelty - COPY_NOVELTY).clip(min=0) ** NOVELTY_POWER)[new].max()
+        merit = max(math.sqrt(gain) - highest * hurdles[new].mean(), 0) ** 2
+        cost = float(objective.cost(chosen | new) - objective.cost(chosen))
+        return -merit / cost if merit > (1 + alpha) * objective.price * max(cost, _LEAST_COST) else 0.0
 
     for index, found in cheapest_first(range(len(moves)), demerit):
         if found:
             chosen = chosen | moves[index]
-            current = evidence.loss(chosen)
+            novelty = alone.novelty(chosen)
     return chosen
+
+
+def _signal(out_of_bag: OutOfBag, alone: Alone, columns: Masks) -> float:
+    """What all these columns gain. On very few rows the surrogates learn less than an additive model."""
+    return max(out_of_bag.loss(np.zeros_like(columns)) - out_of_bag.loss(columns), alone.together(columns))
+
+
+def _candidates(runs: Sequence[BootstrapRun], context: TrainingContext, objective: Objective, alone: Alone) -> Masks:
+    """All but spare copies; of a wide table, those that a bootstrap reads or that are among the best alone."""
+    best = np.argsort(np.argsort(-alone.gains, kind="stable")) < WIDE_COLUMNS
+    candidates = best | np.any([run.model.selector.needed for run in runs], 0)
+    no_prior = np.zeros((1, len(candidates)), np.float32)
+    spare = spare_copies(context, runs[0].pretrained.predictor, candidates, objective, no_prior)
+    return objective.always | (candidates & ~spare)
+
+
+def _shortfall(columns: Masks, runs: Sequence[BootstrapRun], out_of_bag: OutOfBag, objective: Objective) -> Estimate:
+    """By how much the set's loss exceeds that of the bootstraps' own selectors, with the price that routes save.
+
+    A surrogate favours the columns that were chosen with it. So it judges only what its own routes add to the columns
+    that they mostly read, and the next bootstrap's surrogate judges those.
+    """
+    masks = [run.model.masks(rows.cells) for run, rows in zip(runs, out_of_bag.evaluators, strict=True)]
+    usual, leads = [one.mean(0) > 0.5 for one in masks], []
+    for index, (rows, own) in enumerate(zip(out_of_bag.evaluators, masks, strict=True)):
+        losses = [rows.realised(rows.outputs(one)) for one in (columns, usual[index - 1], usual[index], own)]
+        saved = min(objective.cost(columns), objective.cost(own.any(0))) - objective.cost(own)
+        leads.append(losses[0] - losses[1] + losses[2] - losses[3] + objective.price * saved.clip(min=0))
+    return out_of_bag.mean(leads)
 
 
 def _most(votes: Sequence[bool]) -> bool:
@@ -121,12 +138,3 @@ def _agree_on_routes(runs: Sequence[BootstrapRun], data: Dataset, seed: int) -> 
     cells = probe_rows(data.valid, len(data.encoder.names), seed).cells
     masks = np.stack([run.model.masks(cells) for run in runs])
     return _most((masks != masks[:, :1]).any((1, 2)).tolist()) and per_row_stability(masks).value >= AGREED_PHI
-
-
-def _on_unseen_rows(run: BootstrapRun, context: TrainingContext) -> Evaluator:
-    unseen = out_of_bag_rows(BootstrapSource(context.train, run.seed), context.features.column_count)
-    unseen = unseen.take(unseen.weights > 0)
-    sources = [context.valid, *[MemorySource(unseen, len(context.train.stratum_counts))] * bool(len(unseen))]
-    rows = Batch.concatenate([context.sample(source, "evidence", EVIDENCE_ROWS) for source in sources])
-    teacher = NetworkEvaluator.of(run.pretrained.predictor, context.features, context.loss, rows)
-    return teacher.with_label_share(LABEL_SHARE)

@@ -1,7 +1,6 @@
 """An earlier run: loading it, staying close to it while that costs no accuracy, and what changed since."""
 
 import logging
-from dataclasses import replace
 from itertools import compress
 from typing import TypedDict
 
@@ -12,7 +11,7 @@ from diwift_dist.config import Settings
 from diwift_dist.evaluation.metrics import model_estimates, model_score
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted, fit_model
-from diwift_dist.fit.stage import FitFacts, ValidationScore
+from diwift_dist.fit.stage import ValidationScore
 from diwift_dist.model import Model
 from diwift_dist.model.format import load_model
 from diwift_dist.runs.stages import Stages
@@ -97,17 +96,16 @@ def fit_with_prior(
     if not held:
         logger.info("The earlier selection does not suit these rows, so the stability penalty is dropped")
         fitted = free
-    elif prior.consensus is not None and fitted.facts.get("candidate") == "previous":
-        fitted = replace(fitted, facts=fitted.facts | FitFacts(candidate="consensus"))
     return fitted, {"held": held, "valid": fitted.facts["valid"], "valid_without_penalty": free.facts["valid"]}
 
 
 def _prior_holds(steady: Fitted, free: Fitted, data: Dataset, settings: Settings) -> bool:
     """A prior would hide a real change, so it is given up where the previous tree is clearly worse than a new one.
 
-    If that tree was chosen, the finished models decide, since the surrogate is harsh on a tree that it did not grow.
+    If that tree or the consensus was chosen, the finished models decide, since the surrogate is harsh on a tree that it
+    did not grow.
     """
-    if steady.facts.get("candidate") != "previous":
+    if steady.facts.get("candidate") not in ("previous", "consensus"):
         return steady.facts.get("prior_held", True)
     rows = scored_rows(data.valid, len(data.encoder.names), settings.seed)
     if steady.model.objective == "profit":

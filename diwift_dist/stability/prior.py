@@ -15,6 +15,7 @@ from diwift_dist.tables.rows import Cells, Masks
 
 PRIOR_STRENGTH = 0.02  # relative; at alpha 1, the charge for leaving all of the prior's cells
 PRIOR_TOLERANCE = 0.005  # relative; at alpha 1, how far the previous tree may clearly trail before it is given up
+CONSENSUS_SHARE = 0.35  # of the prior, beside bootstraps; below a half, so that it only settles what they dispute
 PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that it wins where they contradict it
 
 NEUTRAL = 0.5
@@ -30,7 +31,7 @@ def masks_of(model: Model, encoder: Encoder, cells: Cells) -> Masks:
 class SelectorPrior:
     """Selection frequencies among bootstrap selectors, a previous model, or both, for cells coded by `encoder`.
 
-    Or else the bootstraps' `consensus`, bool [columns], which stands for a previous model that reads just those.
+    The bootstraps' `consensus`, bool [columns], leans their frequencies. Given alone, it is the selection itself.
     """
 
     encoder: Encoder
@@ -39,19 +40,22 @@ class SelectorPrior:
     consensus: Masks | None = None
 
     @property
+    def fixed_set(self) -> Masks | None:
+        return None if self.bootstraps else self.consensus
+
+    @property
     def key(self) -> str:
-        if self.consensus is not None:
-            return f"consensus {np.flatnonzero(self.consensus).tolist()}"
         bootstraps = ",".join(model.digest for model in self.bootstraps)
-        return f"{bootstraps};{self.previous.digest if self.previous else ''}"
+        consensus = "" if self.consensus is None else np.flatnonzero(self.consensus).tolist()
+        return f"{bootstraps};{self.previous.digest if self.previous else ''};{consensus}"
 
     def __call__(self, cells: Cells) -> NDArray[np.float32]:
-        if self.consensus is not None:
-            return np.tile(self.consensus.astype(np.float32), (len(cells), 1))
         frequencies = np.full(cells.shape, 0 if self.bootstraps else NEUTRAL, np.float32)
         for model in self.bootstraps:
             frequencies += model.masks(cells)
         frequencies /= max(len(self.bootstraps), 1)
+        if self.consensus is not None:
+            frequencies += CONSENSUS_SHARE * (self.consensus - frequencies)
         if self.previous is None:
             return frequencies
         # A column that the previous model never had keeps the figure above.
@@ -68,8 +72,6 @@ class SelectorPrior:
 
         It reads only the allowed columns, and ends wherever a split needs one that is gone or may not route.
         """
-        if self.consensus is not None:
-            return Tree.leaf(self.consensus & allowed)
         if self.previous is None or not isinstance(tree := self.previous.selector, Tree):
             return None
         theirs = self.encoder.translate(cells, self.previous.encoder)
@@ -114,7 +116,8 @@ class StabilityPenalty:
 
     @property
     def key(self) -> str:
-        return f"{self.prior.key};{self.alpha}"
+        """Alpha has done its work once a set is fixed."""
+        return f"{self.prior.key};{self.alpha}" if self.prior.fixed_set is None else self.prior.key
 
     def penalties(self, cells: Cells) -> NDArray[np.float32]:
         """[rows, columns], as shares of the null loss: alpha (1 - 2 p), where the prior reads with frequency p.

@@ -10,15 +10,18 @@ from diwift_dist.costs.limits import Limits
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.train import train
 from diwift_dist.model.tree import ThresholdSplit, Tree
+from diwift_dist.network.context import TrainingContext
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.selection.objective import Objective
 from diwift_dist.stability.bootstraps import run_bootstraps
-from diwift_dist.stability.consensus import consensus, name_biases, steady_set
+from diwift_dist.stability.consensus import bootstrap_prior, hurdles, steady_set
+from diwift_dist.stability.evidence import Alone
 from diwift_dist.tables.encoder import Column, Encoder
 from tests.stability.tables import twins_dataset
 
 ALL = np.ones(4, bool)
 ENCODER = Encoder(tuple(Column(name, "number") for name in "abcd"), np.array([0, 1]))
+PATTERNS = np.eye(3, dtype=np.float32)[[0, 0, 1, 2]]
 
 
 @dataclass
@@ -26,6 +29,7 @@ class Gains:
     """Columns 0 and 1 are copies, so only the better of them counts."""
 
     each: list
+    dispersion = 1.0
 
     def loss(self, columns):
         gains = np.array(self.each) * columns
@@ -34,32 +38,47 @@ class Gains:
 
 @pytest.fixture
 def chosen(brief_settings):
-    def chosen(gains, biases, alpha=1, always=~ALL, **limits):
-        objective = Objective(0.002, Limits(cost_model(brief_settings.selection, ENCODER), **limits), always, ALL)
-        return np.flatnonzero(steady_set(Gains(gains), objective, ALL, np.array(biases), alpha)).tolist()
+    def chosen(gains, heights=(0, 0, 0, 0), alpha=1, always=~ALL, alone=None, rows=2000, costs=None, **limits):
+        costs = replace(
+            cost_model(brief_settings.selection, ENCODER), **({"column_cost": np.array(costs)} if costs else {})
+        )
+        objective, alone = (
+            Objective(0.002, Limits(costs, **limits), always, ALL),
+            Alone(np.array(alone or gains), PATTERNS, rows),
+        )
+        return np.flatnonzero(steady_set(Gains(gains), alone, objective, ALL, np.array(heights), alpha)).tolist()
 
     return chosen
 
 
-def test_the_bias_settles_a_near_tie_but_not_a_clear_lead(chosen):
-    biases = [-0.5, 0.5, 0, 0]
-    assert chosen([0.101, 0.1, 0, 0], biases) == chosen([0.1, 0.101, 0, 0], biases) == [1]
-    assert chosen([0.101, 0.1, 0, 0], biases, alpha=0) == [0]
-    assert chosen([0.2, 0.1, 0, 0], biases) == [0]
+def test_hurdles_settle_a_near_tie_but_not_a_clear_lead(chosen):
+    heights = [0.7, 0.3, 0, 0]
+    assert chosen([0.11, 0.1, 0, 0], heights) == chosen([0.1, 0.11, 0, 0], heights) == [1]
+    assert chosen([0.11, 0.1, 0, 0], heights, alpha=0) == [0]
+    assert chosen([0.2, 0.1, 0, 0], heights) == [0]
+
+
+def test_hurdles_fade_as_rows_are_added(chosen):
+    assert chosen([0.11, 0.1, 0, 0], [0.7, 0.3, 0, 0], rows=200_000) == [0]
+
+
+def test_of_two_that_add_as_much_the_one_that_predicts_more_alone_is_taken(chosen):
+    assert chosen([0.1, 0, 0.011, 0.01], alone=[0.1, 0, 0.01, 0.03], max_columns=2) == [0, 3]
 
 
 def test_alpha_drops_columns_that_barely_earn_the_price(chosen):
-    assert [chosen([0.1, 0, 0.003, 0.02], [0] * 4, alpha) for alpha in (0, 1)] == [[0, 2, 3], [0, 3]]
+    assert [chosen([0.1, 0, 0.0022, 0.02], alpha=alpha) for alpha in (0, 1)] == [[0, 2, 3], [0, 3]]
 
 
 def test_limits_and_columns_that_are_always_read_are_kept(chosen):
-    assert chosen([0.1, 0, 0, 0.05], [0] * 4, always=np.arange(4) == 2, max_columns=2) == [0, 2]
+    assert chosen([0.1, 0, 0, 0.05], always=np.arange(4) == 2, max_columns=2) == [0, 2]
+    assert chosen([0.1, 0.09, 0.05, 0.05], costs=[4.0, 1.0, 1.0, 3.0], max_cost=4) == [1, 2]
 
 
-def test_a_names_bias_does_not_depend_on_the_other_columns():
-    biases = name_biases([f"x{number}" for number in range(200)])
-    assert name_biases(["x7"])[0] == biases[7]
-    assert -1 <= biases.min() < -0.9 < 0.9 < biases.max() <= 1
+def test_a_names_hurdle_does_not_depend_on_the_other_columns():
+    heights = hurdles([f"x{number}" for number in range(200)])
+    assert hurdles(["x7"])[0] == heights[7]
+    assert 0 <= heights.min() < 0.05 < 0.95 < heights.max() <= 1
 
 
 @pytest.fixture(scope="module")
@@ -67,19 +86,55 @@ def settings(brief_settings):
     return brief_settings.updated({"stability.bootstraps": 3, "selection.max_columns": 1.5, "pretrain.steps": 60})
 
 
-def test_other_rows_and_seeds_choose_the_same_twin(settings):
-    favourite = max(["a", "twin"], key=lambda name: name_biases([name])[0])
-    for seed in range(2):
-        data, steady = twins_dataset(seed=seed), settings.updated({"seed": seed, "stability.alpha": 2})
-        fitted = train(data, steady, SerialExecutor(), MemoryStages()).fitted
-        assert fitted.facts["candidate"] == "consensus"
-        assert np.array(data.encoder.names)[fitted.model.selector.needed].tolist() == [favourite]
+@pytest.fixture(scope="module")
+def stages():
+    return MemoryStages()
 
 
-def test_there_is_none_where_most_bootstraps_agree_on_routes_or_were_misled(settings):
+@pytest.fixture(scope="module")
+def runs(settings, stages):
+    return run_bootstraps(twins_dataset(), settings, SerialExecutor(), stages)
+
+
+def test_a_twin_gains_as_much_alone_and_noise_nothing(settings, runs):
     data = twins_dataset()
-    runs = run_bootstraps(data, settings, SerialExecutor(), MemoryStages())
-    assert consensus(runs, data, settings) is not None
-    assert consensus([replace(run, misled=True) for run in runs], data, settings) is None
-    tree = Tree.branch(ThresholdSplit(0, 0.0), Tree.leaf(np.arange(5) < 1), Tree.leaf(np.arange(5) < 2))
-    assert consensus([replace(run, model=replace(run.model, selector=tree)) for run in runs], data, settings) is None
+    alone = Alone.of(TrainingContext.of(data, runs[0].pretrained.features, settings.training), data.encoder)
+    names = np.array(data.encoder.names)
+    gains, novelty = (dict(zip(names, one, strict=True)) for one in (alone.gains, alone.novelty(names == "a")))
+    assert gains["twin"] == pytest.approx(gains["a"], rel=0.05)
+    assert max(gains["noise"], gains["colour"]) < 0.02 * gains["a"]
+    assert novelty["twin"] < 0.03 < 0.9 < novelty["colour"]
+    assert alone.rows == pytest.approx(len(data.train) + len(data.valid), rel=0.01)
+
+
+def test_other_rows_and_seeds_choose_the_same_twin(settings, stages):
+    favourite = min(["a", "twin"], key=lambda name: hurdles([name])[0])
+    for seed in range(2):
+        data = twins_dataset(seed=seed)
+        fitted = train(data, settings.updated({"seed": seed}), SerialExecutor(), stages).fitted
+        assert fitted.facts["candidate"] == "consensus"
+        assert fitted.model.needed_columns == [favourite]
+
+
+def with_selectors(runs, trees):
+    return [replace(run, model=replace(run.model, selector=tree)) for run, tree in zip(runs, trees, strict=True)]
+
+
+def test_there_is_none_where_most_bootstraps_were_misled(settings, runs):
+    assert bootstrap_prior([replace(run, misled=True) for run in runs], twins_dataset(), settings).consensus is None
+
+
+def test_routes_stay_where_bootstraps_agree_on_them_and_go_where_they_differ_for_nothing(settings, runs):
+    data, columns = twins_dataset(), np.eye(5, dtype=bool)
+    trees = [Tree.branch(ThresholdSplit(0, 0.0), Tree.leaf(columns[0]), Tree.leaf(columns[0] | one)) for one in columns]
+    agreed = bootstrap_prior(with_selectors(runs, [trees[1]] * 3), data, settings)
+    assert agreed.fixed_set is None
+    cells = np.array([[-1] * 5, [1] * 5], np.float32)
+    assert ((agreed(cells) > 0.5) == trees[1].masks(cells)).all()
+    assert bootstrap_prior(with_selectors(runs, [trees[1], trees[2], trees[4]]), data, settings).fixed_set is not None
+
+
+def test_no_set_is_fixed_where_the_bootstraps_own_selections_are_clearly_better(settings, runs):
+    data = twins_dataset()
+    only_noise = settings.updated({"selection.always": ["noise"], "selection.max_columns": 1})
+    assert bootstrap_prior(runs, data, only_noise).fixed_set is None
