@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import logging
+import time
 from functools import partial
 from pathlib import Path
 
@@ -30,14 +31,19 @@ def measure(name: str, seed: int) -> Record:
         model = DIWIFTClassifier(costs=costs[kept], max_cost=4, settings={"selection.fallbacks": fallbacks})
         return model.fit(split.train.X.loc[:, kept], split.train.y, split.valid.X.loc[:, kept], split.valid.y)
 
+    start = time.process_time()
     model, (X, y), outages = fit(source >= 0, len(VENDORS)), split.test, []
+    seconds, usual = [time.process_time() - start], model.predict_proba(X)[:, 1].mean()
     for down in itertools.chain(*(itertools.combinations(VENDORS, count) for count in (1, 2, 3))):
         probabilities, kept = model.predict_proba(X, unavailable=down), ~np.isin(groups, down)
-        found = {"down": len(down), "rate_error": 100 * (probabilities[:, 1].mean() - y.mean())}
+        rate = probabilities[:, 1].mean()
+        found = {"down": len(down), "rate_error": 100 * (rate - y.mean()), "shift": 100 * (rate - usual)}
         if len(down) == 1:
-            found["gap"] = split.points(probabilities) - split.points(fit(kept, 0).predict_proba(X.loc[:, kept]))
+            start, without = time.process_time(), fit(kept, 0)
+            seconds.append(time.process_time() - start)
+            found["gap"] = split.points(probabilities) - split.points(without.predict_proba(X.loc[:, kept]))
         outages.append(found)
-    return {"outages": outages}
+    return {"outages": outages, "fallbacks": len(model.model_.fallbacks.fitted), "seconds": seconds}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -49,15 +55,11 @@ def main(argv: list[str] | None = None) -> None:
         results.run({"table": name, "split": seed}, partial(measure, name, seed))
     lines = []
     for down, runs in pd.DataFrame([one for record in results.records() for one in record["outages"]]).groupby("down"):
-        gaps, errors = runs["gap"].dropna(), runs["rate_error"].abs()
+        gaps, errors = runs["gap"].dropna(), (runs[name].abs() for name in ("rate_error", "shift"))
         gap = f"{gaps.mean():+.1f} (worst {gaps.min():+.1f})" if len(gaps) else ""
-        lines.append([down, len(runs), gap, f"{errors.mean():.1f} (worst {errors.max():.1f})"])
-    header = [
-        "Vendors down",
-        "Cases",
-        "Points ahead of a fit without it",
-        "Mean probability less the true rate, in points",
-    ]
+        lines.append([down, len(runs), gap, *(f"{each.mean():.1f} (worst {each.max():.1f})" for each in errors)])
+    header = ["Vendors down", "Cases", "Points ahead of a fit without it"]
+    header += ["Mean probability's distance from the true rate", "And from its value with none down"]
     print(table := markdown_table(header, lines))
     write_block(Path(__file__).with_name("README.md"), "outages", table)
 

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import d2_log_loss_score
 
+from benchmarks.generations.false_alarms import TRIALS, false_alarms
 from benchmarks.generations.lender import COSTS, FREE, MAX_COST, applicants
 from benchmarks.pages import markdown_table, mean_and_deviation, page_beside, write_block
 from benchmarks.results import FOLDER, Record, Results
@@ -39,10 +40,7 @@ SCENARIOS = {
     "valuable": Scenario("A vendor becomes valuable, 5% explored", 0.05, True, 3),
     "unexplored": Scenario("Unchanged, none explored", 0.0, False, GENERATIONS),
 }
-INFLUENCE: dict[str, dict[str, Any]] = {
-    "Neither screen nor term": {"influence.screen": False, "selection.influence_weight": 0.0},
-    "The term always on": {"influence.screen": False},
-}
+INFLUENCE: dict[str, dict[str, Any]] = {"The influence term forced on": {"influence.screen": False}}
 
 
 def fitted(table: pd.DataFrame, labels: pd.Series, seed: int, settings: Mapping[str, Any] | None = None) -> Any:
@@ -61,8 +59,12 @@ def next_model(
 ) -> Any:
     """Trained on nothing but what `model` fetched for one generation's applicants, and their outcomes."""
     table, labels = applicants(rows, seed, generation * rows, scenario.device_matters)
+    return fitted(logged(model, scenario, table), labels, seed, settings)
+
+
+def logged(model: Any, scenario: Scenario, table: pd.DataFrame) -> pd.DataFrame:
     in_use = copy(model).set_params(explore=scenario.explore)
-    return fitted(in_use.collect(table[FREE], lambda index, columns: table.loc[index, columns]), labels, seed, settings)
+    return in_use.collect(table[FREE], lambda index, columns: table.loc[index, columns])
 
 
 def measured(model: Any, scenario: Scenario, seed: int) -> dict[str, Any]:
@@ -83,7 +85,9 @@ def generations(scenario: Scenario, rows: int, seed: int) -> dict[str, Any]:
     for generation in range(1, scenario.checked + 1):
         models.append(next_model(models[-1], scenario, rows, seed, generation))
     whole = on_whole_rows(rows, seed, scenario.checked, scenario.device_matters)
+    table, labels = applicants(TEST_ROWS, seed, 10**9, scenario.device_matters)
     return {
+        "false_alarms": false_alarms(models[-1].model_, logged(models[-2], scenario, table), table, labels),
         "generations": [measured(model, scenario, seed) for model in models],
         "whole": measured(whole, scenario, seed),
     }
@@ -114,6 +118,7 @@ def tables(records: Sequence[Record]) -> str:
                 f"{np.mean([each['cost'] for each in last]):.2f}",
                 ", ".join(f"{vendor} {share:.0%}" for vendor, share in bought.items()),
                 ", ".join(sorted({vendor for each in last for vendor in each["unjudged"]})) or "-",
+                f"{sum(run['false_alarms'] for run in runs)} of {TRIALS * len(runs)}",
             ]
         )
         others = [[record["points"] for record in own if record["variant"] == variant] for variant in INFLUENCE]
@@ -121,7 +126,10 @@ def tables(records: Sequence[Record]) -> str:
             influence.append([scenario.title, *(mean_and_deviation(each, 1) for each in (list(scores[:, 1]), *others))])
     parts = [
         ([*range(GENERATIONS + 1), "Whole rows", "The last is behind by"], points),
-        (["Cost of a row in the last", "Rows that buy each vendor", "Named as no longer judged"], vendors),
+        (
+            ["Cost of a row in the last", "Rows that buy each vendor", "Named as no longer judged", "Drift alarms"],
+            vendors,
+        ),
         (["Generation 1, by default", *INFLUENCE], influence),
     ]
     return "\n\n".join(markdown_table(["World", *header], rows) for header, rows in parts if rows)

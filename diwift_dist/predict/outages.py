@@ -52,6 +52,12 @@ def outage_of(model: Model, unavailable: Unavailable) -> Outage:
     return tuple(dict.fromkeys(found))
 
 
+def outage_names(model: Model, names: Sequence[str], outage: Outage) -> list[str]:
+    """The reverse of `outage_of`. `names` are the columns as the user spells them."""
+    groups = zip(outage, map(model.group_of, outage), strict=True)
+    return [names[columns[0]] if at is None else model.cost_model.group_names[at] for columns, at in groups]
+
+
 def logged_outages(model: Model, log: pd.DataFrame) -> dict[Outage, Positions]:
     """The rows by what `diwift_unavailable` lists for them. Empty where the table has no such column."""
     if (at := log_columns(log.columns).get(UNAVAILABLE)) is None:
@@ -189,11 +195,7 @@ class Fetcher:
         return wider
 
     def names_of(self, outage: Outage) -> list[str]:
-        groups = [self.model.group_of(columns) for columns in outage]
-        return [
-            self.names[columns[0]] if group is None else self.model.cost_model.group_names[group]
-            for columns, group in zip(outage, groups, strict=True)
-        ]
+        return outage_names(self.model, self.names, outage)
 
     def _bought(self, row: Row, outage: Outage, found: RowPrediction) -> list[str]:
         """What the caller fetched for the usual route, before it saw a vendor fail and named it.

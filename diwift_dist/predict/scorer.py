@@ -17,7 +17,7 @@ from diwift_dist.model import Model
 from diwift_dist.model.format import load_with_estimator
 from diwift_dist.model.saved import Policy
 from diwift_dist.predict.exploration import checked_share
-from diwift_dist.predict.outages import Fetcher, Unavailable, outage_of
+from diwift_dist.predict.outages import Fetcher, Unavailable, outage_names, outage_of
 from diwift_dist.predict.suspect_input import Change, SuspectCells, Tally, changes, screen_inputs, with_policy
 from diwift_dist.storage import Location
 from diwift_dist.tables.encoder import Encoded, Encoder, read_cells, unseen_warning
@@ -58,6 +58,7 @@ class Scorer:
     model: Model
     data: DataSettings
     names: Sequence[str]
+    unavailable: Sequence[str] = ()  # the groups and columns that `model` does without
 
     @classmethod
     def of(
@@ -98,7 +99,8 @@ class Scorer:
 
     def without(self, unavailable: Unavailable) -> "Scorer":
         """The scorer for while these groups or columns are down."""
-        return replace(self, model=self.model.without(outage_of(self.model, unavailable)))
+        outage = outage_of(self.model, unavailable)
+        return replace(self, model=self.model.without(outage), unavailable=outage_names(self.model, self.names, outage))
 
     def exploring(self, share: float) -> "Scorer":
         """The same scorer, for which this share of the rows fetch every cell."""

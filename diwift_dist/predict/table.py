@@ -95,6 +95,8 @@ class OutputColumns:
             if model.review.reason_codes:
                 outputs |= _worded_reasons(model, cells, shares)
         outputs["input_flags"] = _flags(encoder, suspect)
+        if down := self.scorer.unavailable:
+            outputs["unavailable"] = pa.repeat(_SEPARATOR.join(down), len(cells))
         if model.may_refer:
             outputs["referred"] = pa.array(suspect.stopped)
             outputs["prediction"] = pc.if_else(outputs["referred"], None, outputs["prediction"])

@@ -13,6 +13,8 @@ from diwift_dist.costs.payoff import ErrorCost, Payoff
 from diwift_dist.distributed.ray_data import BatchScorer
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.estimator.review import labelled_rows
+from diwift_dist.executor import SerialExecutor
+from diwift_dist.fit.fallbacks import fallback_jobs, fit_fallbacks
 from diwift_dist.fit.outage_calibration import with_outage_calibrations
 from diwift_dist.model.fallbacks import Fallback, Fallbacks
 from diwift_dist.model.saved import NO_RECORD
@@ -20,7 +22,9 @@ from diwift_dist.model.tree import ThresholdSplit, Tree
 from diwift_dist.production.candidate import Incumbent, Promoted
 from diwift_dist.production.gates import Gates, judge
 from diwift_dist.production.service import Question, answer
+from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.tables.dataset import Dataset
+from diwift_dist.tables.frames import dataset_from_frames
 from tests.flow_support import diwift
 from tests.model import built
 
@@ -125,7 +129,9 @@ def test_the_command_needs_no_column_that_is_down(routed, tmp_path):
         "--out",
         tmp_path / "out.csv",
     )
-    assert pd.read_csv(tmp_path / "out.csv")["prediction"].tolist() == routed.predict(rows, ["bureau"]).tolist()
+    out = pd.read_csv(tmp_path / "out.csv")
+    assert out["prediction"].tolist() == routed.predict(rows, ["bureau"]).tolist()
+    assert set(out["unavailable"]) == {"bureau"}
 
 
 def test_what_cannot_be_decided_is_refused_with_its_cause(routed):
@@ -239,3 +245,16 @@ def test_a_gate_holds_back_a_model_whose_fallback_is_worse(fitted):
     assert judge("same", model, data, incumbent, Gates(), by_time=False).reasons == []
     (reason,) = judge("bare", bare, data, incumbent, Gates(), by_time=False).reasons
     assert reason.startswith("While 'bureau' is down: AUC")
+
+
+@pytest.mark.slow
+def test_only_a_vendor_that_is_missed_gets_a_fallback_and_that_is_drawn_to_the_previous_one(fitted, brief_settings):
+    data, previous = dataset_from_frames(*table(1500, 0)), fitted.model_
+    prices = COSTS.astype(object).where(COSTS.notna(), None).to_dict("records")
+    settings = brief_settings.updated({"selection.costs": prices, "selection.fallbacks": 3, "stability.alpha": 3})
+    every_cell = replace(previous, selector=Tree.leaf(np.ones(5, bool)))  # its predictor makes nothing of the telco's
+    jobs = fallback_jobs(every_cell, data, settings, MemoryStages(), previous, None)
+    assert [previous.costs.group_names[job.group] for job in jobs] == ["bureau", "bank"]
+    (fallback,) = fit_fallbacks(jobs[:1], SerialExecutor())
+    assert jobs[0].prior.previous.selector is previous.fallbacks.fitted[0].selector
+    assert fallback.selector.needed.tolist() == jobs[0].prior.previous.selector.needed.tolist()
