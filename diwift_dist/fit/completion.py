@@ -10,7 +10,7 @@ So its samples alone are filled in, by chained hot-deck imputation, a block of c
   go with, and otherwise only mislead. A few explored rows are too noisy to overrule the old routing on less.
 
 That keeps new routes within the old ones, so their edges would wear away with each generation. Where enough explored
-rows can judge a route that strays, the guessed cells of a common column are therefore hidden, and do no harm.
+rows can judge a route that strays, most guessed cells of a common column are therefore hidden, and do no harm.
 """
 
 from collections.abc import Iterator
@@ -50,6 +50,7 @@ EVIDENCE_LEVEL = 0.05  # the chance that any rarely fetched column which tells n
 RARE_FACTOR = 3  # a column is rarely fetched unless so many times more rows bought it than explored it
 SPREAD_SHARE = 0.5  # of its gain where it is bought, which any other column must gain elsewhere to be bought there
 SPREAD_STANDARD_ERRORS = 1.5  # by which it must exceed that
+SHOWN_GUESSES = 5  # one row in so many keeps them, so that a vendor does not spread for no reason
 
 _DONOR_SHARDS = 16
 _TESTED_OUTPUTS = 4
@@ -72,6 +73,7 @@ def completed(
     assert rows.explored is not None
     if np.count_nonzero(rows.explored[second]) >= FEWEST_ROWS:
         harmless = guessed & ~_rare(~guessed[rows.explored == 0], ~guessed[rows.explored > 0])
+        harmless[::SHOWN_GUESSES] = False
         batch = replace(batch, inputs=context.features.apply_mask(batch.inputs, context.features.tensor(~harmless)))
     return replace(
         context,
