@@ -1,7 +1,7 @@
 """The final predictor's boosted trees: the masks that they train under, and their training on some rows."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,16 +13,19 @@ from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.features import FeatureMap
 from diwift_dist.model.pairs import PairedHead, PairRates, rates_of
 from diwift_dist.model.selectors import Selector
+from diwift_dist.model.tree import Indices
 from diwift_dist.network.features import tensor_masks
 from diwift_dist.network.pair_design import Pairs, fit_pairs, with_pair_features
 from diwift_dist.network.pretrain import random_masks
 from diwift_dist.tables.encoder import LARGEST_CELL, Encoder
-from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.tables.rows import Masks, MemorySource, Rows, sample
 
 ROUTE_JITTER = 0.1  # the share of two other rows' difference by which numbers move to find a neighbour's route
 KEPT_CHANCE = 0.85  # of each of a row's own cells, where others are added
 BOOSTING_START_SHARE = 0.3  # of the network's outputs, which the trees add to
 BOOSTING_VARIED_SHARE = 0.4  # of the rows, which appear a second time under a varied mask
+OTHER_ROUTES = 2  # under whose columns a row appears too, where routes are shared
+OTHER_ROUTE_ROWS = 12_000  # the most that do
 BOOSTING_MIN_GAIN = 0.0001  # relative; what the validation loss must fall by for boosting to go on
 
 Trees = BoostedHead | PairedHead
@@ -47,11 +50,26 @@ def varied_masks(selector: Selector, readable: Masks, categorical: Masks, cells:
     )
 
 
+def under_other_routes(selector: Selector, rows: Rows, strata: int) -> Iterator[tuple[Indices, Rows, Masks]]:
+    """The places of a sample of the rows, those rows, and a set of columns that other rows read; then a further set.
+
+    A dear vendor is bought for few rows, but every row can teach what its cells mean. Common sets are the likelier.
+    """
+    drawn = sample(MemorySource(replace(rows, ids=np.arange(len(rows))), strata), OTHER_ROUTE_ROWS, seed=0)
+    rows = replace(rows.take(drawn.ids), weights=drawn.weights)
+    sets, own, counts = np.unique(selector.masks(rows.cells), axis=0, return_inverse=True, return_counts=True)
+    keys = np.random.default_rng(0).gumbel(np.log(counts) / 2, size=(len(rows), len(sets)))
+    keys[np.arange(len(rows)), own] = -np.inf
+    for chosen in np.argsort(-keys, 1).T[: min(OTHER_ROUTES, len(sets) - 1)]:
+        yield drawn.ids, rows, sets[chosen]
+
+
 @dataclass(frozen=True)
 class TreeTraining:
     """All that boosting behind a frozen selector needs, but for the rows. It holds no tensor, so any worker can run it.
 
     readable: bool [columns], those that a varied mask may show. directions: [columns], as in `Retraining`.
+    shares_routes: whether rows also train under the columns of other routes.
     """
 
     encoder: Encoder
@@ -62,6 +80,7 @@ class TreeTraining:
     start: BoostingStart
     pairs: Pairs
     null_loss: float
+    shares_routes: bool = False
 
     def fit(
         self, blocks: Iterable[Rows], valid: Rows | None, rounds: int, seed: int, shape: Shape = USUAL_SHAPE
@@ -79,21 +98,29 @@ class TreeTraining:
 
     def _training_rows(self, blocks: Iterable[Rows]) -> tuple[BoostingRows, tuple[PairRates, ...]]:
         """The rows under their own masks, and some of the first block again under others. Only pairs keep the cells."""
-        done, paired, masks, again = [], [], [], None
+        done, paired, masks, first = [], [], [], None
         for rows in blocks:
-            if again is None:
-                again = rows.take(slice(round(BOOSTING_VARIED_SHARE * len(rows))))
+            first = rows if first is None else first
             own = self.selector.masks(rows.cells)
             done.append(boosting_rows(self.features, self.start, rows, own, training=True))
             if self.pairs:
                 paired.append(rows)
                 masks.append(own)
-        assert again is not None
-        varied = varied_masks(self.selector, self.readable, self.encoder.categorical, torch.tensor(again.cells)).numpy()
-        if len(again):
-            done.append(boosting_rows(self.features, self.start, again, varied, training=True))
+        assert first is not None
+        places = [np.arange(sum(map(len, paired)))]
+        for at, again, shown in self._repeats(first):
+            done.append(boosting_rows(self.features, self.start, again, shown, training=True))
+            places.append(at)
+            masks.append(shown)
         if not self.pairs:
             return BoostingRows.concatenate(done), ()
         rates, out_of_fold = fit_pairs(self.encoder.task, self.pairs, Rows.concatenate(paired))
-        out_of_fold, shown = np.r_[out_of_fold, out_of_fold[: len(again)]], np.concatenate([*masks, varied])
-        return BoostingRows.concatenate(done).with_pairs(rates, out_of_fold, shown), rates
+        return BoostingRows.concatenate(done).with_pairs(rates, out_of_fold[np.hstack(places)], np.vstack(masks)), rates
+
+    def _repeats(self, rows: Rows) -> Iterator[tuple[Indices, Rows, Masks]]:
+        """Those that train again, with their places and their masks."""
+        if len(again := rows.take(slice(round(BOOSTING_VARIED_SHARE * len(rows))))):
+            varied = varied_masks(self.selector, self.readable, self.encoder.categorical, torch.tensor(again.cells))
+            yield np.arange(len(again)), again, varied.numpy()
+        if self.shares_routes:
+            yield from under_other_routes(self.selector, rows, len(self.encoder.classes))

@@ -78,7 +78,7 @@ def fit_model(
                 selected = Buy(data, training, screened, selection, penalty, decision).run(executor, stages)
             else:
                 selected = Select(data, training, screened, selection, penalty, influence).run(executor, stages)
-            final = Retrain(data, training, selected, retrain, selection.always, monotone).run(executor, stages)
+            final = Retrain(data, training, selected, retrain, selection.always, monotone, profit).run(executor, stages)
             final = replace(final, model=for_profit(final.model, decision)) if profit else final
             refit = refit_of(selected, final)
         else:

@@ -200,6 +200,7 @@ class Retrain(Stage[Retrained]):
     retrain: RetrainSettings
     always: tuple[str, ...]
     monotone: Mapping[str, int]
+    profit: bool
 
     name = "retrain"
     result_type = Retrained
@@ -207,7 +208,7 @@ class Retrain(Stage[Retrained]):
     def compute(self, executor: Executor) -> Retrained:
         network, selector, encoder = self.selected.network, self.selected.selector, self.data.encoder
         context, surrogate = self.open(network, torch.ones(network.features.column_count, dtype=torch.bool))
-        retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
+        retraining = Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone), self.profit)
         pairs = retraining.choose_pairs() if self.retrain.pairs else ()
         predictor, recipe = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS), pairs)
         model = Model(encoder, selector, predictor, "routed", [])

@@ -78,4 +78,5 @@ class Refit(Stage[Retrained]):
             replace(context, train=train, valid=valid), surrogate, context.features.tensor(selector.needed)
         )
         context, surrogate = context.restricted(surrogate, context.features.tensor(selector.needed))
-        return Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone))
+        profit = self.retrained.model.objective == "profit"
+        return Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone), profit)

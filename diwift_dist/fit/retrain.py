@@ -83,6 +83,7 @@ class Retraining:
 
     surrogate: the network that selection left, on the features of the columns that the selector can read.
     directions: [columns], 1 or -1 where the prediction may only rise or fall with the column.
+    shares_routes: as in `TreeTraining`, for a profit policy, whose few sets of columns differ by whole vendors.
     """
 
     context: TrainingContext
@@ -90,6 +91,7 @@ class Retraining:
     surrogate: Surrogate
     selector: Selector
     directions: NDArray[np.int64]
+    shares_routes: bool = False
 
     def choose_pairs(self) -> Pairs:
         """The pairs of categories whose label rates are worth giving to the trees, by the training rows alone."""
@@ -206,7 +208,9 @@ class Retraining:
         train = sample(context.train, round(share * count), context.seed("boosting"))
         valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample")) if stopping else None
         features = design_tree_features(encoder, train, readable, directions != 0)
-        training = TreeTraining(encoder, self.selector, readable, directions, features, start, pairs, context.null_loss)
+        training = TreeTraining(
+            encoder, self.selector, readable, directions, features, start, pairs, context.null_loss, self.shares_routes
+        )
         return training.fit([train], valid, rounds, context.seed("trees"))
 
 
