@@ -1,66 +1,71 @@
-"""A real `diwift run` and `diwift predict` on each table, stage by stage."""
+"""A real `diwift run` on Ray, stage by stage, and the times that follow for other clusters and tables."""
 
+import math
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
 import psutil
 
 from benchmarks.pages import markdown_table
 from benchmarks.results import Record
+from benchmarks.scale import accuracy
 from benchmarks.scale.memory import SAMPLE_SECONDS, machine, megabytes
-from benchmarks.scale.tables import Case, draw, write_table
-from diwift_dist.seeds import derive_seed
+from benchmarks.scale.worlds import BLOCK_ROWS, generate, generate_block
+from diwift_dist import load
+from diwift_dist.fit.boost import LEAST_PART_ROWS, MOST_PARTS
 from diwift_dist.storage import Location
-from diwift_dist.synthetic import recovery
+from diwift_dist.tables.io.files import table_writer
 
-FRESH_ROWS = 20_000
 _STAGE_LINE = re.compile(r"^(\w+): (started|done in)")
 _OUTSIDE = "start and end"
+_FIGURES = ("seconds", "driver_cpu", "workers_cpu", "driver", "largest")
+_WHOLE_TABLE_STAGES = ("ingest", "pretrain", "evaluate")
+
+Stages = Mapping[str, Mapping[str, float]]
 
 
-CASES = {
-    "285k": Case(285_000),
-    "2.85M": Case(2_850_000),
-    "10M": Case(10_000_000),
-    "2.85M-csv": Case(2_850_000, format="csv"),
-    "wide": Case(100_000, columns=1000),
-    "levels": Case(1_000_000, levels=100_000),
-}
+def write_table(world: str, rows: int, seed: int, path: Path) -> None:
+    """The training and validation rows of `accuracy.Splits`, and a twentieth as many test rows."""
+    with table_writer(Location.of(path)) as writer:
+        for part, size in {"train": rows * 4 // 5, "valid": rows // 5, "test": rows // 20}.items():
+            for block, start in enumerate(range(0, size, BLOCK_ROWS)):
+                drawn = generate_block(world, seed, part, block, min(BLOCK_ROWS, size - start))
+                as_text = dict.fromkeys(drawn.table.select_dtypes("category"), str)
+                writer.write(drawn.table.astype(as_text).assign(label=drawn.labels, split=part))
 
 
-def watch(arguments: list[str], stage: str) -> dict[str, dict[str, float]]:
-    """Run `diwift`, and give each stage's seconds, the driver's CPU seconds, and peak resident memory in MB."""
+def watch(arguments: list[str]) -> Stages:
+    """Run `diwift`, and give each stage's seconds, CPU seconds in the driver and below it, and peak memory in MB."""
     process = subprocess.Popen([sys.executable, "-m", "diwift_dist", *arguments], stderr=subprocess.PIPE, text=True)
-    current, stages = stage, dict[str, dict[str, float]]()
+    current, stages, spent = _OUTSIDE, dict[str, dict[str, float]](), dict[int, float]()
 
     def follow(lines: Iterator[str]) -> None:
         nonlocal current
         for line in lines:
             print(line, end="", file=sys.stderr)
             if found := _STAGE_LINE.match(line):
-                current = found[1] if found[2] == "started" else stage
+                current = found[1] if found[2] == "started" else _OUTSIDE
 
     reader = threading.Thread(target=follow, args=[process.stderr], daemon=True)
     reader.start()
-    driver, last, cpu = psutil.Process(process.pid), time.perf_counter(), 0.0
+    driver, last = psutil.Process(process.pid), time.perf_counter()
     try:
         while process.poll() is None:
             time.sleep(SAMPLE_SECONDS)
-            figures = stages.setdefault(current, dict.fromkeys(("seconds", "driver_cpu", "driver", "largest"), 0.0))
+            figures = stages.setdefault(current, dict.fromkeys(_FIGURES, 0.0))
             own, largest = megabytes(driver)
             with suppress(psutil.Error):
-                total = sum(driver.cpu_times()[:2])
-                figures["driver_cpu"], cpu = figures["driver_cpu"] + total - cpu, total
+                for one in (driver, *driver.children(recursive=True)):
+                    total = sum(one.cpu_times()[:2])
+                    figures["driver_cpu" if one is driver else "workers_cpu"] += total - spent.get(one.pid, 0.0)
+                    spent[one.pid] = total
             now = time.perf_counter()
             figures["seconds"], last = figures["seconds"] + now - last, now
             figures["driver"], figures["largest"] = max(figures["driver"], own), max(figures["largest"], largest)
@@ -73,65 +78,63 @@ def watch(arguments: list[str], stage: str) -> dict[str, dict[str, float]]:
     return stages
 
 
-def accuracy(case: Case, run: Path) -> dict[str, Any]:
-    """On fresh rows, the same for every case of one width, so that differences are the models' own."""
-    from diwift_dist.model.format import load_model
-    from diwift_dist.tasks.metrics import classification_metrics
-
-    model, known = load_model(Location.of(run)), draw(case, FRESH_ROWS, derive_seed(0, "scale", "fresh"))
-    probabilities, masks = model.predict_with_mask(model.encoder.encode(known.table).cells)
-    labels = known.table["label"].to_numpy()
-    auc, ceiling = (classification_metrics(labels, scores)["auc"] for scores in (probabilities, known.probabilities))
-    tpr, fdr = recovery(pd.DataFrame(masks, columns=model.encoder.names), known)
-    return {"auc": auc, "ceiling": ceiling, "tpr": tpr, "fdr": fdr}
-
-
-def measure(case: Case, engine: str, workers: int, assignments: list[str], scratch: Path | None) -> dict[str, Any]:
+def measure(world: str, rows: int, seed: int, workers: int, scratch: Path | None) -> Record:
     with tempfile.TemporaryDirectory(prefix="diwift-scale-", dir=scratch) as name:
-        table, run, out = (Path(name, part) for part in (f"table.{case.format}", "run", "predictions.parquet"))
-        write_table(case, table)
-        options = ["--engine", engine, "--workers", str(workers), *(f"--set={text}" for text in assignments)]
-        stages = watch(["run", str(table), "--target", "label", "--out", str(run), "--verbose", *options], _OUTSIDE)
-        shutil.rmtree(run / "stages")
-        stages |= watch(
-            ["predict", str(run), str(table), "--out", str(out), "--no-reasons", "--engine", engine], "predict"
-        )
-        return {"stages": stages, **accuracy(case, run), "machine": machine(), "commit": _commit()}
+        table, run = Path(name, "table.parquet"), Path(name, "run")
+        write_table(world, rows, seed, table)
+        options = ["--workers", str(workers), f"--set=engine.cpus={workers}", "--seed", str(seed), "--verbose"]
+        stages = watch(["run", str(table), "--target", "label", "--split-column", "split", "--out", str(run), *options])
+        model, test = load(run), generate(world, seed, "test", accuracy.TEST_ROWS)
+        found = accuracy.points(model.predict_proba(test.table)[:, 1], test.chances)
+        scores = {"points": found, "cells": model.select(test.table).to_numpy().mean()}
+        metrics = Location.of(run / "metrics.json").read_json()
+        rows_used = {name: metrics[name] for name in ("selection_rows", "boosting")}
+        return {"stages": stages, **scores, **rows_used, "machine": machine()}
 
 
-def _commit() -> str:
-    return subprocess.check_output(
-        ["git", "rev-parse", "--short", "HEAD"], cwd=Path(__file__).parent, text=True
-    ).strip()
+def _total(stages: Stages, name: str) -> float:
+    return (max if name in ("driver", "largest") else sum)(figures[name] for figures in stages.values())
 
 
-def page_block(records: list[Record]) -> str:
-    if not records:
-        return "Not run yet."
-    records = sorted(records, key=lambda record: [record["case"][name] for name in ("columns", "levels", "rows")])
-    titles = [Case(**record["case"]).title for record in records]
-    names = list(dict.fromkeys(name for record in records for name in record["stages"]))
+def page_block(records: Sequence[Record]) -> str:
+    records = sorted(records, key=lambda record: (record["table"], record["rows"], record["workers"]))
+    names = dict.fromkeys(name for record in records for name in record["stages"])
 
-    def cell(figures: dict[str, float] | None) -> str:
-        return "{seconds:,.0f} s, {driver:,.0f} / {largest:,.0f} MB".format(**figures) if figures else ""
+    def cell(figures: Mapping[str, float] | None) -> str:
+        return "{seconds:,.0f} s ({driver_cpu:,.0f})".format(**figures) if figures else ""
 
-    def whole(stages: dict[str, dict[str, float]]) -> dict[str, float]:
-        peaks = {name: max(figures[name] for figures in stages.values()) for name in ("driver", "largest")}
-        return {"seconds": sum(figures["seconds"] for figures in stages.values()), **peaks}
-
-    def driver_share(stages: dict[str, dict[str, float]]) -> str:
-        return f"{sum(figures['driver_cpu'] for figures in stages.values()) / whole(stages)['seconds']:.0%}"
-
+    totals = [{name: _total(record["stages"], name) for name in _FIGURES} for record in records]
     rows = [[name, *(cell(record["stages"].get(name)) for record in records)] for name in names]
-    rows.append(["**all**", *(cell(whole(record["stages"])) for record in records)])
-    if all("driver_cpu" in figures for record in records for figures in record["stages"].values()):
-        rows.append(["Share in the driver", *(driver_share(record["stages"]) for record in records)])
-    rows.append(["AUC (ceiling)", *(f"{record['auc']:.4f} ({record['ceiling']:.4f})" for record in records)])
-    rows.append(["TPR / FDR", *(f"{record['tpr']:.1f} / {record['fdr']:.1f}" for record in records)])
-    setups = sorted(
-        {
-            "{machine}, at commit {commit}, `--engine {engine} --workers {workers}`".format(**record)
-            for record in records
-        }
-    )
-    return f"{markdown_table(['Stage', *titles], rows)}\n\nMeasured on {'; '.join(setups)}."
+    rows += [
+        ["**All**", *map(cell, totals)],
+        ["Share in the driver", *(f"{total['driver_cpu'] / total['seconds']:.0%}" for total in totals)],
+        ["Peak MB: driver, largest process", *("{driver:,.0f}; {largest:,.0f}".format(**total) for total in totals)],
+        ["Points", *(f"{record['points']:.2f}" for record in records)],
+        ["Cells read", *(f"{record['cells']:.0%}" for record in records)],
+    ]
+    titles = ["{table}, {rows:,} rows, `--workers {workers}`".format(**record) for record in records]
+    return f"{markdown_table(['Stage', *titles], rows)}\n\nMeasured on {records[0]['machine']}."
+
+
+def estimated_seconds(record: Record, rows: int, workers: int) -> float:
+    """The driver's time stays, and that of the workers divides among as many as a stage can use."""
+    growth, total, last = rows / record["rows"], 0.0, record["boosting"][-1]
+    boosted = min(last["rows"] * growth, MOST_PARTS * last["rows"] / last["parts"])
+    for name, figures in record["stages"].items():
+        driver, spread, at_once = figures["driver_cpu"], figures["workers_cpu"], min(workers, record["workers"])
+        if name in _WHOLE_TABLE_STAGES:
+            driver, spread, at_once = driver * (growth if name == "ingest" else 1), spread * growth, workers
+        elif name == "boost":
+            spread *= boosted / last["rows"]
+            at_once = min(workers, MOST_PARTS, math.floor(boosted / LEAST_PART_ROWS))
+        total += driver + spread / at_once
+    return total
+
+
+def estimates_block(records: Sequence[Record]) -> str:
+    largest, clusters = max(records, key=lambda record: (record["rows"], record["workers"])), (2, 8, 64)
+    lines = [
+        [f"{rows:,}", *(f"{estimated_seconds(largest, rows, workers) / 60:,.0f}" for workers in clusters)]
+        for rows in (largest["rows"], 1_000_000_000)
+    ]
+    return markdown_table(["Rows", *(f"Estimated minutes on {workers} workers" for workers in clusters)], lines)

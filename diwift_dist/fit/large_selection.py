@@ -21,7 +21,7 @@ from diwift_dist.selection.candidates import Candidate, Judge
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.segments import Prior, Residuals, SegmentSearch, grafted
 from diwift_dist.tables.parts import Part, scan_parts
-from diwift_dist.tables.rows import Masks, Rows, RowSource
+from diwift_dist.tables.rows import Masks, Rows
 from diwift_dist.tasks import Loss
 
 LARGE_ROWS = 50_000  # training rows, from which a table is large enough for this
@@ -29,7 +29,7 @@ JUDGING_GROWTH = 5  # of the validation rows, from one comparison of the candida
 OUT_OF_THE_RACE = 3.0  # standard errors behind the best candidate
 SETTLED_ERROR = 0.0002  # relative; differences that are known this closely need no more rows
 FIRST_WIDENING_ROWS, WIDENING_GROWTH = 100_000, 2.5
-WIDENING_VALUES = 30_000_000  # the most rows times columns and outputs, which the driver holds
+WIDENING_VALUES = 25_000_000  # the most rows times columns and outputs, which the driver holds
 
 _BUCKETS = 512  # among which rows, or their groups, are dealt, to give a sampling error in bounded memory
 _BLOCK_ROWS = 4096
@@ -118,24 +118,26 @@ class LargeSelection:
             ]
 
     def widened(self, tree: Tree, price: float, allowed: Masks, max_depth: int, prior: Prior) -> tuple[Tree, int]:
-        """The tree with what more training rows add to it, taken until it no longer changes; and their number."""
-        context, judge, teacher = self.context, self.judge, self._teacher([tree])
-        categorical, cells = context.features.fitted.categorical, judge.train.cells
-        search = SegmentSearch.of(judge.objective, price, allowed, categorical, cells, prior)
+        """The tree, widened on more and more training rows until they add nothing to it; and their last number."""
+        context, judge, categorical = self.context, self.judge, self.context.features.fitted.categorical
+        search = SegmentSearch.of(judge.objective, price, allowed, categorical, judge.train.cells, prior)
         most = min(len(context.train), WIDENING_VALUES // (len(allowed) * context.task.n_outputs))
-        latest, rows = tree, min(FIRST_WIDENING_ROWS, most)
-
-        def residuals(source: RowSource, count: int) -> Residuals:
-            job = partial(teacher.residuals, source is context.train)
-            parts = scan_parts(job, source, self.executor, count, context.seed("widening", rows))
-            return Residuals.concatenate([block for part in parts for block in part])
-
+        rows = min(FIRST_WIDENING_ROWS, most)
         while True:
-            routes = search.routes(tree, residuals(context.train, rows), residuals(context.valid, rows // 2), max_depth)
-            found = next(judge.pruned(grafted(tree, self.executor.map(search.grow, routes)), [price]), tree)
-            if rows == most or (found.masks(cells) == latest.masks(cells)).all():
+            train, valid = self._residuals(tree, True, rows), self._residuals(tree, False, rows // 2)
+            leaves = self.executor.map(search.grow, search.routes(tree, train, valid, max_depth))
+            found = next(judge.pruned(grafted(tree, leaves), [price]), tree)
+            if rows == most or np.array_equal(found.reads, tree.reads):
                 return found, rows
-            latest, rows = found, min(round(WIDENING_GROWTH * rows), most)
+            tree, rows = found, min(round(WIDENING_GROWTH * rows), most)
+
+    def _residuals(self, tree: Tree, training: bool, rows: int) -> Residuals:
+        job, source = (
+            partial(self._teacher([tree]).residuals, training),
+            self.context.train if training else self.context.valid,
+        )
+        parts = scan_parts(job, source, self.executor, rows, self.context.seed("widening", rows))
+        return Residuals.concatenate([block for part in parts for block in part])
 
     def _teacher(self, trees: Sequence[Tree]) -> _Teacher:
         context, valid = self.context, self.judge.valid
