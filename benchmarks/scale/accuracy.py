@@ -87,7 +87,7 @@ def ours(splits: Splits, seed: int) -> tuple[NDArray, Record]:
     (train, valid, test), start = vars(splits).values(), time.process_time()
     model = DIWIFTClassifier(random_state=seed).fit(train.table, train.labels, valid.table, valid.labels)
     facts = {"fit_seconds": time.process_time() - start, "cells": np.mean(np.asarray(model.select(test.table)))}
-    rows_used = {name: model.facts_.get(name) for name in ("selection_rows", "boosting")}
+    rows_used = {name: model.facts_.get(name) for name in ("rows_used", "boosting")}
     return model.predict_proba(test.table)[:, 1], facts | rows_used
 
 

@@ -1,6 +1,5 @@
 """A real `diwift run` on Ray, stage by stage, and the times that follow for other clusters and tables."""
 
-import math
 import re
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from benchmarks.scale import accuracy
 from benchmarks.scale.memory import SAMPLE_SECONDS, machine, megabytes
 from benchmarks.scale.worlds import BLOCK_ROWS, generate, generate_block
 from diwift_dist import load
-from diwift_dist.fit.boost import LEAST_PART_ROWS, MOST_PARTS
+from diwift_dist.fit.boost import MOST_PARTS, part_count
 from diwift_dist.storage import Location
 from diwift_dist.tables.io.files import table_writer
 
@@ -88,7 +87,7 @@ def measure(world: str, rows: int, seed: int, workers: int, scratch: Path | None
         found = accuracy.points(model.predict_proba(test.table)[:, 1], test.chances)
         scores = {"points": found, "cells": model.select(test.table).to_numpy().mean()}
         metrics = Location.of(run / "metrics.json").read_json()
-        rows_used = {name: metrics[name] for name in ("selection_rows", "boosting")}
+        rows_used = {name: metrics[name] for name in ("rows_used", "boosting")}
         return {"stages": stages, **scores, **rows_used, "machine": machine()}
 
 
@@ -126,7 +125,7 @@ def estimated_seconds(record: Record, rows: int, workers: int) -> float:
             driver, spread, at_once = driver * (growth if name == "ingest" else 1), spread * growth, workers
         elif name == "boost":
             spread *= boosted / last["rows"]
-            at_once = min(workers, MOST_PARTS, math.floor(boosted / LEAST_PART_ROWS))
+            at_once = min(workers, part_count(round(boosted), last["rows"] // last["parts"], workers))
         total += driver + spread / at_once
     return total
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Literal
+from functools import partial
+from operator import call
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +36,7 @@ from diwift_dist.evaluation.schema import (
     SuspectInputs,
 )
 from diwift_dist.evaluation.vendors import calls, has_vendors
-from diwift_dist.executor import Executor
+from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.predict.suspect_input import suspect_cells
 from diwift_dist.review.cliffs import measure_cliffs
@@ -89,6 +91,16 @@ def assess(
     ours, theirs = split.scores[0], dict(zip(others, split.scores[1:], strict=True))
     estimates = split_estimates(ours, positive, priced)
     unneeded = set(names) - set(model.needed_columns) - set(model.withheld_columns)
+    followed = positive if len(classes) == 2 else int(held_out.source.stratum_counts.argmax()) if classes else 0
+    statistics: list[Callable[[], Any]] = [
+        partial(measure_cliffs, model, split.examples, positive),
+        partial(outage_figures, model, split.examples),
+        partial(effect_curves, model, split.examples, followed),
+        partial(typical_cases, model, split.examples, positive),
+    ]
+    cliffs, outages, effects, cases = (executor if held_out.source.shard_count > 1 else SerialExecutor()).map(
+        call, statistics
+    )
     evaluation: Evaluation = {
         "task": "regression" if ours.kept.is_regression else "classification",
         "objective": model.objective,
@@ -106,7 +118,7 @@ def assess(
         "never_read_columns": [name for name in names if name in unneeded],
         "set_aside_columns": dict(model.encoder.set_aside),
         "column_shares": dict(zip(names, ours.mean("reads").tolist(), strict=True)),
-        "cliffs": measure_cliffs(model, split.examples, positive),
+        "cliffs": cliffs,
         "suspect_inputs": _suspect_inputs(model, split.examples),
         "segments": [],
         "audits": _audits(model, split, held_out, positive),
@@ -125,7 +137,7 @@ def assess(
         evaluation["cost"] = cost_summary(model, ours)
     if has_vendors(model):
         evaluation["calls"] = calls(model, ours, split.examples, positive)
-    if outages := outage_figures(model, split.examples):
+    if outages:
         evaluation["outages"] = outages
     if priced and model.payoff is not None:
         evaluation["money"] = money(model, ours, theirs.get("no_selection"), rivals.alternatives, held_out.source)
@@ -142,15 +154,14 @@ def assess(
         evaluation["challenger"] = _challenge(rivals.challenger, split, positive)
 
     routes, route_count = route_summaries(model, split, positive)
-    followed = positive if len(classes) == 2 else int(held_out.source.stratum_counts.argmax()) if classes else 0
     details: Details = {
         "picture": mask_picture(names, model.masks(split.examples.cells)),
         "routes": routes,
         "route_count": route_count,
         "scorecards": scorecards(model),
-        "effects": effect_curves(model, split.examples, followed),
+        "effects": effects,
         "effect_of": classes[followed] if classes else None,
-        "cases": typical_cases(model, split.examples, positive),
+        "cases": cases,
         "curves": [],
         "bands": [],
     }

@@ -1,6 +1,9 @@
 """The last stages: the models to set beside a run's own, and their measurement on the test split."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from operator import call
 
 import torch
 
@@ -10,10 +13,11 @@ from diwift_dist.evaluation.challenger import Challenger, boosted_trees
 from diwift_dist.evaluation.money import Alternatives
 from diwift_dist.evaluation.on_log import assess_on_log
 from diwift_dist.evaluation.schema import Details, Evaluation, RowCounts
-from diwift_dist.executor import Executor
+from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.fit.fit import Fitted, fit_model, fit_reference
 from diwift_dist.influence.table import cell_influence, most_influential
 from diwift_dist.model import Model
+from diwift_dist.network.runtime import one_thread
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.ingest.plan import read_groups
@@ -39,6 +43,23 @@ def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: St
         free = fit_model(data, settings.updated({"selection.monotone": {}}), executor, stages)
         rivals = replace(rivals, unconstrained=model(free))
     return rivals
+
+
+def draft_rivals(data: Dataset, fits: Dataset, settings: Settings, executor: Executor, stages: Stages) -> None:
+    """Keep the challenger and the first predictor with every column, each of which is one job, fitted side by side.
+
+    fits: the table as `fit_rivals` will get it. It is a large one, on which nothing trains on the validation rows.
+    """
+    jobs = [partial(_keep, fit_reference, fits, settings, SerialExecutor(), stages)]
+    if settings.review.challenger:
+        jobs.append(partial(_keep, fit_challenger, data, settings.seed, stages))
+    if whole_dataset(fits) is not None:
+        executor.map(call, jobs, uses_device=True)
+
+
+@one_thread()
+def _keep(fit: Callable[..., object], *arguments: object) -> None:
+    fit(*arguments)
 
 
 def is_refitted(fitted: Fitted, data: Dataset) -> bool:

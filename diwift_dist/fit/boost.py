@@ -20,7 +20,7 @@ from diwift_dist.estimates import Estimate, mean
 from diwift_dist.executor import Executor
 from diwift_dist.fit.final_trees import BOOSTING_START_SHARE, TreeTraining
 from diwift_dist.fit.method import directions
-from diwift_dist.fit.stage import BoostingStep, FitFacts, Retrained, Screened, Selected, Stage
+from diwift_dist.fit.stage import BoostingStep, FitFacts, Retrained, RowsUsed, Screened, Selected, Stage, with_rows_used
 from diwift_dist.fit.totals import with_true_total
 from diwift_dist.logs import progress_logger
 from diwift_dist.model.flat_arrays import under
@@ -42,7 +42,8 @@ from diwift_dist.tables.rows import Rows, sample
 GROWTH = 8  # of the rows from one step to the next; the last step may be twice as long
 LEAST_GAIN = 0.0005  # relative; what a step must be able to have gained, for another to follow
 PART_VALUES = 64_000_000  # rows times inputs, which bounds a job's memory
-LEAST_PART_ROWS = 300_000  # down to which parts are made smaller, so that each worker has one
+LEAST_PART_ROWS = 200_000  # down to which parts are made smaller, so that each worker has one
+MOST_WORKERS = 8  # for which that is done; more parts would leave each too few trees
 MOST_PARTS = 16
 MOST_ROUNDS = 2500
 MOST_TREES = 12_000  # of all parts and outputs, which bounds the model's size
@@ -108,7 +109,7 @@ class Boost(Stage[Retrained]):
         width = training.features.width + _VALUES_PER_OUTPUT * model.task.n_outputs
         width += len(training.pairs) + 2 * len(data.encoder.names) if training.pairs else 0
         part_rows = max(PART_VALUES // width, rows_to_hold(len(data.encoder.names)))
-        predictor, shapes, steps = model.predictor, list(SHAPES), list[BoostingStep]()
+        predictor, used, shapes, steps = model.predictor, RowsUsed(), list(SHAPES), list[BoostingStep]()
         for rows in step_sizes(rows_to_hold(len(data.encoder.names)), min(len(data.train), MOST_PARTS * part_rows)):
             parts = part_count(rows, part_rows, self.settings.workers)
             jobs = [job for shape in shapes for job in self._boosters(rows, parts, shape)]
@@ -118,14 +119,14 @@ class Boost(Stage[Retrained]):
             before, *found = self._judged(predictor, training.start, by_shape, judging, executor)
             best = min(found, key=attrgetter("loss.value"))
             gain, null_loss = before.loss - best.loss, training.null_loss
-            shapes, predictor = [str(best.shape)], (best if gain.value > 0 else before).predictor
-            steps.append(
-                BoostingStep(rows=rows, parts=parts, shape=shapes[0], judged_on=judging, gain=gain.value / null_loss)
-            )
+            shapes = [str(best.shape)]
+            if gain.value > 0:
+                predictor, used = best.predictor, RowsUsed(boost=rows, calibrate=judging)
+            steps.append(BoostingStep(rows=rows, parts=parts, shape=shapes[0], gain=gain.value / null_loss))
             if gain.value + gain.standard_error < LEAST_GAIN * null_loss:
                 break
         model = with_true_total(replace(model, predictor=predictor), data.train, data.valid, self._seed("total"))
-        return Retrained(model, FitFacts(boosting=steps))
+        return Retrained(model, with_rows_used(self.retrained.facts, used) | FitFacts(boosting=steps))
 
     def _seed(self, *path: str | int) -> int:
         return derive_seed(self.settings.seed, self.name, *path)
@@ -181,7 +182,11 @@ class Boost(Stage[Retrained]):
         executor: Executor,
     ) -> list[_Judged]:
         """The predictor from before, and then one for each shape, on the same validation rows."""
-        model, loss, networks = self.retrained.model, self.data.encoder.task.loss, [start.network] * bool(start.network)
+        model, loss, networks = (
+            self.retrained.model,
+            self.data.encoder.task.loss,
+            [start.network] if start.network else [],
+        )
         averages = [_averaged(start, trees) for trees in by_shape.values()]
         job = partial(_outputs, model.selector, [before, *averages, *networks], model.task.n_outputs)
         parts = list(scan_parts(job, self.data.valid, executor, rows, self._seed("judging", rows)))
@@ -215,7 +220,7 @@ def step_sizes(first: int, most: int) -> list[int]:
 
 def part_count(rows: int, part_rows: int, workers: int) -> int:
     """As few as memory allows, since larger parts learn more; but a multiple of the workers, if none is too small."""
-    at_once = max(min(workers, rows // LEAST_PART_ROWS), 1)
+    at_once = max(min(workers, MOST_WORKERS, rows // LEAST_PART_ROWS), 1)
     return min(at_once * math.ceil(rows / part_rows / at_once), MOST_PARTS)
 
 

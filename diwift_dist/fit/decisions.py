@@ -14,7 +14,7 @@ from diwift_dist.costs.payoff import Payoff
 from diwift_dist.errors import InputError
 from diwift_dist.estimates import mean
 from diwift_dist.evaluation.outcomes import score_split
-from diwift_dist.executor import SerialExecutor
+from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.model import Model
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset
@@ -126,7 +126,9 @@ def check_stakes(data: Dataset, settings: DecisionSettings) -> None:
                 payoff.check_stakes(rows)
 
 
-def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -> Model:
+def with_threshold(
+    model: Model, valid: RowSource, settings: DecisionSettings, executor: Executor | None = None
+) -> Model:
     """With the payoff and threshold that the settings ask for; unchanged if they ask for none, or it has its own."""
     classes = model.encoder.classes
     check_decision(classes, settings)
@@ -137,7 +139,7 @@ def with_threshold(model: Model, valid: RowSource, settings: DecisionSettings) -
         if payoff.stakes:
             return model
     positive = positive_index(classes, settings)
-    kept = score_split([model], measured_on(valid, model.masks), SerialExecutor()).scores[0].kept
+    kept = score_split([model], measured_on(valid, model.masks), executor or SerialExecutor()).scores[0].kept
     # A saved threshold is always on the second class. Negating, unlike 1 - p, keeps every score distinct.
     sign = 1 if positive else -1
     is_positive, scores = kept.truth == positive, sign * kept.probabilities[:, 1]

@@ -53,11 +53,11 @@ def fit_model(
     if selection.objective == "paper":
         return fit_published(require_whole(data, "The published objective"), settings, executor, stages)
 
+    large = is_large(data.train, len(data.encoder.names))
+
     def refit_of(start: Selected | Screened, retrained: Retrained) -> Callable[[Executor, Stages], Retrained] | None:
-        if retrained.recipe is not None and is_large(data.train, len(data.encoder.names)):
-            # Routes that are set for an alert budget's threshold suit only the predictor that gave it.
-            wanted = decision.alert_budget is None or selection.agreement is None
-            return Boost(data, training, start, retrained, monotone).run if wanted else None
+        if retrained.recipe is not None and large:
+            return Boost(data, training, start, retrained, monotone).run
         # An alert budget bounds the alerts of the very predictor that the validation rows saw.
         wanted = retrained.recipe is not None and suits_refit(data, retrain) and decision.alert_budget is None
         return Refit(data, training, start, retrained, monotone).run if wanted else None
@@ -86,6 +86,8 @@ def fit_model(
             reference = NoSelection(data, training, network, retrain, monotone).run(executor, stages)
             refit = refit_of(network, reference)
             refitted = refit(executor, stages) if refit else reference
+            if large:  # it has seen no validation row, so it can set the threshold itself
+                reference, refit = refitted, None
             settle = Settle(
                 data, training, screened, reference, refitted, selection, retrain, settings.decision, penalty
             )

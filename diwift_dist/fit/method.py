@@ -18,19 +18,21 @@ from diwift_dist.executor import Executor
 from diwift_dist.fit.completion import completed
 from diwift_dist.fit.decisions import with_threshold
 from diwift_dist.fit.own_log import on_explored_rows
-from diwift_dist.fit.retrain import Recipe, Retraining, constant_predictor
+from diwift_dist.fit.retrain import Recipe, Retraining, constant_predictor, tree_rows
 from diwift_dist.fit.select import select, settling_trees
 from diwift_dist.fit.stage import (
     AgreementReached,
     FitFacts,
     PartlyWithheldColumn,
     Retrained,
+    RowsUsed,
     Screened,
     Selected,
     Stage,
     TrainedSurrogate,
     ValidationScore,
     WithheldColumn,
+    with_rows_used,
 )
 from diwift_dist.fit.totals import with_true_total
 from diwift_dist.influence.screen import screen, shows_harm
@@ -94,6 +96,8 @@ class Pretrain(Stage[Screened]):
         )
         predictor = predictor if self.published else regularised(context, predictor, context.every_column)
         facts = FitFacts(pretrain_steps=pretraining_steps(context), null_loss=context.null_loss)
+        drawn = facts["pretrain_steps"] * settings.network.batch_size * settings.workers
+        facts["rows_used"] = RowsUsed(pretrain=min(len(data.train), drawn))
         facts["rows_differ"] = rows_differ(data, settings.seed)
         if isinstance(context.task, Classification):
             facts["label_entropy"] = context.null_loss
@@ -186,7 +190,8 @@ class Select(Selecting):
         network = TrainedSurrogate(
             context.features.kept(context.features.tensor(chosen.selector.needed))[0], chosen.surrogate
         )
-        facts = self.screened.facts | FitFacts(price=chosen.price, candidate=chosen.kind, selection_rows=chosen.rows)
+        facts = self.screened.facts | FitFacts(price=chosen.price, candidate=chosen.kind)
+        facts |= with_rows_used(facts, chosen.rows)
         if self.prior is not None:
             facts["prior_held"] = chosen.prior_held
         return Selected(network, chosen.selector, facts)
@@ -281,6 +286,8 @@ def finished(context: TrainingContext, model: Model, facts: FitFacts, recipe: Re
         score["log_loss"] = loss
     withheld = facts.get("withheld", [])
     model = replace(model, withheld_columns=[entry["column"] for entry in withheld])
+    boosted = min(len(context.train), tree_rows(context.train, len(model.encoder.names), draft=recipe is not None))
+    facts = facts | with_rows_used(facts, RowsUsed(boost=boosted, calibrate=len(valid)))
     return Retrained(model, facts | FitFacts(withheld=withheld, valid=score), recipe)
 
 
@@ -309,7 +316,7 @@ class Settle(Stage[Retrained]):
     def compute(self, executor: Executor) -> Retrained:
         selection, encoder, target = self.selection, self.data.encoder, self.selection.agreement
         assert target is not None
-        first = with_threshold(self.reference.model, self.data.valid, self.decision)
+        first = with_threshold(self.reference.model, self.data.valid, self.decision, executor)
         reference = replace(first, predictor=self.refitted.model.predictor)
         context, surrogate = self.open(self.screened.network, self.screened.allowed)
         decided, allowed = self._decided_by(reference, context), reference.selector.needed
@@ -319,7 +326,7 @@ class Settle(Stage[Retrained]):
 
         draft = trees.cheapest(trees.teacher_decisions, target)
         narrower, start = context.restricted(surrogate, context.features.tensor(allowed))
-        retraining = Retraining(narrower, encoder, start, draft, directions(encoder, selection.monotone))
+        retraining = Retraining(narrower, encoder, start, draft, directions(encoder, selection.monotone), draft=False)
         pairs = retraining.choose_pairs() if self.retrain.pairs else ()
         partial = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS), pairs)[0]
         model = replace(reference, predictor=_settling(partial, reference), objective="routed")

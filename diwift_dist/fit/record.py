@@ -1,16 +1,18 @@
 """The last step of a fit: the decision threshold, and what the model keeps for review."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from diwift_dist.arrays import Float64s
 from diwift_dist.config import Settings
 from diwift_dist.config.run import adverse_side, known_positive, positive_index, required_adverse
 from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.disclosure import withheld
 from diwift_dist.evaluation.metrics import Outcomes
-from diwift_dist.executor import Executor
+from diwift_dist.executor import Executor, SerialExecutor
 from diwift_dist.fit.decisions import check_decision, check_directions, check_stakes, with_threshold
 from diwift_dist.fit.outage_calibration import with_outage_calibrations
 from diwift_dist.model import Model
@@ -21,7 +23,7 @@ from diwift_dist.predict.usual_cells import profile_columns
 from diwift_dist.review.reasons import for_model, read_reason_codes
 from diwift_dist.review.rules import routes_taken, tree_of
 from diwift_dist.tables.dataset import Dataset
-from diwift_dist.tables.rows import RowSource, scan
+from diwift_dist.tables.rows import RowSource
 from diwift_dist.tables.scorable import measured_on
 
 if TYPE_CHECKING:  # the stages need torch, and `rules` must work without it
@@ -50,9 +52,9 @@ def ready_to_save(fitted: "Fitted", data: Dataset, settings: Settings, executor:
 
 def with_record(model: Model, data: Dataset, settings: Settings, executor: Executor) -> Model:
     """The same, for a model that has not trained on the validation rows."""
-    model = with_threshold(model, data.valid, settings.decision)  # unless its routes were set for one
+    model = with_threshold(model, data.valid, settings.decision, executor)  # unless its routes were set for one
     review = settings.review
-    rows, scores = measure_routes(model, data.valid) if isinstance(model.selector, Tree) else ((), ())
+    rows, scores = measure_routes(model, data.valid, executor) if isinstance(model.selector, Tree) else ((), ())
     positive = positive_index(model.encoder.classes, settings.decision)
     plausible, usual = profile_columns(model, data, review, executor)
     record = ReviewRecord(
@@ -71,17 +73,23 @@ def with_record(model: Model, data: Dataset, settings: Settings, executor: Execu
     return replace(model, review=record)
 
 
-def measure_routes(model: Model, source: RowSource) -> tuple[tuple[int, ...], tuple[float | None, ...]]:
+def measure_routes(
+    model: Model, source: RowSource, executor: Executor | None = None
+) -> tuple[tuple[int, ...], tuple[float | None, ...]]:
     """For each route, its rows and its accuracy or mean absolute error; None where that is withheld."""
-    count = int(tree_of(model).is_leaf.sum())
-    totals = np.zeros((3, count))
-    for rows in scan(measured_on(source, model.masks)):
-        outcomes, taken = Outcomes.of(model, rows)[0], routes_taken(model, rows.cells)
-        scores = np.abs(outcomes.residuals) if outcomes.is_regression else outcomes.decisions == outcomes.truth
-        weights = outcomes.weights
-        totals += [np.bincount(taken, each, count) for each in (weights > 0, weights, weights * scores)]
-    sizes, masses, sums = totals.tolist()
+    source = measured_on(source, model.masks)
+    totals = (executor or SerialExecutor()).map(partial(_route_totals, model, source), range(source.shard_count))
+    sizes, masses, sums = np.sum(totals, 0).tolist()
     means = (
         None if hidden else total / mass for total, mass, hidden in zip(sums, masses, withheld(sizes), strict=True)
     )
     return tuple(map(int, sizes)), tuple(means)
+
+
+def _route_totals(model: Model, source: RowSource, shard: int) -> Float64s:
+    """[3, routes]: the rows, their weight, and their weighted scores."""
+    rows, count = source.shard(shard), int(tree_of(model).is_leaf.sum())
+    outcomes, taken = Outcomes.of(model, rows)[0], routes_taken(model, rows.cells)
+    scores = np.abs(outcomes.residuals) if outcomes.is_regression else outcomes.decisions == outcomes.truth
+    weights = outcomes.weights
+    return np.array([np.bincount(taken, each, count) for each in (weights > 0, weights, weights * scores)], float)

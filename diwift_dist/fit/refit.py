@@ -14,7 +14,7 @@ from diwift_dist.config.method import RetrainSettings
 from diwift_dist.executor import Executor
 from diwift_dist.fit.method import directions
 from diwift_dist.fit.retrain import Recipe, Retraining
-from diwift_dist.fit.stage import FitFacts, RefitFacts, Retrained, Screened, Selected, Stage
+from diwift_dist.fit.stage import FitFacts, RefitFacts, Retrained, RowsUsed, Screened, Selected, Stage, with_rows_used
 from diwift_dist.fit.totals import with_true_total
 from diwift_dist.network.context import focused, rows_to_hold
 from diwift_dist.network.runtime import resolve_device, seeded
@@ -63,7 +63,8 @@ class Refit(Stage[Retrained]):
         rows = Rows.concatenate([train, valid])
         model = replace(self.retrained.model, predictor=self._retraining(Fold(rows, valid)).replay(recipe))
         model = with_true_total(model, self.data.train, self.data.valid, derive_seed(self.settings.seed, "total"))
-        return Retrained(model, FitFacts(refit=RefitFacts(rows=len(rows), folds=len(folds))))
+        used = with_rows_used(self.retrained.facts, RowsUsed(boost=len(rows)))
+        return Retrained(model, used | FitFacts(refit=RefitFacts(rows=len(rows), folds=len(folds))))
 
     def _choose(self, first: Recipe, numbered: tuple[int, Fold]) -> Recipe | None:
         number, fold = numbered

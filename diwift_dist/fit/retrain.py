@@ -30,7 +30,7 @@ from diwift_dist.network.pair_design import Pairs, candidate_pairs, telling_pair
 from diwift_dist.network.pretrain import RETRAIN_RATE_SHARE, masked_gradient
 from diwift_dist.network.surrogate import Surrogate, lr_schedule
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.rows import SAMPLE_ROWS, Masks, sample
+from diwift_dist.tables.rows import SAMPLE_ROWS, Masks, RowSource, sample
 
 RETRAIN_CHECKS, RETRAIN_PATIENCE = 8, 3  # validation losses in all, and those without a gain that end it
 MIN_REPLAYED_CHECKS = 2  # or the network would learn nothing from the rows that are new to it
@@ -38,7 +38,7 @@ VARIED_MASK_SHARE = 0.25  # of the network's rows, whose masks are not their own
 ADDITIVE_VALUES = 2_000_000  # rows times features, up to which the additive model takes more than the usual sample
 PAIRING_ROWS = 50_000  # on which pairs of categories are chosen
 BOOSTING_ROUNDS_PER_STEP = 1.5  # the most rounds, for each retraining step
-DRAFT_ROW_SHARE = 0.25  # of the usual rows, on a large table, whose trees `fit/boost.py` replaces
+DRAFT_ROW_SHARE = 0.25  # of the usual rows, for the trees of a draft
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,7 @@ class Retraining:
     surrogate: the network that selection left, on the features of the columns that the selector can read.
     directions: [columns], 1 or -1 where the prediction may only rise or fall with the column.
     shares_routes: as in `TreeTraining`, for a profit policy, whose few sets of columns differ by whole vendors.
+    draft: whether, on a large table, `fit/boost.py` will replace its boosted trees.
     """
 
     context: TrainingContext
@@ -92,6 +93,7 @@ class Retraining:
     selector: Selector
     directions: NDArray[np.int64]
     shares_routes: bool = False
+    draft: bool = True
 
     def choose_pairs(self) -> Pairs:
         """The pairs of categories whose label rates are worth giving to the trees, by the training rows alone."""
@@ -204,14 +206,18 @@ class Retraining:
         if not (readable.any() and rounds):
             return None
         count = rows_to_hold(len(readable))
-        share = DRAFT_ROW_SHARE if is_large(context.train, len(readable)) else 1
-        train = sample(context.train, round(share * count), context.seed("boosting"))
+        train = sample(context.train, tree_rows(context.train, len(readable), self.draft), context.seed("boosting"))
         valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample")) if stopping else None
         features = design_tree_features(encoder, train, readable, directions != 0)
         training = TreeTraining(
             encoder, self.selector, readable, directions, features, start, pairs, context.null_loss, self.shares_routes
         )
         return training.fit([train], valid, rounds, context.seed("trees"))
+
+
+def tree_rows(train: RowSource, columns: int, draft: bool) -> int:
+    """The most rows that retraining gives to its boosted trees."""
+    return round(rows_to_hold(columns) * (DRAFT_ROW_SHARE if draft and is_large(train, columns) else 1))
 
 
 def constant_predictor(context: TrainingContext) -> Blend:

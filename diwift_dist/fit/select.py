@@ -25,7 +25,7 @@ from diwift_dist.arrays import Float32s
 from diwift_dist.boosting.teacher import BoostedTeacher
 from diwift_dist.config.method import SelectionSettings
 from diwift_dist.fit.large_selection import LARGE_ROWS, LargeSelection
-from diwift_dist.fit.stage import SelectionRows
+from diwift_dist.fit.stage import RowsUsed
 from diwift_dist.influence.screen import Region
 from diwift_dist.influence.solvers import InfluenceEstimator
 from diwift_dist.influence.term import InfluenceTerm
@@ -61,7 +61,7 @@ class Selection:
     kind: str  # of the chosen candidate
     price: float  # of an average column, at which a fixed set keeps the limits, as a share of the null loss
     prior_held: bool  # False if a previous model's tree was not chosen, and is clearly worse than the best
-    rows: SelectionRows
+    rows: RowsUsed
 
 
 def select(
@@ -85,8 +85,7 @@ def select(
         tree = Tree.leaf(objective.always | (consensus & allowed))
         surrogate = adapted(context, surrogate, tree, context.steps(settings.steps, ADAPTATION_STEPS))
         surrogate = context.restricted(surrogate, context.features.tensor(tree.needed))[1]
-        no_rows = SelectionRows(grown=0, judged=0, widened=0)
-        return Selection(tree, surrogate, "consensus", objective.price / objective.null_loss, True, no_rows)
+        return Selection(tree, surrogate, "consensus", objective.price / objective.null_loss, True, RowsUsed())
     h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
     influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
     prior = partial(_prior_penalties, stability, objective.null_loss)
@@ -112,17 +111,15 @@ def select(
     previous = stability.prior.previous_tree(judge.train.cells, allowed, objective.routable) if stability else None
     roots = search.roots(judge.train, draft, settings.body == "tree", previous)
     candidates = [candidate for kind, root in roots.items() for candidate in judge.candidates(kind, root)]
-    large, rows = None, SelectionRows(grown=len(judge.train), judged=len(judge.valid), widened=0)
+    large, rows = None, RowsUsed(grow=len(judge.train), choose=len(judge.valid))
     if len(context.train) >= LARGE_ROWS and context.completed is None:  # a log's gaps would pass for segments
         large = LargeSelection(context, surrogate, judge, teacher.executor)
-        candidates, rows["judged"] = large.contenders(candidates)
+        candidates, rows["choose"] = large.contenders(candidates)
     best = judge.best(candidates) if plain is None else judge.or_plain(judge.best(candidates), plain)
     price = search.price if search.limited else objective.price
     if large:
         steadying = partial(_prior_penalties, stability, PRIOR_CHOICE_FACTOR * objective.null_loss)
-        tree, rows["widened"] = large.widened(
-            best.tree, price, allowed & ~influence.involved, settings.depth, steadying
-        )
+        tree, rows["widen"] = large.widened(best.tree, price, allowed & ~influence.involved, settings.depth, steadying)
         best = replace(best, tree=tree, kind="segments" if best.kind.startswith("fixed") else best.kind)
 
     selector: Selector = best.tree

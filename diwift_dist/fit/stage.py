@@ -68,16 +68,19 @@ class RefitFacts(TypedDict):
     folds: int
 
 
-class SelectionRows(TypedDict):
-    """The training rows that grew the trees, the validation rows that chose one, and any that widened it."""
+class RowsUsed(TypedDict, total=False):
+    """How many rows each step of a fit saw. Those that choose and calibrate are validation rows."""
 
-    grown: int
-    judged: int
-    widened: int
+    pretrain: int
+    grow: int
+    choose: int
+    widen: int
+    boost: int
+    calibrate: int
 
 
 class BoostingStep(TypedDict):
-    """Boosted trees on so many training rows of a large table, and the validation rows that judged them.
+    """Boosted trees on so many training rows of a large table.
 
     gain: by how much they lowered the loss of the predictor before them, as a share of the null loss.
     """
@@ -85,7 +88,6 @@ class BoostingStep(TypedDict):
     rows: int
     parts: int
     shape: str
-    judged_on: int
     gain: float
 
 
@@ -108,8 +110,13 @@ class FitFacts(TypedDict, total=False):
     agreement: AgreementReached
     valid: ValidationScore  # before any refit
     refit: RefitFacts
-    selection_rows: SelectionRows
+    rows_used: RowsUsed
     boosting: list[BoostingStep]
+
+
+def with_rows_used(facts: FitFacts, rows: RowsUsed) -> FitFacts:
+    """The fact of the rows used, for these steps and the earlier ones."""
+    return FitFacts(rows_used=facts.get("rows_used", RowsUsed()) | rows)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -116,8 +117,10 @@ def cell_influence(
         h = estimator.solve(pretrained.predictor, train, train.inputs, valid, valid.inputs).vector
     job, shards = _ShardInfluence(context.loss, pretrained, h, data.train), range(data.train.shard_count)
     wave = min(executor.parallelism * _SHARDS_PER_WORKER, _MOST_SHARDS_AT_ONCE) if executor.parallelism > 1 else 1
-    for start in shards[::wave]:
-        indices = shards[start : start + wave]
+    for start, stop in pairwise(
+        [0, *shards[1::wave], len(shards)]
+    ):  # the first alone, which is all that a report reads
+        indices = shards[start:stop]
         yield from executor.map(job, [index if workers_read else data.train.shard(index) for index in indices])
 
 

@@ -36,7 +36,9 @@ class LevelTotals:
         places = fold_of(rows.units[known], LEVEL_FOLDS) * codes + rows.cells[known, column].astype(np.int64)
         weights, targets = rows.weights[known].astype(np.float64), _targets(rows.labels[known], classes)
         totals = [np.bincount(places, one * weights, LEVEL_FOLDS * codes).reshape(-1, codes) for one in (1, *targets)]
-        return cls(len(places), totals[0], np.stack(totals[1:]), (np.square(targets) * weights).sum(1))
+        return cls(
+            len(places), totals[0].astype(np.float64), np.stack(totals[1:]), (np.square(targets) * weights).sum(1)
+        )
 
     def __add__(self, other: "LevelTotals") -> "LevelTotals":
         return LevelTotals(

@@ -11,7 +11,7 @@ from typing import NotRequired, cast
 from diwift_dist.boosting.booster import require_lightgbm
 from diwift_dist.config import Settings
 from diwift_dist.costs.payoff import profit_advice
-from diwift_dist.evaluation.rivals import evaluate, fit_challenger, fit_rivals, is_refitted
+from diwift_dist.evaluation.rivals import draft_rivals, evaluate, fit_challenger, fit_rivals, is_refitted
 from diwift_dist.evaluation.schema import Evaluation
 from diwift_dist.executor import Executor
 from diwift_dist.fit.own_log import log_warnings
@@ -19,6 +19,7 @@ from diwift_dist.fit.record import check_saving, ready_to_save
 from diwift_dist.fit.train import TrainFacts, train
 from diwift_dist.fit.tuning import Sweeper
 from diwift_dist.model.format import save_model
+from diwift_dist.network.context import is_large
 from diwift_dist.network.runtime import one_thread
 from diwift_dist.report.page import render_report
 from diwift_dist.runs.carry_over import previous_warnings
@@ -63,6 +64,9 @@ def run_stages(
     trained = train(data, settings, executor, stages, sweeper=sweeper, step=stages.step)
     tuned = trained.settings
     fitted = replace(trained.fitted, model=ready_to_save(trained.fitted, data, tuned, executor))
+    if is_large(data.train, len(data.encoder.names)):
+        stages.step("rivals", partial(draft_rivals, data, trained.data, tuned, executor, stages))
+        del stages.seconds["rivals"]  # its two stages count their own
     rivals = fit_rivals(trained.data, tuned, executor, stages)
     if tuned.review.challenger:
         rivals = replace(rivals, challenger=fit_challenger(data, tuned.seed, stages, is_refitted(fitted, data)))

@@ -30,6 +30,7 @@ _ACTIVITIES = {
     "refit": "Training on the validation rows too",
     "boost": "Boosting on more of the rows",
     "fallbacks": "Fitting without each vendor",
+    "rivals": "Training the challenger, and with every column",
     "no_selection": "Training with every column",
     "challenger": "Training the challenger",
     "evaluate": "Evaluating",

@@ -150,7 +150,7 @@ class SegmentSearch:
         hidden = np.flatnonzero(candidates & ~route.opened)
         if route.depth_left < 1 or len(route.train.rows) < 2 * MIN_SEGMENT_ROWS or not len(hidden):
             return node
-        effects = [route.train.effect_bins(column) for column in hidden]
+        effects = [route.train.effect_bins(column) for column in hidden.tolist()]
         found = [self._segments(route, column, hidden, effects) for column in np.flatnonzero(splitters).tolist()]
         if not (found := [one for one in found if one[0] > 0]):
             return node
@@ -200,7 +200,7 @@ class SegmentSearch:
             fit(column)
         hidden = np.flatnonzero(candidates & ~opened)
         while len(hidden):
-            gains = np.array([train.gains(*totals(column)) for column in hidden])
+            gains = np.array([train.gains(*totals(column)) for column in hidden.tolist()])
             surplus = gains - penalties[hidden] - self.price * share * self._costs(sets[-1], hidden)
             if not (pays := (surplus > 0) & (gains > 0)).any():
                 break
@@ -218,7 +218,7 @@ class SegmentSearch:
         bins, count = train.bins[column].astype(np.intp), members.shape[1]
         sizes, shares = (members @ np.bincount(bins, each, count) for each in (None, rows.weights))
         gains, bins = np.zeros((len(members), len(hidden))), bins * EFFECT_BINS
-        for at in np.flatnonzero(hidden != column):
+        for at in np.flatnonzero(hidden != column).tolist():
             pairs = bins + effects[at]
             tables = (_totals(pairs, each, count * EFFECT_BINS) for each in (rows.gradient, rows.curvature))
             by_segment = ((members @ one.reshape(count, -1)).reshape(len(members), EFFECT_BINS, -1) for one in tables)

@@ -10,6 +10,8 @@ from diwift_dist.fit import boost
 from diwift_dist.fit.final_trees import TreeTraining
 from diwift_dist.fit.fit import fit_model
 from diwift_dist.model.boosted import BoostedHead
+from diwift_dist.runs.folder import RunFolder
+from diwift_dist.runs.run import run_stages
 from diwift_dist.runs.stages import FolderStages, MemoryStages
 from diwift_dist.storage import Location
 from tests.fit.large import SETTINGS, as_if_large, dataset, table
@@ -56,6 +58,7 @@ def log_loss(model, cells, labels):
 def test_boosting_grows_to_all_the_rows_while_that_pays(draft, fitted, fresh):
     steps = fitted.facts["boosting"]
     assert [(step["rows"], step["parts"]) for step in steps] == [(1000, 1), (2000, 2), (5000, 2)]
+    assert fitted.facts["rows_used"]["boost"] == 5000
     assert sum(isinstance(head, BoostedHead) for head in fitted.model.predictor.heads) == 2
     assert log_loss(fitted.model, *fresh) < 0.95 * log_loss(draft.model, *fresh)
     assert fitted.before_refit.predictor is fitted.model.predictor  # it has trained on no validation row
@@ -72,7 +75,7 @@ def test_the_rare_kind_reads_its_column_and_no_unread_cell_counts(fitted, fresh)
     rare = cells[:, 5] != np.median(cells[:, 5])
     assert masks[rare, 2].all()
     assert not masks.all()
-    assert fitted.facts["selection_rows"]["widened"] >= 2000
+    assert fitted.facts["rows_used"]["widen"] >= 2000
     np.testing.assert_array_equal(model.predict_with_mask(np.where(masks, cells, np.float32(7)))[0], probabilities)
 
 
@@ -113,3 +116,17 @@ def test_a_direction_holds_for_an_amount_boosted_on_all_rows():
     cells[:, 0] = np.tile(np.linspace(-2, 2, 30), 20)
     rises = np.diff(fitted.model.predict_with_mask(cells)[0].reshape(20, 30))
     assert rises.min() >= 0 < rises.max()
+
+
+@pytest.mark.parametrize("changes", [{"review.challenger": True}, {"selection.agreement": 0.9}], ids=str)
+def test_a_run_boosts_its_model_and_its_reference_and_reports_the_rows(tmp_path, changes):
+    frame, score = table(2500, 0)
+    frame.assign(label=score > 0).to_parquet(tmp_path / "table.parquet")
+    settings = SETTINGS.updated({"data.tables": [str(tmp_path / "table.parquet")], "data.target": "label"} | changes)
+    with RunFolder.open(Location.of(tmp_path / "run")) as folder:
+        metrics = run_stages(settings, folder, Elsewhere())
+    assert {"boost", "no_selection"} <= set(metrics["seconds"])
+    assert metrics["no_selection"]["auc"] > 0.85
+    assert metrics["rows_used"]["pretrain"] == metrics["rows"]["train"] == 1500
+    assert ("challenger" in metrics) == settings.review.challenger
+    assert 'Pretraining</td><td class="n">1,500' in (tmp_path / "run" / "report.html").read_text("utf-8")
