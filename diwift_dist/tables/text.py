@@ -23,6 +23,8 @@ MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 _PUNCTUATION = (("[\u2018\u2019]", "'"), ("[\u201c\u201d]", '"'), ("[\u2010-\u2014\u2212]", "-"))
 _ONE_TYPE = ("string", "integer", "floating", "mixed-integer-float", "boolean")
 _SPACES = r"[\s\p{Z}\x{200b}\x{feff}]+"
+_MAYBE_UNTIDY = "[^ -~]|^[ =]| $|  "  # tidying changes no other text, and costs several times as much as this search
+_NO_TEXT = pa.scalar(None, pa.string())
 
 
 def clean_name(name: object) -> str:
@@ -153,9 +155,11 @@ def as_text(array: pa.Array) -> pa.Array:
 def distinct(array: pa.Array, missing: Sequence[str] = MISSING) -> tuple[pa.Array, NDArray[np.int32]]:
     """The different values, as tidy text with null for missing, and each cell's index among them."""
     encoded = as_text(array).dictionary_encode(null_encoding="encode")
-    text = pc.utf8_trim(pc.replace_substring_regex(encoded.dictionary, _SPACES, " "), " ")
-    text = pc.replace_substring_regex(text, '^="(.*)"$', r"\1")  # how exports keep a spreadsheet off a code's zeros
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text), encoded.indices.to_numpy()
+    text = encoded.dictionary
+    if not pa.types.is_integer(array.type) and matches(text, _MAYBE_UNTIDY).any():
+        text = pc.utf8_trim(pc.replace_substring_regex(text, _SPACES, " "), " ")
+        text = pc.replace_substring_regex(text, '^="(.*)"$', r"\1")  # how exports keep a spreadsheet off a code's zeros
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), _NO_TEXT, text), encoded.indices.to_numpy()
 
 
 def folded(text: pa.Array) -> pa.Array:
