@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import trim_mean
 
 from diwift_dist.arrays import Float64s
 from diwift_dist.disclosure import MIN_GROUP_ROWS, even_bands
@@ -100,13 +99,13 @@ def _typical_cells(model: Model, cells: Cells, groups: list[NDArray[np.int64]]) 
     typical = np.full((len(groups), cells.shape[1]), np.nan, np.float32)
     for at in np.flatnonzero(model.selector.needed):
         for case, members in enumerate(groups):
-            known = cells[members, at][~np.isnan(cells[members, at])]
+            known = np.sort(cells[members, at][~np.isnan(cells[members, at])])
             if 2 * len(known) < len(members):
                 continue
             is_category = model.encoder.columns[at].categorical
-            value = np.bincount(known.astype(np.int64)).argmax() if is_category else np.sort(known)[len(known) // 2]
+            value = np.bincount(known.astype(np.int64)).argmax() if is_category else known[len(known) // 2]
             if np.count_nonzero(cells[:, at] == value) < MIN_GROUP_ROWS:
-                value = 0 if is_category else trim_mean(known, 0.25)
+                value = 0 if is_category else known[len(known) // 4 : len(known) - len(known) // 4].mean()
             typical[case, at] = value
     return typical
 
