@@ -1,6 +1,8 @@
 """Questions to the kept results. Methods are compared only on the tables and splits that both have."""
 
+from collections import defaultdict
 from collections.abc import Collection
+from functools import cached_property
 from typing import NamedTuple
 
 import pandas as pd
@@ -47,11 +49,16 @@ class Kept:
         """By table and split. `share` is the percentage of cells read, and `spent` that of the limit."""
         if contender.label == REFITTED:
             return self.values(contender._replace(label=""), "refit_points" if figure == "points" else figure)
-        runs = self.runs[(self.runs[list(Contender._fields)] == list(contender)).all(axis=1)].set_index(_PLACE)
         if figure in _RATIOS:
             part, whole = (self.values(contender, name) for name in _RATIOS[figure])
             return (100 * part / whole).dropna()
-        return runs.reindex(columns=[figure])[figure].dropna()
+        runs = self._by_contender[contender]
+        return (runs[figure] if figure in runs else pd.Series(index=runs.index, name=figure, dtype=float)).dropna()
+
+    @cached_property
+    def _by_contender(self) -> dict[tuple, pd.DataFrame]:
+        runs = self.runs.set_index(_PLACE)
+        return defaultdict(runs[:0].copy, iter(runs.groupby(list(Contender._fields))))
 
     def means(self, contender: Contender, figure: str = "points") -> pd.Series:
         """By table, over its splits."""
