@@ -50,7 +50,9 @@ def when_pretraining():
 
 
 def last_run(client):
-    return client.read_flow_runs(sort=FlowRunSort.START_TIME_DESC, limit=1)[0]
+    """Of those that have started. Runs that another test's schedule has queued would be sorted before them."""
+    started = FlowRunFilter(start_time={"is_null_": False})
+    return client.read_flow_runs(flow_run_filter=started, sort=FlowRunSort.START_TIME_DESC, limit=1)[0]
 
 
 def task_states(client, run):
