@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Bytecode is kept, or each process that a test starts would compile the package again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
 # A process for each core, on one thread each. A file stays in one process, where its tests share their fits.
 PARALLEL_PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
-	$(BIN)/pytest --numprocesses auto --maxprocesses 6 --dist loadfile
+	$(PYTEST) --numprocesses auto --maxprocesses 6 --dist loadfile
 
 .PHONY: install demo demo-full test test-core test-engine test-quick lint wheel-check ends-check floors
 
@@ -25,7 +27,7 @@ test-core: install
 	$(PARALLEL_PYTEST) -m "not engine"
 
 test-engine: install
-	$(BIN)/pytest -m engine
+	$(PYTEST) -m engine
 
 test-quick: install
 	$(PARALLEL_PYTEST) -m "not slow and not engine"

@@ -1,10 +1,12 @@
+"""The process that deals out the tests reads this file before any starts, so it must not import torch."""
+
+import gc
 import logging
 import os
 
 import pytest
 
 from diwift_dist.config import Settings
-from tests.support import BRIEF, QUICK
 
 # Both libraries report their use over the network unless told not to before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
@@ -12,14 +14,38 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
 pytest_plugins = ["tests.engine_fixtures", "tests.postgres"]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the imports make lives to the end, and each full garbage collection would walk all of it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(scope="session")
 def quick_settings():
+    from tests.support import QUICK
+
     return Settings().updated(QUICK)
 
 
 @pytest.fixture(scope="session")
 def brief_settings():
+    from tests.support import BRIEF
+
     return Settings().updated(BRIEF)
+
+
+@pytest.fixture
+def short_teacher(monkeypatch):
+    """For tests of what surrounds a fit. No setting shortens the boosted teacher, so this does.
+
+    Other processes and fixtures of a wider scope still get the whole teacher, and so another model.
+    """
+    monkeypatch.setattr("diwift_dist.boosting.teacher.TEACHER_ROUNDS", 4)
 
 
 @pytest.fixture(autouse=True)

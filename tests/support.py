@@ -34,6 +34,9 @@ BRIEF = QUICK | {
     "influence.chains": 1,
     "influence.screen": False,
 }
+NO_REFIT = {"retrain.refit": False}
+# For tests of what is read. The selector is frozen before the predictor trains, so these change no mask.
+MASKS_ONLY = NO_REFIT | {"retrain.steps": 8}
 
 
 def synthetic_data(name, rows=6000, seed=0):

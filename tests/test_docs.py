@@ -35,13 +35,17 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
     run_blocks(page, {})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=page_id)
-def test_commands_use_flags_that_exist(page):
+@pytest.fixture(scope="module")
+def commands():
     from typer.main import get_command
 
     from diwift_dist.cli import app
 
-    commands = get_command(app).commands
+    return get_command(app).commands
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
+def test_commands_use_flags_that_exist(page, commands):
     blocks = re.findall(r"^```console\n(.*?)^```", page.read_text().replace("\\\n", " "), re.DOTALL | re.MULTILINE)
     for line in re.findall(r"\bdiwift ([a-z][^#\n]*)", "".join(blocks)):
         for name, *words in (part.split() for part in line.split(" -- ")):

@@ -39,7 +39,8 @@ def imported_names(node, for_types=False):
         names = [f"{node.module}.{alias.name}" for alias in node.names]
     else:
         for_types |= isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
-        return {name for child in ast.iter_child_nodes(node) for name in imported_names(child, for_types)}
+        children = (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
+        return {name for child in children for name in imported_names(child, for_types)}
     return {name for name in names if not for_types or name.startswith(PACKAGE)}
 
 

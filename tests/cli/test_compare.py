@@ -19,6 +19,7 @@ def command(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_teacher")
 def test_every_method_is_compared_and_a_second_run_fits_nothing(command, tmp_path):
     printed, progress = diwift(*command, "--verbose")
     table = pd.read_csv(tmp_path / "out" / "compare.csv", index_col="method")

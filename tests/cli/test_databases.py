@@ -22,6 +22,7 @@ def diwift(*arguments):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_teacher")
 def test_a_run_and_its_predictions_are_those_of_the_file_and_hold_no_password(postgres, tmp_path):
     table, file, run = (
         customers(400).drop(columns="day").assign(id=range(400)),

@@ -103,6 +103,7 @@ def test_set_overrides_flags_which_override_the_file_and_names_stay_text(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_teacher")
 def test_the_demo_scores_itself_and_its_influence_is_listed_by_source_row(tmp_path):
     out = tmp_path / "demo"
     results, progress = diwift("demo", "--rows", 2000, "--engine", "local", "--out", out, *QUICK_FLAGS)

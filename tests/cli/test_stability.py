@@ -28,6 +28,7 @@ def table(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_teacher")
 def test_a_points_command_makes_its_model_from_the_kept_bootstraps(table, tmp_path):
     quick = [word for key, value in BRIEF.items() for word in ("--set", f"{key}={value}")]
     sweep = ["--bootstraps", 2, "--alpha", 0, "--alpha", 2, "--max-columns", 2]

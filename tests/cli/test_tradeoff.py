@@ -24,6 +24,7 @@ def command(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_teacher")
 def test_each_budget_is_kept_and_its_printed_command_finds_the_fit_done(command, tmp_path):
     printed, _ = diwift(*command, "--budget", 7, "--budget", 2, "--set=retrain.refit=false", *QUICK_FLAGS)
     result = read_json(tmp_path / "out" / "tradeoff.json")

@@ -10,9 +10,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor
 from tests.evaluation.customers import customers
-from tests.support import BRIEF
+from tests.support import BRIEF, NO_REFIT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_teacher")]
 
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (
@@ -21,6 +21,8 @@ EXCEPTIONS = {
 }
 # Checks of how inputs and parameters are taken. That ends before selection, which is half of a fit's time.
 BEFORE_SELECTION = ("not_an_array", "dtype", "takes_y", "y_2d", "overwrit", "sample_weights_", "n_features_in")
+# Only the checks named "train" ask for accuracy. The others fit some 200 tables of a few dozen rows.
+FEWEST_STEPS = BRIEF | {"network.batch_size": 8, "pretrain.steps": 3, "selection.steps": 1, "retrain.steps": 2}
 
 
 @parametrize_with_checks(
@@ -29,7 +31,9 @@ BEFORE_SELECTION = ("not_an_array", "dtype", "takes_y", "y_2d", "overwrit", "sam
 )
 def test_scikit_learns_checks(estimator, check):
     if any(part in repr(check) for part in BEFORE_SELECTION):
-        estimator = clone(estimator).set_params(objective="none")
+        estimator = clone(estimator).set_params(objective="none", settings=FEWEST_STEPS | NO_REFIT)
+    elif "_train" not in repr(check):
+        estimator = clone(estimator).set_params(settings=FEWEST_STEPS)
     check(estimator)
 
 

@@ -1,3 +1,4 @@
+import copy
 import pickle
 import random
 import subprocess
@@ -98,6 +99,7 @@ def test_an_unseen_category_gets_a_finite_prediction_and_is_counted(model, caplo
     assert caplog.messages[-2].endswith(f": {count} ({count} in 'region', such as 'atlantis')")
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_a_category_seen_only_in_validation_is_counted():
     held_out = NEW.assign(region=["atlantis"] * 7 + list(NEW["region"][7:]))
     fitted = brief().fit(X[SMALL], y[SMALL], held_out, NEW_LABELS)
@@ -118,6 +120,7 @@ def test_no_rows_give_no_answers(model):
     assert model.explain(NEW[:0]).shape == model.transform(NEW[:0]).shape == (0, 7)
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_a_table_of_only_categories_gives_one_result_whatever_their_type():
     tables = [X[["plan", "region"]].astype(kind) for kind in (object, "string", "category")]
     first, *others = (brief().fit(table, y).predict_proba(table) for table in tables)
@@ -132,6 +135,7 @@ def test_a_column_multiplied_by_a_thousand_gives_the_same_selection(model):
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], [3, 7], [False, True], ["a", "b", "c"]])
+@pytest.mark.usefixtures("short_teacher")
 def test_labels_keep_their_values_and_type_through_save_and_load(labels, tmp_path):
     table = X[["balance", "shoe_size"]][:150]
     target = np.array(labels)[(table["shoe_size"] - 35) * len(labels) // 13]
@@ -146,9 +150,9 @@ def test_labels_keep_their_values_and_type_through_save_and_load(labels, tmp_pat
 def test_a_loaded_or_unpickled_model_is_the_same_model(model, tmp_path):
     model.save(tmp_path / "saved")
     assert {path.suffix for path in (tmp_path / "saved").iterdir()} == {".json", ".safetensors"}
-    for copy in (load(tmp_path / "saved"), pickle.loads(pickle.dumps(model))):
-        pd.testing.assert_frame_equal(copy.explain(NEW), model.explain(NEW), check_exact=True)
-        assert (copy.price, copy.settings, copy.n_features_in_) == (model.price, model.settings, 7)
+    for other in (load(tmp_path / "saved"), pickle.loads(pickle.dumps(model))):
+        pd.testing.assert_frame_equal(other.explain(NEW), model.explain(NEW), check_exact=True)
+        assert (other.price, other.settings, other.n_features_in_) == (model.price, model.settings, 7)
 
 
 def test_load_takes_a_run_folder_and_names_what_is_wrong_with_others(model, tmp_path):
@@ -158,6 +162,7 @@ def test_load_takes_a_run_folder_and_names_what_is_wrong_with_others(model, tmp_
     np.testing.assert_array_equal(load(tmp_path).predict_proba(NEW), model.predict_proba(NEW))
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_101_read_only_rows_really_train_and_survive_loading_by_position(tmp_path):
     cells = np.random.default_rng(0).normal(size=(101, 4))
     cells[:, 0] = 5
@@ -187,6 +192,7 @@ def test_a_price_of_zero_is_allowed():
     assert quick(price=0).fit(X[SMALL], y[SMALL]).score(NEW, NEW_LABELS) > 0.7
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_sample_weights_decide_between_rows_that_disagree():
     cells = np.tile(np.random.default_rng(0).normal(size=(200, 2)), (2, 1))
     first = np.arange(400) < 200
@@ -195,6 +201,7 @@ def test_sample_weights_decide_between_rows_that_disagree():
     assert fitted.score(cells[~first], labels[~first]) > 0.9
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_always_and_an_alert_budget_are_kept_with_the_model(tmp_path):
     fitted = quick(always="shoe_size", settings=BRIEF | {"decision.alert_budget": 0.1})
     fitted.fit(X[SMALL], y[SMALL], NEW, NEW_LABELS).save(tmp_path)
@@ -203,6 +210,7 @@ def test_always_and_an_alert_budget_are_kept_with_the_model(tmp_path):
 
 
 def test_influence_is_given_for_each_training_cell(model, tmp_path):
+    model = copy.deepcopy(model).set_params(settings=BRIEF)  # each call pretrains a network
     influence = model.influence(X[SMALL], y[SMALL], NEW, NEW_LABELS)
     assert influence.index.equals(X.index[SMALL])
     assert np.isfinite(influence).all(axis=None)
@@ -230,6 +238,7 @@ def test_bad_parameters_are_refused_by_name(parameters, cause):
         quick(**parameters).fit(X[SMALL], y[SMALL])
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_the_callers_random_streams_and_threads_are_left_alone(tmp_path):
     def state():
         streams = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()

@@ -7,7 +7,7 @@ import pytest
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor, load
 from diwift_dist.errors import InputError
 from tests.flow_support import QUICK_FLAGS, diwift, read_json
-from tests.support import QUICK
+from tests.support import MASKS_ONLY, NO_REFIT, QUICK
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +57,7 @@ def fresh():
     [(DIWIFTClassifier, {}), (DIWIFTRegressor, {}), (DIWIFTClassifier, {"agreement": 0.95})],
     ids=["classes", "regression", "agreement"],
 )
+@pytest.mark.usefixtures("short_teacher")
 def test_a_monotone_column_moves_every_rows_prediction_one_way(estimator, parameters):
     directions, steps = {"debt": 1, "income": -1}, np.r_[-1e9, -50, np.linspace(-4, 4, 81), 50, 1e9]
     model, rows = fitted(estimator, monotone=directions, **parameters), arbitrary(200)
@@ -70,16 +71,18 @@ def test_a_monotone_column_moves_every_rows_prediction_one_way(estimator, parame
 
 
 @pytest.mark.parametrize("parameters", [{}, {"agreement": 0.95}], ids=["price", "agreement"])
+@pytest.mark.usefixtures("short_teacher")
 def test_no_row_costs_more_than_the_cap(fresh, parameters):
-    model = fitted(costs=COSTS, cost_cap=4.7, **parameters)  # the bureau's two columns and the plan, but not the age
+    model = fitted(settings=NO_REFIT, costs=COSTS, cost_cap=4.7, **parameters)  # the bureau and the plan, but no age
     assert model.cost(pd.concat([fresh, arbitrary(5000)], ignore_index=True)).max() <= 4.7
     tree = model.model_.selector
     assert 2 < model.model_.cost_model.cost(tree.reads[tree.is_leaf]).max() <= 4.7
 
 
 @pytest.mark.parametrize("estimator", [DIWIFTClassifier, DIWIFTRegressor])
+@pytest.mark.usefixtures("short_teacher")
 def test_max_cost_bounds_the_mean_on_fresh_rows(fresh, estimator):
-    assert 1 < fitted(estimator, costs=COSTS, max_cost=2.6).cost(fresh).mean() <= 2.6
+    assert 1 < fitted(estimator, MASKS_ONLY, costs=COSTS, max_cost=2.6).cost(fresh).mean() <= 2.6
 
 
 @pytest.mark.parametrize(("cheap", "dear"), [("celsius", "fahrenheit"), ("fahrenheit", "celsius")])
@@ -88,7 +91,7 @@ def test_of_two_copies_the_cheaper_is_read_and_free_noise_is_not(cheap, dear):
     X = pd.DataFrame(rng.normal(size=(3000, 3)), columns=["celsius", "pulse", "noise"])
     X["fahrenheit"] = 32 + 1.8 * X["celsius"]
     y = rng.logistic(size=len(X)) < 2 * X["celsius"] + 1.5 * X["pulse"]
-    model = DIWIFTClassifier(costs={cheap: 1, dear: 3, "pulse": 1, "noise": 0}, settings=QUICK).fit(X, y)
+    model = DIWIFTClassifier(costs={cheap: 1, dear: 3, "pulse": 1, "noise": 0}, settings=QUICK | MASKS_ONLY).fit(X, y)
     assert set(model.model_.needed_columns) == {cheap, "pulse"}
 
 

@@ -11,7 +11,7 @@ from diwift_dist import DIWIFTClassifier, DIWIFTRegressor, load
 from diwift_dist.errors import InputError
 from tests.flow_support import BRIEF_FLAGS, diwift, read_json
 from tests.model.test_export import run_onnx, run_sql
-from tests.support import BRIEF, QUICK
+from tests.support import BRIEF, MASKS_ONLY, QUICK
 
 
 def policies(rows, seed=0):
@@ -100,13 +100,14 @@ def test_with_no_signal_only_the_exposure_is_read(tmp_path):
     np.testing.assert_allclose(run_sql("sqlite", model, X, tmp_path)["prediction"], model.predict(X), rtol=1e-5)
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_a_limit_holds_for_the_mean_over_rows_and_not_over_exposure():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(3000, 2)), columns=["a", "b"]).assign(short=rng.random(3000) < 0.7)
     X["years"] = np.where(X["short"], 0.1, 2)
     y = counts(50 * X["years"] * np.exp(X["short"] * (X["a"] + X["b"])))
-    model = DIWIFTRegressor(loss="poisson", exposure_column="years", max_columns=2.8, settings=QUICK).fit(X, y)
-    assert 2 <= model.cost(X).mean() <= 2.8
+    model = DIWIFTRegressor(loss="poisson", exposure_column="years", max_columns=2.8, settings=QUICK | MASKS_ONLY)
+    assert 2 <= model.fit(X, y).cost(X).mean() <= 2.8
 
 
 @pytest.mark.parametrize(("loss", "spread"), [("gamma", 0.7), ("gamma", 0.02), ("tweedie", 0.7)])
@@ -132,6 +133,7 @@ def test_a_quantile_follows_a_spread_that_no_mean_shows_and_refuses_influence():
         model.influence(X, y)
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_a_target_that_is_never_negative_gets_no_negative_prediction():
     X = policies(1000)[0]
     y = np.exp(1.5 * X["a"])
@@ -186,6 +188,7 @@ def test_classes_take_no_loss():
     "flags",
     [["--loss=tweedie", "--tweedie-power=1.2", "--exposure-column=years"], ["--loss=quantile", "--quantile=0.8"]],
 )
+@pytest.mark.usefixtures("short_teacher")
 def test_a_run_and_the_commands_after_it_follow_the_loss(flags, tmp_path):
     X, expected = policies(800)
     table, run = tmp_path / "table.csv", tmp_path / "run"
@@ -200,5 +203,6 @@ def test_a_run_and_the_commands_after_it_follow_the_loss(flags, tmp_path):
     if "--loss=quantile" in flags:
         with pytest.raises(InputError, match="quantile loss has none"):
             diwift("influence", run, "--engine=local", "--out", tmp_path / "influence.csv")
-    diwift("compare", *given, "--method=lightgbm", "--method=none", "--trials=1", "--out", tmp_path / "compared")
+    methods = ["--method=lightgbm", "--method=none", "--trials=1", "--set=effort=0.1"]
+    diwift("compare", *given, *methods, "--out", tmp_path / "compared")
     assert pd.read_csv(tmp_path / "compared" / "compare.csv")["d2"].min() > 0.3

@@ -19,7 +19,7 @@ from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.synthetic import generate
 from diwift_dist.tables.rows import in_memory
 from tests.flow_support import QUICK_FLAGS, diwift, read_json
-from tests.support import QUICK, recovered
+from tests.support import MASKS_ONLY, QUICK, recovered
 
 
 def table_of(rows, seed=0):
@@ -130,12 +130,13 @@ def test_what_is_for_classes_only_says_so_by_name(tmp_path):
 @pytest.mark.slow
 def test_the_defaults_find_each_rows_true_columns():
     known = generate("regression", rows=20_000)
-    tpr, fdr = recovered(trained(known.table, Settings()).fitted.model, known)
+    tpr, fdr = recovered(trained(known.table, Settings().updated(MASKS_ONLY)).fitted.model, known)
     assert tpr > 97
     assert fdr < 5
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_teacher")
 def test_a_run_with_bootstraps_is_carried_on_and_writes_intervals(tmp_path):
     table_of(1500).to_csv(tmp_path / "table.csv", index=False)
     run = ["run", tmp_path / "table.csv", "--target=label", "--task=regression", "--split-column=split"]

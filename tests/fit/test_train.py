@@ -13,11 +13,15 @@ from diwift_dist.model.format import save_model
 from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.storage import Location
 from tests.stability.tables import TINY, twins, twins_dataset
+from tests.support import NO_REFIT
+
+pytestmark = pytest.mark.usefixtures("short_teacher")
 
 
 @pytest.fixture(scope="module")
 def settings(quick_settings):
-    return quick_settings.updated({"selection.steps": 150, "selection.price": 0.02, "influence.screen": False})
+    changes = {"selection.steps": 150, "selection.price": 0.02, "influence.screen": False}
+    return quick_settings.updated(changes | NO_REFIT)
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +49,8 @@ def test_with_nothing_asked_for_it_is_a_plain_fit(quick_settings):
     assert result.fitted.before_refit.digest == plain.digest
 
 
-def test_bootstraps_set_prices_unless_alpha_is_zero(quick_settings):
-    data, settings, stages = twins_dataset(), quick_settings.updated(TINY), MemoryStages()
+def test_bootstraps_set_prices_unless_alpha_is_zero(brief_settings):
+    data, settings, stages = twins_dataset(rows=500), brief_settings, MemoryStages()
     plain = trained(data, settings, stages).fitted.key
     measured, steadied = (trained(data, settings, stages, bootstraps=2, alpha=alpha) for alpha in (0, 1))
     assert measured.fitted.key == plain != steadied.fitted.key
@@ -100,8 +104,8 @@ def test_columns_and_categories_may_come_and_go(settings, earlier):
 
 
 @pytest.mark.slow
-def test_stages_follow_the_previous_models_content_not_its_path(quick_settings, tmp_path):
-    data, settings, stages = twins_dataset(), quick_settings.updated(TINY), MemoryStages()
+def test_stages_follow_the_previous_models_content_not_its_path(brief_settings, tmp_path):
+    data, settings, stages = twins_dataset(rows=500), brief_settings, MemoryStages()
     first, second = (fit_model(data, settings.updated({"seed": seed})).model for seed in (1, 2))
 
     def key_with(model, name):

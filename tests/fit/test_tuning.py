@@ -95,7 +95,7 @@ def test_a_repeat_and_the_winners_bootstraps_compute_nothing_again(data, swept):
 
 @pytest.mark.slow
 def test_the_runs_own_settings_stand_when_every_other_trial_fails(data, settings):
-    settings = settings.updated({"tuning.space": {"network.learning_rate": [1e30]}})
+    settings = settings.updated({"tuning.space": {"network.learning_rate": [1e30]}, "selection.objective": "none"})
     tuned, facts = tune(data, settings, SerialExecutor(), MemoryStages(), every_point)
     assert (tuned, facts["best"], facts["failed"]) == (settings, 0, 1)
 
@@ -106,6 +106,7 @@ def test_the_run_fails_if_all_trials_do(data, settings):
         tune(data, settings, SerialExecutor(), MemoryStages(), every_point)
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_trials_share_pretraining_and_early_rungs_are_shorter(data, settings):
     stages = CountingStages()
     for price in (0.01, 0.02):
@@ -186,8 +187,9 @@ def shifted():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("selection", [{}, {"body": "mlp"}, {"objective": "paper"}], ids=["tree", "mlp", "paper"])
-def test_every_swept_setting_changes_the_model(shifted, quick_settings, selection):
+def test_every_swept_setting_changes_the_model(shifted, quick_settings, selection, monkeypatch):
     """The ends of each range give different models. Settings that the selectors share are tried with the tree."""
+    monkeypatch.setattr("diwift_dist.network.additive.ADDITIVE_ROWS", 0)  # as on a large table, where it has no say
     space = search_space(Settings().updated({"selection": selection}))
     shared = search_space(Settings()) if selection else {}
     settings, stages = quick_settings.updated({"selection": selection}), MemoryStages()

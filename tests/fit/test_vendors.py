@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from diwift_dist import DIWIFTClassifier
-from tests.support import QUICK
+from tests.support import NO_REFIT, QUICK
 
 LINES = [("free", 0, None, None), ("a", 1, "lab", 1), ("b", 1, "lab", 1), ("c", 0, "bank", 2), ("d", 2, None, None)]
 COSTS = pd.DataFrame(LINES, columns=["column", "cost", "group", "group_cost"])
@@ -21,11 +21,12 @@ COSTS = pd.DataFrame(LINES, columns=["column", "cost", "group", "group_cost"])
     ],
     ids=["routed", "agreement", "profit"],
 )
+@pytest.mark.usefixtures("short_teacher")
 def test_every_objective_keeps_the_limits_on_calls(goal):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(2500, 5)), columns=COSTS["column"].tolist())
     y = rng.logistic(size=len(X)) < X @ [6, 5, 3, 2, 2]
-    fitted = DIWIFTClassifier(costs=COSTS, max_rounds=2, max_routes=6, settings=QUICK, **goal).fit(X, y)
+    fitted = DIWIFTClassifier(costs=COSTS, max_rounds=2, max_routes=6, settings=QUICK | NO_REFIT, **goal).fit(X, y)
     model = fitted.model_
     cells = model.encoder.encode(X).cells
     assert 1 < model.selector.is_leaf.sum() <= 6

@@ -96,10 +96,10 @@ def case(request):
         saved = TESTS / "released" / "saved"
         return load(saved / "parameters"), pd.read_csv(saved / "rows.csv", parse_dates=["joined"]).drop(columns="id")
     if request.param == "every part":
-        return built.estimator(built.with_every_part(built.model("multiclass"))), ROWS
+        return built.estimator(built.with_every_part(built.model("multiclass", hidden=3))), ROWS
     if request.param == "constant":
-        return built.estimator(built.model(depth=0)), ROWS
-    return built.estimator(built.model(request.param, seed=len(request.param), depth=7)), ROWS
+        return built.estimator(built.model(depth=0, hidden=3)), ROWS
+    return built.estimator(built.model(request.param, seed=len(request.param), depth=7, hidden=4)), ROWS
 
 
 def test_onnx_gives_the_same_masks_and_predictions(case, tmp_path):

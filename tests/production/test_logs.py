@@ -127,6 +127,7 @@ def test_a_column_that_was_not_fetched_has_not_gone_empty_and_one_that_was_still
 
 @pytest.mark.slow
 @pytest.mark.parametrize("explore", [0.1, 0])
+@pytest.mark.usefixtures("short_teacher")
 def test_a_model_is_retrained_on_its_own_log_and_promoted(explore, quick_settings, tmp_path):
     table, _, signal = lender(6000)
     table, home = table.assign(label=signal > 0, id=table.index), Location.of(tmp_path / "home")

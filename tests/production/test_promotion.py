@@ -1,6 +1,7 @@
 """The gates, on tables with a known fault. The models are logistic regressions, so that no fit is slow or uncertain."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -47,13 +48,18 @@ class Linear(Model):
 
 def loans(rows=ROWS, task="classification"):
     """The first rows of one long table. `noise` is never read."""
+    return all_loans(task).head(rows).copy()
+
+
+@cache
+def all_loans(task):
     rng, size = np.random.default_rng(0), 30_000
     income, debt, noise = rng.normal(size=(3, size))
     owner = rng.random(size) < 0.3
     signal = 2 * income - debt + 1.5 * owner
     label = 1e5 + 1e4 * (signal + rng.normal(size=size)) if task == "regression" else rng.random(size) < expit(signal)
     table = {"income": 50 + 10 * income, "debt": debt, "home": np.where(owner, "own", "rent"), "noise": noise}
-    return pd.DataFrame(table | {"label": label, "split": rng.choice(["train", "valid", "test"], size)}).head(rows)
+    return pd.DataFrame(table | {"label": label, "split": rng.choice(["train", "valid", "test"], size)})
 
 
 def retrained(table, incumbent=None, unread=("noise",), costs=None, run="new", **gates):
@@ -88,9 +94,14 @@ def task(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def incumbent(task):
+@cache
+def first_of(task):
     return first(loans(3000, task))
+
+
+@pytest.fixture
+def incumbent(task):
+    return first_of(task)
 
 
 def test_growth_and_mild_drift_pass(incumbent, task):
@@ -202,7 +213,7 @@ def test_small_losses_do_not_add_up():
 
 
 def test_a_model_is_held_against_the_best_earlier_one_too(task):
-    best, current = first(loans(3000, task)), first(loans(3000, task), unread=["debt", "noise"]).current
+    best, current = first_of(task), first(loans(3000, task), unread=["debt", "noise"]).current
     incumbent = Incumbent(replace(current, run="second"), best.standard, best.current)
     assert "best earlier model (first)" in failures(loans(task=task), incumbent, unread=["debt", "noise"])["drop"]
 

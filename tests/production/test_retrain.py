@@ -18,6 +18,8 @@ from diwift_dist.runs.registry import current_run
 from diwift_dist.storage import Location
 from tests.flow_support import LENIENT, customers, diwift, read_json, retraining_settings, train_locally
 
+pytestmark = pytest.mark.usefixtures("short_teacher")
+
 
 @pytest.fixture
 def grown(brief_settings, tmp_path):

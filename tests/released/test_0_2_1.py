@@ -95,6 +95,7 @@ def test_a_run_folder_gives_the_influence_of_its_training_rows(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("previous", ["home", "run", "binary"])
+@pytest.mark.usefixtures("short_teacher")
 def test_a_new_run_starts_from_a_saved_one(previous, tmp_path):
     flags = ["--target", "status", "--engine", "local", *BRIEF_FLAGS, "--set=network.hidden=8"]
     diwift("run", SAVED / "loans.csv", "--out", tmp_path, "--previous", SAVED / previous, *flags)

@@ -87,6 +87,7 @@ def test_a_home_lists_its_runs_and_rolls_back(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("previous", ["home", "parameters"])
+@pytest.mark.usefixtures("short_teacher")
 def test_a_new_run_starts_from_a_saved_one(previous, tmp_path):
     flags = ["--target", "status", "--engine", "local", *BRIEF_FLAGS, "--set=network.hidden=8"]
     diwift("run", SAVED / "customers.csv", "--out", tmp_path, "--previous", SAVED / previous, *flags)

@@ -28,20 +28,27 @@ HOSTILE = "</pre><script id=injected>document.title = 'ran'</script>"
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all the tests, as each has a process of its own."""
     if find_chromium() is None and "CI" not in os.environ:
         pytest.skip("there is no chromium on PATH")
     with chromium() as started:
-        yield started
+        yield started.new_page()
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(tab, tmp_path):
     """Opens a report, and afterwards checks that it asked for nothing, ran cleanly and took no text for markup."""
-    page, file, requests, complaints = browser.new_page(), tmp_path / "report.html", [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))  # where blocked requests are reported
-    page.on("pageerror", lambda error: complaints.append(error.message))
+    page, file, requests, complaints = tab, tmp_path / "report.html", [], []
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(media="screen")
+    listeners = {
+        "request": lambda request: requests.append(request.url),
+        "console": lambda message: complaints.append(message.text),  # where blocked requests are reported
+        "pageerror": lambda error: complaints.append(error.message),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
 
     def show(results, **changes):
         run, details = results
@@ -50,10 +57,11 @@ def show(browser, tmp_path):
         return page
 
     yield show
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert (set(requests), complaints) == ({file.as_uri()}, [])
     assert page.locator("#injected, [src]:not([src^='data:']), a:not([href^='#'])").count() == 0
     assert not {"None", "nan", "NaN", "inf"} & set(page.inner_text("body").replace(",", " ").split())
-    page.close()
 
 
 def tuning():

@@ -108,15 +108,17 @@ def test_a_write_that_fails_is_one_message_and_keeps_the_finished_result(origina
     assert read_json(out / "metrics.json") == read_json(original / "run/metrics.json")
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_a_run_may_replace_its_own_previous(table, out):
     diwift(*command(table, out, "--previous", out))
     assert read_json(out / "metrics.json")["stability"]["between"] == "previous"
 
 
-# Forks one driver after another, to import torch once. Each is killed with its stage's files written but not sealed.
+# Forks one driver after another, to import only once. Each is killed with its stage's files written but not sealed.
 KILLED_DRIVERS = """
-import os, signal, sys
+import gc, os, signal, sys
 import diwift_dist.runs.run
+import lightgbm
 from diwift_dist.cli import main
 from diwift_dist.storage import Location
 
@@ -128,6 +130,7 @@ def write_or_die(file, data):
     write(file, data)
 
 Location.write_bytes = write_or_die
+gc.freeze()
 for stage in [*sys.argv.pop().split(), "draft", "nothing"]:
     if not os.fork():
         main()

@@ -23,6 +23,7 @@ def digests(runs):
     return [run.model.digest for run in runs]
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_bootstraps_differ_and_are_described_without_the_test_rows(settings):
     data = replace(twins_dataset(), test=Unreadable())
     runs = run_bootstraps(data, settings, SerialExecutor(), MemoryStages())
@@ -43,6 +44,7 @@ def test_out_of_bag_rows_are_not_the_ones_that_were_trained_on(settings):
     assert np.mean([run.out_of_bag["auc"] for run in runs]) < 0.65
 
 
+@pytest.mark.usefixtures("short_teacher")
 def test_more_bootstraps_reuse_the_finished_ones(settings, tmp_path):
     data, stages = twins_dataset(), FolderStages(Location.of(tmp_path))
     two = run_bootstraps(data, settings.updated({"stability.bootstraps": 2}), SerialExecutor(), stages)

@@ -161,7 +161,7 @@ def test_a_file_is_read_alike_whatever_numbers_its_texts_hold(labels, tmp_path):
 def test_a_model_reads_explains_and_saves_a_text_and_refuses_to_export_it(labels, tmp_path):
     X = pd.DataFrame({"note": notes(labels), "idle": notes(np.zeros(300, int), seed=1)})
     y = np.where(np.arange(300) % 10, labels, 1 - labels)
-    model = DIWIFTClassifier(text=["note", "idle"], max_columns=1).fit(X, y)
+    model = DIWIFTClassifier(text=["note", "idle"], max_columns=1, settings={"effort": 0.2}).fit(X, y)
     new = X.assign(note=notes(labels, seed=2))
     assert (model.predict(new) == labels).mean() > 0.95
     model.save(tmp_path / "model")

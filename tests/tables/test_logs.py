@@ -21,7 +21,8 @@ def logged(table, unfetched, explore=0.0, seed=0):
     """`unfetched` is a frame of bools for some of the table's columns."""
     explored = np.random.default_rng(seed).random(len(table)) < explore
     unfetched = unfetched & ~explored[:, None]
-    lists = [listing(list(unfetched.columns[row])) for row in unfetched.to_numpy()]
+    names = unfetched.columns.to_numpy()
+    lists = [listing(names[row].tolist()) for row in unfetched.to_numpy()]
     blanked = table.mask(unfetched.reindex(columns=table.columns, fill_value=False))
     return blanked.assign(**{UNFETCHED: lists, EXPLORED: np.where(explored, explore, np.nan)})
 

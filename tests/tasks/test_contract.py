@@ -101,7 +101,8 @@ def test_lightgbm_ends_at_the_least_loss(case, stopping):
 
 @pytest.mark.parametrize("kind", NUMERIC)
 def test_the_exports_and_the_saved_model_follow_the_link(kind, tmp_path):
-    (loss, scale), model, rows = fitted(kind), built.model("regression"), built.rows(40).reset_index(drop=True)
+    (loss, scale), rows = fitted(kind), built.rows(40).reset_index(drop=True)
+    model = built.model("regression", depth=2, hidden=2)
     model = replace(model, encoder=replace(model.encoder, loss=loss, target_scale=scale))
     cells, estimator = model.encoder.encode(rows).cells, built.estimator(model)
     expected = scale.restore(loss.inverse_link(model.raw_predict(cells, model.masks(cells))))[:, 0]
@@ -141,7 +142,7 @@ def test_no_score_is_given_where_the_targets_do_not_vary(kind, targets):
 
 
 def test_a_floor_holds_in_the_exports_and_the_shares_still_add_up(tmp_path):
-    model, rows = built.model("regression"), built.rows(60).reset_index(drop=True)
+    model, rows = built.model("regression", depth=2, hidden=2), built.rows(60).reset_index(drop=True)
     cells = model.encoder.encode(rows).cells
     free = built.estimator(model).predict(rows)
     scale = replace(model.encoder.target_scale, floor=float(np.quantile(free, 0.3)))
