@@ -148,12 +148,15 @@ class WaterfallSearch:
     def refitted(self, policy: Policy) -> Policy:
         """The same policy, whose scores have trained on the validation rows too, for as many rounds for each row."""
         if isinstance(policy, Waterfall):
-            return replace(policy, free=self.refitted(policy.free), bought=self.refitted(policy.bought))
-        if policy.vendors not in self._refits:
-            first, rows = self.buying(policy.vendors), Rows.concatenate([self.train, self.valid])
+            return replace(policy, free=self._refitted(policy.free), bought=self._refitted(policy.bought))
+        return self._refitted(policy)
+
+    def _refitted(self, score: Score) -> Score:
+        if score.vendors not in self._refits:
+            first, rows = self.buying(score.vendors), Rows.concatenate([self.train, self.valid])
             rounds = round(max(first.trees.booster.best_iteration, 1) * len(rows) / len(self.train))
-            self._refits[policy.vendors] = self._trees(rows, None, first.reads, rounds)
-        return replace(policy, trees=self._refits[policy.vendors])
+            self._refits[score.vendors] = self._trees(rows, None, first.reads, rounds)
+        return replace(score, trees=self._refits[score.vendors])
 
     @cached_property
     def vendors(self) -> Vendors:

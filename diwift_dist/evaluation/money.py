@@ -13,6 +13,7 @@ from diwift_dist.disclosure import MIN_GROUP_ROWS
 from diwift_dist.evaluation.outcomes import Scores, kept_rows
 from diwift_dist.evaluation.schema import Measured, Money, PolicyCost, WaterfallRule
 from diwift_dist.model import Model
+from diwift_dist.model.fallbacks import Fallbacks
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.rows import Cells, Masks, Rows, RowSource
 
@@ -122,6 +123,7 @@ def _paid_before(model: Model, vendor: int, cells: Cells) -> Masks:
 def _without(model: Model, vendor: int, instead: Waterfall | None, rows: Rows) -> Float64s:
     """[rows]: errors plus fees without the vendor. Callers who turn to a waterfall have paid for earlier rounds."""
     if instead is None:
+        model = replace(model, fallbacks=model.fallbacks or Fallbacks())  # a bare fit has had none fitted
         model = model.without([np.flatnonzero(model.cost_model.lines[vendor]).tolist()])
     predictions, masks = model.predict_with_mask(rows.cells)
     paid, callers = model.calls.paid(rows.cells, masks), masks @ model.cost_model.lines[vendor]

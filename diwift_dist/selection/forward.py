@@ -129,7 +129,7 @@ class ForwardGrower:
         """A limit on routes or rounds may make it a leaf, which must then be able to read what its subtrees would."""
         limits = self.objective.limits
         if min(limits.max_routes, limits.max_rounds) < math.inf:
-            furthest = np.vstack([column_sets, low.column_sets, high.column_sets]).any(0)
+            furthest = np.logical_or.reduce(np.vstack([column_sets, low.column_sets, high.column_sets]))
             few = samples.first(self.growth.forward_rows)
             path = elimination_path(few, self.objective, furthest, column_sets[-1], self.growth)
             column_sets = np.vstack([column_sets[:-1], path.column_sets[::-1]])

@@ -142,7 +142,7 @@ def fit_points(
 
     Conditions are added one at a time by orthogonal least squares, for as long as they explain enough.
     """
-    centred, target = met - np.average(met, 0, weights), target - np.average(target, 0, weights)
+    centred, target = (each - np.asarray(np.average(each, 0, weights), each.dtype) for each in (met, target))
     if weights is not None:
         roots = np.sqrt(weights / weights.mean())
         centred, target = centred * roots[:, None], target * roots
