@@ -217,3 +217,14 @@ def test_a_column_with_another_role_says_why_it_cannot_be_read(role, why, tmp_pa
     data = {"tables": [str(tmp_path / "t.csv")], "target": "y", **role}
     with pytest.raises(InputError, match=f"'age' cannot always be read: .*{why}"):
         check_settings(Settings().updated({"data": data, "selection.always": ["age"]}))
+
+
+@pytest.mark.parametrize(("first_held_out", "grouped"), [(0, False), (100, True)])
+def test_an_id_is_an_ordinary_category_where_a_given_split_shares_its_entities(first_held_out, grouped):
+    def visits(first, seed):
+        rng = np.random.default_rng(seed)
+        customers = first + rng.integers(0, 100, 600)
+        return pd.DataFrame({"customer": [f"c{one}" for one in customers], "x": rng.normal(size=600)}), customers % 2
+
+    data = dataset_from_frames(*visits(0, 0), *visits(first_held_out, 1))
+    assert (data.train.shard(0).groups is not None) == grouped

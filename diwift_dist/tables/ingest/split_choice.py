@@ -1,5 +1,6 @@
 """Choose the split under which held-out rows are as new to the model as the rows that it will be used on."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -40,6 +41,7 @@ _LIFETIME_DAYS = 30 * 365  # dates that spread so far, under a name that says no
 FEWEST_ROWS = 50
 """A smaller table shows too little to be judged by."""
 _MOST_ROWS_DEALT = 1_000_000  # the driver holds a key of each; a larger table's groups are split by their hash
+_COMPARED_PARTS = 32
 _SHORT_LIVED = 0.6  # the share of the time's variance that lies between entities, if they come and go
 _MARKS_PERIODS = "the rows are in its order, and what it says of past periods would flatter the held-out rows"
 
@@ -132,7 +134,9 @@ def choose_split(
     if data.group_column or data.time_column or len(glance) < FEWEST_ROWS:
         return plain
     entities = None if data.random_split else find_entities(roles, glance)
-    if not splitter.wanted:  # the rows are split already, and their groups only widen the intervals
+    if not splitter.wanted:  # the rows are split already; groups still widen intervals, and stay whole in folds
+        if entities and entities.id_column in roles.features and _known(entities.grouping, splitter, parts, executor):
+            return plain  # the id is then a category like any other, whose label rates the model may use
         return replace(plain, splitter=replace(splitter, grouping=entities.grouping if entities else None))
     order = None if data.random_split or data.id_column else find_time_order(roles, glance, notations)
     undo = " For a random split, " + ("add --random-split." if data.tables else "pass random_split=True.")
@@ -187,6 +191,21 @@ def _by_entity(
         roles = roles.without(order.column.name, _MARKS_PERIODS)
         reason += f". Most span the whole period of {order.column.name!r}, so the figures are not for later periods"
     return Choice(roles, _dealt(splitter, parts, executor), reason + ".", True)
+
+
+def _known(grouping: Grouping, splitter: Splitter, parts: Sequence[Part], executor: Executor) -> bool:
+    """Whether most of the rows that the user held out are of entities that training has too."""
+    some = parts[:: -math.ceil(len(parts) / _COMPARED_PARTS)]
+    found = executor.map(partial(_keys_by_split, grouping, splitter), some)
+    trained, held_out = (np.concatenate(arrays) for arrays in zip(*found, strict=True))
+    return 2 * int(np.isin(held_out, trained).sum()) > len(held_out)
+
+
+def _keys_by_split(grouping: Grouping, splitter: Splitter, part: Part) -> tuple[Hashes, Hashes]:
+    """Those of the training rows, and of the others."""
+    block = part.stored.read()
+    keys, training = grouping.keys(block.table, part), splits_of(block, part, splitter.data) == TRAIN
+    return keys[training], keys[~training]
 
 
 def _short_lived(keys: Hashes, times: Values) -> bool:
