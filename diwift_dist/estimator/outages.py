@@ -53,7 +53,7 @@ def _parts(model: Model, log: pd.DataFrame, more: Outage) -> list[tuple[Outage, 
         moved = np.zeros(len(rows), bool)
         if (wider := widened(outage, more)) != outage:
             cells = model.encoder.encode(log.iloc[rows], needed=()).cells
-            moved = (model.without(outage).masks(cells) & columns_down(model, more)).any(1)
+            moved = model.without(outage).masks(cells) @ columns_down(model, more)
         parts += [(outage, rows[~moved]), (wider, rows[moved])]
     return [(outage, rows) for outage, rows in parts if len(rows)]
 
