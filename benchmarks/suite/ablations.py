@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from benchmarks.suite.cases import HARD, SHIFTED, SMALL
+from benchmarks.suite.prices import PRICED
 from benchmarks.suite.tables import CLASSIFICATION, DESIGN, NOISY
 
 _CLASSES = tuple(name for name in DESIGN if name in CLASSIFICATION)
 _NOISY = tuple(name for name in DESIGN if name in NOISY)
 _FEW = ("heart_four_sites", "hmeq", "polish_bankruptcy", "spambase")
 _RARE = ("credit", "amazon_access", "thyroid_ann")
+_NO_EXTRAS = {"growth.hybrid": False, "growth.scorecard_conditions": 0, "growth.common_column_share": 1}
 
 
 class Ablation(NamedTuple):
@@ -32,6 +34,8 @@ ABLATIONS = {
     "no-hybrid": Ablation("No hybrid tree", {"growth.hybrid": False}),
     "no-scorecards": Ablation("No scorecards", {"growth.scorecard_conditions": 0}),
     "no-waiting": Ablation("Splits do not wait for a common column", {"growth.common_column_share": 1}),
+    "no-extras": Ablation("No hybrid tree, scorecards or waiting", _NO_EXTRAS),
+    "no-extras-cost": Ablation("No hybrid tree, scorecards or waiting", _NO_EXTRAS, "cost", PRICED),
     "no-adapting": Ablation("The surrogate does not adapt", {"selection.steps": 1}),
     "no-refit": Ablation("No refit on training and validation rows", {"retrain.refit": False}, "default"),
     "no-shift-folds": Ablation(

@@ -1,9 +1,9 @@
 """Our method, fitted and scored through the public estimators as a user would."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 from unittest.mock import patch
@@ -14,6 +14,7 @@ import diwift_dist
 from benchmarks.suite.peers import Outcome
 from benchmarks.suite.tables import Split
 from diwift_dist.fit.select import GROWTH
+from diwift_dist.runs.stages import Artifact, stage_key
 
 COVERAGE = 0.9
 
@@ -23,6 +24,29 @@ def warm_up() -> None:
     """A tiny fit, so that no timed one pays for imports."""
     X = np.random.default_rng(0).standard_normal((200, 3))
     diwift_dist.DIWIFTClassifier(settings={"effort": 0.01}).fit(X, np.arange(len(X)) % 2)
+
+
+@dataclass
+class SharedStages:
+    """One fit's stages, of which an earlier fit may have computed some, such as pretraining under another setting.
+
+    done: each stage's output by its key, with the CPU seconds that it took. used: the keys of this fit.
+    saved: the CPU seconds that it would have spent on the earlier fits' stages.
+    """
+
+    done: MutableMapping[str, Artifact]
+    used: set[str] = field(default_factory=set)
+    saved: float = 0.0
+
+    def run(self, name: str, inputs: Mapping[str, object], compute: Callable[[], Artifact]) -> Artifact:
+        key = stage_key(name, inputs)
+        if key not in self.done:
+            start = time.process_time()
+            self.done[key] = replace(compute(), key=key, seconds=time.process_time() - start)
+        elif key not in self.used:
+            self.saved += self.done[key].seconds
+        self.used.add(key)
+        return self.done[key]
 
 
 def fit(split: Split, seed: int, overrides: Mapping[str, Any]) -> Any:
@@ -46,11 +70,14 @@ def fit(split: Split, seed: int, overrides: Mapping[str, Any]) -> Any:
         return estimator.fit(*split.train, *split.valid)
 
 
-def outcome(split: Split, seed: int, overrides: Mapping[str, Any]) -> Outcome:
+def outcome(split: Split, seed: int, overrides: Mapping[str, Any], done: MutableMapping[str, Artifact]) -> Outcome:
+    """`done` holds the stages of earlier fits, and gets this one's. Its seconds are those of a fit from nothing."""
     warm_up()
-    start, (X, y) = time.process_time(), split.test
-    model = fit(split, seed, overrides)
-    facts = {"fit_seconds": round(time.process_time() - start, 2), "withheld": list(model.model_.withheld_columns)}
+    start, (X, y), stages = time.process_time(), split.test, SharedStages(done)
+    with patch("diwift_dist.runs.stages.MemoryStages", return_value=stages):
+        model = fit(split, seed, overrides)
+    seconds = time.process_time() - start + stages.saved
+    facts = {"fit_seconds": round(seconds, 2), "withheld": list(model.model_.withheld_columns)}
     facts["withheld_in_part"] = [entry["column"] for entry in model.facts_.get("withheld_in_part", [])]
     facts["candidate"] = model.facts_.get("candidate")
     masks = model.select(X).to_numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from benchmarks.suite.cases import CASES, NOISE_CATEGORY
 from benchmarks.suite.peers import Outcome
 from benchmarks.suite.prices import Prices
 from benchmarks.suite.tables import Split
+from diwift_dist.runs.stages import Artifact
 from diwift_dist.synthetic import recovery
 
 OURS = "diwift"
@@ -101,13 +103,20 @@ class Store:
                 "cost": {"costs": priced.table, "max_cost": limit, "selection.fallbacks": 0},
                 "agreement": {"agreement": AGREEMENT},
             }
-            return ours.outcome(split, run.split, parameters[run.setting] | dict(run.overrides))
+            done = {} if run.overrides else _stages_of(run.table, run.split)  # a stage's key knows no constant
+            return ours.outcome(split, run.split, parameters[run.setting] | dict(run.overrides), done)
         if run.method == "cegb":
             earlier = self.peers.records(table=run.table, method="cegb", setting=run.setting)
             return peers.cegb(split, priced, limit, earlier[0]["penalty"] if earlier else None)
         if run.method == "lightgbm_fixed":
             return peers.lightgbm_fixed(split, priced, limit)
         return peers.catboost_all(split) if run.method == "catboost" else peers.lightgbm_all(split)
+
+
+@lru_cache(maxsize=1)
+def _stages_of(table: str, split: int) -> dict[str, Artifact]:
+    """What the settings share, for as long as the runs stay with this split."""
+    return {}
 
 
 def figures(split: Split, outcome: Outcome) -> Record:

@@ -10,9 +10,11 @@ from benchmarks.stability.retrains import dealt
 from benchmarks.suite import peers, prices, tables
 from benchmarks.suite.__main__ import main
 from benchmarks.suite.comparison import FIXED, LIGHTGBM, REFITTED, Kept, ours
+from benchmarks.suite.ours import SharedStages
 from benchmarks.suite.prices import Prices
 from benchmarks.suite.runs import Store
 from diwift_dist.errors import InputError
+from diwift_dist.runs.stages import Artifact, stage_key
 from tests.baselines.tables import mixed
 
 
@@ -94,6 +96,13 @@ def test_gaps_are_paired_by_split_before_they_are_averaged():
         for number, value in enumerate(values)
     ]
     assert Kept(pd.DataFrame(runs)).mean_gaps(ours("budget"), FIXED).to_dict() == {"a": 2, "b": -2}
+
+
+def test_a_fit_is_charged_once_for_a_stage_that_an_earlier_one_computed():
+    stages = SharedStages({stage_key("pretrain", {}): Artifact(seconds=3.0)})
+    for name in ("pretrain", "select") * 2:
+        stages.run(name, {}, Artifact)
+    assert (stages.saved, len(stages.done)) == (3.0, 2)
 
 
 def test_the_noisy_tables_are_those_on_which_the_kept_lightgbm_scores_little():
