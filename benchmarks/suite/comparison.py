@@ -45,6 +45,15 @@ class Kept:
         shared = runs["split"].isin(runs.loc[own, "split"]) | (not own.any())
         return Kept(runs[shared & ~((runs["method"] == CEGB.method) & (runs["columns"] == 0))])
 
+    def beside(self, *contenders: Contender) -> "Kept":
+        """On the splits of each table that any of these has."""
+        places = {place for one in contenders for place in self.values(one).index}
+        return Kept(self.runs.loc[[place in places for place in zip(*(self.runs[key] for key in _PLACE), strict=True)]])
+
+    def splits(self, contender: Contender) -> pd.Series:
+        """By table, how many are kept."""
+        return self.values(contender).groupby("table").size()
+
     def values(self, contender: Contender, figure: str = "points") -> pd.Series:
         """By table and split. `share` is the percentage of cells read, and `spent` that of the limit."""
         if contender.label == REFITTED:

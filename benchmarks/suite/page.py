@@ -58,6 +58,11 @@ def _mean_and_error(gaps: pd.Series, style: str = "{:+.2f}") -> str:
     return style.format(gaps.mean()) + (f" ± {gaps.sem():.2f}" if len(gaps) > 1 else "")
 
 
+def _split_counts(gaps: pd.Series) -> str:
+    """Such as "3 or 10", from figures by table and split."""
+    return " or ".join(map(str, sorted(set(gaps.groupby("table").size()))))
+
+
 def _matches(kept: Kept, matches: Iterable[tuple[str, str, str, Contender]], label: str, figure: str = "points") -> str:
     rows = []
     for title, setting, peer_title, peer in matches:
@@ -66,9 +71,10 @@ def _matches(kept: Kept, matches: Iterable[tuple[str, str, str, Contender]], lab
         mean, is_held_out = _mean_and_error(gaps, "**{:+.2f}**"), gaps.index.isin(HELD_OUT)
         apart = map(_mean_and_error, (gaps[~is_held_out], gaps[is_held_out]))
         share, worst = f"{kept.means(own, 'share')[gaps.index].mean():.0f}%", f"{gaps.min():+.2f} ({gaps.idxmin()})"
-        rows.append([title, share, peer_title, mean, *apart, f"{(gaps > 0).sum()} of {len(gaps)}", worst])
+        ahead_on, splits = f"{(gaps > 0).sum()} of {len(gaps)}", _split_counts(kept.gaps(own, peer, figure))
+        rows.append([title, share, peer_title, mean, *apart, ahead_on, worst, splits])
     ahead = f"{figure.capitalize()} ahead"
-    header = ["Setting", "Cells read", "Beside", ahead, "Design", "Held out", "Ahead on", "Worst table"]
+    header = ["Setting", "Cells read", "Beside", ahead, "Design", "Held out", "Ahead on", "Worst table", "Splits"]
     return markdown_table(header, rows) if rows else ""
 
 
@@ -87,17 +93,27 @@ def _summary(kept: Kept, label: str) -> str:
 
 def _each_table(kept: Kept, names: tuple[str, ...], label: str) -> str:
     budget, default = ours("budget", label), ours("default", label)
+    kept = kept.beside(budget, default, ours("none", label))
+    splits = kept.runs.groupby("table")["split"].nunique()
+
+    def points(contender: Contender) -> Column:
+        """With its own number of splits in brackets, where that is less than the table's."""
+        means, own = kept.means(contender), kept.splits(contender)
+        shown = {name: f"{means[name]:.1f}" + f" ({own[name]})" * int(own[name] < splits[name]) for name in means.index}
+        return pd.Series(shown, dtype=object), ""
+
     columns = {
         "Columns": (kept.means(LIGHTGBM, "width"), ".0f"),
         "Budget": (kept.means(FIXED, "limit"), ".0f"),
-        "Ours at the budget": (kept.means(budget), ".1f"),
-        "LightGBM, fixed": (kept.means(FIXED), ".1f"),
-        "CEGB": (kept.means(CEGB), ".1f"),
-        "Our default": (kept.means(default), ".1f"),
+        "Ours at the budget": points(budget),
+        "LightGBM, fixed": points(FIXED),
+        "CEGB": points(CEGB),
+        "Our default": points(default),
         "Its columns": (kept.means(default, "columns"), ".1f"),
-        "Ours on all": (kept.means(ours("none", label)), ".1f"),
-        "LightGBM on all": (kept.means(LIGHTGBM), ".1f"),
-        "CatBoost": (kept.means(CATBOOST), ".1f"),
+        "Ours on all": points(ours("none", label)),
+        "LightGBM on all": points(LIGHTGBM),
+        "CatBoost": points(CATBOOST),
+        "Splits": (splits, "d"),
     }
     return _by_table(names, {title: column for title, column in columns.items() if not column[0].empty})
 
@@ -114,6 +130,7 @@ def _noisy(kept: Kept, label: str) -> str:
     }
     columns = {title: (kept.gaps(*pair).groupby("table").agg(_mean_and_error), "") for title, pair in pairs.items()}
     columns["Cells read by default, %"] = (kept.means(default, "share"), ".0f")
+    columns["Splits"] = (kept.splits(default), "d")
     return _joined(_matches(kept, _MATCHES, label), _by_table(NOISY, columns))
 
 
@@ -124,12 +141,14 @@ def _coverage(kept: Kept, label: str) -> str:
         "At the budget, %": (100 * kept.means(ours("budget", label), "coverage"), ".1f"),
         "By default, %": (100 * kept.means(default, "coverage"), ".1f"),
         "Standard error of one split": (error, ".1f"),
+        "Splits": (kept.splits(default), "d"),
     }
     return _by_table(REGRESSION, columns)
 
 
 def _costs(kept: Kept, label: str) -> str:
     own, fixed, cegb = ours("cost", label), *(peer for *_, peer in _COST_MATCHES)
+    kept = kept.beside(own)
     columns = {
         "Limit": (kept.means(fixed, "limit"), ".1f"),
         "Ours": (kept.means(own), ".1f"),
@@ -140,6 +159,7 @@ def _costs(kept: Kept, label: str) -> str:
             kept.means(own, "fit_seconds") / kept.means(ours("budget", label), "fit_seconds"),
             ".1f",
         ),
+        "Splits": (kept.splits(own), "d"),
     }
     return _joined(_matches(kept, _COST_MATCHES, label), _by_table(prices.PRICED, columns))
 
@@ -161,12 +181,14 @@ def _seconds(kept: Kept, label: str) -> str:
 
 def _hard(kept: Kept, label: str) -> str:
     default = ours("default", label)
+    kept = kept.beside(default)
     columns = {
         "Our default": (kept.means(default), ".1f"),
         "LightGBM on all": (kept.means(LIGHTGBM), ".1f"),
         "Columns read": (kept.means(default, "columns"), ".1f"),
         "Rows that read the noise category": (kept.means(default, "noise_read"), ".1%"),
         "CPU seconds": (kept.means(default, "fit_seconds"), ".1f"),
+        "Splits": (kept.splits(default), "d"),
     }
     adult = kept.means(default, "fit_seconds").get("adult")
     return _joined(table := _by_table(cases.HARD, columns), table and adult and f"A fit on Adult takes {adult:.1f}.")
@@ -189,12 +211,14 @@ def _known(kept: Kept, label: str) -> str:
         "Points": (kept.means(default), ".1f"),
         "Ceiling": (kept.means(default, "ceiling"), ".1f"),
         "Withheld": (_withheld(kept, default), ""),
+        "Splits": (kept.splits(default), "d"),
     }
     return _by_table(cases.KNOWN, columns)
 
 
 def _beside_no_selection(kept: Kept, names: Iterable[str], label: str) -> str:
     default, none = ours("default", label), ours("none", label)
+    kept = kept.beside(default)
     columns = {
         "Our default": (kept.means(default), ".1f"),
         "Columns read": (kept.means(default, "columns"), ".1f"),
@@ -206,6 +230,7 @@ def _beside_no_selection(kept: Kept, names: Iterable[str], label: str) -> str:
         "LightGBM, fixed": (kept.means(FIXED), ".1f"),
         "That refitted": (kept.means(_FIXED_REFITTED), ".1f"),
         "Withheld": (_withheld(kept, default), ""),
+        "Splits": (kept.splits(default), "d"),
     }
     return _by_table(names, {title: column for title, column in columns.items() if not column[0].empty})
 
@@ -226,13 +251,14 @@ def _against_defaults(kept: Kept, title: str, setting: str, label: str) -> list[
     columns, seconds = (kept.mean_gaps(variant, base, figure) for figure in ("columns", "fit_seconds"))
     mean = _mean_and_error(gaps)
     extremes = f"{gaps.min():+.2f} ({gaps.idxmin()})", f"{gaps.max():+.2f} ({gaps.idxmax()})"
-    return [[title, setting, mean, *extremes, f"{columns.mean():+.1f}", f"{seconds.median():+.1f}", len(gaps)]]
+    changes = f"{columns.mean():+.1f}", f"{seconds.median():+.1f}"
+    return [[title, setting, mean, *extremes, *changes, len(gaps), _split_counts(kept.gaps(variant, base))]]
 
 
 def _variants(kept: Kept, variants: Iterable[tuple[str, str, str]]) -> str:
     rows = [row for variant in variants for row in _against_defaults(kept, *variant)]
-    header = ["Change", "Setting", "Points", "Largest loss", "Largest gain", "Columns", "CPU seconds", "Tables"]
-    return markdown_table(header, rows) if rows else ""
+    figures = ["Points", "Largest loss", "Largest gain", "Columns", "CPU seconds"]
+    return markdown_table(["Change", "Setting", *figures, "Tables", "Splits"], rows) if rows else ""
 
 
 def ablations(kept: Kept) -> str:
