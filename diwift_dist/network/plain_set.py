@@ -69,8 +69,8 @@ def plain_sets(
     lead, error = paired_gain(losses(trees.outputs, valid), of_surrogate, whole.take(valid))
     if lead > STANDARD_ERRORS * error:
         return None
-    charges = np.average(prior(rows.cells), 0, rows.weights)
-    charges = charges + objective.free * FREE_COLUMN_PENALTY * context.null_loss / context.effective_sample_size / 2
+    by_chance = FREE_COLUMN_PENALTY * context.null_loss / context.effective_sample_size / 2
+    charges: Float64s = rows.weights / rows.weights.sum() @ prior(rows.cells) + by_chance * objective.free
     paths = [_eliminated(objective, allowed, trees.worths - charges, _Projection.of(context, additive, shown))]
     if objective.limits.any_set:  # the last few columns that elimination leaves are often not the best few
         paths.append(_eliminated(objective, allowed, teacher.gains(rows, allowed) - charges))
