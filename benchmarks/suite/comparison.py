@@ -46,8 +46,9 @@ class Kept:
         return Kept(runs[shared & ~((runs["method"] == CEGB.method) & (runs["columns"] == 0))])
 
     def beside(self, *contenders: Contender) -> "Kept":
-        """On the splits of each table that any of these has."""
-        places = {place for one in contenders for place in self.values(one).index}
+        """On the splits of each table that any of these has, unless they have none at all."""
+        if not (places := {place for one in contenders for place in self.values(one).index}):
+            return self
         return Kept(self.runs.loc[[place in places for place in zip(*(self.runs[key] for key in _PLACE), strict=True)]])
 
     def splits(self, contender: Contender) -> pd.Series:
