@@ -19,7 +19,7 @@ from benchmarks.stability import page, retrains, rfe
 from benchmarks.suite.tables import CLASSIFICATION
 from diwift_dist.config.method import DEFAULT_TRIALS
 
-PARTS = ("previous", "change", "halves", "sweep", "rfe")
+PARTS = ("previous", "change", "halves", "front", "sweep", "rfe")
 
 
 def sweep(table: str, seed: int) -> Record:
@@ -45,10 +45,13 @@ def jobs(part: str, arguments: argparse.Namespace) -> Iterator[tuple[Record, Cal
         for seed, (before, after) in itertools.product(seeds, retrains.CHANGES):
             yield {"before": before, "after": after, "seed": seed}, partial(retrains.after_a_change, changes)
     else:
-        function = retrains.with_previous if part == "previous" else retrains.on_halves
-        tables = arguments.tables or (retrains.TABLES if part == "previous" else retrains.HALVES_TABLES)
-        for seed, table, setting in itertools.product(seeds, tables, arguments.settings):
-            yield {"table": table, "setting": setting, "seed": seed}, partial(function, changes)
+        function, tables = {
+            "previous": (partial(retrains.with_previous, changes), retrains.TABLES),
+            "halves": (partial(retrains.on_halves, changes, retrains.HALVES_ALPHAS), retrains.HALVES_TABLES),
+            "front": (partial(retrains.on_halves, changes, retrains.FRONT_ALPHAS), retrains.FRONT_TABLES),
+        }[part]
+        for seed, table, setting in itertools.product(seeds, arguments.tables or tables, arguments.settings):
+            yield {"table": table, "setting": setting, "seed": seed}, function
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -29,6 +29,7 @@ def _agreement(records: list[Record], measure: str = "auc", title: str = "AUC", 
     """A row for each table and setting, then each setting's mean."""
     alphas = list(records[0]["rows"])
     first, last = alphas[0], alphas[-1]
+    others = ", ".join(alphas[1:])
 
     def row(names: tuple[str, str], runs: list[Record]) -> list[str]:
         def mean(alpha: str, figure: str) -> float:  # Phi is undefined only when every fit reads everything
@@ -40,7 +41,7 @@ def _agreement(records: list[Record], measure: str = "auc", title: str = "AUC", 
             f"{mean(last, 'per_row_without_routing'):.2f}",
             f"{mean(first, 'columns_per_row'):.1f}, {mean(last, 'columns_per_row'):.1f}",
             f"{mean(first, measure):.{digits}f}",
-            ", ".join(f"{mean(alpha, measure) - mean(first, measure):+.{digits}f}" for alpha in alphas[-2:]),
+            ", ".join(f"{mean(alpha, measure) - mean(first, measure):+.{digits}f}" for alpha in alphas[1:]),
         ]
 
     groups: dict[tuple[str, str], list[Record]] = {}
@@ -49,9 +50,16 @@ def _agreement(records: list[Record], measure: str = "auc", title: str = "AUC", 
     for record in records:
         groups.setdefault((record["setting"], "**mean**"), []).append(record)
     header = ["Setting", "Table", f"Phi at alpha {alphas[0]}", *alphas[1:], f"At {alphas[-1]}, without routing"]
-    header += [f"Columns at {alphas[0]}, {alphas[-1]}", f"{title} at {first}", f"Change at {alphas[-2]}, {last}"]
+    header += [f"Columns at {alphas[0]}, {alphas[-1]}", f"{title} at {first}", f"Change at {others}"]
     table = markdown_table(header, [row(names, runs) for names, runs in groups.items()])
     return f"{table}\n\nSplits of each table: {len({record['seed'] for record in records})}."
+
+
+def _previous(records: list[Record]) -> str:
+    return (
+        "## With a previous run\n\nThe training and validation rows are cut into quarters. One trains the previous "
+        "model, and each of the others a successor. Phi is between the three successors.\n\n" + _agreement(records)
+    )
 
 
 def _change(records: list[Record]) -> str:
@@ -61,7 +69,11 @@ def _change(records: list[Record]) -> str:
         [*key, *(_over_seeds([seed[name] for seed in seeds], places) for name, places in digits.items())]
         for key, seeds in groups.items()
     ]
-    return markdown_table(["change", "", "TPR", "FDR", "AUC"], rows)
+    return (
+        "## When the true columns change\n\nThe previous model was trained on one synthetic table, and the new rows "
+        "come from another. TPR and FDR compare the cells read with the new table's true ones, in percent.\n\n"
+        + markdown_table(["change", "", "TPR", "FDR", "AUC"], rows)
+    )
 
 
 def _rfe_front(records: list[Record]) -> str:
@@ -112,10 +124,12 @@ def _figure(value: float | None, digits: int) -> str:
     return "undefined" if value is None else f"{value:.{digits}f}"
 
 
+_in_points = partial(_agreement, measure="points", title="Points", digits=1)
 _BLOCKS = (
-    ("previous", _agreement, {"part": "previous"}),
+    ("previous", _previous, {"part": "previous"}),
     ("change", _change, {"part": "change"}),
-    ("halves", partial(_agreement, measure="points", title="Points", digits=1), {"part": "halves"}),
+    ("halves", _in_points, {"part": "halves"}),
+    ("front", _in_points, {"part": "front"}),
     ("rfe-front", _rfe_front, {"study": "front"}),
     ("rfe-transfer", _rfe_transfer, {"study": "transfer"}),
     ("rfe-timing", _rfe_timing, {"study": "timing"}),
@@ -129,7 +143,11 @@ def blocks(results: Results) -> dict[str, str]:
 
 
 def redraw(results: Results, page: Path) -> None:
+    """A part that the page lacks is added at its end."""
     for name, text in blocks(results).items():
-        write_block(page, name, text)
+        if text:
+            if f"<!-- {name} -->" not in page.read_text():
+                page.write_text(f"{page.read_text()}\n<!-- {name} -->\n<!-- /{name} -->\n")
+            write_block(page, name, text)
     for record in results.records(study="front", seed=0):
         page.with_name("rfe-front.png").write_bytes(front_png(record["front"]))

@@ -29,11 +29,13 @@ from diwift_dist.tasks.metrics import classification_metrics
 
 TABLES = ("adult", "bank", "magic", "spambase", "taiwan_default", "telco_churn")
 HALVES_TABLES = ("telco_churn", "hotel_bookings", "taiwan_default", "bank")
+FRONT_TABLES = ("telco_churn", "heloc")
 HALVES_ROWS = 3600, 1200  # training and validation rows, of both halves together
 SETTINGS = ("budget", "default", "cost")
 CHANGES = (("syn1", "syn2"), ("syn3", "invase4"), ("syn2", "syn3"), ("syn3", "syn1"))
 ALPHAS = (0, 0.5, 1, 2)
-HALVES_ALPHAS = (0, 0.3, 1, 3)
+HALVES_ALPHAS = (0, 1)
+FRONT_ALPHAS = (0, 0.3, 1, 3)
 PARTS = 4
 BOOTSTRAPS = 4
 Changes = dict[str, object]
@@ -110,7 +112,7 @@ def _halves(table: str, seed: int) -> tuple[Split, list[Dataset], Stages]:
     return split, disjoint_parts(replace(split, train=fitting, valid=valid), 2, seed), MemoryStages()
 
 
-def on_halves(changes: Changes, table: str, setting: str, seed: int) -> Record:
+def on_halves(changes: Changes, alphas: Sequence[float], table: str, setting: str, seed: int) -> Record:
     """Each half fits its own bootstraps, and then a model with them as its prior."""
     split, halves, stages = _halves(table, seed)
     with tempfile.TemporaryDirectory() as scratch:
@@ -120,7 +122,7 @@ def on_halves(changes: Changes, table: str, setting: str, seed: int) -> Record:
             steady, each = common | {"stability.alpha": alpha}, enumerate(halves, 2 * seed)
             return _judged([_fit(half, stages, steady | {"seed": own}) for own, half in each], split)
 
-        return {"rows": {str(alpha): pair(alpha) for alpha in HALVES_ALPHAS}}
+        return {"rows": {str(alpha): pair(alpha) for alpha in alphas}}
 
 
 def after_a_change(changes: Changes, before: str, after: str, seed: int) -> Record:

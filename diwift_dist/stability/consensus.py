@@ -29,7 +29,7 @@ from diwift_dist.tables.dataset import Dataset, per_exposure, probe_rows
 from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.scorable import is_log
 
-HIGHEST_HURDLE = 7.0  # at alpha 1, in standard errors; it grows with the root of alpha, and so its cost with alpha
+HIGHEST_HURDLE = 5.5  # at alpha 1, in standard errors; it grows with the root of alpha, and so its cost with alpha
 HURDLE_SIGNAL_SHARE = 0.3  # of all the columns' gain in standard errors, if that is less, so that a weak table is read
 ALONE_WEIGHT = 0.6  # at alpha 1, of a column's gain alone, beside its gain over those chosen
 ALONE_LIMIT = 20.0  # in standard errors, towards which a gain alone is shrunk
@@ -76,19 +76,20 @@ def steady_set(
     """Forward selection by merit for the cost, within the limits, while the merit pays (1 + alpha) times the price.
 
     A gain g lies sqrt(g / chance) standard errors from zero, where `chance` is what one parameter gains by chance.
-    A move's merit is its gain, with a share of its gain alone, after its hurdle is taken off on that scale.
+    A move's merit is its gain, with a share of its gain alone, after its hurdle is taken off on that scale. Weight
+    decay makes a surrogate miss weak columns, so the gain is at least that in an additive model.
     """
     chosen, moves = objective.always, objective.moves(candidates & ~objective.always)
     chance, signal = max(out_of_bag.dispersion, 1e-6) / (2 * alone.rows), _signal(out_of_bag, alone, candidates)
     highest = math.sqrt(alpha) * min(HIGHEST_HURDLE * math.sqrt(chance), HURDLE_SIGNAL_SHARE * math.sqrt(signal))
     gains = alone.gains / (1 + alone.gains / (ALONE_LIMIT**2 * chance))
-    novelty = alone.novelty(chosen)
+    novelty, added = alone.beside(chosen)
 
     def demerit(index: int) -> float:
         new = moves[index] & ~chosen
         if not new.any() or not objective.limits.allow_fixed(chosen | new):
             return 0.0
-        gain = max(out_of_bag.loss(chosen) - out_of_bag.loss(chosen | new), 0)
+        gain = max(out_of_bag.loss(chosen) - out_of_bag.loss(chosen | new), added[new].max())
         gain += ALONE_WEIGHT * alpha * (gains * (novelty - COPY_NOVELTY).clip(min=0) ** NOVELTY_POWER)[new].max()
         merit = max(math.sqrt(gain) - highest * hurdles[new].mean(), 0) ** 2
         cost = float(objective.cost(chosen | new) - objective.cost(chosen))
@@ -97,7 +98,7 @@ def steady_set(
     for index, found in cheapest_first(range(len(moves)), demerit):
         if found:
             chosen = chosen | moves[index]
-            novelty = alone.novelty(chosen)
+            novelty, added = alone.beside(chosen)
     return chosen
 
 
@@ -122,10 +123,10 @@ def _shortfall(columns: Masks, runs: Sequence[BootstrapRun], out_of_bag: OutOfBa
     that they mostly read, and the next bootstrap's surrogate judges those.
     """
     masks = [run.model.masks(rows.cells) for run, rows in zip(runs, out_of_bag.evaluators, strict=True)]
-    usual, leads = [one.mean(0) > 0.5 for one in masks], []
+    usual, leads = [np.asarray(one.mean(0) > 0.5) for one in masks], []
     for index, (rows, own) in enumerate(zip(out_of_bag.evaluators, masks, strict=True)):
         losses = [rows.realised(rows.outputs(one)) for one in (columns, usual[index - 1], usual[index], own)]
-        saved = min(objective.cost(columns), objective.cost(own.any(0))) - objective.cost(own)
+        saved = objective.cost(np.stack([columns, np.logical_or.reduce(own)])).min() - objective.cost(own)
         leads.append(losses[0] - losses[1] + losses[2] - losses[3] + objective.price * saved.clip(min=0))
     return out_of_bag.mean(leads)
 

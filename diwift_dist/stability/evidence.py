@@ -21,7 +21,7 @@ from diwift_dist.tables.rows import SAMPLE_ROWS, BootstrapSource, Masks, MemoryS
 UNSEEN_ROWS = 3000  # the most out-of-bag rows, and validation rows, for each bootstrap
 VALID_WEIGHT = 0.4  # of a validation row, which every bootstrap gets, beside a training row, which 37% of them do
 ALONE_RIDGE = 15.0  # in rows
-TOGETHER_RIDGE = 0.1  # added to each pattern's correlation with itself
+PATTERN_RIDGE = 0.1  # added to each pattern's correlation with itself
 
 
 @dataclass(frozen=True)
@@ -114,13 +114,14 @@ class Alone:
     def together(self, columns: Masks) -> float:
         """What these columns gain in one additive model of their patterns."""
         patterns, lengths = self.patterns[columns], np.sqrt(self.gains[columns])
-        return float(lengths @ np.linalg.solve(patterns @ patterns.T + TOGETHER_RIDGE * np.eye(len(lengths)), lengths))
+        return float(lengths @ np.linalg.solve(patterns @ patterns.T + PATTERN_RIDGE * np.eye(len(lengths)), lengths))
 
-    def novelty(self, chosen: Masks) -> Float64s:
-        """[columns]: the share of each one's pattern that those of the chosen columns do not explain."""
-        correlations = (self.patterns[chosen] @ self.patterns.T).astype(np.float64)
-        among = correlations[:, chosen] + 1e-4 * np.eye(len(correlations))
-        return (1 - (correlations * np.linalg.solve(among, correlations)).sum(0)).clip(0, 1)
+    def beside(self, chosen: Masks) -> tuple[Float64s, Float64s]:
+        """Each [columns]: the share of its pattern that the chosen ones do not repeat, and what it adds to them."""
+        correlations, lengths = (self.patterns[chosen] @ self.patterns.T).astype(np.float64), np.sqrt(self.gains)
+        weights = np.linalg.solve(correlations[:, chosen] + 1e-4 * np.eye(len(correlations)), correlations)
+        novelty = (1 - (correlations * weights).sum(0)).clip(0, 1)
+        return novelty, (lengths - lengths[chosen] @ weights).clip(min=0) ** 2 / (novelty + PATTERN_RIDGE)
 
 
 def _fixed_shapes(inputs: Float32s, kinds: NDArray) -> Float32s:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diwift_dist.config import Settings
+from diwift_dist.estimates import STANDARD_ERRORS
 from diwift_dist.evaluation.metrics import model_estimates, model_score
 from diwift_dist.executor import Executor
 from diwift_dist.fit.fit import Fitted, fit_model
@@ -23,6 +24,10 @@ from diwift_dist.tables.dataset import Dataset, probe_rows, scored_rows
 from diwift_dist.tables.rows import RowSource
 
 logger = logging.getLogger(__name__)
+
+# By which the plain fit must beat the consensus. It is high because the validation rows helped to choose that fit, and
+# the consensus has passed a test on more rows already.
+CONSENSUS_STANDARD_ERRORS = 3.0
 
 
 class ColumnChange(TypedDict):
@@ -112,4 +117,5 @@ def _prior_holds(steady: Fitted, free: Fitted, data: Dataset, settings: Settings
         cost, without_prior = (model_score(fit.model, rows, fit.facts["null_loss"]) for fit in (steady, free))
         return tolerates(settings.stability.alpha, cost - without_prior)
     with_prior, without = (model_estimates(fit.model, rows)["d2"] for fit in (steady, free))
-    return with_prior is None or without is None or tolerates(settings.stability.alpha, without - with_prior)
+    margin = CONSENSUS_STANDARD_ERRORS if steady.facts["candidate"] == "consensus" else STANDARD_ERRORS
+    return with_prior is None or without is None or tolerates(settings.stability.alpha, without - with_prior, 1, margin)

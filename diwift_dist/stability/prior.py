@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from diwift_dist.estimates import Estimate
+from diwift_dist.estimates import STANDARD_ERRORS, Estimate
 from diwift_dist.model import Model
 from diwift_dist.model.tree import CellSplit, LevelSplit, ScorecardSplit, ThresholdSplit, Tree
 from diwift_dist.selection.splitting import between
@@ -129,6 +129,6 @@ class StabilityPenalty:
         return self.alpha * PRIOR_STRENGTH / per_row * (1 - 2 * frequencies)
 
 
-def tolerates(alpha: float, rise: Estimate, null_loss: float = 1.0) -> bool:
+def tolerates(alpha: float, rise: Estimate, null_loss: float = 1.0, standard_errors: float = STANDARD_ERRORS) -> bool:
     """Whether a rise in the loss is not clearly beyond what alpha allows for keeping a previous selection."""
-    return not rise.exceeds(alpha * PRIOR_TOLERANCE * null_loss)
+    return not rise.exceeds(alpha * PRIOR_TOLERANCE * null_loss, standard_errors)

@@ -63,7 +63,11 @@ def test_hurdles_fade_as_rows_are_added(chosen):
 
 
 def test_of_two_that_add_as_much_the_one_that_predicts_more_alone_is_taken(chosen):
-    assert chosen([0.1, 0, 0.011, 0.01], alone=[0.1, 0, 0.01, 0.03], max_columns=2) == [0, 3]
+    assert chosen([0.1, 0, 0.021, 0.02], alone=[0.1, 0, 0.005, 0.02], max_columns=2) == [0, 3]
+
+
+def test_a_column_that_the_surrogates_miss_is_found_by_the_additive_model(chosen):
+    assert chosen([0.1, 0, 0, 0], alone=[0.1, 0, 0.004, 0]) == [0, 2]
 
 
 def test_alpha_drops_columns_that_barely_earn_the_price(chosen):
@@ -100,7 +104,7 @@ def test_a_twin_gains_as_much_alone_and_noise_nothing(settings, runs):
     data = twins_dataset()
     alone = Alone.of(TrainingContext.of(data, runs[0].pretrained.features, settings.training), data.encoder)
     names = np.array(data.encoder.names)
-    gains, novelty = (dict(zip(names, one, strict=True)) for one in (alone.gains, alone.novelty(names == "a")))
+    gains, novelty = (dict(zip(names, one, strict=True)) for one in (alone.gains, alone.beside(names == "a")[0]))
     assert gains["twin"] == pytest.approx(gains["a"], rel=0.05)
     assert max(gains["noise"], gains["colour"]) < 0.02 * gains["a"]
     assert novelty["twin"] < 0.03 < 0.9 < novelty["colour"]
