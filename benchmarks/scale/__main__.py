@@ -1,75 +1,75 @@
-"""Time and memory as tables grow: `python -m benchmarks.scale`.
-
-"ingest" times that stage alone. Every other case is a whole run. A finished measurement is kept.
-"""
+"""Accuracy, time and memory as tables grow: `python -m benchmarks.scale`. A finished measurement is kept."""
 
 import argparse
 import tempfile
-from dataclasses import asdict, replace
+from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.pages import page_beside, write_block
 from benchmarks.results import FOLDER, Record, Results
-from benchmarks.scale import ingest, runs
-from benchmarks.scale.tables import Case, write_table
-
-INGEST_ROWS = [500_000, 5_000_000]
+from benchmarks.scale import accuracy, boosters, ingest, runs
+from benchmarks.scale.worlds import WORLDS
 
 
-def measure_ingest(options: argparse.Namespace) -> None:
-    results, sizes = Results("scale_ingest", options.results), options.rows or INGEST_ROWS
-    if options.again:
-        results.discard(lambda record: record["rows"] in sizes)
-    for rows in sizes:
+def measure_accuracy(results: Results, options: argparse.Namespace) -> None:
+    for table in options.tables or [*WORLDS, accuracy.CREDIT]:
+        real = table == accuracy.CREDIT
+        sizes, seeds = ([0], [0, 1, 2]) if real else (options.rows or [200_000, 2_000_000], [options.seed])
+        for rows, seed, method in product(sizes, seeds, options.methods):
+            key = {"table": table, "rows": rows, "seed": seed, "method": method}
+            results.run(key, partial(accuracy.measure, *key.values()))
+
+
+def measure_boosters(results: Results, options: argparse.Namespace) -> None:
+    for way in boosters.WAYS:
+        if way != boosters.RAY_TRAIN or options.ray_train:
+            results.run({"way": way, "seed": options.seed}, partial(boosters.measure, way, options.seed))
+
+
+def measure_runs(results: Results, options: argparse.Namespace) -> None:
+    for table, rows, workers in product(options.tables or ["levels"], options.rows or [2_000_000], options.workers):
+        key = {"table": table, "rows": rows, "seed": options.seed, "workers": workers}
+        results.run(key, partial(runs.measure, *key.values(), options.scratch))
+
+
+def measure_ingest(results: Results, options: argparse.Namespace) -> None:
+    for rows in options.rows or [500_000, 5_000_000]:
         with tempfile.TemporaryDirectory(prefix="diwift-scale-", dir=options.scratch) as folder:
-            for workers in options.workers or [1, 2]:
-                results.run({"rows": rows, "workers": workers}, partial(_ingest, rows, workers, Path(folder)))
-                write_block(options.page, "ingest", ingest.page_block(results.records()))
-    print(ingest.page_block(results.records()))
+            for workers in options.workers:
+                table = Path(folder, "table.parquet")
+                results.run({"rows": rows, "workers": workers}, partial(ingest.measure, table, rows, workers))
 
 
-def _ingest(rows: int, workers: int, folder: Path) -> Record:
-    if not (table := folder / "table.parquet").exists():
-        write_table(Case(rows), table)
-    return ingest.measure(table, workers)
-
-
-def measure_runs(names: list[str], options: argparse.Namespace) -> None:
-    results, shown, workers = Results("scale", options.results), [], max(options.workers or [2])
-    setup = {"engine": options.engine, "workers": workers}
-    full = [asdict(case) for case in runs.CASES.values()]
-    for name in names:
-        case = replace(runs.CASES[name], rows=options.rows[0]) if options.rows else runs.CASES[name]
-        key = {"case": asdict(case), **setup, "settings": options.set}
-        if options.again:
-            results.discard(results.records(**key).__contains__)
-        shown.append(
-            results.run(key, partial(runs.measure, case, options.engine, workers, options.set, options.scratch))
-        )
-        if kept := [record for record in results.records(**setup, settings=[]) if record["case"] in full]:
-            write_block(options.page, "scale", runs.page_block(kept))
-    print(runs.page_block([record for record in shown if record]))
+STUDIES = {"accuracy": measure_accuracy, "boosters": measure_boosters, "runs": measure_runs, "ingest": measure_ingest}
+BLOCKS: dict[str, tuple[str, Callable[[list[Record]], str]]] = {
+    "accuracy": ("accuracy", accuracy.page_block),
+    "boosters": ("boosters", boosters.page_block),
+    "runs": ("runs", runs.page_block),
+    "estimates": ("runs", runs.estimates_block),
+    "ingest": ("ingest", ingest.page_block),
+}
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["ingest"], help=f"any of ingest, {', '.join(runs.CASES)}")
-    parser.add_argument("--rows", type=int, nargs="+", help="the sizes to ingest; or a trial size for whole runs")
-    parser.add_argument("--workers", type=int, nargs="+", help="default: 1 2; a whole run takes the most")
-    parser.add_argument("--engine", choices=["ray", "local"], default="ray", help="of whole runs")
-    parser.add_argument("--set", action="append", default=[], help="a setting for whole runs; the page leaves them out")
-    parser.add_argument("--again", action="store_true", help="measure even what is kept")
-    parser.add_argument("--scratch", type=Path, help="where the tables go; ten million rows need 7 GB")
+    parser.add_argument("study", choices=[*STUDIES, "page"], help="page only redraws the tables")
+    parser.add_argument("--tables", nargs="+", choices=[*WORLDS, accuracy.CREDIT])
+    parser.add_argument("--rows", type=int, nargs="+")
+    parser.add_argument("--methods", nargs="+", choices=accuracy.METHODS, default=list(accuracy.METHODS))
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seed", type=int, default=1, help="of the generated rules; the method was designed on 0")
+    parser.add_argument("--ray-train", action="store_true", help="also Ray Train's LightGBM, which opens a port to all")
+    parser.add_argument("--scratch", type=Path, help="where the tables go; ten million rows need 8 GB")
     parser.add_argument("--results", type=Path, default=FOLDER)
     parser.add_argument("--page", type=Path, default=page_beside(__file__))
     options = parser.parse_args(arguments)
-    if unknown := set(options.cases) - {"ingest", *runs.CASES}:
-        parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    if "ingest" in options.cases:
-        measure_ingest(options)
-    if names := [name for name in options.cases if name != "ingest"]:
-        measure_runs(names, options)
+    if options.study in STUDIES:
+        STUDIES[options.study](Results(f"scale_{options.study}", options.results), options)
+    for name, (study, block) in BLOCKS.items():
+        if records := Results(f"scale_{study}", options.results).records():
+            write_block(options.page, name, block(records))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,13 @@ from diwift_dist.config import Settings
 from diwift_dist.executor import Executor, Item, Result, SerialExecutor
 from diwift_dist.runs.stages import FolderStages
 from diwift_dist.runs.tracking import ingested
+from diwift_dist.seeds import derive_seed
 from diwift_dist.storage import Location
+from diwift_dist.synthetic import generate
+from diwift_dist.tables.io.files import table_writer
+from diwift_dist.tables.limits import block_rows
+
+COLUMNS = 30
 
 
 class Timed(SerialExecutor):
@@ -34,8 +40,19 @@ class Timed(SerialExecutor):
         return results
 
 
-def measure(table: Path, workers: int) -> Record:
-    """In a driver of its own, so that the memory is the ingest's alone."""
+def write_table(rows: int, path: Path) -> None:
+    """syn3, padded with noise columns."""
+    step = block_rows(COLUMNS)
+    with table_writer(Location.of(path)) as writer:
+        for start in range(0, rows, step):
+            known = generate("syn3", derive_seed(0, "scale", start), min(step, rows - start), COLUMNS)
+            writer.write(known.table.drop(columns="split").round(6))
+
+
+def measure(table: Path, rows: int, workers: int) -> Record:
+    """In a driver of its own, so that the memory is the ingest's alone. The table is written if it is not there."""
+    if not table.exists():
+        write_table(rows, table)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         driver = pool.submit(_own_id).result()
         running, peaks = pool.submit(_ingest, table, workers), (0.0, 0.0)
@@ -67,8 +84,6 @@ def _ingest(table: Path, workers: int) -> Record:
 
 
 def page_block(records: list[Record]) -> str:
-    if not records:
-        return "Not run yet."
     runs = {(record["rows"], record["workers"]): record for record in records}
 
     def ratio(numerator: Record | None, denominator: Record | None) -> str:

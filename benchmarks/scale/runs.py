@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.pages import markdown_table
+from benchmarks.pages import NO_FIGURE, markdown_table
 from benchmarks.results import Record
 from benchmarks.scale import accuracy
 from benchmarks.scale.memory import SAMPLE_SECONDS, machine, megabytes
@@ -25,6 +25,7 @@ from diwift_dist.tables.io.files import table_writer
 _STAGE_LINE = re.compile(r"^(\w+): (started|done in)")
 _OUTSIDE = "start and end"
 _FIGURES = ("seconds", "driver_cpu", "workers_cpu", "driver", "largest")
+_QUIET = 1.15  # the most CPU time that the whole machine may spend, over the run's own, for a wall time to count
 _WHOLE_TABLE_STAGES = ("ingest", "pretrain", "evaluate")
 
 Stages = Mapping[str, Mapping[str, float]]
@@ -82,13 +83,21 @@ def measure(world: str, rows: int, seed: int, workers: int, scratch: Path | None
         table, run = Path(name, "table.parquet"), Path(name, "run")
         write_table(world, rows, seed, table)
         options = ["--workers", str(workers), f"--set=engine.cpus={workers}", "--seed", str(seed), "--verbose"]
+        before = _machine_cpu_seconds()
         stages = watch(["run", str(table), "--target", "label", "--split-column", "split", "--out", str(run), *options])
+        own = _total(stages, "driver_cpu") + _total(stages, "workers_cpu")
+        quiet = _machine_cpu_seconds() - before < _QUIET * own
         model, test = load(run), generate(world, seed, "test", accuracy.TEST_ROWS)
         found = accuracy.points(model.predict_proba(test.table)[:, 1], test.chances)
         scores = {"points": found, "cells": model.select(test.table).to_numpy().mean()}
         metrics = Location.of(run / "metrics.json").read_json()
         rows_used = {name: metrics[name] for name in ("rows_used", "boosting")}
-        return {"stages": stages, **scores, **rows_used, "machine": machine()}
+        return {"stages": stages, **scores, **rows_used, "quiet": quiet, "machine": machine()}
+
+
+def _machine_cpu_seconds() -> float:
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
 
 
 def _total(stages: Stages, name: str) -> float:
@@ -100,13 +109,23 @@ def page_block(records: Sequence[Record]) -> str:
     names = dict.fromkeys(name for record in records for name in record["stages"])
 
     def cell(figures: Mapping[str, float] | None) -> str:
-        return "{seconds:,.0f} s ({driver_cpu:,.0f})".format(**figures) if figures else ""
+        return "{driver_cpu:,.0f} + {workers_cpu:,.0f}".format(**figures) if figures else ""
+
+    def driver_share(total: Mapping[str, float], record: Record) -> str:
+        return f"{total['driver_cpu'] / (total['driver_cpu'] + total['workers_cpu'] / record['workers']):.0%}"
 
     totals = [{name: _total(record["stages"], name) for name in _FIGURES} for record in records]
     rows = [[name, *(cell(record["stages"].get(name)) for record in records)] for name in names]
     rows += [
         ["**All**", *map(cell, totals)],
-        ["Share in the driver", *(f"{total['driver_cpu'] / total['seconds']:.0%}" for total in totals)],
+        ["Share in the driver", *map(driver_share, totals, records)],
+        [
+            "Wall seconds",
+            *(
+                f"{total['seconds']:,.0f}" if record["quiet"] else NO_FIGURE
+                for total, record in zip(totals, records, strict=True)
+            ),
+        ],
         ["Peak MB: driver, largest process", *("{driver:,.0f}; {largest:,.0f}".format(**total) for total in totals)],
         ["Points", *(f"{record['points']:.2f}" for record in records)],
         ["Cells read", *(f"{record['cells']:.0%}" for record in records)],
