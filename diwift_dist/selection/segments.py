@@ -29,6 +29,8 @@ MIN_SEGMENT_ROWS = 100
 
 _MISSING = 0
 
+Effect = tuple[int, ...]
+"""One column, or two that act together."""
 Prior = Callable[[Cells], Float32s]
 """What each of some cells adds to the objective where it is read, [rows, columns]."""
 
@@ -66,8 +68,10 @@ class Binned:
         taken = split.goes_right(self.rows.cells) == right
         return Binned(self.rows.take(taken), self.bins[:, taken])
 
-    def effect_bins(self, column: int) -> NDArray[np.intp]:
-        return np.minimum(self.bins[column], EFFECT_BINS - 1).astype(np.intp)
+    def effect_bins(self, *columns: int) -> NDArray[np.intp]:
+        """[rows], for the effect of one column or the joint effect of two."""
+        first, *second = (np.minimum(self.bins[column], EFFECT_BINS - 1) for column in columns)
+        return (first * EFFECT_BINS + second[0] if second else first).astype(np.intp)
 
     def gains(self, gradient: Float64s, curvature: Float64s) -> Float64s:
         """[...], from totals by bin, [..., bins, outputs]: what an effect gains beyond chance, if it clearly does."""
@@ -86,7 +90,7 @@ class Binned:
         return float(np.square(self.rows.gradient).sum() / (self.rows.curvature.sum() + self.prior_curvature)) / 2
 
 
-def _totals(bins: NDArray[np.intp], values: Float64s, count: int = EFFECT_BINS) -> Float64s:
+def _totals(bins: NDArray[np.intp], values: Float64s, count: int) -> Float64s:
     """[count, outputs]."""
     return np.stack([np.bincount(bins, each, count) for each in values.T], 1)
 
@@ -146,20 +150,19 @@ class SegmentSearch:
         candidates = self.allowed if candidates is None else candidates
         splitters = self.allowed & self.objective.routable if splitters is None else splitters
         node = self._leaf(route, candidates)
-        route = replace(route, opened=node.best_set(self.price))
-        hidden = np.flatnonzero(candidates & ~route.opened)
-        if route.depth_left < 1 or len(route.train.rows) < 2 * MIN_SEGMENT_ROWS or not len(hidden):
-            return node
-        effects = [route.train.effect_bins(column) for column in hidden.tolist()]
-        found = [self._segments(route, column, hidden, effects) for column in np.flatnonzero(splitters).tolist()]
+        below = replace(route, opened=node.best_set(self.price))
+        hidden, found = np.flatnonzero(candidates & ~below.opened), []
+        if route.depth_left > 0 and len(route.train.rows) >= 2 * MIN_SEGMENT_ROWS and len(hidden):
+            effects = [route.train.effect_bins(column) for column in hidden.tolist()]
+            found = [self._segments(below, column, hidden, effects) for column in np.flatnonzero(splitters).tolist()]
         if not (found := [one for one in found if one[0] > 0]):
-            return node
+            return self._leaf(route, self.allowed, jointly=True)
         segments, columns = max(found, key=itemgetter(0))[1], np.arange(len(splitters))
         splitters = np.isin(columns, [one[1][0][0].column for one in found])
         candidates = np.isin(columns, np.concatenate([one[2] for one in found]))
         split, right = segments[0] if len(segments) == 1 else (_any_of(segments), True)
-        inside = self._parted(route.side(split, right), segments, candidates)
-        outside = self.grow(route.side(split, not right), splitters, candidates)
+        inside = self._parted(below.side(split, right), segments, candidates)
+        outside = self.grow(below.side(split, not right), splitters, candidates)
         sides = (outside, inside) if right else (inside, outside)
         return replace(node, branches=[(split, *sides)], split_penalty=SPLIT_COLUMNS * self.price)
 
@@ -173,8 +176,12 @@ class SegmentSearch:
         left, right = (self._parted(route.side(split, bool(at)), halves[at], candidates) for at in range(2))
         return replace(node, branches=[(split, left, right)], split_penalty=SPLIT_COLUMNS * self.price)
 
-    def _leaf(self, route: Route, candidates: Masks) -> Node:
-        """Forward selection. The open columns are fitted first, so that none is credited with the teacher's misfit."""
+    def _leaf(self, route: Route, candidates: Masks, jointly: bool = False) -> Node:
+        """Forward selection. The open columns are fitted first, so that none is credited with the teacher's misfit.
+
+        `jointly` also counts a column's effects with each open one. A segment's column has such an effect, so this
+        waits until no segment is left.
+        """
         train, valid, opened, objective = route.train, route.valid, route.opened, self.objective
         share, sets, losses = train.rows.weights.sum(), [opened], [0.0]
         if len(train.rows) < MIN_SEGMENT_ROWS:
@@ -182,32 +189,38 @@ class SegmentSearch:
         gradients = train.rows.gradient.copy(), valid.rows.gradient.copy()
         penalties = train.rows.weights @ self.prior(train.rows.cells)
 
-        def totals(column: int) -> tuple[Float64s, Float64s]:
-            bins = train.effect_bins(column)
-            return _totals(bins, gradients[0]), _totals(bins, train.rows.curvature)
+        def totals(effect: Effect) -> tuple[Float64s, Float64s]:
+            bins, count = train.effect_bins(*effect), EFFECT_BINS ** len(effect)
+            return _totals(bins, gradients[0], count), _totals(bins, train.rows.curvature, count)
 
-        def fit(column: int) -> float:
-            """Take the column's effect out of the gradients, and return its gain on the validation rows."""
-            gradient, curvature = totals(column)
-            effect = -gradient / (curvature + train.prior_curvature)
-            steps = [effect[rows.effect_bins(column)] for rows in (train, valid)]
+        def fit(effect: Effect) -> float:
+            """Take it out of the gradients, and return its gain on the validation rows."""
+            gradient, curvature = totals(effect)
+            steps = [
+                (-gradient / (curvature + train.prior_curvature))[rows.effect_bins(*effect)] for rows in (train, valid)
+            ]
             gain = -float((steps[1] * (gradients[1] + valid.rows.curvature * steps[1] / 2)).sum())
             for own, rows, step in zip(gradients, (train, valid), steps, strict=True):
                 own += rows.rows.curvature * step
             return gain
 
+        def gain_of(effect: Effect) -> float:
+            return float(train.gains(*totals(effect)))
+
         for column in np.flatnonzero(opened).tolist():
-            fit(column)
-        hidden = np.flatnonzero(candidates & ~opened)
-        while len(hidden):
-            gains = np.array([train.gains(*totals(column)) for column in hidden.tolist()])
-            surplus = gains - penalties[hidden] - self.price * share * self._costs(sets[-1], hidden)
+            fit((column,))
+        hidden, partners = np.flatnonzero(candidates & ~opened).tolist(), np.flatnonzero(opened & jointly).tolist()
+        effects = {column: [(column,), *((column, other) for other in partners)] for column in hidden}
+        while effects:
+            found = {column: {one: gain for one in own if (gain := gain_of(one))} for column, own in effects.items()}
+            columns, gains = np.array(list(found)), np.array([sum(own.values()) for own in found.values()])
+            surplus = gains - penalties[columns] - self.price * share * self._costs(sets[-1], columns)
             if not (pays := (surplus > 0) & (gains > 0)).any():
                 break
-            best = int(hidden[np.where(pays, surplus, 0).argmax()])
+            best = int(columns[np.where(pays, surplus, 0).argmax()])
             sets.append(sets[-1] | (np.arange(len(opened)) == best))
-            losses.append(losses[-1] - fit(best) + penalties[best])
-            hidden = hidden[(gains > 0) & (hidden != best)]
+            losses.append(losses[-1] - sum(fit(one) for one in found[best] if gain_of(one)) + penalties[best])
+            effects = {column: list(own) for column, own in found.items() if own and column != best}
         return Node(np.stack(sets), np.array(losses), share * objective.cost(np.stack(sets)))
 
     def _segments(

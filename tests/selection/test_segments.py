@@ -63,6 +63,11 @@ def test_a_column_that_all_rows_need_is_read_by_all_under_the_splits_that_there_
     np.testing.assert_array_equal(read[1:], [np.zeros(ROWS), x[0] > 0, np.ones(ROWS), np.zeros(ROWS), np.zeros(ROWS)])
 
 
+def test_a_column_that_matters_only_with_an_open_one_is_read():
+    read = widened(lambda x: 0.3 * x[0] * x[3], depth=0)[1]
+    assert read.mean(1).tolist() == [1, 0, 0, 1, 0, 0]
+
+
 @pytest.mark.parametrize("missed", [lambda x: 0, lambda x: 0.3 * (x[0] > 0)], ids=["noise", "misfit"])
 def test_neither_noise_nor_a_copy_of_an_open_column_is_added(missed):
     assert not widened(missed)[1][1:].any()
