@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from benchmarks import datasets
 from benchmarks.suite import tables
-from benchmarks.suite.tables import Part, Split
+from benchmarks.suite.tables import SPLITS, Part, Split
 
 DEALT = tuple(name for name, entry in tables.TABLES.items() if entry.task == "binary")
-OWN_ROWS = 6000  # the most training and validation rows; all the others test, since profit is noisy
+OWN_ROWS = 5000  # the most training and validation rows
 DEALT_FEES = {"cheap": 0.3, "dear": 1.0}  # for all vendors together, as a share of the data's worth
 STAKE = "stake"
 
@@ -77,9 +77,10 @@ REAL = {
 
 
 def _divided(X: pd.DataFrame, y: np.ndarray, own_rows: int, seed: int) -> Split:
-    """Training and validation rows are as 3 to 1, and at least a fifth of the rows test."""
-    count = min(own_rows, len(y) * 4 // 5)
-    own, test = train_test_split(np.arange(len(y)), train_size=count, stratify=y, random_state=seed)
+    """Each split tests on its own third of the table. Training and validation rows are as 3 to 1."""
+    own, test = list(StratifiedKFold(len(SPLITS), shuffle=True, random_state=0).split(X, y))[seed % len(SPLITS)]
+    if len(own) > own_rows:
+        own = train_test_split(own, train_size=own_rows, stratify=y[own], random_state=seed)[0]
     train, valid = train_test_split(own, test_size=0.25, stratify=y[own], random_state=seed)
     return Split("binary", *(Part(X.iloc[rows].reset_index(drop=True), y[rows]) for rows in (train, valid, test)))
 

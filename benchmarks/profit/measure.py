@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from benchmarks.profit import peers
 from benchmarks.profit.markets import DEALT_FEES, Market
 from benchmarks.results import Record
-from diwift_dist.baselines.data import MaskedPredictor
-from diwift_dist.baselines.waterfall import WaterfallSearch
+from diwift_dist.baselines.waterfall import Score, Waterfall, WaterfallSearch
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.costs.limits import Limits
@@ -19,6 +18,7 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.fit import fit_model
 from diwift_dist.model import Model
 from diwift_dist.model.tree import Tree
+from diwift_dist.network.runtime import one_thread
 from diwift_dist.runs.stages import MemoryStages, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.frames import dataset_from_frames
@@ -41,6 +41,7 @@ def fitted(data: Dataset, settings: Settings, stages: Stages) -> Model:
     return fit_model(data, settings, stages=stages).refitted(SerialExecutor(), stages).model
 
 
+@one_thread()
 def compare(market: Market, seed: int) -> Record:
     """For each level of fees, each method's mean total, and the standard error of its difference from ours."""
     split, stages, data = market.split, MemoryStages(), dataset(market, seed)
@@ -64,15 +65,18 @@ def compare(market: Market, seed: int) -> Record:
         settings, fees = settings_for(market, full_fee, seed), full_fee * np.array(market.shares)
         costs, model = cost_model(settings.selection, data.encoder), fitted(data, settings, stages)
         search = replace(search, limits=Limits(costs))  # it keeps the models that it has fitted
-        masked: dict[str, MaskedPredictor] = {"diwift": model, "nothing": search.nothing}
-        masked |= {"everything": search.everything, "fixed": search.best_fixed(), "waterfall": search.waterfall()}
-        answers = {name: each.predict_with_mask(cells) for name, each in masked.items()}
+        by_hand: dict[str, Score | Waterfall] = {"nothing": search.nothing, "everything": search.everything}
+        by_hand |= {"fixed": search.best_fixed(), "waterfall": search.waterfall()}
+        answers = {name: search.refitted(each).predict_with_mask(cells) for name, each in by_hand.items()}  # type: ignore[type-var]
+        answers["diwift"] = model.predict_with_mask(cells)
+        paid = {"diwift": costs.cost(answers["diwift"][1])}
         totals = {name: errors(chances[:, 1]) + costs.cost(masks) for name, (chances, masks) in answers.items()}
         if induction is not None:
             on_valid = [np.mean(errors(valid.chances, on_test=False) + valid.bought @ fees) for valid, _ in attempts]
-            others = {"cegb": attempts[int(np.argmin(on_valid))][1], "induction": induction.policy(stakes, fees)}
+            others = {"cegb": attempts[int(np.argmin(on_valid))][1](), "induction": induction.policy(stakes, fees)}
             totals |= {name: errors(policy.chances) + policy.bought @ fees for name, policy in others.items()}
-        fifths = np.array_split(costs.cost(answers["diwift"][1])[stakes.argsort(kind="stable")], 5)
+            paid["induction"] = others["induction"].bought @ fees
+        fifths = {name: np.array_split(each[stakes.argsort(kind="stable")], 5) for name, each in paid.items()}
         assert isinstance(model.selector, Tree)
         levels[level] = {
             "full_fee": full_fee,
@@ -81,11 +85,12 @@ def compare(market: Market, seed: int) -> Record:
                 name: mean(each - totals["diwift"], np.ones(len(each))).standard_error for name, each in totals.items()
             },
             "routes": model.selector.is_leaf.sum(),
-            "fees_by_fifth": [each.mean() for each in fifths],
+            "fees_by_fifth": {name: [each.mean() for each in parts] for name, parts in fifths.items()},
         }
     return {"worth": worth, "test_rows": len(stakes), "levels": levels}
 
 
+@one_thread()
 def fit_time(market: Market, seed: int, full_fee: float) -> Record:
     """The processor time of one whole fit."""
     data, start = dataset(market, seed), time.process_time()

@@ -1,6 +1,9 @@
 """The two peers that the product does not ship: backward induction over every set of vendors, and CEGB."""
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import lightgbm
@@ -108,21 +111,29 @@ class Induction:
         return Policy(np.choose(ends, [self.on_test[held] for held in sets]), bought[ends])
 
 
-def cegb(market: Market) -> list[tuple[Policy, Policy]]:
-    """Cost-efficient boosting at several penalties and lengths, each on the validation rows and on the test rows.
+def cegb(market: Market) -> list[tuple[Policy, Callable[[], Policy]]]:
+    """Cost-efficient boosting at several penalties and lengths: on the validation rows, and how to get it for the test
+    rows, for which it is refitted on the validation rows too.
 
     LightGBM has no fee for a group, so each column is charged its vendor's. A row pays for the vendors that it touches.
     """
-    boosting, sold, found = Boosting(market.split), _columns(market), []
-    charges = np.array(market.shares) @ sold
+    boosting, sold = Boosting(market.split), _columns(market)
+    charges, columns = np.array(market.shares) @ sold, list(range(sold.shape[1]))
+    found: list[tuple[Policy, Callable[[], Policy]]] = []
+
+    def on_test(changes: dict[str, object], rounds: int) -> Policy:
+        refitting = copy(boosting)
+        refitting.parameters = boosting.parameters | changes
+        booster = refitting.refit(columns, rounds)
+        return Policy(
+            boosting.predict(booster, boosting.test)[:, 1], np.isfinite(first_reads(booster, boosting.test)) @ sold.T
+        )
+
     for penalty in _CEGB_PENALTIES:
         changes = {"feature_fraction": 1, "learning_rate": 0.2, "cegb_penalty_feature_lazy": list(penalty * charges)}
-        booster, losses = boosting.fit(range(sold.shape[1]), _CEGB_ROUNDS[-1], **changes)
-        parts = [(cells, first_reads(booster, cells)) for cells in (boosting.valid, boosting.test)]
+        booster, losses = boosting.fit(columns, _CEGB_ROUNDS[-1], **changes)
+        first = first_reads(booster, boosting.valid)
         for rounds in sorted({min(each, len(losses)) for each in _CEGB_ROUNDS}):
-            valid, test = (
-                Policy(boosting.predict(booster, cells, rounds)[:, 1], (first < rounds) @ sold.T)
-                for cells, first in parts
-            )
-            found.append((valid, test))
+            valid = Policy(boosting.predict(booster, boosting.valid, rounds)[:, 1], (first < rounds) @ sold.T)
+            found.append((valid, partial(on_test, changes, rounds)))
     return found
