@@ -11,7 +11,7 @@ from benchmarks.suite import tables
 from benchmarks.suite.tables import SPLITS, Part, Split
 
 DEALT = tuple(name for name, entry in tables.TABLES.items() if entry.task == "binary")
-OWN_ROWS = 5000  # the most training and validation rows
+OWN_ROWS = 6000  # the most training and validation rows
 DEALT_FEES = {"cheap": 0.3, "dear": 1.0}  # for all vendors together, as a share of the data's worth
 STAKE = "stake"
 
