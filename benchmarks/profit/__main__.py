@@ -12,6 +12,7 @@ from benchmarks.results import FOLDER, Results
 from benchmarks.suite.tables import SPLITS
 
 TABLES = (*markets.REAL, *markets.DEALT)
+README = Path(__file__).parents[2] / "README.md"
 TIMED_TABLE, TIMED_FEE, TIMED_VENDORS = "spambase", 0.03, (3, 20)
 
 
@@ -48,6 +49,8 @@ def main(argv: list[str] | None = None) -> None:
         print(text, end="\n\n")
         if arguments.results == FOLDER:
             write_block(page_beside(__file__), name, text)
+    if arguments.results == FOLDER:
+        write_block(README, "profit", page.headline(runs))
 
 
 if __name__ == "__main__":

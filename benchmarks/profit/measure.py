@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from benchmarks.profit import peers
 from benchmarks.profit.markets import DEALT_FEES, Market
 from benchmarks.results import Record
-from diwift_dist.baselines.waterfall import Score, Waterfall, WaterfallSearch
+from diwift_dist.baselines.waterfall import WaterfallSearch
 from diwift_dist.config import Settings
 from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.costs.limits import Limits
@@ -65,9 +65,9 @@ def compare(market: Market, seed: int) -> Record:
         settings, fees = settings_for(market, full_fee, seed), full_fee * np.array(market.shares)
         costs, model = cost_model(settings.selection, data.encoder), fitted(data, settings, stages)
         search = replace(search, limits=Limits(costs))  # it keeps the models that it has fitted
-        by_hand: dict[str, Score | Waterfall] = {"nothing": search.nothing, "everything": search.everything}
-        by_hand |= {"fixed": search.best_fixed(), "waterfall": search.waterfall()}
-        answers = {name: search.refitted(each).predict_with_mask(cells) for name, each in by_hand.items()}  # type: ignore[type-var]
+        fixed = {"nothing": search.nothing, "everything": search.everything, "fixed": search.best_fixed()}
+        answers = {name: search.refitted(each).predict_with_mask(cells) for name, each in fixed.items()}
+        answers["waterfall"] = search.refitted(search.waterfall()).predict_with_mask(cells)
         answers["diwift"] = model.predict_with_mask(cells)
         paid = {"diwift": costs.cost(answers["diwift"][1])}
         totals = {name: errors(chances[:, 1]) + costs.cost(masks) for name, (chances, masks) in answers.items()}

@@ -1,10 +1,12 @@
 """The benchmark's tables, from its kept records."""
 
+import textwrap
+
 import numpy as np
 import pandas as pd
 
 from benchmarks.pages import NO_FIGURE, markdown_table
-from benchmarks.profit.markets import REAL
+from benchmarks.profit.markets import DEALT_FEES, REAL
 from benchmarks.results import Record
 from benchmarks.suite.tables import HELD_OUT
 from diwift_dist.estimates import Z_95
@@ -38,12 +40,9 @@ def runs_of(records: list[Record]) -> pd.DataFrame:
 
 
 def lead(runs: pd.DataFrame) -> tuple[float, float]:
-    """The mean over tables, and half its interval.
-
-    A table's splits share test rows, so its error is not taken to fall with their number. Tables are independent.
-    """
-    by_table = runs.groupby("table")[["lead", "error"]].mean()
-    return by_table["lead"].mean(), Z_95 * float(np.linalg.norm(by_table["error"])) / len(by_table)
+    """The mean over tables, and half its interval. No two runs share a test row, so their errors are independent."""
+    shares = 1 / runs.groupby("table")["lead"].transform("size") / runs["table"].nunique()
+    return shares @ runs["lead"], Z_95 * float(np.linalg.norm(shares * runs["error"]))
 
 
 def _figure(value: float, digits: int, sign: str = "") -> str:
@@ -55,6 +54,23 @@ def _lead_text(runs: pd.DataFrame, digits: int) -> str:
         return NO_FIGURE
     value, reach = lead(runs)
     return f"{_figure(value, digits, '+')} ± {_figure(reach, digits)}"
+
+
+def headline(runs: pd.DataFrame) -> str:
+    """For the project's README."""
+    dealt, loans = runs[~runs["table"].isin(REAL)], runs[(runs["table"] == "hmeq-amounts") & (runs["level"] == "dear")]
+    if dealt.empty or loans.empty:
+        return ""
+    saved, waterfall = loans.groupby("method")["saved"].mean(), dealt[dealt["method"] == "waterfall"]
+    cheap, dear = (_lead_text(waterfall[waterfall["level"] == level], 0) for level in DEALT_FEES)
+    text = (
+        f"On the `hmeq` home loans, with assumed margins and dear fees, that saves {saved['diwift']:,.0f} an "
+        f"application against buying nothing. A tuned waterfall, which buys within one band of a free score, saves "
+        f"{saved['waterfall']:,.0f}, so the lead is {_lead_text(loans[loans['method'] == 'waterfall'], 0)}. On "
+        f"{dealt['table'].nunique()} tables with columns dealt to vendors, it is {cheap} points of the data's worth at "
+        f"cheap fees, and {dear} at dear ones."
+    )
+    return textwrap.fill(text, 120)
 
 
 def summary(runs: pd.DataFrame) -> str:
@@ -88,18 +104,26 @@ def checks(records: list[Record], runs: pd.DataFrame, timings: list[Record]) -> 
     simple = runs[runs["method"].isin(["nothing", "everything", "waterfall"])].groupby(["table", "level", "method"])
     behind = [f"`{table}`, {level}: {METHODS[method]}" for (table, level, method), own in simple if sum(lead(own)) < 0]
     levels = pd.DataFrame(
-        {"level": level, "routes": found["routes"], "low": low / found["full_fee"], "high": high / found["full_fee"]}
+        {
+            "level": level,
+            "method": method,
+            "routes": found["routes"],
+            "fee": found["full_fee"],
+            "low": low,
+            "high": high,
+        }
         for record in records
         if record["table"] not in REAL
         for level, found in record["levels"].items()
-        for low, *_, high in [found["fees_by_fifth"]]
+        for method, (low, *_, high) in found["fees_by_fifth"].items()
     )
     rows = [
         ["Behind buying nothing, buying everything or the waterfall, beyond chance", "; ".join(behind) or "Nowhere"]
     ]
     for level, own in levels.groupby("level") if len(levels) else ():
-        spent = f"{own['high'].mean():.0%} and {own['low'].mean():.0%} of the full fee"
-        rows.append([f"Spent by the top and the bottom fifth of stakes, at {level} fees", spent])
+        shares = own[["high", "low"]].div(own["fee"], axis=0).groupby(own["method"]).mean()
+        spent = "; ".join(f"{METHODS[method]}: {high:.0%} and {low:.0%}" for method, high, low in shares.itertuples())
+        rows.append([f"Share of the full fee spent by the top and the bottom fifth of stakes, at {level} fees", spent])
         rows.append(
             [f"Routes at {level} fees", f"{own['routes'].mean():.0f} on average, {own['routes'].max()} at most"]
         )

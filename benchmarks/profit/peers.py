@@ -112,8 +112,7 @@ class Induction:
 
 
 def cegb(market: Market) -> list[tuple[Policy, Callable[[], Policy]]]:
-    """Cost-efficient boosting at several penalties and lengths: on the validation rows, and how to get it for the test
-    rows, for which it is refitted on the validation rows too.
+    """Cost-efficient boosting at several penalties and lengths: each on validation rows, and its refit on test rows.
 
     LightGBM has no fee for a group, so each column is charged its vendor's. A row pays for the vendors that it touches.
     """
