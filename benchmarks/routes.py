@@ -1,5 +1,6 @@
-"""What a limit on routes loses: `python -m benchmarks.routes`."""
+"""What a limit on routes loses: `python -m benchmarks.routes [TABLE...]`."""
 
+import sys
 from functools import partial
 
 from benchmarks.pages import markdown_table, page_beside, write_block
@@ -14,12 +15,12 @@ from diwift_dist.runs.stages import MemoryStages
 from diwift_dist.tables.frames import dataset_from_frames
 
 TABLES = ("hmeq", "spambase", "pendigits", "adult")
-LIMITS = (None, 24, 12, 6)
+LIMITS = (None, 24, 12)
 
 
 @one_thread()
 def measure(table: str) -> Record:
-    """One network is pretrained, so each limit prunes the same grown trees. A limit that does not bind is skipped."""
+    """One network is pretrained for all the limits. A limit that does not bind is skipped."""
     split = tables.divide(tables.read(table), tables.TABLES[table].task, 0)
     listed, stages = prices.load(table, split.train.X.columns, 0), MemoryStages()
     data = dataset_from_frames(*split.train, *split.valid)
@@ -41,7 +42,7 @@ def measure(table: str) -> Record:
 
 def main() -> None:
     results = Results("routes")
-    for table in TABLES:
+    for table in sys.argv[1:] or TABLES:
         results.run({"table": table}, partial(measure, table))
     rows = (
         [record["table"], *(f"{fit['valid']:.1f} / {fit['test']:.1f} ({fit['routes']})" for fit in record["fits"])]
