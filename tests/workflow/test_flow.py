@@ -1,14 +1,18 @@
 import os
 import signal
 import socket
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
+from prefect.flows import load_flow_from_entrypoint
 from prefect.settings import temporary_settings
 from prefect.states import Cancelling
 
 from benchmarks.servers import eventually
+from diwift_dist import load
 from diwift_dist.cli.demo_table import describe_workflow
 from diwift_dist.cli.run import execute
 from diwift_dist.config import Settings
@@ -16,6 +20,7 @@ from diwift_dist.errors import EngineError, InputError
 from diwift_dist.logs import progress_logger
 from diwift_dist.model.format import load_model
 from diwift_dist.storage import Location
+from tests.fit.test_profit import COSTS, PROFIT, loans
 from tests.flow_support import QUICK_FLAGS, customers, diwift, model_bytes, read_json
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
@@ -98,6 +103,39 @@ def test_every_stage_runs_together_as_tasks_of_one_flow(prefect_client, ray_exec
     assert (tmp_path / "ray.csv").read_bytes() == (tmp_path / "local.csv").read_bytes()
     flows = [prefect_client.read_flow(each.flow_id).name for each in prefect_client.read_flow_runs()]
     assert flows.count("diwift-influence") == 1
+
+
+def test_a_profit_policy_is_tuned_on_ray_then_gated_and_scored_by_the_flows(prefect_client, ray_executor, tmp_path):
+    flows = Path(__file__).parents[2] / "flows"
+    retrain, score = (load_flow_from_entrypoint(f"{flows}/{name}.py:{name}") for name in ("retrain", "score"))
+    X, y = loans(1500, 0)
+    table, home = X.assign(id=[f"a{at}" for at in X.index], status=y), tmp_path / "home"
+    table.head(1200).to_parquet(tmp_path / "first.parquet")
+    table.to_parquet(tmp_path / "grown.parquet")
+    COSTS.to_csv(tmp_path / "costs.csv", index=False)
+    asked = PROFIT | {"costs": str(tmp_path / "costs.csv"), "target": "status", "id_column": "id", "bootstraps": 2}
+    tuning = {"tuning.search": "grid", "tuning.space": {"selection.depth": [0]}, "tuning.rungs": 1}
+    tuned = asked | {"trials": 2, "settings": asked["settings"] | tuning | {"selection.fallbacks": 1}}
+
+    assert retrain(str(tmp_path / "first.parquet"), home=str(home), **tuned, return_state=True).name == "Promoted"
+    first = home / "runs" / read_json(home / "current.json")["run"]
+    metrics = read_json(first / "metrics.json")
+    scores = [trial["score"] for trial in metrics["tuning"]["trials"]]
+    assert scores == pytest.approx([0.35, 0.38], abs=0.12)  # of errors and fees; by the loss they would be over 0.7
+    assert (metrics["objective"], metrics["stability"]["runs"]) == ("profit", 2)
+    assert "bureau" in metrics["money"]["lost_without"]
+
+    local = asked | {"engine": "local", "bootstraps": 0, "home": str(home), "return_state": True}
+    wasteful = {"settings": asked["settings"] | {"selection.always": ["noise"]}}
+    rejected = retrain(str(tmp_path / "grown.parquet"), **local | wasteful)
+    assert (rejected.name, "Errors and fees come to" in rejected.message) == ("Rejected", True), rejected.message
+
+    X.loc[0, "loan"] = None
+    X.to_parquet(tmp_path / "new.parquet")
+    assert score(str(tmp_path / "new.parquet"), str(home), fees=True, return_state=True).name == "Scored"
+    scored, model = pd.read_parquet(next(home.glob("scores/*/predictions.parquet"))), load(home)
+    assert scored["referred"].tolist() == X["loan"].isna().tolist()
+    assert scored["cost"].tolist() == model.cost(X).tolist() == scored.filter(like="fee").sum(axis=1).tolist()
 
 
 @pytest.mark.parametrize("way", ["Ctrl-C", "SIGTERM", "in Prefect"])
