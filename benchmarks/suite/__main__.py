@@ -20,7 +20,7 @@ from diwift_dist.errors import DiwiftError
 
 _COMMANDS = {
     "run": "fit what is missing; with no filter, also redraw the page",
-    "ablate": "the same for the variants in ablations.py, or for the one that --label names",
+    "ablate": "fit and compare the variants in ablations.py, or the one that --label names",
     "show": "only compare what is kept",
     "discard": "forget results: ours, unless --methods names others",
     "page": "redraw the page from what is kept",
@@ -128,7 +128,7 @@ def main(argv: list[str] | None = None) -> int:
     failed = [run for run in runs if arguments.command in ("run", "ablate") and not _attempt(run, store)]
     filtered = arguments.tables or arguments.splits or arguments.methods or arguments.settings or arguments.label
     kept = Kept(store.frame()).comparable()
-    if arguments.command == "page" or (arguments.command != "show" and not filtered):
+    if arguments.command == "page" or (arguments.command == "run" and not filtered):
         page.redraw(kept, arguments.page)
     else:
         chosen = kept.only({run.table for run in runs}, {run.split for run in runs})

@@ -40,7 +40,8 @@ def _shown(value: object, style: str) -> str:
 
 
 def _by_table(names: Iterable[str], columns: Mapping[str, Column]) -> str:
-    """A row for each table that has any of these figures."""
+    """A row for each table that has any of these figures, and a column for each figure that any table has."""
+    columns = {title: column for title, column in columns.items() if not column[0].empty}
     rows = [
         [
             cases.CASES[name].title if name in cases.CASES else name + (" †" if name in HELD_OUT else ""),
@@ -115,7 +116,7 @@ def _each_table(kept: Kept, names: tuple[str, ...], label: str) -> str:
         "CatBoost": points(CATBOOST),
         "Splits": (splits, "d"),
     }
-    return _by_table(names, {title: column for title, column in columns.items() if not column[0].empty})
+    return _by_table(names, columns)
 
 
 def _noisy(kept: Kept, label: str) -> str:
@@ -166,7 +167,8 @@ def _costs(kept: Kept, label: str) -> str:
 
 def _seconds(kept: Kept, label: str) -> str:
     """Of the last split that all tables have, so that one machine can time every method without rerunning them all."""
-    kept = kept.only(TABLES, kept.only(TABLES, SPLITS).runs["split"].nlargest(1))
+    tables = kept.values(ours("default", label)).groupby("split").size()
+    kept = kept.only(TABLES, [max(tables.index[tables == tables.max()], default=SPLITS[0])])
     timed = {
         "Our default": kept.means(ours("default", label), "fit_seconds"),
         "Ours at the budget": kept.means(ours("budget", label), "fit_seconds"),
@@ -232,7 +234,7 @@ def _beside_no_selection(kept: Kept, names: Iterable[str], label: str) -> str:
         "Withheld": (_withheld(kept, default), ""),
         "Splits": (kept.splits(default), "d"),
     }
-    return _by_table(names, {title: column for title, column in columns.items() if not column[0].empty})
+    return _by_table(names, columns)
 
 
 def _false_alarms(kept: Kept, label: str) -> str:
@@ -275,7 +277,6 @@ def _blocks(kept: Kept, label: str = "") -> dict[str, str]:
         "regression-tables": _each_table(numbers, REGRESSION, label),
         "coverage": _coverage(numbers, label),
         "costs": _costs(suite, label),
-        "agreement": _matches(classes, _AGREEMENT_MATCHES, label, "accuracy"),
         "seconds": _seconds(suite, label),
         "hard": _hard(kept, label),
         "known": _known(kept, label),
@@ -285,9 +286,10 @@ def _blocks(kept: Kept, label: str = "") -> dict[str, str]:
 
 
 def overview(kept: Kept, label: str = "") -> str:
-    """What the page would say of one variant, and how that differs from the defaults."""
+    """What the page would say of one variant, its `agreement`, and how it differs from the defaults."""
     changes = _variants(kept, [(label, setting, label) for setting in kept.runs["setting"].unique() if label])
-    blocks = _blocks(kept, label) | {"against the defaults": changes}
+    agreement = _matches(kept.only(CLASSIFICATION), _AGREEMENT_MATCHES, label, "accuracy")
+    blocks = _blocks(kept, label) | {"agreement": agreement, "against the defaults": changes}
     return "".join(f"\n{name}\n{text}\n" for name, text in blocks.items() if text)
 
 
@@ -307,6 +309,6 @@ def redraw(kept: Kept, page: Path) -> None:
     if figure := accuracy_against_cells(kept.only(CLASSIFICATION)):
         figure.savefig(page.with_name("suite.png"), dpi=130, metadata={"Software": None})
         picture = "![Accuracy against the share of cells read, beside the peers](suite.png)"
-    blocks = _blocks(kept) | {"picture": picture, "ablations": ablations(kept), "credits": _credits()}
+    blocks = _blocks(kept) | {"picture": picture, "credits": _credits()}
     for name, text in blocks.items():
         write_block(page, name, text)
