@@ -15,7 +15,6 @@ from diwift_dist.tables.rows import Cells, Masks
 
 PRIOR_STRENGTH = 0.02  # relative; at alpha 1, the charge for leaving all of the prior's cells
 PRIOR_TOLERANCE = 0.005  # relative; at alpha 1, how far the previous tree may clearly trail before it is given up
-CONSENSUS_SHARE = 0.35  # of the prior, beside bootstraps; below a half, so that it only settles what they dispute
 PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that it wins where they contradict it
 
 NEUTRAL = 0.5
@@ -31,22 +30,18 @@ def masks_of(model: Model, encoder: Encoder, cells: Cells) -> Masks:
 class SelectorPrior:
     """Selection frequencies among bootstrap selectors, a previous model, or both, for cells coded by `encoder`.
 
-    The bootstraps' `consensus`, bool [columns], leans their frequencies. Given alone, it is the selection itself.
+    Or else the bootstraps' consensus, `fixed_set`, bool [columns], which is the selection itself.
     """
 
     encoder: Encoder
     bootstraps: tuple[Model, ...] = ()
     previous: Model | None = None
-    consensus: Masks | None = None
-
-    @property
-    def fixed_set(self) -> Masks | None:
-        return None if self.bootstraps else self.consensus
+    fixed_set: Masks | None = None
 
     @property
     def key(self) -> str:
         bootstraps = ",".join(model.digest for model in self.bootstraps)
-        consensus = "" if self.consensus is None else np.flatnonzero(self.consensus).tolist()
+        consensus = "" if self.fixed_set is None else np.flatnonzero(self.fixed_set).tolist()
         return f"{bootstraps};{self.previous.digest if self.previous else ''};{consensus}"
 
     def __call__(self, cells: Cells) -> NDArray[np.float32]:
@@ -54,8 +49,6 @@ class SelectorPrior:
         for model in self.bootstraps:
             frequencies += model.masks(cells)
         frequencies /= max(len(self.bootstraps), 1)
-        if self.consensus is not None:
-            frequencies += CONSENSUS_SHARE * (self.consensus - frequencies)
         if self.previous is None:
             return frequencies
         # A column that the previous model never had keeps the figure above.

@@ -125,7 +125,7 @@ def with_selectors(runs, trees):
 
 
 def test_there_is_none_where_most_bootstraps_were_misled(settings, runs):
-    assert bootstrap_prior([replace(run, misled=True) for run in runs], twins_dataset(), settings).consensus is None
+    assert bootstrap_prior([replace(run, misled=True) for run in runs], twins_dataset(), settings).fixed_set is None
 
 
 def test_routes_stay_where_bootstraps_agree_on_them_and_go_where_they_differ_for_nothing(settings, runs):
