@@ -1,4 +1,4 @@
-"""Retrains on disjoint rows: how much their masks agree at each alpha, and what that costs in AUC."""
+"""Retrains on disjoint rows: how much their masks agree at each alpha, and what that costs in accuracy."""
 
 import tempfile
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tasks.metrics import classification_metrics
 
 TABLES = ("adult", "bank", "magic", "spambase", "taiwan_default", "telco_churn")
-HALVES_TABLES = ("telco_churn", "hotel_bookings", "taiwan_default", "bank")
+HALVES_TABLES = ("german_credit", "heloc", "hotel_bookings", "leads", "mortgage_denial", "support2", "telco_churn")
 FRONT_TABLES = ("telco_churn", "heloc")
 HALVES_ROWS = 3600, 1200  # training and validation rows, of both halves together
 SETTINGS = ("budget", "default", "cost")
