@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Self, TypeVar
+from typing import Self, TypeVar, final
 
 import numpy as np
 
@@ -36,6 +36,7 @@ _BAND_EDGES = np.r_[0.003, 0.01, 0.025, np.linspace(0.05, 0.95, 19), 0.975, 0.99
 _FLOORS = (0.1, 0.25, 0.5, 0.75, 0.9)  # quantiles of the stake
 
 
+@final
 @dataclass(frozen=True)
 class Score:
     """LightGBM on what some vendors sell, and on the free columns. reads: bool [columns], what a row pays for."""
@@ -48,6 +49,7 @@ class Score:
         return self.trees.predict_with_mask(cells)[0], np.tile(self.reads, (len(cells), 1))
 
 
+@final
 @dataclass(frozen=True)
 class Waterfall:
     """A row gets the `bought` score if its free one is from `low` to below `high`, and its stake reaches the floor."""
