@@ -115,6 +115,9 @@ class Boost(Stage[Retrained]):
             jobs = [job for shape in shapes for job in self._boosters(rows, parts, shape)]
             trees = executor.map(partial(_trees, training, stages or MemoryStages()), jobs)
             by_shape = {shape: trees[at * parts : (at + 1) * parts] for at, shape in enumerate(shapes)}
+            by_shape = {shape: own for shape, own in by_shape.items() if training.start.network or any(own)}
+            if not by_shape:  # no tree could split
+                break
             judging = min(len(data.valid), max(rows // 4, STOPPING_ROWS), JUDGING_VALUES // model.task.n_outputs)
             before, *found = self._judged(predictor, training.start, by_shape, judging, executor)
             best = min(found, key=attrgetter("loss.value"))
@@ -182,11 +185,8 @@ class Boost(Stage[Retrained]):
         executor: Executor,
     ) -> list[_Judged]:
         """The predictor from before, and then one for each shape, on the same validation rows."""
-        model, loss, networks = (
-            self.retrained.model,
-            self.data.encoder.task.loss,
-            [start.network] if start.network else [],
-        )
+        model, loss = self.retrained.model, self.data.encoder.task.loss
+        networks = [start.network] if start.network else []
         averages = [_averaged(start, trees) for trees in by_shape.values()]
         job = partial(_outputs, model.selector, [before, *averages, *networks], model.task.n_outputs)
         parts = list(scan_parts(job, self.data.valid, executor, rows, self._seed("judging", rows)))
