@@ -25,7 +25,7 @@ from diwift_dist.tables.io.files import table_writer
 _STAGE_LINE = re.compile(r"^(\w+): (started|done in)")
 _OUTSIDE = "start and end"
 _FIGURES = ("seconds", "driver_cpu", "workers_cpu", "driver", "largest")
-_QUIET = 1.15  # the most CPU time that the whole machine may spend, over the run's own, for a wall time to count
+_QUIET = 1.1  # the most CPU time that the whole machine may spend, over the run's own, for a wall time to count
 _WHOLE_TABLE_STAGES = ("ingest", "pretrain", "evaluate")
 
 Stages = Mapping[str, Mapping[str, float]]
