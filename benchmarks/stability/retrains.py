@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -28,9 +27,8 @@ from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tasks.metrics import classification_metrics
 
 TABLES = ("adult", "bank", "magic", "spambase", "taiwan_default", "telco_churn")
-HALVES_TABLES = ("german_credit", "heloc", "hotel_bookings", "leads", "mortgage_denial", "support2", "telco_churn")
+HALVES_TABLES = (*TABLES, "german_credit", "heloc", "leads", "mortgage_denial", "support2")
 FRONT_TABLES = ("telco_churn", "heloc")
-HALVES_ROWS = 3600, 1200  # training and validation rows, of both halves together
 SETTINGS = ("budget", "default", "cost")
 CHANGES = (("syn1", "syn2"), ("syn3", "invase4"), ("syn2", "syn3"), ("syn3", "syn1"))
 ALPHAS = (0, 0.5, 1, 2)
@@ -106,10 +104,7 @@ def with_previous(changes: Changes, table: str, setting: str, seed: int) -> Reco
 def _halves(table: str, seed: int) -> tuple[Split, list[Dataset], Stages]:
     """The next setting reuses their pretraining. Split 0 is left out, since the suite is measured on it."""
     split = tables.load(table, seed + 1)
-    fitting, valid = (
-        Part(X[:rows], y[:rows]) for (X, y), rows in zip((split.train, split.valid), HALVES_ROWS, strict=True)
-    )
-    return split, disjoint_parts(replace(split, train=fitting, valid=valid), 2, seed), MemoryStages()
+    return split, disjoint_parts(split, 2, seed), MemoryStages()
 
 
 def on_halves(changes: Changes, alphas: Sequence[float], table: str, setting: str, seed: int) -> Record:

@@ -36,8 +36,8 @@ from diwift_dist.network.label_rates import TableTotals
 from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.runs.stages import Artifact, MemoryStages, Stages, stage_key
 from diwift_dist.seeds import derive_seed
-from diwift_dist.tables.parts import Part, divide, scan_parts
 from diwift_dist.tables.rows import Rows, sample
+from diwift_dist.tables.scans import Part, divide, scan_parts
 
 GROWTH = 8  # of the rows from one step to the next; the last step may be twice as long
 LEAST_GAIN = 0.0005  # relative; what a step must be able to have gained, for another to follow

@@ -20,11 +20,11 @@ from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.selection.candidates import Candidate, Judge
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.segments import Prior, Residuals, SegmentSearch, grafted
-from diwift_dist.tables.parts import Part, scan_parts
 from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.tables.scans import Part, scan_parts
 from diwift_dist.tasks import Loss
 
-LARGE_ROWS = 50_000  # training rows, from which a table is large enough for this
+BEYOND_SAMPLE_ROWS = 50_000  # training rows, from which selection looks beyond its samples
 JUDGING_GROWTH = 5  # of the validation rows, from one comparison of the candidates to the next
 OUT_OF_THE_RACE = 3.0  # standard errors behind the best candidate
 SETTLED_ERROR = 0.0002  # relative; differences that are known this closely need no more rows
@@ -64,9 +64,7 @@ class _Teacher:
         """[1 + trees, buckets]: the rows' weights, and then their weighted losses and prices under each tree."""
         totals = np.zeros((1 + len(self.trees), _BUCKETS))
         for rows, found in self._outputs(part, training=False):
-            scores = (
-                self.loss.value(raw, rows.labels) + objective.price * objective.cost(masks) for masks, raw in found
-            )
+            scores = (objective.scores(self.loss.value(raw, rows.labels), masks) for masks, raw in found)
             buckets = fold_of(rows.units, _BUCKETS)
             totals += [np.bincount(buckets, rows.weights * each, _BUCKETS) for each in (1, *scores)]
         return totals
@@ -124,18 +122,16 @@ class LargeSelection:
         most = min(len(context.train), WIDENING_VALUES // (len(allowed) * context.task.n_outputs))
         rows = min(FIRST_WIDENING_ROWS, most)
         while True:
-            train, valid = self._residuals(tree, True, rows), self._residuals(tree, False, rows // 2)
+            teacher = self._teacher([tree])
+            train, valid = self._residuals(teacher, True, rows), self._residuals(teacher, False, rows // 2)
             leaves = self.executor.map(search.grow, search.routes(tree, train, valid, max_depth))
             found = next(judge.pruned(grafted(tree, leaves), [price]), tree)
             if rows == most or np.array_equal(found.reads, tree.reads):
                 return found, rows
             tree, rows = found, min(round(WIDENING_GROWTH * rows), most)
 
-    def _residuals(self, tree: Tree, training: bool, rows: int) -> Residuals:
-        job, source = (
-            partial(self._teacher([tree]).residuals, training),
-            self.context.train if training else self.context.valid,
-        )
+    def _residuals(self, teacher: _Teacher, training: bool, rows: int) -> Residuals:
+        job, source = partial(teacher.residuals, training), self.context.train if training else self.context.valid
         parts = scan_parts(job, source, self.executor, rows, self.context.seed("widening", rows))
         return Residuals.concatenate([block for part in parts for block in part])
 

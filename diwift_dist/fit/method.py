@@ -18,7 +18,7 @@ from diwift_dist.executor import Executor
 from diwift_dist.fit.completion import completed
 from diwift_dist.fit.decisions import with_threshold
 from diwift_dist.fit.own_log import on_explored_rows
-from diwift_dist.fit.retrain import Recipe, Retraining, constant_predictor, tree_rows
+from diwift_dist.fit.retrain import Recipe, Retraining, constant_predictor, first_tree_rows
 from diwift_dist.fit.select import select, settling_trees
 from diwift_dist.fit.stage import (
     AgreementReached,
@@ -286,8 +286,9 @@ def finished(context: TrainingContext, model: Model, facts: FitFacts, recipe: Re
         score["log_loss"] = loss
     withheld = facts.get("withheld", [])
     model = replace(model, withheld_columns=[entry["column"] for entry in withheld])
-    boosted = min(len(context.train), tree_rows(context.train, len(model.encoder.names), draft=recipe is not None))
-    facts = facts | with_rows_used(facts, RowsUsed(boost=boosted, calibrate=len(valid)))
+    columns = len(model.encoder.names)
+    boosted = first_tree_rows(context.train, columns) if recipe else rows_to_hold(columns)
+    facts = facts | with_rows_used(facts, RowsUsed(boost=min(len(context.train), boosted), calibrate=len(valid)))
     return Retrained(model, facts | FitFacts(withheld=withheld, valid=score), recipe)
 
 
@@ -326,7 +327,8 @@ class Settle(Stage[Retrained]):
 
         draft = trees.cheapest(trees.teacher_decisions, target)
         narrower, start = context.restricted(surrogate, context.features.tensor(allowed))
-        retraining = Retraining(narrower, encoder, start, draft, directions(encoder, selection.monotone), draft=False)
+        signs = directions(encoder, selection.monotone)
+        retraining = Retraining(narrower, encoder, start, draft, signs, tree_rows=rows_to_hold(len(signs)))
         pairs = retraining.choose_pairs() if self.retrain.pairs else ()
         partial = retraining.choose(context.steps(self.retrain.steps, RETRAIN_STEPS), pairs)[0]
         model = replace(reference, predictor=_settling(partial, reference), objective="routed")

@@ -1,5 +1,6 @@
 """The last step of a fit: the decision threshold, and what the model keeps for review."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -28,6 +29,8 @@ from diwift_dist.tables.scorable import measured_on
 
 if TYPE_CHECKING:  # the stages need torch, and `rules` must work without it
     from diwift_dist.fit.stage import Fitted
+
+ROUTE_SCORED_ROWS = 200_000  # about the most that give the routes' scores; a large model is slow to score
 
 
 def check_saving(data: Dataset, settings: Settings) -> None:
@@ -79,17 +82,18 @@ def measure_routes(
     """For each route, its rows and its accuracy or mean absolute error; None where that is withheld."""
     source = measured_on(source, model.masks)
     totals = (executor or SerialExecutor()).map(partial(_route_totals, model, source), range(source.shard_count))
-    sizes, masses, sums = np.sum(totals, 0).tolist()
+    sizes, scored, masses, sums = np.sum(totals, 0).tolist()
     means = (
-        None if hidden else total / mass for total, mass, hidden in zip(sums, masses, withheld(sizes), strict=True)
+        None if hidden else total / mass for total, mass, hidden in zip(sums, masses, withheld(scored), strict=True)
     )
     return tuple(map(int, sizes)), tuple(means)
 
 
 def _route_totals(model: Model, source: RowSource, shard: int) -> Float64s:
-    """[3, routes]: the rows, their weight, and their weighted scores."""
+    """[4, routes]: the rows; and those that are scored, their weight, and their weighted scores."""
     rows, count = source.shard(shard), int(tree_of(model).is_leaf.sum())
-    outcomes, taken = Outcomes.of(model, rows)[0], routes_taken(model, rows.cells)
+    taken, spaced = routes_taken(model, rows.cells), slice(None, None, math.ceil(len(source) / ROUTE_SCORED_ROWS) or 1)
+    sizes, outcomes = np.bincount(taken, rows.weights > 0, count), Outcomes.of(model, rows.take(spaced))[0]
     scores = np.abs(outcomes.residuals) if outcomes.is_regression else outcomes.decisions == outcomes.truth
-    weights = outcomes.weights
-    return np.array([np.bincount(taken, each, count) for each in (weights > 0, weights, weights * scores)], float)
+    totalled = outcomes.weights > 0, outcomes.weights, outcomes.weights * scores
+    return np.array([sizes, *(np.bincount(taken[spaced], each, count) for each in totalled)], float)

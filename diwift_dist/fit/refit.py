@@ -16,20 +16,19 @@ from diwift_dist.fit.method import directions
 from diwift_dist.fit.retrain import Recipe, Retraining
 from diwift_dist.fit.stage import FitFacts, RefitFacts, Retrained, RowsUsed, Screened, Selected, Stage, with_rows_used
 from diwift_dist.fit.totals import with_true_total
-from diwift_dist.network.context import focused, rows_to_hold
+from diwift_dist.network.context import focused, is_large
 from diwift_dist.network.runtime import resolve_device, seeded
 from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.dataset import Dataset, Fold, folds_of
 from diwift_dist.tables.rows import MemorySource, Rows, in_memory
 
-REFIT_ROWS = 100_000  # the most training and validation rows; beyond, the gain is not worth the time
 CALIBRATION_PRIOR_ROWS = 1000  # effective validation rows at which, if they do not differ, half their calibration holds
 SHIFT_FOLDS = 2  # of the validation rows, where they differ
 MIN_FOLD_ROWS = 20
 
 
 def suits_refit(data: Dataset, retrain: RetrainSettings) -> bool:
-    return retrain.refit and len(data.train) + len(data.valid) <= rows_to_hold(len(data.encoder.names), REFIT_ROWS)
+    return retrain.refit and not any(is_large(rows, len(data.encoder.names)) for rows in (data.train, data.valid))
 
 
 @dataclass(frozen=True)
@@ -80,4 +79,4 @@ class Refit(Stage[Retrained]):
         )
         context, surrogate = context.restricted(surrogate, context.features.tensor(selector.needed))
         profit = self.retrained.model.objective == "profit"
-        return Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone), profit)
+        return Retraining(context, encoder, surrogate, selector, directions(encoder, self.monotone), profit, len(train))

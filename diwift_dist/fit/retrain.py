@@ -84,7 +84,7 @@ class Retraining:
     surrogate: the network that selection left, on the features of the columns that the selector can read.
     directions: [columns], 1 or -1 where the prediction may only rise or fall with the column.
     shares_routes: as in `TreeTraining`, for a profit policy, whose few sets of columns differ by whole vendors.
-    draft: whether, on a large table, `fit/boost.py` will replace its boosted trees.
+    tree_rows: the most that its boosted trees get, if not `first_tree_rows`.
     """
 
     context: TrainingContext
@@ -93,7 +93,7 @@ class Retraining:
     selector: Selector
     directions: NDArray[np.int64]
     shares_routes: bool = False
-    draft: bool = True
+    tree_rows: int | None = None
 
     def choose_pairs(self) -> Pairs:
         """The pairs of categories whose label rates are worth giving to the trees, by the training rows alone."""
@@ -206,7 +206,8 @@ class Retraining:
         if not (readable.any() and rounds):
             return None
         count = rows_to_hold(len(readable))
-        train = sample(context.train, tree_rows(context.train, len(readable), self.draft), context.seed("boosting"))
+        most = self.tree_rows or first_tree_rows(context.train, len(readable))
+        train = sample(context.train, most, context.seed("boosting"))
         valid = sample(context.valid, min(count, SAMPLE_ROWS), context.seed("valid sample")) if stopping else None
         features = design_tree_features(encoder, train, readable, directions != 0)
         training = TreeTraining(
@@ -215,9 +216,9 @@ class Retraining:
         return training.fit([train], valid, rounds, context.seed("trees"))
 
 
-def tree_rows(train: RowSource, columns: int, draft: bool) -> int:
-    """The most rows that retraining gives to its boosted trees."""
-    return round(rows_to_hold(columns) * (DRAFT_ROW_SHARE if draft and is_large(train, columns) else 1))
+def first_tree_rows(train: RowSource, columns: int) -> int:
+    """The most rows for a fit's first boosted trees. On a large table those are a draft, for `fit/boost.py`."""
+    return round(rows_to_hold(columns) * (DRAFT_ROW_SHARE if is_large(train, columns) else 1))
 
 
 def constant_predictor(context: TrainingContext) -> Blend:

@@ -24,7 +24,7 @@ from torch import Tensor
 from diwift_dist.arrays import Float32s
 from diwift_dist.boosting.teacher import BoostedTeacher
 from diwift_dist.config.method import SelectionSettings
-from diwift_dist.fit.large_selection import LARGE_ROWS, LargeSelection
+from diwift_dist.fit.large_selection import BEYOND_SAMPLE_ROWS, LargeSelection
 from diwift_dist.fit.stage import RowsUsed
 from diwift_dist.influence.screen import Region
 from diwift_dist.influence.solvers import InfluenceEstimator
@@ -112,7 +112,7 @@ def select(
     roots = search.roots(judge.train, draft, settings.body == "tree", previous)
     candidates = [candidate for kind, root in roots.items() for candidate in judge.candidates(kind, root)]
     large, rows = None, RowsUsed(grow=len(judge.train), choose=len(judge.valid))
-    if len(context.train) >= LARGE_ROWS and context.completed is None:  # a log's gaps would pass for segments
+    if len(context.train) >= BEYOND_SAMPLE_ROWS and context.completed is None:  # a log's gaps would pass for segments
         large = LargeSelection(context, surrogate, judge, teacher.executor)
         candidates, rows["choose"] = large.contenders(candidates)
     best = judge.best(candidates) if plain is None else judge.or_plain(judge.best(candidates), plain)

@@ -11,8 +11,8 @@ from diwift_dist.arrays import Float64s
 from diwift_dist.executor import Executor
 from diwift_dist.model.features import MAX_RATE_CLASSES, fold_of
 from diwift_dist.tables.encoder import Encoder
-from diwift_dist.tables.parts import Part, scan_parts
 from diwift_dist.tables.rows import Rows, RowSource
+from diwift_dist.tables.scans import Part, scan_parts
 from diwift_dist.tasks import Task
 
 LEVEL_FOLDS = 8

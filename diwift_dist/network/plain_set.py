@@ -16,6 +16,7 @@ from torch import Tensor
 from diwift_dist.arrays import Float32s, Float64s
 from diwift_dist.boosting.teacher import BoostedTeacher
 from diwift_dist.estimates import STANDARD_ERRORS
+from diwift_dist.model.features import MANY_LEVELS
 from diwift_dist.model.tree import Tree
 from diwift_dist.network.additive import Additive, fit_additive, held_out_outputs
 from diwift_dist.network.calibration import paired_gain, recentred_losses
@@ -70,7 +71,9 @@ def plain_sets(
     if lead > STANDARD_ERRORS * error:
         return None
     by_chance = FREE_COLUMN_PENALTY * context.null_loss / context.effective_sample_size / 2
-    charges: Float64s = rows.weights / rows.weights.sum() @ prior(rows.cells) + by_chance * objective.free
+    # A free column has no price to offset what it gains by chance, and one of many levels gains most that way.
+    lucky = objective.free | np.array([len(column.levels) > MANY_LEVELS for column in teacher.encoder.columns])
+    charges: Float64s = rows.weights / rows.weights.sum() @ prior(rows.cells) + by_chance * lucky
     paths = [_eliminated(objective, allowed, trees.worths - charges, _Projection.of(context, additive, shown))]
     if objective.limits.any_set:  # the last few columns that elimination leaves are often not the best few
         paths.append(_eliminated(objective, allowed, teacher.gains(rows, allowed) - charges))

@@ -65,8 +65,7 @@ def run_stages(
     tuned = trained.settings
     fitted = replace(trained.fitted, model=ready_to_save(trained.fitted, data, tuned, executor))
     if is_large(data.train, len(data.encoder.names)):
-        stages.step("rivals", partial(draft_rivals, data, trained.data, tuned, executor, stages))
-        del stages.seconds["rivals"]  # its two stages count their own
+        stages.ahead("rivals", partial(draft_rivals, data, trained.data, tuned, executor, stages))
     rivals = fit_rivals(trained.data, tuned, executor, stages)
     if tuned.review.challenger:
         rivals = replace(rivals, challenger=fit_challenger(data, tuned.seed, stages, is_refitted(fitted, data)))

@@ -88,6 +88,11 @@ class TrackedStages:
 
         return self._outermost(name, timed)
 
+    def ahead(self, name: str, work: Callable[[], object]) -> None:
+        """A step that only fills the store. Its stages count their own seconds when they are asked for."""
+        self.step(name, work)
+        del self.seconds[name]
+
     def _track(
         self, keep: Callable[..., Artifact], name: str, inputs: Mapping[str, Any], compute: Callable[..., Result]
     ) -> Artifact:

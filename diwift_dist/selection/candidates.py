@@ -117,7 +117,7 @@ class Judge:
         objective, rows = self.objective, plain.rows
 
         def cross_fitted(kind: str, tree: Tree) -> Candidate:
-            scores = plain.held_out_losses(tree) + objective.price * objective.cost(tree.masks(rows.cells))
+            scores = objective.scores(plain.held_out_losses(tree), tree.masks(rows.cells))
             return Candidate(kind, tree, mean(scores, rows.weights, rows.groups), self._prior(tree))
 
         trees, masks = self.plain_trees(plain), best.tree.masks(rows.cells)
@@ -136,7 +136,7 @@ class Judge:
     def _score_on(self, tree: Tree, rows: Samples) -> Estimate:
         masks = tree.masks(rows.cells)
         losses = rows.evaluator.realised(rows.evaluator.outputs(masks))
-        return mean(losses + self.objective.price * self.objective.cost(masks), rows.weights)
+        return mean(self.objective.scores(losses, masks), rows.weights)
 
     def _score(self, tree: Tree) -> Estimate:
         """Very few validation rows would choose by chance, so training rows then make up the share that they lack."""

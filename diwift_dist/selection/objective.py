@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from diwift_dist.arrays import Float64s
+from diwift_dist.arrays import Float32s, Float64s
 from diwift_dist.config.method import SelectionSettings
 from diwift_dist.costs.cost_model import CostModel
 from diwift_dist.costs.limits import Limits
@@ -73,6 +73,10 @@ class Objective:
         full, counts = self.costs.full_cost, masks.sum(-1)
         share = 1.0 if not full else 0.5 if self.limits.max_columns < math.inf else FREE_CELL_COST
         return share * counts + (1 - share) * self.costs.cost(masks) * masks.shape[-1] / (full or 1.0)
+
+    def scores(self, losses: Float32s | Float64s, masks: Masks) -> Float64s:
+        """[rows]: each one's loss, and the price of its cells."""
+        return losses + self.price * self.cost(masks)
 
     @property
     def free(self) -> Masks:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from diwift_dist.disclosure import MIN_GROUP_ROWS, band_ends, withheld
+from diwift_dist.fit import record
 from diwift_dist.fit.record import measure_routes
 from diwift_dist.model.tree import Tree
 from diwift_dist.report.page import render_report
@@ -102,3 +103,13 @@ def test_typical_cases_hold_no_value_that_few_rows_have():
         {"score": "4.5", "job": "(other)"},
     ]
     assert "bishop" not in json.dumps(run) + render_report(run, details)
+
+
+def test_routes_count_every_row_of_a_large_table_and_are_scored_on_some(monkeypatch):
+    model, rows = known_model(), calibrated_rows(4000)
+    sizes, scores = measure_routes(model, Sharded(rows))
+    monkeypatch.setattr(record, "ROUTE_SCORED_ROWS", 2000)
+    counted, sampled = measure_routes(model, Sharded(rows))
+    assert counted == sizes
+    assert sampled != scores
+    assert sampled == pytest.approx(scores, abs=0.04)

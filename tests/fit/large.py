@@ -29,7 +29,7 @@ def as_if_large(monkeypatch):
     """A stage then holds 1,000 rows."""
     for name, value in {
         "network.context.DESIGN_CELLS": 0,
-        "fit.select.LARGE_ROWS": 1000,
+        "fit.select.BEYOND_SAMPLE_ROWS": 1000,
         "fit.large_selection.FIRST_WIDENING_ROWS": 2000,
         "fit.boost.LEAST_PART_ROWS": 1000,
         "fit.boost.GROWTH": 2,

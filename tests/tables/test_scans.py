@@ -7,8 +7,8 @@ import pytest
 from diwift_dist.executor import SerialExecutor
 from diwift_dist.network.label_rates import TableTotals, level_statistics
 from diwift_dist.tables.frames import dataset_from_frames
-from diwift_dist.tables.parts import divide
 from diwift_dist.tables.rows import MemorySource, Rows
+from diwift_dist.tables.scans import divide
 from tests.fit.large import Sharded
 
 
