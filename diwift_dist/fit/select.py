@@ -14,7 +14,7 @@ Column masks have fixed names: `allowed` may be read by some row, `opened` has b
 6. If the settings ask for a neural body, train it from that tree.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,7 +39,7 @@ from diwift_dist.network.filters import narrow, spare_copies
 from diwift_dist.network.plain_set import plain_sets
 from diwift_dist.network.pretrain import adapted
 from diwift_dist.network.surrogate import Surrogate
-from diwift_dist.selection.candidates import PRIOR_CHOICE_FACTOR, Judge, previous_shortfall
+from diwift_dist.selection.candidates import Judge, previous_shortfall
 from diwift_dist.selection.evaluator import Samples
 from diwift_dist.selection.growth import Growth
 from diwift_dist.selection.objective import Objective
@@ -81,7 +81,7 @@ def select(
     growing = objective  # trees that grew for a weak signal's low price would be slow, and mostly noise
     if settings.price == "auto":
         objective = objective.for_signal(_explained(context, surrogate, allowed))
-    if stability and (consensus := stability.prior.fixed_set) is not None:
+    if stability and stability.prior.binding and (consensus := stability.prior.consensus) is not None:
         tree = Tree.leaf(objective.always | (consensus & allowed))
         surrogate = adapted(context, surrogate, tree, context.steps(settings.steps, ADAPTATION_STEPS))
         surrogate = context.restricted(surrogate, context.features.tensor(tree.needed))[1]
@@ -89,7 +89,7 @@ def select(
     h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
     influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
     prior = partial(_prior_penalties, stability, objective.null_loss)
-    judge = _judge(context, surrogate, objective, prior)
+    judge = _judge(context, surrogate, objective, stability)
     allowed = objective.always | (
         allowed & ~spare_copies(context, surrogate, allowed, objective, judge.train.penalties)
     )
@@ -100,14 +100,14 @@ def select(
         protected = protected | tree.needed
     context, surrogate, allowed = narrow(context, surrogate, allowed, protected, objective)
 
-    judge, categorical = _judge(context, surrogate, objective, prior), context.features.fitted.categorical
+    judge, categorical = _judge(context, surrogate, objective, stability), context.features.fitted.categorical
     search = TreeSearch(
         GROWTH, growing, judge.train, allowed, categorical, settings.depth, influence.values, influence.involved
     )
     draft = search.backward_draft(judge)
     surrogate = adapted(context, surrogate, draft, context.steps(settings.steps, ADAPTATION_STEPS))
 
-    judge = _judge(context, surrogate, objective, prior)
+    judge = _judge(context, surrogate, objective, stability)
     previous = stability.prior.previous_tree(judge.train.cells, allowed, objective.routable) if stability else None
     roots = search.roots(judge.train, draft, settings.body == "tree", previous)
     candidates = [candidate for kind, root in roots.items() for candidate in judge.candidates(kind, root)]
@@ -118,7 +118,7 @@ def select(
     best = judge.best(candidates) if plain is None else judge.or_plain(judge.best(candidates), plain)
     price = search.price if search.limited else objective.price
     if large:
-        steadying = partial(_prior_penalties, stability, PRIOR_CHOICE_FACTOR * objective.null_loss)
+        steadying = partial(_prior_penalties, stability, judge.prior_factor * objective.null_loss)
         tree, rows["widen"] = large.widened(best.tree, price, allowed & ~influence.involved, settings.depth, steadying)
         best = replace(best, tree=tree, kind="segments" if best.kind.startswith("fixed") else best.kind)
 
@@ -143,13 +143,12 @@ def settling_trees(
     steps: int,
 ) -> SettlingTrees:
     """Under `agreement`: the context's labels are decisions, which the surrogate first learns in so many steps."""
-    prior = partial(_prior_penalties, stability, objective.null_loss)
     objective = replace(objective, price=SETTLING_PRICE * context.null_loss, null_loss=context.null_loss)
-    train = _judge(context, surrogate, objective, prior).train
+    train = _judge(context, surrogate, objective, stability).train
     search = TreeSearch(GROWTH, objective, train, allowed, context.features.fitted.categorical, settings.depth)
     draft = Tree.leaf(search.fixed.best_set(search.price))
     surrogate = adapted(context, surrogate, draft, steps)
-    return SettlingTrees.grow(search, _judge(context, surrogate, objective, prior))
+    return SettlingTrees.grow(search, _judge(context, surrogate, objective, stability))
 
 
 def _explained(context: TrainingContext, surrogate: Surrogate, allowed: Masks) -> float:
@@ -168,10 +167,11 @@ def _prior_penalties(stability: StabilityPenalty | None, null_loss: float, cells
 
 
 def _judge(
-    context: TrainingContext, surrogate: Surrogate, objective: Objective, prior: Callable[[Cells], Float32s]
+    context: TrainingContext, surrogate: Surrogate, objective: Objective, stability: StabilityPenalty | None
 ) -> Judge:
     """The context's training and validation samples, with the surrogate as their teacher."""
     samples = context.train_sample, context.valid_sample
-    train, valid = (NetworkEvaluator.of(surrogate, context.features, context.loss, rows) for rows in samples)
+    evaluators = (NetworkEvaluator.of(surrogate, context.features, context.loss, rows) for rows in samples)
+    train, valid = (Samples(one, _prior_penalties(stability, objective.null_loss, one.cells)) for one in evaluators)
     row_weights = samples[0].row_weights, samples[1].row_weights
-    return Judge(Samples(train, prior(train.cells)), Samples(valid, prior(valid.cells)), objective, row_weights)
+    return Judge(train, valid, objective, row_weights, stability.choice_factor if stability else 1.0)

@@ -17,7 +17,7 @@ from diwift_dist.selection.pruning import Node, pareto_front
 from diwift_dist.tables.rows import Rows
 
 SIMPLER_STANDARD_ERRORS = 1.0  # by which a tree must beat a fixed set, and either must beat the plain set
-PRIOR_CHOICE_FACTOR = 8.0  # on the prior when candidates are compared; they grow under less, to find a real change
+PRIOR_CHOICE_FACTOR = 8.0  # on a previous run when candidates are compared; they grow under less, to find a change
 PRUNING_PRICE_FACTORS = (1.0, 2.5, 6.0)  # on the price; each gives a candidate
 FIXED_PRICE_FACTOR = 0.2  # and this too for the fixed set, since weak columns are worth more than they seem alone
 FULL_VALIDATION_RATIO = 0.15  # validation rows for each training row, from which they alone choose
@@ -38,7 +38,7 @@ class Candidate:
 
     @property
     def total(self) -> float:
-        return self.score.value + PRIOR_CHOICE_FACTOR * self.prior
+        return self.score.value + self.prior
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Judge:
     valid: Samples
     objective: Objective
     row_weights: tuple[Float32s, Float32s] | None = None  # of `train` and `valid` in the limits, if not their own
+    prior_factor: float = 1.0  # on the penalties of `valid`
 
     def allows(self, tree: Tree, fitted_elsewhere: bool = False) -> bool:
         """Whether it keeps the limits on validation rows, and with a margin on those and the training rows together.
@@ -130,8 +131,8 @@ class Judge:
         return best if _beats(cross_fitted(best.kind, best.tree), simple, margin) else simple
 
     def _prior(self, tree: Tree) -> float:
-        valid = self.valid
-        return float(np.average((tree.masks(valid.cells) * valid.penalties).sum(1), weights=valid.weights))
+        penalties = (tree.masks(self.valid.cells) * self.valid.penalties).sum(1)
+        return self.prior_factor * float(np.average(penalties, weights=self.valid.weights))
 
     def _score_on(self, tree: Tree, rows: Samples) -> Estimate:
         masks = tree.masks(rows.cells)
@@ -149,7 +150,7 @@ class Judge:
 
 def _beats(one: Candidate, simpler: Candidate, standard_errors: float) -> bool:
     lead = simpler.score - one.score
-    return lead.exceeds(PRIOR_CHOICE_FACTOR * (one.prior - simpler.prior), standard_errors)
+    return lead.exceeds(one.prior - simpler.prior, standard_errors)
 
 
 def previous_shortfall(candidates: list[Candidate]) -> Estimate | None:

@@ -8,6 +8,7 @@ they fade as rows are added.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,14 +41,15 @@ _LEAST_COST = 0.5  # in average columns, for which even a free one must pay; noi
 
 
 def bootstrap_prior(runs: Sequence[BootstrapRun], data: Dataset, settings: Settings) -> SelectorPrior:
-    """The consensus, or the bootstraps' own selections where those are clearly better or agree on routes.
+    """The bootstraps' selections with their consensus, which binds unless they are clearly better or agree on routes.
 
-    Nor is there a consensus where most found a column that misleads, as their surrogates have leaned on it. Nor
+    There is no consensus where most found a column that misleads, as their surrogates have leaned on it. Nor is there
     on a log, whose rows cannot say what a column would gain where it was not fetched.
     """
     own, alpha = SelectorPrior(data.encoder, tuple(run.model for run in runs)), settings.stability.alpha
-    if is_log(data) or _most([run.misled for run in runs]) or _agree_on_routes(runs, data, settings.seed):
+    if is_log(data) or _most([run.misled for run in runs]):
         return own
+    routed = _agree_on_routes(runs, data, settings.seed)
     data, settings = per_exposure(data, settings.reading_stakes())
     context = TrainingContext.of(data, runs[0].pretrained.features, settings.training)
     out_of_bag, alone = OutOfBag.of(runs, context), Alone.of(context, data.encoder)
@@ -56,9 +58,10 @@ def bootstrap_prior(runs: Sequence[BootstrapRun], data: Dataset, settings: Setti
     if settings.selection.price == "auto":
         objective = objective.for_signal(_signal(out_of_bag, alone, candidates))
     columns = steady_set(out_of_bag, alone, objective, candidates, hurdles(data.encoder.names), alpha)
-    if columns.any() and tolerates(alpha, _shortfall(columns, runs, out_of_bag, objective), objective.null_loss):
-        return SelectorPrior(own.encoder, fixed_set=columns)
-    return own
+    if not columns.any():
+        return own
+    binding = not routed and tolerates(alpha, _shortfall(columns, runs, out_of_bag, objective), objective.null_loss)
+    return replace(own, consensus=columns, binding=binding)
 
 
 def hurdles(names: Sequence[str]) -> Float64s:

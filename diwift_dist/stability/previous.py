@@ -1,6 +1,8 @@
 """An earlier run: loading it, staying close to it while that costs no accuracy, and what changed since."""
 
 import logging
+from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import TypedDict
 
@@ -92,12 +94,15 @@ def fit_with_prior(
     warm_start: Model | None,
     without: tuple[int, ...] = (),
 ) -> tuple[Fitted, PriorCost | None]:
-    """The fit, and what the penalty cost it on validation rows."""
-    free = fit_model(data, settings, executor, stages, warm_start=warm_start, without=without)
+    """The fit, and what the penalty cost it on validation rows. A consensus that costs too much there only guides."""
+    fit = partial(fit_model, data, settings, executor, stages, warm_start=warm_start, without=without)
+    free = fit()
     if prior is None:
         return free, None
-    fitted = fit_model(data, settings, executor, stages, prior=prior, warm_start=warm_start, without=without)
+    fitted = fit(prior=prior)
     held = _prior_holds(fitted, free, data, settings)
+    if prior.binding and not held:
+        fitted, held = fit(prior=replace(prior, binding=False)), True
     if not held:
         logger.info("The earlier selection does not suit these rows, so the stability penalty is dropped")
         fitted = free

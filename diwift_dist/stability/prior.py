@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from diwift_dist.estimates import STANDARD_ERRORS, Estimate
 from diwift_dist.model import Model
 from diwift_dist.model.tree import CellSplit, LevelSplit, ScorecardSplit, ThresholdSplit, Tree
+from diwift_dist.selection.candidates import PRIOR_CHOICE_FACTOR
 from diwift_dist.selection.splitting import between
 from diwift_dist.tables.encoder import Encoder
 from diwift_dist.tables.rows import Cells, Masks
@@ -16,6 +17,8 @@ from diwift_dist.tables.rows import Cells, Masks
 PRIOR_STRENGTH = 0.02  # relative; at alpha 1, the charge for leaving all of the prior's cells
 PRIOR_TOLERANCE = 0.005  # relative; at alpha 1, how far the previous tree may clearly trail before it is given up
 PREVIOUS_SHARE = 0.75  # of the prior, beside bootstraps; above a half, so that it wins where they contradict it
+CONSENSUS_SHARE = 0.5  # of the bootstraps' vote, where it does not bind
+CONSENSUS_STRENGTH = 0.03  # in place of `PRIOR_STRENGTH` there
 
 NEUTRAL = 0.5
 _LARGEST = float(np.finfo(np.float32).max)
@@ -30,18 +33,20 @@ def masks_of(model: Model, encoder: Encoder, cells: Cells) -> Masks:
 class SelectorPrior:
     """Selection frequencies among bootstrap selectors, a previous model, or both, for cells coded by `encoder`.
 
-    Or else the bootstraps' consensus, `fixed_set`, bool [columns], which is the selection itself.
+    consensus: bool [columns], the bootstraps' steady set. It has a share of their vote, or is `binding`: the selection
+    itself.
     """
 
     encoder: Encoder
     bootstraps: tuple[Model, ...] = ()
     previous: Model | None = None
-    fixed_set: Masks | None = None
+    consensus: Masks | None = None
+    binding: bool = False
 
     @property
     def key(self) -> str:
-        bootstraps = ",".join(model.digest for model in self.bootstraps)
-        consensus = "" if self.fixed_set is None else np.flatnonzero(self.fixed_set).tolist()
+        bootstraps = "" if self.binding else ",".join(model.digest for model in self.bootstraps)
+        consensus = "" if self.consensus is None else np.flatnonzero(self.consensus).tolist()
         return f"{bootstraps};{self.previous.digest if self.previous else ''};{consensus}"
 
     def __call__(self, cells: Cells) -> NDArray[np.float32]:
@@ -49,6 +54,8 @@ class SelectorPrior:
         for model in self.bootstraps:
             frequencies += model.masks(cells)
         frequencies /= max(len(self.bootstraps), 1)
+        if self.consensus is not None:
+            frequencies += CONSENSUS_SHARE * (self.consensus - frequencies)
         if self.previous is None:
             return frequencies
         # A column that the previous model never had keeps the figure above.
@@ -110,7 +117,12 @@ class StabilityPenalty:
     @property
     def key(self) -> str:
         """Alpha has done its work once a set is fixed."""
-        return f"{self.prior.key};{self.alpha}" if self.prior.fixed_set is None else self.prior.key
+        return self.prior.key if self.prior.binding else f"{self.prior.key};{self.alpha}"
+
+    @property
+    def choice_factor(self) -> float:
+        """On the penalties when candidates are compared. A vote that counted for more would rule out all routes."""
+        return 1.0 if self.prior.previous is None else PRIOR_CHOICE_FACTOR
 
     def penalties(self, cells: Cells) -> NDArray[np.float32]:
         """[rows, columns], as shares of the null loss: alpha (1 - 2 p), where the prior reads with frequency p.
@@ -119,7 +131,8 @@ class StabilityPenalty:
         """
         frequencies = self.prior(cells)
         per_row = max(float(frequencies.sum(1).mean()), 1.0)
-        return self.alpha * PRIOR_STRENGTH / per_row * (1 - 2 * frequencies)
+        strength = PRIOR_STRENGTH if self.prior.consensus is None else CONSENSUS_STRENGTH
+        return self.alpha * strength / per_row * (1 - 2 * frequencies)
 
 
 def tolerates(alpha: float, rise: Estimate, null_loss: float = 1.0, standard_errors: float = STANDARD_ERRORS) -> bool:

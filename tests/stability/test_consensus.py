@@ -16,6 +16,8 @@ from diwift_dist.selection.objective import Objective
 from diwift_dist.stability.bootstraps import run_bootstraps
 from diwift_dist.stability.consensus import bootstrap_prior, hurdles, steady_set
 from diwift_dist.stability.evidence import Alone
+from diwift_dist.stability.previous import fit_with_prior
+from diwift_dist.stability.prior import SelectorPrior
 from diwift_dist.tables.encoder import Column, Encoder
 from tests.stability.tables import twins_dataset
 
@@ -125,20 +127,32 @@ def with_selectors(runs, trees):
 
 
 def test_there_is_none_where_most_bootstraps_were_misled(settings, runs):
-    assert bootstrap_prior([replace(run, misled=True) for run in runs], twins_dataset(), settings).fixed_set is None
+    assert bootstrap_prior([replace(run, misled=True) for run in runs], twins_dataset(), settings).consensus is None
 
 
 def test_routes_stay_where_bootstraps_agree_on_them_and_go_where_they_differ_for_nothing(settings, runs):
     data, columns = twins_dataset(), np.eye(5, dtype=bool)
     trees = [Tree.branch(ThresholdSplit(0, 0.0), Tree.leaf(columns[0]), Tree.leaf(columns[0] | one)) for one in columns]
     agreed = bootstrap_prior(with_selectors(runs, [trees[1]] * 3), data, settings)
-    assert agreed.fixed_set is None
+    assert not agreed.binding
     cells = np.array([[-1] * 5, [1] * 5], np.float32)
-    assert ((agreed(cells) > 0.5) == trees[1].masks(cells)).all()
-    assert bootstrap_prior(with_selectors(runs, [trees[1], trees[2], trees[4]]), data, settings).fixed_set is not None
+    assert agreed(cells) == pytest.approx(trees[1].masks(cells) / 2 + agreed.consensus / 2)
+    assert bootstrap_prior(with_selectors(runs, [trees[1], trees[2], trees[4]]), data, settings).binding
 
 
-def test_no_set_is_fixed_where_the_bootstraps_own_selections_are_clearly_better(settings, runs):
+def test_it_does_not_bind_where_the_bootstraps_own_selections_are_clearly_better(settings, runs):
     data = twins_dataset()
     only_noise = settings.updated({"selection.always": ["noise"], "selection.max_columns": 1})
-    assert bootstrap_prior(runs, data, only_noise).fixed_set is None
+    prior = bootstrap_prior(runs, data, only_noise)
+    assert prior.consensus.any()
+    assert not prior.binding
+
+
+def test_one_that_validation_rows_reject_only_guides_the_fit(settings, stages, runs):
+    data = twins_dataset()
+    noise = np.array(data.encoder.names) == "noise"
+    prior = SelectorPrior(data.encoder, tuple(run.model for run in runs), consensus=noise, binding=True)
+    fitted, cost = fit_with_prior(data, settings, SerialExecutor(), stages, prior, None)
+    assert cost["held"]
+    assert fitted.facts["candidate"] != "consensus"
+    assert {"a", "twin"} & set(fitted.model.needed_columns)
