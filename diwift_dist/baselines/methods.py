@@ -10,6 +10,7 @@ from diwift_dist.baselines.network import sized_trials
 from diwift_dist.baselines.selectors import fit_cl2x, fit_invase, fit_l2x, fit_lasso, fit_tree, invase_trials
 from diwift_dist.baselines.waterfall import WaterfallSearch
 from diwift_dist.estimates import mean
+from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.fit import fit_model, fit_reference
 from diwift_dist.network.runtime import one_thread, seeded
 from diwift_dist.seeds import derive_seed
@@ -45,7 +46,8 @@ class Tuned:
 
 def _fit_routed(table: BenchmarkData) -> MaskedPredictor:
     objective = "profit" if table.settings.selection.objective == "profit" else "routed"
-    return fit_model(table.data, table.settings.updated({"selection.objective": objective}), stages=table.stages).model
+    fitted = fit_model(table.data, table.settings.updated({"selection.objective": objective}), stages=table.stages)
+    return fitted.on_training_rows(SerialExecutor(), table.stages).model
 
 
 def _fit_waterfall(table: BenchmarkData, **limits: float) -> MaskedPredictor:
@@ -58,7 +60,8 @@ def _waterfall_trials(table: BenchmarkData) -> list[Trial]:
 
 
 def _fit_without_selection(table: BenchmarkData) -> MaskedPredictor:
-    return fit_reference(table.data, table.settings, stages=table.stages).model
+    fitted = fit_reference(table.data, table.settings, stages=table.stages)
+    return fitted.on_training_rows(SerialExecutor(), table.stages).model
 
 
 def _fit_published(table: BenchmarkData, **changes: float) -> MaskedPredictor:

@@ -97,7 +97,7 @@ def tradeoff(
     budgets = sorted(set(budgets)) or default_budgets(table)
     for budget in budgets:
         check_constraints(with_budget(table.settings, budget).selection, data.encoder)
-    reference = fit_reference(table.data, table.settings, executor, stages).model
+    reference = fit_reference(table.data, table.settings, executor, stages).on_training_rows(executor, stages).model
     progress_logger.info("Fitting at the budgets %s", "; ".join(map(amount, budgets)))
     assert table.data.test is not None
     rows = scored_rows(table.data.test, table.width, settings.seed)

@@ -38,6 +38,7 @@ def open_study(
     """The table, the engine and the stages of a run folder, so that a later run into it finds its fits done."""
     from diwift_dist.boosting.booster import require_lightgbm
     from diwift_dist.distributed.factory import open_executor
+    from diwift_dist.fit.decisions import check_decision, check_stakes
     from diwift_dist.network.runtime import one_thread
     from diwift_dist.runs.folder import RunFolder
     from diwift_dist.runs.tracking import ingested
@@ -53,6 +54,8 @@ def open_study(
         data = ingested(settings, folder.stages, executor)
         for notice in data.notices:
             logger.info("%s", notice)
+        check_decision(data.encoder.classes, settings.decision)
+        check_stakes(data, settings.decision)
         yield require_whole(data, "A comparison of methods"), executor, folder.stages
 
 
@@ -92,8 +95,11 @@ def compare(
             from diwift_dist.baselines import comparison as study
             from diwift_dist.baselines.data import BenchmarkData
             from diwift_dist.costs.cost_table import with_cost_rows
+            from diwift_dist.costs.payoff import profit_advice
             from diwift_dist.tables.dataset import per_exposure
 
+            for advice in profit_advice(settings):
+                logger.warning("%s", advice)
             table = BenchmarkData(*per_exposure(data, with_cost_rows(settings)), stages)
             results = study.compare(table, methods or NAMES, trials)
             study.save(results, folder)

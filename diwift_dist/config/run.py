@@ -36,8 +36,8 @@ def _factor_and_stake(cost: float | str) -> tuple[float, str | None]:
     others, _, last = str(cost).rpartition("*")
     for text, name in ((first, rest), (last, others)):
         if (factor := _number(text)) is not None:
-            return factor, name.strip()
-    return 1.0, str(cost).strip()
+            return factor, " ".join(name.split())
+    return 1.0, " ".join(str(cost).split())
 
 
 class DecisionSettings(Section):

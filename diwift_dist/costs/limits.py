@@ -45,7 +45,11 @@ class Limits:
     @property
     def any_set(self) -> bool:
         """Whether there is a limit on columns or cost."""
-        return min(self.max_columns, self.max_cost, self.cost_cap) < math.inf
+        return self.bounds_means or self.cost_cap < math.inf
+
+    @property
+    def bounds_means(self) -> bool:
+        return min(self.max_columns, self.max_cost) < math.inf
 
     @property
     def fixed_cost(self) -> float:
@@ -59,6 +63,10 @@ class Limits:
     def allow_row(self, masks: Masks) -> Masks:
         """[...], from [..., columns]: whether some row may read each of these sets."""
         return self.costs.cost(masks) <= self.cost_cap
+
+    def within_reach(self, opened: Masks) -> Masks:
+        """[columns]: whether a row that has these columns may read each one too."""
+        return self.costs.cost(opened) + self.costs.marginal(opened) * ~opened <= self.cost_cap * (1 + 1e-9)
 
     def allow_fixed(self, masks: Masks) -> Masks:
         """[...], from [..., columns]: whether every row may read each of these sets."""

@@ -16,6 +16,7 @@ from diwift_dist.tables.encoder import Column, Encoder, is_special
 from diwift_dist.tables.rows import Cells, Masks, Rows
 
 AS_STAKE = "be the stake in the cost of an error"
+_NO_CODE = ". If it is a true amount, add --special-values COL= (in Python, special_values={COL: []})"
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Payoff:
         """[rows]: those that can be decided, since no stake is missing, negative or a special value."""
         return np.logical_and.reduce([np.ones(len(cells), bool), *(stake.usable(cells) for stake in self.stakes)])
 
-    def check_stakes(self, rows: Rows) -> None:
+    def check_stakes(self, rows: Rows, split: str) -> None:
         """Refuse labelled rows of which one that counts has no usable stake."""
         for stake in self.stakes:
             unusable = np.flatnonzero(~stake.usable(rows.cells) & (rows.weights > 0))
@@ -115,7 +116,8 @@ class Payoff:
                 shown = "" if fault == "missing" else f" ({stake.column.texts(cell)[0]})"
                 raise InputError(
                     f"Row {rows.ids[first] + 1:,}: the stake {stake.column.name!r} is {fault}{shown}, so the cost of "
-                    "an error is not known. Give every row an amount of zero or more, or leave out those without one"
+                    f"an error in that {split} row is not known. Give every row an amount of zero or more, or leave "
+                    f"out those without one{_NO_CODE * (fault == 'a special value')}"
                 )
 
     def to_saved(self) -> dict[str, Any]:

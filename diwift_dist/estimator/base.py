@@ -448,7 +448,7 @@ class BaseDIWIFT(OneToOneFeatureMixin, TransformerMixin, parameters.Parameterise
             if not len(source):
                 self._check_read(encoded, masks)
         if self.model_.payoff is not None:
-            self.model_.payoff.check_stakes(source.rows)
+            self.model_.payoff.check_stakes(source.rows, "labelled")
         return source
 
     def _check_read(self, encoded: Encoded, masks: Masks) -> None:

@@ -55,12 +55,13 @@ GroupReader = Callable[[Rows], Mapping[str, Groups]]
 class Rivals:
     """What a model is set beside: itself with every column, itself without monotone directions, another method.
 
-    alternatives: other ways of buying its data, where both cells and errors have costs.
+    free_columns, alternatives: itself with no purchase, and other ways of buying, where cells and errors have costs.
     """
 
     no_selection: Model | None = None
     unconstrained: Model | None = None
     challenger: Challenger | None = None
+    free_columns: Model | None = None
     alternatives: Alternatives | None = None
 
 

@@ -27,11 +27,12 @@ Spent = tuple[Float64s, Float64s]
 class Alternatives:
     """Other ways of buying, chosen on validation rows.
 
+    nothing: the model's own kind of predictor where there is one, or a better predictor would pass for data that pays.
     without: for each vendor that the model may call or not, the waterfall that its callers do best to turn to; or None
     where the model does as it would in an outage. That is always so where it has a fallback, fitted without the vendor.
     """
 
-    nothing: Score
+    nothing: Score | Model
     waterfall: Waterfall
     without: Mapping[int, Waterfall | None]
 
@@ -88,7 +89,7 @@ def money(model: Model, ours: Scores, everything: Scores | None, others: Alterna
     if others is None:
         return found
 
-    by_hand: dict[str, Score | Waterfall] = {"buy_nothing": others.nothing, "waterfall": others.waterfall}
+    by_hand: dict[str, Score | Model | Waterfall] = {"buy_nothing": others.nothing, "waterfall": others.waterfall}
     spent: dict[str, list[Spent]] = {name: [] for name in by_hand}
     totals, callers, start = np.zeros((len(others.without), len(kept))), np.zeros(len(others.without)), 0
     for part in filter(len, kept_rows(rows)):

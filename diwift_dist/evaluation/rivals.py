@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import partial
 from operator import call
 
+import numpy as np
 import torch
 
 from diwift_dist.config import Settings
+from diwift_dist.costs.cost_table import cost_model
 from diwift_dist.evaluation.assessment import HeldOut, Rivals, assess
 from diwift_dist.evaluation.challenger import Challenger, boosted_trees
 from diwift_dist.evaluation.money import Alternatives
@@ -21,7 +23,7 @@ from diwift_dist.network.runtime import one_thread
 from diwift_dist.runs.stages import Artifact, Stages
 from diwift_dist.tables.dataset import Dataset
 from diwift_dist.tables.ingest.plan import read_groups
-from diwift_dist.tables.rows import scan
+from diwift_dist.tables.rows import Masks, scan
 from diwift_dist.tables.scorable import is_log, whole_dataset
 
 _BEFORE_REFIT = (
@@ -31,10 +33,10 @@ _BEFORE_REFIT = (
 
 
 def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: Stages) -> Rivals:
-    """The same fit with every column and, if it has monotone directions, without them."""
+    """The same fit with every column; without any monotone directions; and, where errors have costs, buying nothing."""
 
     def model(fitted: Fitted) -> Model:
-        return (fitted.refitted(executor, stages) if data.test else fitted).model
+        return (fitted.refitted if data.test else fitted.on_training_rows)(executor, stages).model
 
     if whole_dataset(data) is None:
         return Rivals()
@@ -42,7 +44,17 @@ def fit_rivals(data: Dataset, settings: Settings, executor: Executor, stages: St
     if any(settings.selection.monotone.values()):
         free = fit_model(data, settings.updated({"selection.monotone": {}}), executor, stages)
         rivals = replace(rivals, unconstrained=model(free))
+    if (sold := _for_sale(data, settings)).any() and not sold.all():
+        without = tuple(np.flatnonzero(sold).tolist())
+        rivals = replace(rivals, free_columns=model(fit_reference(data, settings, executor, stages, without)))
     return rivals
+
+
+def _for_sale(data: Dataset, settings: Settings) -> Masks:
+    """[columns]: those that cost something beyond what every row reads; none unless errors have costs too."""
+    selection = settings.reading_stakes().selection
+    always, has_both = np.isin(data.encoder.names, selection.always), selection.costs and settings.decision.has_costs
+    return ~always & (cost_model(selection, data.encoder).marginal(always) > 0) & bool(has_both)
 
 
 def draft_rivals(data: Dataset, fits: Dataset, settings: Settings, executor: Executor, stages: Stages) -> None:
@@ -95,7 +107,8 @@ def evaluate(
     if not data.test and fitted.first_predictor and first.fallbacks:  # its fallbacks have trained on these rows
         model = first = replace(first, fallbacks=replace(first.fallbacks, fitted=()))
     if whole is not None and model.costs is not None and model.payoff is not None:
-        rivals = replace(rivals, alternatives=Alternatives.fit(first, whole, settings, is_refitted(fitted, data)))
+        others = Alternatives.fit(first, whole, settings, is_refitted(fitted, data))
+        rivals = replace(rivals, alternatives=replace(others, nothing=rivals.free_columns or others.nothing))
     if is_log(data):
         whole_rows = None if whole is None else _held_out(whole).source
         evaluation, details = assess_on_log(model, rivals, held_out, whole_rows, settings, executor)

@@ -45,6 +45,7 @@ PART_VALUES = 64_000_000  # rows times inputs, which bounds a job's memory
 LEAST_PART_ROWS = 200_000  # down to which parts are made smaller, so that each worker has one
 MOST_WORKERS = 8  # for which that is done; more parts would leave each too few trees
 MOST_PARTS = 16
+LEAST_ROUNDS = 200  # that `MOST_TREES` must leave to each part; with many classes there are fewer parts
 MOST_ROUNDS = 2500
 MOST_TREES = 12_000  # of all parts and outputs, which bounds the model's size
 STOPPING_ROWS = 50_000  # validation rows, for each part
@@ -109,9 +110,10 @@ class Boost(Stage[Retrained]):
         width = training.features.width + _VALUES_PER_OUTPUT * model.task.n_outputs
         width += len(training.pairs) + 2 * len(data.encoder.names) if training.pairs else 0
         part_rows = max(PART_VALUES // width, rows_to_hold(len(data.encoder.names)))
-        predictor, used, shapes, steps = model.predictor, RowsUsed(), list(SHAPES), list[BoostingStep]()
-        for rows in step_sizes(rows_to_hold(len(data.encoder.names)), min(len(data.train), MOST_PARTS * part_rows)):
-            parts = part_count(rows, part_rows, self.settings.workers)
+        most_parts = int(np.clip(MOST_TREES // (LEAST_ROUNDS * model.task.n_outputs), 1, MOST_PARTS))
+        predictor, facts, shapes, steps = model.predictor, self.retrained.facts, list(SHAPES), list[BoostingStep]()
+        for rows in step_sizes(rows_to_hold(len(data.encoder.names)), min(len(data.train), most_parts * part_rows)):
+            parts = min(part_count(rows, part_rows, self.settings.workers), most_parts)
             jobs = [job for shape in shapes for job in self._boosters(rows, parts, shape)]
             trees = executor.map(partial(_trees, training, stages or MemoryStages()), jobs)
             by_shape = {shape: trees[at * parts : (at + 1) * parts] for at, shape in enumerate(shapes)}
@@ -124,12 +126,13 @@ class Boost(Stage[Retrained]):
             gain, null_loss = before.loss - best.loss, training.null_loss
             shapes = [str(best.shape)]
             if gain.value > 0:
-                predictor, used = best.predictor, RowsUsed(boost=rows, calibrate=judging)
+                predictor, facts = best.predictor, _with_loss(facts, best.loss.value)
+                facts |= with_rows_used(facts, RowsUsed(boost=rows, calibrate=judging))
             steps.append(BoostingStep(rows=rows, parts=parts, shape=shapes[0], gain=gain.value / null_loss))
             if gain.value + gain.standard_error < LEAST_GAIN * null_loss:
                 break
         model = with_true_total(replace(model, predictor=predictor), data.train, data.valid, self._seed("total"))
-        return Retrained(model, with_rows_used(self.retrained.facts, used) | FitFacts(boosting=steps))
+        return Retrained(model, facts | FitFacts(boosting=steps))
 
     def _seed(self, *path: str | int) -> int:
         return derive_seed(self.settings.seed, self.name, *path)
@@ -144,8 +147,8 @@ class Boost(Stage[Retrained]):
         network, counts = self._network(), data.train.stratum_counts
         intercept = encoder.task.loss.intercept(torch.tensor(counts)).numpy()
         start = BoostingStart(intercept, network, BOOSTING_START_SHARE if network else 0.0)
-        null_loss = encoder.task.loss.null_loss(counts)
-        return TreeTraining(encoder, selector, readable, signs, features, start, recipe.pairs, null_loss)
+        null_loss, profit = encoder.task.loss.null_loss(counts), self.retrained.model.objective == "profit"
+        return TreeTraining(encoder, selector, readable, signs, features, start, recipe.pairs, null_loss, profit)
 
     def _network(self) -> NetworkHead | None:
         """The blend's networks as one head, with the out-of-fold label rates that a saved model has lost."""
@@ -222,6 +225,15 @@ def part_count(rows: int, part_rows: int, workers: int) -> int:
     """As few as memory allows, since larger parts learn more; but a multiple of the workers, if none is too small."""
     at_once = max(min(workers, MOST_WORKERS, rows // LEAST_PART_ROWS), 1)
     return min(at_once * math.ceil(rows / part_rows / at_once), MOST_PARTS)
+
+
+def _with_loss(facts: FitFacts, loss: float) -> FitFacts:
+    """With this as the validation loss."""
+    score = facts["valid"].copy()
+    score["loss"] = loss
+    if "log_loss" in score:
+        score["log_loss"] = loss
+    return facts | FitFacts(valid=score)
 
 
 def _trees(training: TreeTraining, kept: Stages, job: _Booster) -> Head | None:

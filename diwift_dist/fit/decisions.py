@@ -121,9 +121,9 @@ def check_decision(classes: NDArray, settings: DecisionSettings) -> None:
 def check_stakes(data: Dataset, settings: DecisionSettings) -> None:
     """Refuse a stake that is no column of amounts, or that some row lacks."""
     if (payoff := Payoff.of(settings, data.encoder)) and payoff.stakes:
-        for source in (data.train, data.valid, data.test):
+        for split, source in {"training": data.train, "validation": data.valid, "test": data.test}.items():
             for rows in () if source is None else scan(source):
-                payoff.check_stakes(rows)
+                payoff.check_stakes(rows, split)
 
 
 def with_threshold(

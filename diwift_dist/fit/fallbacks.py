@@ -22,6 +22,7 @@ from diwift_dist.runs.stages import Stages
 from diwift_dist.stability.previous import fit_with_prior
 from diwift_dist.stability.prior import SelectorPrior
 from diwift_dist.tables.dataset import Dataset, scored_rows
+from diwift_dist.tables.rows import Masks
 from diwift_dist.tables.scorable import ever_fetched, measured_on
 
 NOT_MISSED = 0.01  # of D², and under the profit objective of errors and fees too; what a vendor's loss may cost
@@ -29,13 +30,13 @@ NOT_MISSED = 0.01  # of D², and under the profit objective of errors and fees t
 
 @dataclass(frozen=True)
 class FallbackJob:
-    """One fit without a group of the cost table, whose columns are `down`."""
+    """One fit without a group of the cost table, whose columns are among those that it does `without`."""
 
     data: Dataset
     settings: Settings
     stages: Stages
     group: int
-    down: tuple[int, ...]
+    without: tuple[int, ...]
     prior: SelectorPrior | None
     warm_start: Model | None
 
@@ -72,20 +73,30 @@ def fallback_jobs(
 ) -> list[FallbackJob]:
     """`model` has not trained on the validation rows."""
     selection, costs, names, jobs = settings.selection, model.cost_model, data.encoder.names, []
-    for group, down in missed_vendors(model, data, settings.seed).items() if selection.fallbacks else ():
-        others = ~costs.members[group]
-        always = np.isin(names, selection.always) & others
-        if selection.cost_cap is not None:  # it reads all that a row can have bought already
-            assert isinstance(model.selector, Tree)
-            routes = as_paid(model.selector, costs).reads
-            always |= routes[(routes & ~others).any(1)].any(0) & others & ~costs.at_hand
-            if not Limits.of(selection, costs).allow_fixed(always):
+    for group in missed_vendors(model, data, settings.seed) if selection.fallbacks else ():
+        down, bought = costs.members[group], _bought_with(model, group)
+        # A vendor that a row has called already is not called again for the priced cells that it left out.
+        usable = ~down & ~(costs.with_groups(bought) & costs.priced_in_group & ~bought).any(0)
+        always, cap = np.isin(names, selection.always) & usable, selection.cost_cap
+        if cap is not None:  # it reads, or else leaves room for, all that a row can have bought already
+            spent = always | (bought.any(0) & ~down & ~costs.at_hand)
+            if not Limits.of(selection, costs).allow_fixed(spent):
                 continue
-        if (others & ever_fetched(data)).any():
-            own = settings.updated({"selection.always": list(compress(names, always))})
+            always = spent & usable
+            cap = max(cap - float(costs.cost(spent) - costs.cost(always)), float(costs.cost(always)))
+        if (usable & ever_fetched(data)).any():
+            own = settings.updated({"selection": {"always": list(compress(names, always)), "cost_cap": cap}})
             prior = _prior(previous, costs.group_names[group], data) if settings.stability.alpha else None
-            jobs.append(FallbackJob(replace(data, test=None), own, stages, group, down, prior, warm_start))
+            without = tuple(np.flatnonzero(~usable).tolist())
+            jobs.append(FallbackJob(replace(data, test=None), own, stages, group, without, prior, warm_start))
     return jobs[: selection.fallbacks]
+
+
+def _bought_with(model: Model, group: int) -> Masks:
+    """[routes, columns]: what each route that calls this vendor pays for. A selector that is no tree has one."""
+    costs, selector = model.cost_model, model.selector
+    routes = as_paid(selector, costs).reads if isinstance(selector, Tree) else selector.needed[None]
+    return routes[routes @ costs.members[group]]
 
 
 def _prior(previous: Model | None, vendor: str, data: Dataset) -> SelectorPrior | None:
@@ -104,7 +115,7 @@ def fit_fallbacks(jobs: list[FallbackJob], executor: Executor) -> tuple[Fallback
 
 def _fit(job: FallbackJob) -> Fallback:
     executor = SerialExecutor()
-    fitted, _ = fit_with_prior(job.data, job.settings, executor, job.stages, job.prior, job.warm_start, job.down)
+    fitted, _ = fit_with_prior(job.data, job.settings, executor, job.stages, job.prior, job.warm_start, job.without)
     fitted = fitted.refitted(executor, job.stages)
     fitted = replace(fitted, model=replace(fitted.model, fallbacks=Fallbacks()))
     one = ready_to_save(fitted, job.data, job.settings, executor)

@@ -93,19 +93,24 @@ def fit_model(
             )
             final = settle.run(executor, stages)
             refit = partial(settle.completed, final) if refit else None
+    fitted = Fitted(final.model, final.key, final.facts, pretrained.network, refit, is_draft=large)
     if selection.costs is None:
-        return Fitted(final.model, final.key, final.facts, pretrained.network, refit)
+        return fitted
     costs = cost_model(selection, data.encoder)
     model = replace(final.model, costs=costs, max_rounds=selection.max_rounds)
-    return Fitted(model, f"{final.key}-{costs.key}", final.facts, pretrained.network, refit)
+    return replace(fitted, model=model, key=f"{final.key}-{costs.key}")
 
 
 def fit_reference(
-    data: Dataset, settings: Settings, executor: Executor | None = None, stages: Stages | None = None
+    data: Dataset,
+    settings: Settings,
+    executor: Executor | None = None,
+    stages: Stages | None = None,
+    without: tuple[int, ...] = (),
 ) -> Fitted:
-    """The same predictor, trained alike, that reads every column."""
+    """The same predictor, trained alike, that reads every column but those that it does `without`."""
     unlimited = {"objective": "none", "max_cost": None, "cost_cap": None}
-    return fit_model(data, settings.updated({"selection": unlimited}), executor, stages)
+    return fit_model(data, settings.updated({"selection": unlimited}), executor, stages, without=without)
 
 
 def pretrain_network(data: Dataset, settings: Settings, executor: Executor | None = None) -> TrainedSurrogate:

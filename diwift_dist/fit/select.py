@@ -86,6 +86,8 @@ def select(
         surrogate = adapted(context, surrogate, tree, context.steps(settings.steps, ADAPTATION_STEPS))
         surrogate = context.restricted(surrogate, context.features.tensor(tree.needed))[1]
         return Selection(tree, surrogate, "consensus", objective.price / objective.null_loss, True, RowsUsed())
+    # A column that no row may buy would raise the price of all the others.
+    allowed = allowed & objective.limits.within_reach(objective.always)
     h = settings.influence_weight * direction if direction is not None and settings.influence_weight else None
     influence = InfluenceTerm.of(context, surrogate, allowed, h, regions)
     prior = partial(_prior_penalties, stability, objective.null_loss)
@@ -119,7 +121,8 @@ def select(
     price = search.price if search.limited else objective.price
     if large:
         steadying = partial(_prior_penalties, stability, judge.prior_factor * objective.null_loss)
-        tree, rows["widen"] = large.widened(best.tree, price, allowed & ~influence.involved, settings.depth, steadying)
+        asked = price if objective.limits.bounds_means else objective.price  # a cap makes no column dearer
+        tree, rows["widen"] = large.widened(best.tree, asked, allowed & ~influence.involved, settings.depth, steadying)
         best = replace(best, tree=tree, kind="segments" if best.kind.startswith("fixed") else best.kind)
 
     selector: Selector = best.tree

@@ -213,6 +213,7 @@ class Fitted:
 
     refit: the stage that trains the predictor on more rows, if that is still to come: on the validation rows too, or on
     all the training rows of a large table. first_predictor: the one that it replaced, if it took validation rows.
+    is_draft: whether it is the latter that is still to come.
     """
 
     model: Model
@@ -221,6 +222,7 @@ class Fitted:
     pretrained: TrainedSurrogate
     refit: Callable[[Executor, Stages], Retrained] | None = None
     first_predictor: Blend | None = None
+    is_draft: bool = False
 
     def refitted(self, executor: Executor, stages: Stages) -> "Fitted":
         """Only a fit that is to be used needs this. Those that are compared on validation rows do without."""
@@ -230,6 +232,10 @@ class Fitted:
         model, facts = replace(self.model, predictor=final.model.predictor), self.facts | final.facts
         first = self.model.predictor if "refit" in final.facts else None
         return Fitted(model, f"{self.key}-{final.key}", facts, self.pretrained, None, first)
+
+    def on_training_rows(self, executor: Executor, stages: Stages) -> "Fitted":
+        """The best that it gets without training on a validation row."""
+        return self.refitted(executor, stages) if self.is_draft else self
 
     @property
     def before_refit(self) -> Model:

@@ -91,7 +91,8 @@ def level_statistics(
         _targets(labels, classes), map(versions, totals.sums), totals.squares, strict=True
     ):
         mean = sums[0].sum() / counts[0].sum()
-        variance = max(squares / counts[0].sum() - mean**2, 0.0) * repeats(groups, rows.cells[known, column], target)
+        excess = repeats(groups, rows.cells[known, column], target) - 1  # which a sample shows only its share of
+        variance = max(squares / counts[0].sum() - mean**2, 0.0) * (1 + excess * totals.rows / max(len(labels), 1))
         prior_rows = _prior_rows(counts[0], sums[0] - mean * counts[0], variance)
         means = (sums + prior_rows * mean) / (counts + prior_rows)
         statistics.append(task.linked(means) - task.linked(np.array([mean])))

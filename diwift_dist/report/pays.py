@@ -53,8 +53,10 @@ def answer(run: Evaluation) -> str:
     ours = f"plus fees come to {number(found['model']['per_row'], digits)} a row"
     if "buy_nothing" not in found:
         return f"Errors {ours}, against {number(found['no_model']['per_row'], digits)} with no model."
-    if not found["model"]["fees"]:
+    if not (fees := found["model"]["fees"]):
         return f"The model buys no data, and its errors cost {number(found['model']['per_row'], digits)} a row."
+    if math.isclose(fees, found["buy_nothing"]["fees"], rel_tol=1e-6):
+        return f"The model buys only what it must always read, and errors {ours}."
     opening = {
         "gain": "The data pays",
         "loss": "The data does not pay",

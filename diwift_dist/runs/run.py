@@ -18,6 +18,7 @@ from diwift_dist.fit.own_log import log_warnings
 from diwift_dist.fit.record import check_saving, ready_to_save
 from diwift_dist.fit.train import TrainFacts, train
 from diwift_dist.fit.tuning import Sweeper
+from diwift_dist.model import Model
 from diwift_dist.model.format import save_model
 from diwift_dist.network.context import is_large
 from diwift_dist.network.runtime import one_thread
@@ -78,7 +79,7 @@ def run_stages(
     inputs = {
         "ingest": data.facts["ingest_key"],
         "fit": fitted.key,
-        "models": [model.digest for model in (fitted.model, rivals.no_selection, rivals.unconstrained) if model],
+        "models": [model.digest for model in (fitted.model, *vars(rivals).values()) if isinstance(model, Model)],
         "settings": tuned.model_dump(mode="json", exclude={"engine", "stability", "tuning"}),
     }
     kept = stages.run("evaluate", inputs, measure)

@@ -164,7 +164,8 @@ class SegmentSearch:
         inside = self._parted(below.side(split, right), segments, candidates)
         outside = self.grow(below.side(split, not right), splitters, candidates)
         sides = (outside, inside) if right else (inside, outside)
-        return replace(node, branches=[(split, *sides)], split_penalty=SPLIT_COLUMNS * self.price)
+        opening = node.losses[(node.column_sets == below.opened).all(1)].item()  # the sides count from there
+        return replace(node, branches=[(split, *sides)], split_penalty=opening + SPLIT_COLUMNS * self.price)
 
     def _parted(self, route: Route, segments: Sequence[tuple[CellSplit, bool]], candidates: Masks) -> Node:
         """A balanced tree with a leaf for each of some levels."""
@@ -215,7 +216,7 @@ class SegmentSearch:
             found = {column: {one: gain for one in own if (gain := gain_of(one))} for column, own in effects.items()}
             columns, gains = np.array(list(found)), np.array([sum(own.values()) for own in found.values()])
             surplus = gains - penalties[columns] - self.price * share * self._costs(sets[-1], columns)
-            if not (pays := (surplus > 0) & (gains > 0)).any():
+            if not (pays := (surplus > 0) & (gains > 0) & objective.limits.within_reach(sets[-1])[columns]).any():
                 break
             best = int(columns[np.where(pays, surplus, 0).argmax()])
             sets.append(sets[-1] | (np.arange(len(opened)) == best))
@@ -237,6 +238,7 @@ class SegmentSearch:
             by_segment = ((members @ one.reshape(count, -1)).reshape(len(members), EFFECT_BINS, -1) for one in tables)
             gains[:, at] = train.gains(*by_segment)
         surplus = (gains - self.price * shares[:, None] * self._costs(route.opened, hidden)).clip(min=0)
+        surplus *= self.objective.limits.within_reach(route.opened | (np.arange(len(route.opened)) == column))[hidden]
         large_enough = np.minimum(sizes, len(rows) - sizes) >= MIN_SEGMENT_ROWS
         earned = (surplus.sum(1) - SPLIT_COLUMNS * self.price).clip(min=0) * large_enough
         chosen = np.flatnonzero(earned) if self.categorical[column] else earned.argmax(keepdims=True)

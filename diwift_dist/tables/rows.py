@@ -11,6 +11,8 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas.util import hash_array
+from scipy.special import pdtr
 
 from diwift_dist.seeds import derive_seed
 
@@ -22,6 +24,7 @@ RARE_STRATUM_SHARE = 0.1
 """Rare strata are drawn until together they could fill this share of a batch."""
 _FAR_LABEL = 5.0  # standard deviations, beyond which a target is drawn in proportion to its square
 _MAX_SAMPLED_SHARDS = 8
+_MOST_DRAWS = 10  # of one group in a bootstrap
 
 _UNFETCHED_BITS = np.uint32(0x7FC0_D1F7)
 UNFETCHED_CELL = _UNFETCHED_BITS.view(np.float32)
@@ -163,17 +166,29 @@ class DerivedSource:
 
 @dataclass(frozen=True)
 class BootstrapSource(DerivedSource):
-    """A stratified bootstrap, as weights on another source. Rows of weight zero are out of the bag."""
+    """A stratified bootstrap, as weights on another source. Rows of weight zero are out of the bag.
+
+    A group is drawn as a whole, or the rows out of the bag would have near twins in it.
+    """
 
     seed: int
 
     def shard(self, index: int) -> Rows:
         rows = self.source.shard(index)
+        if rows.groups is not None:
+            return replace(rows, weights=rows.weights * self._group_counts(rows.groups, rows.strata))
         rng = np.random.default_rng(derive_seed(self.seed, "bootstrap", index))
         strata = [np.flatnonzero(rows.strata == stratum) for stratum in np.unique(rows.strata)]
         drawn = np.concatenate([rng.choice(members, len(members)) for members in strata])
         counts = np.bincount(drawn, minlength=len(rows)).astype(np.float32)
         return replace(rows, weights=rows.weights * counts)
+
+    def _group_counts(self, groups: NDArray[np.int64], strata: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Poisson draws that every shard makes alike, scaled to each stratum's size. One with no draw stays whole."""
+        uniform = hash_array(groups ^ np.int64(derive_seed(self.seed, "groups"))) / 2.0**64
+        counts = pdtr(np.arange(_MOST_DRAWS), 1.0).searchsorted(uniform)
+        counts[np.bincount(strata, counts)[strata] == 0] = 1
+        return (counts * np.bincount(strata)[strata] / np.bincount(strata, counts)[strata]).astype(np.float32)
 
 
 def stratum_boosts(totals: NDArray) -> NDArray[np.float64]:

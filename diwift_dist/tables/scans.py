@@ -12,8 +12,7 @@ from diwift_dist.seeds import derive_seed
 from diwift_dist.tables.limits import block_rows
 from diwift_dist.tables.rows import Rows, RowSource
 
-SCANNED_BLOCKS = 4  # in each job of a scan
-_SHARDS_PER_PART = 4  # from which parts of whole shards are about equally large
+_SHARDS_PER_PART = 4  # from which parts of whole shards are about equally large; a job of a scan has so many
 _JOBS_PER_WORKER = 4  # whose results the driver holds at once
 
 
@@ -78,7 +77,8 @@ def scan_parts(
 ) -> Iterator[Result]:
     """The job's result for each of many small parts, which hold so many rows or all, in an order that is fixed."""
     rows = min(rows or len(source), len(source))
-    count = max(round(source.shard_count * rows / len(source) / SCANNED_BLOCKS), min(source.shard_count, 2))
+    # Rounded down, or parts would be too many for whole shards, and each would read them all.
+    count = max(source.shard_count * rows // len(source) // _SHARDS_PER_PART, min(source.shard_count, 2))
     parts, step = divide(source, rows, count, seed), executor.parallelism * _JOBS_PER_WORKER
     for start in range(0, count, step):
         yield from executor.map(job, parts[start : start + step])

@@ -68,3 +68,11 @@ def test_an_unknown_method_is_refused_before_anything_is_written(command, tmp_pa
     with pytest.raises(InputError, match="'xgboost': choose from routed"):
         diwift(*command, "--method", "xgboost")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_stake_that_some_rows_lack_is_refused_before_any_fit(command, tmp_path):
+    table = pd.read_csv(tmp_path / "table.csv")
+    table.assign(**{"loan  size": (100.0 + table.index).where(table.index % 3 > 0)}).to_csv(command[1], index=False)
+    costs = ["--positive", table["label"].iloc[0], "--false-negative-cost", "0.5*loan  size"]
+    with pytest.raises(InputError, match="the stake 'loan size' is missing"):
+        diwift(*command, *costs)

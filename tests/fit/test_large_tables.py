@@ -64,6 +64,17 @@ def test_boosting_grows_to_all_the_rows_while_that_pays(draft, fitted, fresh):
     assert fitted.before_refit.predictor is fitted.model.predictor  # it has trained on no validation row
 
 
+def test_the_validation_loss_and_the_rivals_are_those_of_the_boosted_trees(draft, fitted):
+    valid = dataset().valid.shard(0)
+    assert fitted.facts["valid"]["loss"] == pytest.approx(log_loss(fitted.model, valid.cells, valid.labels), rel=0.01)
+    assert draft.on_training_rows(SerialExecutor(), MemoryStages()).model.digest == fitted.model.digest
+
+
+def test_there_are_no_more_parts_than_the_limit_on_trees_leaves_rounds_for(draft, monkeypatch):
+    monkeypatch.setattr(boost, "MOST_TREES", boost.LEAST_ROUNDS)
+    assert {step["parts"] for step in draft.refitted(SerialExecutor(), MemoryStages()).facts["boosting"]} == {1}
+
+
 def test_boosting_stops_where_more_rows_gained_too_little(draft, monkeypatch):
     monkeypatch.setattr(boost, "LEAST_GAIN", 0.5)
     assert len(draft.refitted(SerialExecutor(), MemoryStages()).facts["boosting"]) == 1

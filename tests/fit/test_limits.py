@@ -79,6 +79,16 @@ def test_no_row_costs_more_than_the_cap(fresh, parameters):
     assert 2 < model.model_.cost_model.cost(tree.reads[tree.is_leaf]).max() <= 4.7
 
 
+@pytest.mark.usefixtures("short_teacher")
+def test_a_column_beyond_the_cap_does_not_raise_the_price_of_the_others():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1500, 3)), columns=["dear", "weak", "noise"])
+    model = DIWIFTRegressor(costs={"dear": 6, "weak": 1, "noise": 1}, cost_cap=5, settings=QUICK | MASKS_ONLY)
+    model.fit(X, X["dear"] + 0.2 * X["weak"] + 0.3 * rng.normal(size=1500))
+    assert model.facts_["price"] < 0.001
+    assert model.select(X)["weak"].all()
+
+
 @pytest.mark.parametrize("estimator", [DIWIFTClassifier, DIWIFTRegressor])
 @pytest.mark.usefixtures("short_teacher")
 def test_max_cost_bounds_the_mean_on_fresh_rows(fresh, estimator):

@@ -11,13 +11,23 @@ from scipy.special import expit
 
 from diwift_dist import DIWIFTClassifier, DIWIFTRegressor, load
 from diwift_dist.config import Settings
+from diwift_dist.costs.cost_table import with_cost_rows
+from diwift_dist.costs.payoff import Payoff
 from diwift_dist.errors import InputError
 from diwift_dist.evaluation.metrics import model_score
+from diwift_dist.evaluation.rivals import fit_rivals
+from diwift_dist.executor import SerialExecutor
 from diwift_dist.fit.tuning import search_space
 from diwift_dist.model.tree import Tree
 from diwift_dist.production.candidate import Incumbent, Promoted
 from diwift_dist.production.gates import Gates, judge
+from diwift_dist.report.pays import answer
+from diwift_dist.runs.folder import RunFolder
+from diwift_dist.runs.run import run_stages
+from diwift_dist.runs.tracking import ingested
+from diwift_dist.storage import Location
 from diwift_dist.tables.frames import dataset_from_frames
+from diwift_dist.tables.rows import in_memory
 from tests.model.test_export import run_sql
 from tests.support import BRIEF
 from tests.tables.test_logs import logged
@@ -112,6 +122,27 @@ def test_tuning_and_the_gates_judge_by_errors_plus_fees(model):
     space = search_space(Settings().updated({"selection.objective": "profit"}))
     assert "selection.depth" in space
     assert "selection.price" not in space
+
+
+def test_buying_nothing_has_the_same_predictor_and_what_every_row_must_read(tmp_path):
+    X.assign(label=y).to_parquet(tmp_path / "loans.parquet")
+    COSTS.assign(group_cost=COSTS["group_cost"] * 1000).to_csv(tmp_path / "costs.csv", index=False)
+    options = {"data.tables": [str(tmp_path / "loans.parquet")], "data.target": "label", "review.challenger": False}
+    options |= {"selection.objective": "profit", "selection.costs": str(tmp_path / "costs.csv")}
+    options |= {"selection.always": ["noise"], "decision.positive": "bad"}
+    options |= {f"decision.{name}": PROFIT[name] for name in ("false_negative_cost", "false_positive_cost")}
+    settings = Settings().updated(PROFIT["settings"] | options)
+    with RunFolder.open(Location.of(tmp_path / "run")) as folder:
+        metrics = run_stages(settings, folder, SerialExecutor())
+        data = ingested(settings, folder.stages, SerialExecutor())
+        nothing = fit_rivals(data, with_cost_rows(settings), SerialExecutor(), folder.stages).free_columns
+    rows = in_memory(data.test)
+    chances = nothing.predict_with_mask(rows.cells)[0][:, 1]
+    payoff = Payoff.of(settings.decision, data.encoder)
+    errors = payoff.error_costs(rows.cells, rows.labels, chances >= payoff.thresholds(rows.cells))
+    assert nothing.needed_columns == ["score", "noise", "loan"]
+    assert metrics["money"]["policies"]["buy_nothing"]["errors"] == pytest.approx(errors.mean())
+    assert answer(metrics).startswith("The model buys only what it must always read")
 
 
 def test_a_retrain_keeps_the_previous_policy_and_a_direction_holds(model, tmp_path):

@@ -117,6 +117,16 @@ def test_the_plain_set_keeps_one_of_two_near_copies_and_drops_noise():
     assert np.flatnonzero(chosen).tolist() in ([0, 1], [1, 2])
 
 
+@pytest.mark.parametrize("spread", [0, 1])
+def test_a_category_of_many_levels_must_beat_what_it_gains_by_chance(spread):
+    for seed in range(4):
+        frame, rng = numbers(1000, 1, seed)
+        level = rng.integers(50, size=1000)
+        labels = frame["x0"] + spread * rng.normal(size=50)[level] > rng.logistic(size=1000)
+        path = plain_of(frame.assign(shop=[f"s{code}" for code in level]), labels).paths[0]
+        assert path.best_set(0.0003).tolist() == [True, bool(spread)]
+
+
 @pytest.mark.parametrize(("slope", "fewest", "most"), [(1.2, 10, 10), (0, 0, 1)], ids=["signal", "noise"])
 def test_thirty_positive_rows_show_a_strong_column_and_noise_does_not_pass(slope, fewest, most):
     passed = 0

@@ -14,6 +14,7 @@ from diwift_dist.distributed.ray_data import BatchScorer
 from diwift_dist.errors import FetchError, InputError
 from diwift_dist.estimator.review import labelled_rows
 from diwift_dist.executor import SerialExecutor
+from diwift_dist.fit import fallbacks
 from diwift_dist.fit.fallbacks import fallback_jobs, fit_fallbacks
 from diwift_dist.fit.outage_calibration import with_outage_calibrations
 from diwift_dist.model.fallbacks import Fallback, Fallbacks
@@ -258,3 +259,21 @@ def test_only_a_vendor_that_is_missed_gets_a_fallback_and_that_is_drawn_to_the_p
     (fallback,) = fit_fallbacks(jobs[:1], SerialExecutor())
     assert jobs[0].prior.previous.selector is previous.fallbacks.fitted[0].selector
     assert fallback.selector.needed.tolist() == jobs[0].prior.previous.selector.needed.tolist()
+
+
+@pytest.mark.parametrize(("cap", "left"), [(None, None), (9, 8)])
+def test_a_fallback_does_without_the_priced_cells_that_an_earlier_call_may_have_left_out(
+    cap, left, brief_settings, monkeypatch
+):
+    """Every row that calls the bureau has called the bank for its income, and only some for the day of joining."""
+    income, data = built.NAMES[2], dataset_from_frames(built.rows(40), np.arange(40) % 2)
+    groups = {"debts": ("bureau", 1), income: ("bank", 4), "joined": ("bank", 4)}
+    prices = [{"column": name, "cost": 1, "group": group, "group_cost": fee} for name, (group, fee) in groups.items()]
+    prices.append({"column": "*", "cost": 0})
+    tree = Tree.branch(ThresholdSplit(0, 0.0), reading(income, "debts"), reading(income, "joined", "debts"))
+    model = replace(built.model(), selector=tree, costs=match_costs(read_costs(pd.DataFrame(prices)), built.NAMES))
+    monkeypatch.setattr(fallbacks, "missed_vendors", lambda *_: [model.costs.group_names.index("bureau")])
+    settings = brief_settings.updated({"selection": {"costs": prices, "cost_cap": cap, "fallbacks": 1}})
+    (job,) = fallback_jobs(model, data, settings, MemoryStages(), None, None)
+    assert {built.NAMES[at] for at in job.without} == {"debts", "joined"}
+    assert (job.settings.selection.cost_cap, job.settings.selection.always) == (left, (income,) * bool(cap))

@@ -50,6 +50,18 @@ def test_each_rare_level_reads_its_own_column():
     np.testing.assert_array_equal(read[2:5], [x[KIND] == 1, x[KIND] == 3, np.zeros(ROWS)])
 
 
+def test_a_segment_keeps_its_route_where_all_rows_lack_a_stronger_column():
+    x, read = widened(lambda x: 2 * (x[KIND] == 1) * x[2] + 0.5 * x[4])
+    assert read[4].all()
+    np.testing.assert_array_equal(read[2], x[KIND] == 1)
+
+
+def test_a_column_beyond_the_cap_does_not_hide_a_segment():
+    costs = replace(FREE_OF_LIMITS.costs, column_cost=np.array([1, 1, 1, 1, 10, 1.0]))
+    x, read = widened(lambda x: by_kind(x) + x[4], objective=replace(OBJECTIVE, limits=Limits(costs, cost_cap=5)))
+    np.testing.assert_array_equal(read[2:5], [x[KIND] == 1, x[KIND] == 3, np.zeros(ROWS)])
+
+
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_the_tail_of_a_number_gets_a_route(sign):
     x, read = widened(lambda x: 1.5 * (sign * x[0] > 2.06) * x[4])

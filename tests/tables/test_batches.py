@@ -1,9 +1,11 @@
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pytest
 
-from diwift_dist.tables.rows import BootstrapSource, Focused, MemorySource, Rows, batches, sample
+from diwift_dist.tables.rows import BootstrapSource, Focused, MemorySource, Rows, batches, in_memory, sample
+from tests.fit.large import Sharded
 
 
 def source(rows, positives):
@@ -58,3 +60,14 @@ def test_a_bootstrap_is_stratified_and_never_serves_rows_out_of_the_bag():
     in_bag = set(rows.ids[rows.weights > 0])
     assert len(in_bag) < 160
     assert set(drawn(batches(bootstrap, 100, 0), 10).ids) == in_bag == set(sample(bootstrap, 1000, 0).ids)
+
+
+def test_a_bootstrap_draws_a_group_as_a_whole_in_every_shard_and_keeps_each_class():
+    rows = source(2000, 2).shard(0)
+    rows = replace(rows, groups=rows.ids // 10)
+    for seed in range(10):
+        bag = in_memory(BootstrapSource(Sharded(MemorySource(rows, 2), 3), seed))
+        common = bag.take(bag.labels == 0)
+        assert set(common.groups[common.weights > 0]).isdisjoint(common.groups[common.weights == 0])
+        assert 0.25 < np.mean(common.weights == 0) < 0.5
+        assert np.bincount(bag.labels, bag.weights) == pytest.approx([1998, 2], rel=1e-4)

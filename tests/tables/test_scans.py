@@ -8,7 +8,7 @@ from diwift_dist.executor import SerialExecutor
 from diwift_dist.network.label_rates import TableTotals, level_statistics
 from diwift_dist.tables.frames import dataset_from_frames
 from diwift_dist.tables.rows import MemorySource, Rows
-from diwift_dist.tables.scans import divide
+from diwift_dist.tables.scans import divide, scan_parts
 from tests.fit.large import Sharded
 
 
@@ -44,6 +44,24 @@ def test_a_small_sample_of_even_classes_opens_few_shards():
     (part,) = divide(source_of(np.arange(40_000) // 20 % 2, 20), 3000, 1, seed=0)
     assert len(part.shards) == 2
     assert len(part.rows()) == pytest.approx(3000, rel=0.1)
+
+
+@pytest.mark.parametrize(("shards", "scanned"), [(30, 30), (31, 31), (32, 32), (40, 23)])
+def test_a_scan_reads_each_shard_once(shards, scanned):
+    source = source_of(np.arange(100 * shards) // shards % 2, shards)
+    opened = [at for own in scan_parts(lambda part: part.shards, source, SerialExecutor(), 100 * scanned) for at in own]
+    assert len(opened) == len(set(opened)) == scanned
+
+
+def test_a_sample_shows_how_alike_a_groups_rows_are_in_the_whole_table():
+    rng, groups = np.random.default_rng(0), np.arange(20_000) // 20
+    shops = rng.integers(0, 40, 1000)
+    labels = (rng.normal(size=40)[shops] / 3 > rng.logistic(size=1000))[groups]
+    data = dataset_from_frames(pd.DataFrame({"shop": [f"s{code}" for code in shops[groups]]}), labels, groups=groups)
+    rows, task = data.train.shard(0), data.encoder.task
+    totals, few = TableTotals.of(data.encoder, data.train, SerialExecutor()), rng.random(len(rows)) < 0.15
+    found, whole = (level_statistics(task, one, 0, 41, False, totals)[0].std() for one in (rows.take(few), rows))
+    assert found == pytest.approx(whole, rel=0.2)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
