@@ -64,9 +64,9 @@ class _Teacher:
         """[1 + trees, buckets]: the rows' weights, and then their weighted losses and prices under each tree."""
         totals = np.zeros((1 + len(self.trees), _BUCKETS))
         for rows, found in self._outputs(part, training=False):
-            scores = (objective.scores(self.loss.value(raw, rows.labels), masks) for masks, raw in found)
+            scores = [objective.scores(self.loss.value(raw, rows.labels), masks) for masks, raw in found]
             buckets = fold_of(rows.units, _BUCKETS)
-            totals += [np.bincount(buckets, rows.weights * each, _BUCKETS) for each in (1, *scores)]
+            totals += [np.bincount(buckets, rows.weights * each, _BUCKETS) for each in [np.ones(len(rows)), *scores]]
         return totals
 
     @one_thread()
