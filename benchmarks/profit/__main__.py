@@ -41,6 +41,7 @@ def main(argv: list[str] | None = None) -> None:
     runs = page.runs_of(records := results.records())
     blocks = {
         "summary": page.summary(runs),
+        "precise": page.summary(page.precise(runs)),
         "checks": page.checks(records, runs, timings.records()),
         "dealt": page.by_table(runs, real=False),
         "real": page.by_table(runs, real=True),

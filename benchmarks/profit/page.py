@@ -11,6 +11,7 @@ from benchmarks.results import Record
 from benchmarks.suite.tables import HELD_OUT
 from diwift_dist.estimates import Z_95
 
+PRECISE_POINTS = 25  # of the data's worth; the widest half interval on our lead over buying nothing
 METHODS = {
     "nothing": "Buy nothing",
     "everything": "Buy everything",
@@ -71,6 +72,13 @@ def headline(runs: pd.DataFrame) -> str:
         f"cheap fees, and {dear} at dear ones."
     )
     return textwrap.fill(text, 120)
+
+
+def precise(runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs of those tables whose test rows can measure a share of the worth, whoever leads there."""
+    over_nothing = runs[(runs["method"] == "nothing") & (runs["level"] == "dear")]
+    reach = {table: lead(own)[1] for table, own in over_nothing.groupby("table")}
+    return runs[runs["table"].map(reach) <= PRECISE_POINTS]
 
 
 def summary(runs: pd.DataFrame) -> str:

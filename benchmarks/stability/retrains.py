@@ -28,7 +28,7 @@ from diwift_dist.tasks.metrics import classification_metrics
 
 TABLES = ("adult", "bank", "magic", "spambase", "taiwan_default", "telco_churn")
 HALVES_TABLES = (*TABLES, "german_credit", "heloc", "leads", "mortgage_denial", "support2")
-FRONT_TABLES = ("telco_churn", "heloc")
+FRONT_TABLES = ("bank", "taiwan_default", "telco_churn", "heloc", "leads", "support2")
 SETTINGS = ("budget", "default", "cost")
 CHANGES = (("syn1", "syn2"), ("syn3", "invase4"), ("syn2", "syn3"), ("syn3", "syn1"))
 ALPHAS = (0, 0.5, 1, 2)
