@@ -11,7 +11,6 @@ from diwift_dist.arrays import Float32s
 from diwift_dist.boosting.booster import Arguments, train_booster
 from diwift_dist.model.boosted import MAX_LEAVES, NO_NODE, BoostedHead, tree_inputs
 from diwift_dist.model.features import FeatureKind, FeatureMap
-from diwift_dist.model.pairs import PairRates, both_shown
 from diwift_dist.model.predictors import NetworkHead
 from diwift_dist.tables.rows import Masks, Rows, is_unfetched
 from diwift_dist.tasks import Task
@@ -57,11 +56,11 @@ class BoostingRows:
     def concatenate(parts: Sequence["BoostingRows"]) -> "BoostingRows":
         return BoostingRows(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
-    def with_pairs(self, pairs: Sequence[PairRates], rates: Float32s, masks: Masks) -> "BoostingRows":
-        """With an input for each pair of categories. rates: [rows, pairs]."""
-        if not pairs:
+    def with_pairs(self, rates: Float32s, shown: Masks) -> "BoostingRows":
+        """With an input for each pair of categories. rates, shown: [rows, pairs]."""
+        if not shown.shape[1]:
             return self
-        return replace(self, inputs=np.c_[self.inputs, np.where(both_shown(pairs, masks), rates, np.float32(np.nan))])
+        return replace(self, inputs=np.c_[self.inputs, np.where(shown, rates, np.float32(np.nan))])
 
     @property
     def arguments(self) -> Arguments:

@@ -108,7 +108,7 @@ class Boost(Stage[Retrained]):
         """`stages` keeps each part's trees."""
         data, model, training = self.data, self.retrained.model, self._training(executor)
         width = training.features.width + _VALUES_PER_OUTPUT * model.task.n_outputs
-        width += len(training.pairs) + 2 * len(data.encoder.names) if training.pairs else 0
+        width += len(training.pairs) + len(np.unique(training.pairs))
         part_rows = max(PART_VALUES // width, rows_to_hold(len(data.encoder.names)))
         most_parts = int(np.clip(MOST_TREES // (LEAST_ROUNDS * model.task.n_outputs), 1, MOST_PARTS))
         predictor, facts, shapes, steps = model.predictor, self.retrained.facts, list(SHAPES), list[BoostingStep]()

@@ -11,7 +11,7 @@ from torch import Tensor
 from diwift_dist.boosting.trees import USUAL_SHAPE, BoostingRows, BoostingStart, Shape, boost, boosting_rows
 from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.features import FeatureMap
-from diwift_dist.model.pairs import PairedHead, PairRates, rates_of
+from diwift_dist.model.pairs import PairedHead, PairRates, both_shown, rates_of
 from diwift_dist.model.selectors import Selector
 from diwift_dist.model.tree import Indices
 from diwift_dist.network.features import tensor_masks
@@ -90,32 +90,37 @@ class TreeTraining:
         if valid is not None:
             masks = self.selector.masks(valid.cells)
             validation = boosting_rows(self.features, self.start, valid, masks, training=False)
-            validation = validation.with_pairs(rates, rates_of(rates, valid.cells), masks)
+            validation = validation.with_pairs(rates_of(rates, valid.cells), both_shown(rates, masks))
         features, directions = with_pair_features(self.features, len(rates)), np.pad(self.directions, (0, len(rates)))
         min_gain = BOOSTING_MIN_GAIN * self.null_loss
         trees = boost(self.encoder.task, features, training, validation, directions, rounds, min_gain, seed, shape)
         return PairedHead(rates, trees) if trees and rates else trees
 
     def _training_rows(self, blocks: Iterable[Rows]) -> tuple[BoostingRows, tuple[PairRates, ...]]:
-        """The rows under their own masks, and some of the first block again under others. Only pairs keep the cells."""
-        done, paired, masks, first = [], [], [], None
+        """The rows under their own masks, and some of the first block again under others. Only pairs keep cells."""
+        done, paired, shown, first = [], [], [], None
+        pairs = np.array(self.pairs, np.intp).reshape(-1, 2)
+        columns = np.unique(pairs)
         for rows in blocks:
             first = rows if first is None else first
             own = self.selector.masks(rows.cells)
             done.append(boosting_rows(self.features, self.start, rows, own, training=True))
             if self.pairs:
-                paired.append(rows)
-                masks.append(own)
+                paired.append(replace(rows, cells=rows.cells[:, columns]))
+                shown.append(own[:, pairs].all(2))
         assert first is not None
         places = [np.arange(sum(map(len, paired)))]
-        for at, again, shown in self._repeats(first):
-            done.append(boosting_rows(self.features, self.start, again, shown, training=True))
+        for at, again, masks in self._repeats(first):
+            done.append(boosting_rows(self.features, self.start, again, masks, training=True))
             places.append(at)
-            masks.append(shown)
+            shown.append(masks[:, pairs].all(2))
         if not self.pairs:
             return BoostingRows.concatenate(done), ()
-        rates, out_of_fold = fit_pairs(self.encoder.task, self.pairs, Rows.concatenate(paired))
-        return BoostingRows.concatenate(done).with_pairs(rates, out_of_fold[np.hstack(places)], np.vstack(masks)), rates
+        found, out_of_fold = fit_pairs(
+            self.encoder.task, columns.searchsorted(pairs).tolist(), Rows.concatenate(paired)
+        )
+        rates = tuple(replace(one, first=a, second=b) for one, (a, b) in zip(found, self.pairs, strict=True))
+        return BoostingRows.concatenate(done).with_pairs(out_of_fold[np.hstack(places)], np.vstack(shown)), rates
 
     def _repeats(self, rows: Rows) -> Iterator[tuple[Indices, Rows, Masks]]:
         """Those that train again, with their places and their masks."""

@@ -1,8 +1,9 @@
 """Widen a finished tree on many rows: columns that a route lacks, and routes for rare segments that need their own.
 
 A teacher learns little of a segment that holds one row in 200, so this asks its errors instead. A column's worth in
-some rows is the gain of one Newton step on its bins, which is a score test. Training rows find the segments and their
-columns, and validation rows say what those gain.
+some rows is the gain of one Newton step on its bins, which is a score test. Two columns that matter only together show
+in the product of their signs. Training rows find the segments and their columns, and validation rows say what those
+gain.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,6 +27,7 @@ EFFECT_PRIOR_ROWS = 10.0  # shrinks the effect in each bin
 EVIDENCE = 8.0  # a gain counts if chance gives as much less than once in e ** 8 times
 SPLIT_COLUMNS = 0.05  # what each new route must gain, in prices of a column for all the rows
 MIN_SEGMENT_ROWS = 100
+MOST_PAIRED_COLUMNS = 100  # that a route lacks, for every two of them to be tested together
 
 _MISSING = 0
 
@@ -73,13 +75,43 @@ class Binned:
         first, *second = (np.minimum(self.bins[column], EFFECT_BINS - 1) for column in columns)
         return (first * EFFECT_BINS + second[0] if second else first).astype(np.intp)
 
-    def gains(self, gradient: Float64s, curvature: Float64s) -> Float64s:
+    def signs(self, columns: NDArray[np.intp]) -> Float32s:
+        """[rows, columns]: 1 in the upper half of each column's values, and -1 in the lower."""
+        signs = np.empty((len(self.rows), len(columns)), np.float32)
+        for at, column in enumerate(columns.tolist()):
+            below = np.bincount(self.bins[column]).cumsum() / len(self.rows)
+            signs[:, at] = np.where(self.bins[column] > np.abs(below - 0.5).argmin(), 1, -1)
+        return signs
+
+    def best_pairs(
+        self, signs: Float32s, gradient: Float64s, bins: NDArray[np.intp], members: Float64s
+    ) -> tuple[NDArray[np.intp], Float64s]:
+        """For each segment, the two of `signs` whose product gains most, [segments, 2]; and that gain.
+
+        bins: [rows]. members: [segments, bins], which bins each segment holds.
+        """
+        count, outputs, pairs = members.shape[1], gradient.shape[1], np.triu_indices(signs.shape[1], 1)
+        curvature = _totals(bins, self.rows.curvature, count)
+        means = _totals(bins, gradient, count) / (curvature + self.prior_curvature)
+        centred = (gradient - self.rows.curvature * means[bins]).astype(np.float32)
+        products, ends = np.zeros((count, len(pairs[0]), outputs)), np.bincount(bins, minlength=count).cumsum()
+        for at, rows in enumerate(np.split(bins.astype(np.uint8).argsort(kind="stable"), ends[:-1])):
+            own = signs[rows]
+            own -= own.sum(0) / max(len(rows), 1)  # or a column's own effect would show in its products
+            products[at] = np.stack([((own.T * each) @ own)[pairs] for each in centred[rows].T], 1)
+        by_segment, halves = np.tensordot(members, products, 1) / 2, members @ curvature / 2
+        best = (by_segment**2 / (halves[:, None] + self.prior_curvature)).sum(2).argmax(1)
+        found = by_segment[np.arange(len(members)), best]
+        evidence = EVIDENCE + np.log(signs.shape[1])  # there are that many more pairs than columns
+        return np.stack(pairs, 1)[best], self.gains(np.stack([found, -found], 1), np.stack([halves] * 2, 1), evidence)
+
+    def gains(self, gradient: Float64s, curvature: Float64s, evidence: float = EVIDENCE) -> Float64s:
         """[...], from totals by bin, [..., bins, outputs]: what an effect gains beyond chance, if it clearly does."""
         prior, chance = self.prior_curvature, self._chance_gain
         found = (gradient**2 / (curvature + prior)).sum(-2) - gradient.sum(-2) ** 2 / (curvature.sum(-2) + prior)
         freedom = (curvature / (curvature + prior)).sum((-1, -2))
         surplus = found.sum(-1) / 2 - chance * freedom
-        return np.where(surplus > 2 * chance * (np.sqrt(freedom * EVIDENCE) + EVIDENCE), surplus, 0.0)
+        return np.where(surplus > 2 * chance * (np.sqrt(freedom * evidence) + evidence), surplus, 0.0)
 
     @cached_property
     def prior_curvature(self) -> float:
@@ -151,10 +183,11 @@ class SegmentSearch:
         splitters = self.allowed & self.objective.routable if splitters is None else splitters
         node = self._leaf(route, candidates)
         below = replace(route, opened=node.best_set(self.price))
-        hidden, found = np.flatnonzero(candidates & ~below.opened), []
+        hidden, found = self._lacking(below.opened, candidates), []
         if route.depth_left > 0 and len(route.train.rows) >= 2 * MIN_SEGMENT_ROWS and len(hidden):
             effects = [route.train.effect_bins(column) for column in hidden.tolist()]
-            found = [self._segments(below, column, hidden, effects) for column in np.flatnonzero(splitters).tolist()]
+            signs = route.train.signs(hidden) if _pairable(hidden) else None
+            found = [self._segments(below, at, hidden, effects, signs) for at in np.flatnonzero(splitters).tolist()]
         if not (found := [one for one in found if one[0] > 0]):
             return self._leaf(route, self.allowed, jointly=True)
         segments, columns = max(found, key=itemgetter(0))[1], np.arange(len(splitters))
@@ -222,21 +255,42 @@ class SegmentSearch:
             sets.append(sets[-1] | (np.arange(len(opened)) == best))
             losses.append(losses[-1] - sum(fit(one) for one in found[best] if gain_of(one)) + penalties[best])
             effects = {column: list(own) for column, own in found.items() if own and column != best}
+        while _pairable(left := self._lacking(sets[-1], candidates)):
+            whole = np.zeros(len(train.rows), np.intp), np.ones((1, 1))
+            (pair,), (product_gain,) = train.best_pairs(train.signs(left), gradients[0], *whole)
+            effect, both = tuple(left[pair].tolist()), sets[-1] | np.isin(np.arange(len(opened)), left[pair])
+            penalty, cost = penalties[left[pair]].sum(), objective.cost(both) - objective.cost(sets[-1])
+            pays = product_gain and gain_of(effect) > max(penalty + self.price * share * cost, 0)
+            if not (pays and objective.limits.allow_row(both)):
+                break
+            sets.append(both)
+            losses.append(losses[-1] - fit(effect) + penalty)
         return Node(np.stack(sets), np.array(losses), share * objective.cost(np.stack(sets)))
 
     def _segments(
-        self, route: Route, column: int, hidden: NDArray[np.intp], effects: Sequence[NDArray[np.intp]]
+        self,
+        route: Route,
+        column: int,
+        hidden: NDArray[np.intp],
+        effects: Sequence[NDArray[np.intp]],
+        signs: Float32s | None,
     ) -> tuple[float, list[tuple[CellSplit, bool]], NDArray[np.intp]]:
-        """What routes by this column earn; its segments, each a split and a side; and the columns that pay there."""
+        """What routes by this column earn; its segments, each a split and a side; and the columns that pay there.
+
+        effects, signs: those of the `hidden` columns.
+        """
         train, rows, (segments, members) = route.train, route.train.rows, self._conditions(column)
         bins, count = train.bins[column].astype(np.intp), members.shape[1]
         sizes, shares = (members @ np.bincount(bins, each, count) for each in (None, rows.weights))
-        gains, bins = np.zeros((len(members), len(hidden))), bins * EFFECT_BINS
+        gains, offsets = np.zeros((len(members), len(hidden))), bins * EFFECT_BINS
         for at in np.flatnonzero(hidden != column).tolist():
-            pairs = bins + effects[at]
+            pairs = offsets + effects[at]
             tables = (_totals(pairs, each, count * EFFECT_BINS) for each in (rows.gradient, rows.curvature))
-            by_segment = ((members @ one.reshape(count, -1)).reshape(len(members), EFFECT_BINS, -1) for one in tables)
-            gains[:, at] = train.gains(*by_segment)
+            gradient, curvature = (np.tensordot(members, one.reshape(count, EFFECT_BINS, -1), 1) for one in tables)
+            gains[:, at] = train.gains(gradient, curvature)
+        if signs is not None:
+            places, together = train.best_pairs(signs, rows.gradient, bins, members)
+            gains[np.arange(len(members))[:, None], places] += together[:, None] / 2
         surplus = (gains - self.price * shares[:, None] * self._costs(route.opened, hidden)).clip(min=0)
         surplus *= self.objective.limits.within_reach(route.opened | (np.arange(len(route.opened)) == column))[hidden]
         large_enough = np.minimum(sizes, len(rows) - sizes) >= MIN_SEGMENT_ROWS
@@ -268,9 +322,17 @@ class SegmentSearch:
             bins[column] = np.where(np.isnan(cells), _MISSING, found + 1)
         return Binned(rows, bins)
 
+    def _lacking(self, opened: Masks, candidates: Masks) -> NDArray[np.intp]:
+        """The candidates that a row with these columns may yet read."""
+        return np.flatnonzero(candidates & ~opened & self.objective.limits.within_reach(opened))
+
     def _costs(self, opened: Masks, columns: NDArray[np.intp]) -> Float64s:
         """Of opening each of these too, in average columns."""
         return self.objective.cost(opened | (columns[:, None] == np.arange(len(opened)))) - self.objective.cost(opened)
+
+
+def _pairable(columns: NDArray[np.intp]) -> bool:
+    return 2 <= len(columns) <= MOST_PAIRED_COLUMNS
 
 
 def _any_of(segments: Sequence[tuple[CellSplit, bool]]) -> LevelSplit:

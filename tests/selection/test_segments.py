@@ -80,6 +80,21 @@ def test_a_column_that_matters_only_with_an_open_one_is_read():
     assert read.mean(1).tolist() == [1, 0, 0, 1, 0, 0]
 
 
+def test_two_columns_that_matter_only_together_are_read():
+    read = widened(lambda x: 0.3 * x[2] * x[3])[1]
+    assert read.mean(1).tolist() == [1, 0, 1, 1, 0, 0]
+
+
+def test_a_rare_level_reads_two_columns_that_matter_only_together():
+    x, read = widened(lambda x: 3 * (x[KIND] == 2) * np.sign(x[2] * x[4]))
+    np.testing.assert_array_equal(read[2:5], [x[KIND] == 2, np.zeros(ROWS), x[KIND] == 2])
+
+
+def test_two_columns_are_left_where_the_cap_has_room_for_one():
+    capped = replace(OBJECTIVE, limits=replace(FREE_OF_LIMITS, cost_cap=2.0))
+    assert not widened(lambda x: x[2] * x[3], objective=capped)[1][1:].any()
+
+
 @pytest.mark.parametrize("missed", [lambda x: 0, lambda x: 0.3 * (x[0] > 0)], ids=["noise", "misfit"])
 def test_neither_noise_nor_a_copy_of_an_open_column_is_added(missed):
     assert not widened(missed)[1][1:].any()
