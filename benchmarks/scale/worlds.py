@@ -1,6 +1,6 @@
 """Generated tables whose true probabilities are known, and on which more rows keep paying.
 
-Each has 40 columns, and no row needs half of them.
+Each has 40 columns, and no row needs over half of them.
 """
 
 from collections.abc import Callable
@@ -75,7 +75,38 @@ def levels(numbers: Numbers, fixed: np.random.Generator, rng: np.random.Generato
     return categories, logits - 2.0
 
 
-WORLDS: dict[str, World] = {"rules": rules, "segments": segments, "levels": levels}
+def mixed(numbers: Numbers, fixed: np.random.Generator, rng: np.random.Generator) -> Drawn:
+    """300 rules on bands of 14 numbers, of which some are seldom used; five categories; and four rare segments.
+
+    In two of the segments, two columns matter only together. Four columns only echo others, and `agent` is noise.
+    """
+    sizes = {
+        "merchant": (5000, 1.0),
+        "zip": (2500, 0.3),
+        "region": (40, 1.0),
+        "channel": (8, 1.5),
+        "agent": (4000, 0.5),
+    }
+    categories = {name: _category(_zipf(*size), numbers.shape[1], rng) for name, size in sizes.items()}
+    merchant, zip_code, region, channel, _ = (one.codes for one in categories.values())
+    logits = fixed.normal(0, 0.5, 5000)[merchant] + fixed.normal(0, 0.3, 2500)[zip_code]
+    logits += fixed.normal(0, 0.4, (40, 8))[region, channel]
+    use = _zipf(14, 1.3)
+    for _ in range(300):
+        met = np.ones(len(logits), bool)
+        for at in fixed.choice(14, fixed.integers(2, 5), replace=False, p=use / use.sum()):
+            low = fixed.uniform(0, 0.6)
+            met &= (numbers[at] > ndtri(low)) & (numbers[at] < ndtri(low + fixed.uniform(0.2, 0.4)))
+        logits += fixed.normal(0, 0.8) * met
+    for at in range(4):
+        inside = region == 12 + 5 * at if at % 2 else (channel == 2 + at) & (numbers[at] > 0.8)
+        first, second = numbers[14 + 2 * at : 16 + 2 * at]
+        logits += inside * (3 * np.sign(first * second) if at > 1 else 2 * first - 1.5 * np.abs(second) + 1)
+    numbers[30:34] = 0.8 * numbers[:4] + 0.6 * numbers[30:34]
+    return categories, logits - 1.2
+
+
+WORLDS: dict[str, World] = {"rules": rules, "segments": segments, "levels": levels, "mixed": mixed}
 
 
 @dataclass(frozen=True)

@@ -48,10 +48,12 @@ def train_booster(
     patience: int,
     min_gain: float = 0.0,
     overshoot: float = 1.0,
+    patience_share: float = 0.0,
 ) -> "Booster":
     """Stopped once the loss of any validation rows has not fallen by `min_gain` for `patience` rounds.
 
     train, valid: the arguments of a `lightgbm.Dataset`. overshoot: the rounds that are kept, over the best number.
+    patience_share: of the best number, to which the patience grows.
     """
     import lightgbm  # after torch, and always on one thread: see docs/install.md
 
@@ -66,19 +68,20 @@ def train_booster(
     if valid is None:
         return lightgbm.train(settings, training, max_rounds)
     stop: Callable[[CallbackEnv], None] = lightgbm.early_stopping(patience, verbose=False, min_delta=min_gain)
-    if overshoot > 1:
-        stop = _Overshoot(patience, min_gain, overshoot)
+    if overshoot > 1 or patience_share:
+        stop = _LateStopping(patience, min_gain, overshoot, patience_share)
     measure = None if task.loss.lightgbm else _measure(task.loss, valid)
     return lightgbm.train(settings, training, max_rounds, validation, feval=measure, callbacks=[stop])
 
 
 @dataclass(eq=False)
-class _Overshoot:
-    """Early stopping that ends at so many times the best round."""
+class _LateStopping:
+    """Early stopping that waits longer as the rounds go on, and ends at so many times the best round."""
 
     patience: int
     min_gain: float
     factor: float
+    patience_share: float
     best_loss: float = math.inf
     best_round: int = 0
 
@@ -89,7 +92,7 @@ class _Overshoot:
         if results[0][2] < self.best_loss - self.min_gain:
             self.best_loss, self.best_round = results[0][2], rounds
         wanted = round(self.factor * self.best_round)
-        if rounds >= max(wanted, self.best_round + self.patience):
+        if rounds >= max(wanted, self.best_round + max(self.patience, self.patience_share * self.best_round)):
             raise EarlyStopException(wanted - 1, results)
 
 

@@ -34,10 +34,12 @@ class Shape:
     """parameters: LightGBM's, in place of the usual ones. averaged: the boosters of which this will be one.
 
     Averaging takes away the boosters' noise but not their bias, so each goes well beyond what would suit it alone.
+    patience_share: of its rounds, for which it waits for a gain. Late in a long run, noise hides a few rounds' gain.
     """
 
     parameters: Arguments
     averaged: int = 1
+    patience_share: float = 0.0
 
 
 USUAL_SHAPE = Shape({})
@@ -99,7 +101,7 @@ def boost(
     }
     parameters["learning_rate"] *= shape.averaged**AVERAGED_RATE_POWER
     training, validation = train.arguments, valid.arguments if valid else None
-    stopping = BOOSTING_PATIENCE, min_gain, shape.averaged**AVERAGED_ROUNDS_POWER
+    stopping = BOOSTING_PATIENCE, min_gain, shape.averaged**AVERAGED_ROUNDS_POWER, shape.patience_share
     booster = train_booster(task, parameters, training, validation, max_rounds, seed, *stopping)
     head = as_arrays(features, booster.dump_model())
     return head if (head.feature != NO_NODE).any() else None

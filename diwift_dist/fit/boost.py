@@ -41,12 +41,13 @@ from diwift_dist.tables.scans import Part, divide, scan_parts
 
 GROWTH = 8  # of the rows from one step to the next; the last step may be twice as long
 LEAST_GAIN = 0.0005  # relative; what a step must be able to have gained, for another to follow
-PART_VALUES = 64_000_000  # rows times inputs, which bounds a job's memory
+PART_VALUES = 96_000_000  # rows times inputs, which bounds a job's memory
 LEAST_PART_ROWS = 200_000  # down to which parts are made smaller, so that each worker has one
 MOST_WORKERS = 8  # for which that is done; more parts would leave each too few trees
 MOST_PARTS = 16
 LEAST_ROUNDS = 200  # that `MOST_TREES` must leave to each part; with many classes there are fewer parts
 MOST_ROUNDS = 2500
+PATIENCE_SHARE = 0.1  # of a booster's rounds, for which it waits for a gain
 MOST_TREES = 12_000  # of all parts and outputs, which bounds the model's size
 STOPPING_ROWS = 50_000  # validation rows, for each part
 JUDGING_VALUES = 1_000_000  # the most validation rows times outputs that blend and calibrate
@@ -170,7 +171,7 @@ class Boost(Stage[Retrained]):
             _Booster(
                 train,
                 valid[at % count],
-                Shape(SHAPES[shape], parts),
+                Shape(SHAPES[shape], parts, PATIENCE_SHARE),
                 max(round(most * self.settings.effort), 1),
                 derive_seed(seed, at),
                 stage_key(self.name, self.inputs | {"part": [rows, parts, at, shape]}),
