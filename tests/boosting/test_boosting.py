@@ -1,4 +1,4 @@
-"""The arrays that a model keeps give what LightGBM itself does."""
+"""When boosting stops, and that the arrays which a model keeps give what LightGBM itself does."""
 
 import itertools
 
@@ -6,10 +6,12 @@ import lightgbm
 import numpy as np
 import pytest
 
+from diwift_dist.boosting.booster import train_booster
 from diwift_dist.boosting.trees import as_arrays
 from diwift_dist.model.boosted import BoostedHead, tree_inputs
 from diwift_dist.model.features import FeatureKind, FeatureMap
 from diwift_dist.model.head import Head
+from diwift_dist.tasks import classification
 
 RNG = np.random.default_rng(0)
 COLUMN, KIND = (
@@ -61,3 +63,17 @@ def test_coalitions_match_plain_predictions(boosted, size):
     coalitions = np.array(list(itertools.product([False, True], repeat=size)), bool).reshape(2**size, size)
     expected = Head.coalition_predict(head, cells, columns, coalitions)
     np.testing.assert_array_equal(head.coalition_predict(cells, columns, coalitions), expected)
+
+
+def test_patience_that_grows_with_the_rounds_outlasts_a_noisy_plateau():
+    rng = np.random.default_rng(0)
+    cells = rng.normal(size=(4300, 6))
+    labels = (np.sin(3 * cells).sum(1) + rng.logistic(size=len(cells)) > 0).astype(int)
+    train, valid = ({"data": cells[part], "label": labels[part]} for part in (slice(4000), slice(4000, None)))
+    stumps = {"num_leaves": 2, "learning_rate": 0.3}
+    hasty, patient = (
+        train_booster(classification(2), stumps, train, valid, 3000, 0, patience=2, patience_share=share)
+        for share in (0.0, 0.3)
+    )
+    assert 2 * hasty.best_iteration < patient.best_iteration < 3000
+    assert patient.best_score["valid_0"]["binary_logloss"] < hasty.best_score["valid_0"]["binary_logloss"] - 0.02
