@@ -35,11 +35,13 @@ class Shape:
 
     Averaging takes away the boosters' noise but not their bias, so each goes well beyond what would suit it alone.
     patience_share: of its rounds, for which it waits for a gain. Late in a long run, noise hides a few rounds' gain.
+    bins: the most for one input.
     """
 
     parameters: Arguments
     averaged: int = 1
     patience_share: float = 0.0
+    bins: int = _BINS
 
 
 USUAL_SHAPE = Shape({})
@@ -95,7 +97,9 @@ def boost(
         "lambda_l2": BOOSTING_L2 / task.n_outputs**0.5,
         "feature_fraction_bynode": BOOSTING_FEATURE_SHARE,
         "monotone_constraints": (directions[features.column] * (features.kind == FeatureKind.VALUE)).tolist(),
-        "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, _BINS).tolist(),
+        "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, _BINS)
+        .clip(max=shape.bins)
+        .tolist(),
         "feature_pre_filter": False,
         **shape.parameters,
     }

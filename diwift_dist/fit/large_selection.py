@@ -10,17 +10,19 @@ import torch
 from diwift_dist.arrays import Float32s, Float64s
 from diwift_dist.estimates import mean
 from diwift_dist.executor import Executor
+from diwift_dist.fit.boosted_widening import BoostedWidening, ScoredRows
 from diwift_dist.model.features import FeatureMap, fold_of
 from diwift_dist.model.tree import Tree
 from diwift_dist.network.calibration import fit_calibration
-from diwift_dist.network.context import TrainingContext
+from diwift_dist.network.context import TrainingContext, rows_to_hold
 from diwift_dist.network.features import Features
 from diwift_dist.network.runtime import one_thread
 from diwift_dist.network.surrogate import Surrogate
 from diwift_dist.selection.candidates import Candidate, Judge
 from diwift_dist.selection.objective import Objective
 from diwift_dist.selection.segments import Prior, Residuals, SegmentSearch, grafted
-from diwift_dist.tables.rows import Masks, Rows
+from diwift_dist.tables.encoder import Encoder
+from diwift_dist.tables.rows import Masks, Rows, RowSource
 from diwift_dist.tables.scans import Part, scan_parts
 from diwift_dist.tasks import Loss
 
@@ -30,6 +32,8 @@ OUT_OF_THE_RACE = 3.0  # standard errors behind the best candidate
 SETTLED_ERROR = 0.0002  # relative; differences that are known this closely need no more rows
 FIRST_WIDENING_ROWS, WIDENING_GROWTH = 100_000, 2.5
 WIDENING_VALUES = 25_000_000  # the most rows times columns and outputs, which the driver holds
+BOOSTED_VALUES = 200_000  # the most rows times outputs on which boosted trees widen it
+BOOSTED_ROUNDS = 200
 
 _BUCKETS = 512  # among which rows, or their groups, are dealt, to give a sampling error in bounded memory
 _BLOCK_ROWS = 4096
@@ -79,11 +83,17 @@ class _Teacher:
             found.append(Residuals(rows.cells, weights, *(weights[:, None] * one for one in derivatives)))
         return found
 
+    @one_thread()
+    def scored(self, training: bool, part: Part) -> list[ScoredRows]:
+        """Under the first tree."""
+        return [ScoredRows(rows, raw.astype(np.float32)) for rows, ((_, raw), *_) in self._outputs(part, training)]
+
 
 @dataclass(frozen=True)
 class LargeSelection:
     """judge: on the usual samples, with the surrogate as their teacher."""
 
+    encoder: Encoder
     context: TrainingContext
     surrogate: Surrogate
     judge: Judge
@@ -116,7 +126,10 @@ class LargeSelection:
             ]
 
     def widened(self, tree: Tree, price: float, allowed: Masks, max_depth: int, prior: Prior) -> tuple[Tree, int]:
-        """The tree, widened on more and more training rows until they add nothing to it; and their last number."""
+        """The tree, widened on more and more training rows until they add nothing to it; and their last number.
+
+        Boosted trees come last, so that a column which only a segment needs has its route by then.
+        """
         context, judge, categorical = self.context, self.judge, self.context.features.fitted.categorical
         search = SegmentSearch.of(judge.objective, price, allowed, categorical, judge.train.cells, prior)
         most = min(len(context.train), WIDENING_VALUES // (len(allowed) * context.task.n_outputs))
@@ -127,8 +140,21 @@ class LargeSelection:
             leaves = self.executor.map(search.grow, search.routes(tree, train, valid, max_depth))
             found = next(judge.pruned(grafted(tree, leaves), [price]), tree)
             if rows == most or np.array_equal(found.reads, tree.reads):
-                return found, rows
+                return self._widened_by_trees(found, price, allowed, prior), rows
             tree, rows = found, min(round(WIDENING_GROWTH * rows), most)
+
+    def _widened_by_trees(self, tree: Tree, price: float, allowed: Masks, prior: Prior) -> Tree:
+        context, teacher, seed = self.context, self._teacher([tree]), self.context.seed("boosted widening")
+
+        def scored(source: RowSource, rows: int) -> ScoredRows:
+            parts = scan_parts(partial(teacher.scored, source is context.train), source, self.executor, rows, seed)
+            return ScoredRows.concatenate([block for part in parts for block in part])
+
+        rows = rows_to_hold(len(allowed), max(BOOSTED_VALUES // context.task.n_outputs, BEYOND_SAMPLE_ROWS))
+        rounds = context.steps(BOOSTED_ROUNDS, BOOSTED_ROUNDS)
+        search = BoostedWidening(self.encoder, self.judge.objective, price, allowed, prior, rounds, seed)
+        leaves = search.leaves(tree, scored(context.train, rows), scored(context.valid, rows // 3))
+        return next(self.judge.pruned(grafted(tree, leaves), [price]), tree)
 
     def _residuals(self, teacher: _Teacher, training: bool, rows: int) -> Residuals:
         job, source = partial(teacher.residuals, training), self.context.train if training else self.context.valid

@@ -115,7 +115,7 @@ def select(
     candidates = [candidate for kind, root in roots.items() for candidate in judge.candidates(kind, root)]
     large, rows = None, RowsUsed(grow=len(judge.train), choose=len(judge.valid))
     if len(context.train) >= BEYOND_SAMPLE_ROWS and context.completed is None:  # a log's gaps would pass for segments
-        large = LargeSelection(context, surrogate, judge, teacher.executor)
+        large = LargeSelection(teacher.encoder, context, surrogate, judge, teacher.executor)
         candidates, rows["choose"] = large.contenders(candidates)
     best = judge.best(candidates) if plain is None else judge.or_plain(judge.best(candidates), plain)
     price = search.price if search.limited else objective.price
