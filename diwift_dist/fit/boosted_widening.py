@@ -1,7 +1,7 @@
 """Widen a finished tree by the columns that boosted trees can use, and that the surrogate undervalued.
 
 A network learns little from a column that acts through many small rules, so trees are boosted on its errors, with
-every column. A split on an unread one must gain clearly more, so they prefer a column that is read to any copy of it.
+every allowed column. A split on an unread one must gain clearly more, so they prefer a read column to any copy of it.
 """
 
 from collections.abc import Sequence

@@ -32,8 +32,8 @@ OUT_OF_THE_RACE = 3.0  # standard errors behind the best candidate
 SETTLED_ERROR = 0.0002  # relative; differences that are known this closely need no more rows
 FIRST_WIDENING_ROWS, WIDENING_GROWTH = 100_000, 2.5
 WIDENING_VALUES = 25_000_000  # the most rows times columns and outputs, which the driver holds
-BOOSTED_VALUES = 200_000  # the most rows times outputs on which boosted trees widen it
-BOOSTED_ROUNDS = 200
+BOOSTED_VALUES = 200_000  # rows times outputs on which boosted trees widen it, down to `BEYOND_SAMPLE_ROWS` rows
+BOOSTED_ROUNDS, BOOSTED_TREES = 200, 800  # the most; a round has a tree for each output
 
 _BUCKETS = 512  # among which rows, or their groups, are dealt, to give a sampling error in bounded memory
 _BLOCK_ROWS = 4096
@@ -151,7 +151,7 @@ class LargeSelection:
             return ScoredRows.concatenate([block for part in parts for block in part])
 
         rows = rows_to_hold(len(allowed), max(BOOSTED_VALUES // context.task.n_outputs, BEYOND_SAMPLE_ROWS))
-        rounds = context.steps(BOOSTED_ROUNDS, BOOSTED_ROUNDS)
+        rounds = context.steps(min(BOOSTED_ROUNDS, BOOSTED_TREES // context.task.n_outputs), BOOSTED_ROUNDS)
         search = BoostedWidening(self.encoder, self.judge.objective, price, allowed, prior, rounds, seed)
         leaves = search.leaves(tree, scored(context.train, rows), scored(context.valid, rows // 3))
         return next(self.judge.pruned(grafted(tree, leaves), [price]), tree)

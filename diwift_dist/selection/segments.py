@@ -28,6 +28,8 @@ EVIDENCE = 8.0  # a gain counts if chance gives as much less than once in e ** 8
 SPLIT_COLUMNS = 0.05  # what each new route must gain, in prices of a column for all the rows
 MIN_SEGMENT_ROWS = 100
 MOST_PAIRED_COLUMNS = 100  # that a route lacks, for every two of them to be tested together
+MOST_PRODUCTS = 5_000_000  # bins times columns squared times outputs, for that to be done in a column's segments
+STAND_IN_SHARE = 0.8  # of a pair's gain; where one of the two gains as much with an open column, the other stays unread
 
 _MISSING = 0
 
@@ -258,9 +260,16 @@ class SegmentSearch:
         while _pairable(left := self._lacking(sets[-1], candidates)):
             whole = np.zeros(len(train.rows), np.intp), np.ones((1, 1))
             (pair,), (product_gain,) = train.best_pairs(train.signs(left), gradients[0], *whole)
-            effect, both = tuple(left[pair].tolist()), sets[-1] | np.isin(np.arange(len(opened)), left[pair])
-            penalty, cost = penalties[left[pair]].sum(), objective.cost(both) - objective.cost(sets[-1])
-            pays = product_gain and gain_of(effect) > max(penalty + self.price * share * cost, 0)
+            if not product_gain:
+                break
+            # One of the two may only stand in for an open column.
+            effect = tuple(left[pair].tolist())
+            rivals = [(one, other) for one in effect for other in np.flatnonzero(sets[-1]).tolist()]
+            if rivals and gain_of(rival := max(rivals, key=gain_of)) > STAND_IN_SHARE * gain_of(effect):
+                effect = rival
+            both = sets[-1] | np.isin(np.arange(len(opened)), effect)
+            penalty, cost = penalties[both & ~sets[-1]].sum(), objective.cost(both) - objective.cost(sets[-1])
+            pays = gain_of(effect) > max(penalty + self.price * share * cost, 0)
             if not (pays and objective.limits.allow_row(both)):
                 break
             sets.append(both)
@@ -288,7 +297,7 @@ class SegmentSearch:
             tables = (_totals(pairs, each, count * EFFECT_BINS) for each in (rows.gradient, rows.curvature))
             gradient, curvature = (np.tensordot(members, one.reshape(count, EFFECT_BINS, -1), 1) for one in tables)
             gains[:, at] = train.gains(gradient, curvature)
-        if signs is not None:
+        if signs is not None and count * len(hidden) ** 2 * rows.gradient.shape[1] <= MOST_PRODUCTS:
             places, together = train.best_pairs(signs, rows.gradient, bins, members)
             gains[np.arange(len(members))[:, None], places] += together[:, None] / 2
         surplus = (gains - self.price * shares[:, None] * self._costs(route.opened, hidden)).clip(min=0)

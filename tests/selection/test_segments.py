@@ -90,6 +90,12 @@ def test_a_rare_level_reads_two_columns_that_matter_only_together():
     np.testing.assert_array_equal(read[2:5], [x[KIND] == 2, np.zeros(ROWS), x[KIND] == 2])
 
 
+def test_a_copy_of_an_open_column_is_not_read_as_one_of_a_pair():
+    read = widened(lambda x: 0.3 * x[0] * x[3] + 2 * (x[KIND] == 1) * x[2])[1]
+    assert read[3].all()
+    assert not read[5].any()
+
+
 def test_two_columns_are_left_where_the_cap_has_room_for_one():
     capped = replace(OBJECTIVE, limits=replace(FREE_OF_LIMITS, cost_cap=2.0))
     assert not widened(lambda x: x[2] * x[3], objective=capped)[1][1:].any()
