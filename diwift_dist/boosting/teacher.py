@@ -9,7 +9,7 @@ from diwift_dist.arrays import Float32s, Float64s
 from diwift_dist.boosting.booster import PlainTrees
 from diwift_dist.boosting.trees import BoostingRows, boost
 from diwift_dist.executor import Executor
-from diwift_dist.model.boosted import NO_NODE, tree_inputs
+from diwift_dist.model.boosted import tree_inputs
 from diwift_dist.model.head import raw_in_blocks
 from diwift_dist.network.feature_design import design_tree_features
 from diwift_dist.seeds import derive_seed
@@ -99,10 +99,9 @@ def _fit_fold(problem: _Problem, number: int) -> CrossFitted:
         return float(np.average(task.loss.value(outputs, held.labels), weights=held.weights))
 
     outputs = start + raw_in_blocks(trees, held.cells, masks, task.n_outputs)
-    splits = np.bincount(features.column[trees.feature[trees.feature != NO_NODE]], minlength=len(worths))
     chances = held.weights.astype(np.float64)
     others = np.random.default_rng(seed).choice(len(held), len(held), p=chances / chances.sum())
-    for column in np.argsort(-splits, kind="stable")[: min(problem.measured_columns, np.count_nonzero(splits))]:
+    for column in trees.most_used(np.ones(len(worths), bool), problem.measured_columns):
         cells = held.cells.copy()
         cells[:, column] = cells[others, column]
         misled = start + raw_in_blocks(trees, cells, masks, task.n_outputs)

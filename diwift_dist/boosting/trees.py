@@ -89,7 +89,7 @@ def boost(
     if not len(features.column):
         return None
     # Each class has a tree and a rate for every level. Out of fold those rates all differ, and would fill every bin.
-    rate_bins = max(_BINS // task.n_outputs, BOOSTING_MIN_RATE_BINS)
+    rate_bins = min(max(_BINS // task.n_outputs, BOOSTING_MIN_RATE_BINS), shape.bins)
     parameters: dict[str, Any] = {
         "learning_rate": BOOSTING_RATE * task.n_outputs**0.25,
         "num_leaves": int(np.clip(len(train.labels) // BOOSTING_ROWS_PER_LEAF, 4, MAX_LEAVES)),
@@ -97,9 +97,7 @@ def boost(
         "lambda_l2": BOOSTING_L2 / task.n_outputs**0.5,
         "feature_fraction_bynode": BOOSTING_FEATURE_SHARE,
         "monotone_constraints": (directions[features.column] * (features.kind == FeatureKind.VALUE)).tolist(),
-        "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, _BINS)
-        .clip(max=shape.bins)
-        .tolist(),
+        "max_bin_by_feature": np.where(features.kind == FeatureKind.TABLE, rate_bins, shape.bins).tolist(),
         "feature_pre_filter": False,
         **shape.parameters,
     }

@@ -12,7 +12,7 @@ import numpy as np
 from diwift_dist.arrays import Float32s, Float64s
 from diwift_dist.boosting.trees import BoostingRows, Shape, boost
 from diwift_dist.estimates import mean
-from diwift_dist.model.boosted import NO_NODE, BoostedHead, tree_inputs
+from diwift_dist.model.boosted import BoostedHead, tree_inputs
 from diwift_dist.model.head import raw_in_blocks
 from diwift_dist.model.tree import Tree
 from diwift_dist.network.feature_design import design_tree_features
@@ -69,7 +69,7 @@ class BoostedWidening:
             return np.bincount(leaf, values, len(places)).astype(np.float64)
 
         if wanted.any() and (trees := self._boosted(tree, train)):
-            for column in _most_used(trees, wanted):
+            for column in trees.most_used(wanted, MEASURED_COLUMNS):
                 wider = reads | (np.arange(len(wanted)) == column)
                 lacking = ~reads[:, column] & objective.limits.allow_row(wider)
                 gains = self._gains(trees, valid, lacking[leaf], column)
@@ -107,9 +107,3 @@ class BoostedWidening:
             misled, informed = (task.loss.value(valid.outputs[lacking] + one, rows.labels) for one in added)
             gains[lacking] = (misled - informed) / 2
         return gains
-
-
-def _most_used(trees: BoostedHead, columns: Masks) -> list[int]:
-    tested = trees.features.column[trees.feature[trees.feature != NO_NODE]]
-    splits = np.bincount(tested, minlength=len(columns)) * columns
-    return np.argsort(-splits, kind="stable")[: min(MEASURED_COLUMNS, np.count_nonzero(splits))].tolist()

@@ -16,7 +16,7 @@ from diwift_dist.fit.method import Selecting, directions, objective_of
 from diwift_dist.fit.select import ADAPTATION_STEPS
 from diwift_dist.fit.stage import FitFacts, Selected, TrainedSurrogate
 from diwift_dist.model import Model
-from diwift_dist.model.boosted import NO_NODE, BoostedHead
+from diwift_dist.model.boosted import BoostedHead
 from diwift_dist.model.head import raw_in_blocks
 from diwift_dist.model.tree import Tree
 from diwift_dist.network.context import TrainingContext, rows_to_hold
@@ -94,8 +94,7 @@ class CrossFittedTrees:
     @property
     def usage(self) -> NDArray[np.int64]:
         """[columns]: how many of the trees' nodes test each."""
-        tested = [head.features.column[head.feature[head.feature != NO_NODE]] for head in self.heads.values() if head]
-        return np.bincount(np.concatenate([np.zeros(0, np.int64), *tested]), minlength=self.cells.shape[1])
+        return sum((head.split_counts for head in self.heads.values() if head), np.zeros(self.cells.shape[1], np.int64))
 
 
 @dataclass(frozen=True)

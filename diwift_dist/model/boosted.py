@@ -83,6 +83,17 @@ class BoostedHead(Head):
             leaves = leaves & subsets.take(places @ (1 << np.arange(places.shape[1])), 1)
         return self._sum(leaves)
 
+    @property
+    def split_counts(self) -> Indices:
+        """[columns]: how many of the trees' nodes test each."""
+        tested = self.features.column[self.feature[self.feature != NO_NODE]]
+        return np.bincount(tested, minlength=len(self.features.knots))
+
+    def most_used(self, among: Masks, count: int) -> list[int]:
+        """Up to so many of the marked columns that the trees test, from the one with the most splits."""
+        splits = self.split_counts * among
+        return np.argsort(-splits, kind="stable")[: min(count, np.count_nonzero(splits))].tolist()
+
     def _allowed(self, bins: Indices, inputs: Indices) -> LeafSets:
         """[..., trees], from [..., inputs] twice. Padding takes the lookup's last row, which rules nothing out."""
         return np.bitwise_and.reduce(self._lookup[1].take(np.where(inputs < 0, -1, bins), 0), -2)
